@@ -1,0 +1,29 @@
+"""An empirical autotuner for DaCe programs."""
+
+from tuner.errors import Illegal, TunerError
+from tuner.patterns.transfer import transfer
+from tuner.reporting.report import Report
+from tuner.tuners.base import CutoutTuner
+from tuner.tuners.data_layout import DataLayoutTuner
+from tuner.tuners.map_fusion import MapFusionTuner
+from tuner.tuners.map_permutation import MapPermutationTuner
+from tuner.tuners.map_tiling import MapTilingTuner
+from tuner.tuners.replay import apply_report
+from tuner.tuners.subgraph_fusion import SubgraphFusionTuner
+
+OnTheFlyMapFusionTuner = MapFusionTuner
+
+__all__ = [
+    "CutoutTuner",
+    "DataLayoutTuner",
+    "Illegal",
+    "MapFusionTuner",
+    "MapPermutationTuner",
+    "MapTilingTuner",
+    "OnTheFlyMapFusionTuner",
+    "Report",
+    "SubgraphFusionTuner",
+    "TunerError",
+    "apply_report",
+    "transfer",
+]

@@ -1,0 +1,1 @@
+"""Replay a recipe, and confirm it on the whole program."""

@@ -1,0 +1,1 @@
+"""Find regions, cut them out, fingerprint them and record their inputs."""

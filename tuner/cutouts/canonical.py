@@ -1,0 +1,222 @@
+"""An order of blocks and nodes, and a fingerprint, that ignore names and insertion order.
+
+A graph is written out in canonical order with each name replaced by the number of its first use.
+Equal texts therefore mean equal graphs, position by position. Names only break ties between nodes
+that look alike, so at worst two equal graphs are taken for different ones.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import networkx
+import numpy as np
+from dace import SDFG, SDFGState, nodes
+from dace.sdfg.state import ConditionalBlock, LoopRegion
+
+from tuner.cutouts import terms
+from tuner.cutouts.terms import Name, Term, render
+from tuner.digest import digest
+
+
+def fingerprint(sdfg: SDFG) -> str:
+    """Covers computation, accesses, types, shapes, strides, and which arrays are arguments."""
+    return Writer(sdfg).fingerprint
+
+
+def ordered_blocks(region: Any) -> list[Any]:
+    """The branches of a conditional, or a region's blocks as control flow reaches them."""
+    if isinstance(region, ConditionalBlock):
+        return [branch for _, branch in region.branches]
+    found: dict[Any, None] = {}
+    pending = [region.start_block] if region.nodes() else []
+    while pending:
+        block = pending.pop()
+        if block not in found:
+            found[block] = None
+            edges = region.out_edges(block)
+            edges.sort(key=lambda e: terms.IDENTIFIER.sub("?", e.data.condition.as_string))
+            pending += [edge.dst for edge in reversed(edges)]
+    return list(found | dict.fromkeys(region.nodes()))
+
+
+class Dataflow:
+    """One state's nodes and edges as terms, and its nodes in canonical, topological order."""
+
+    def __init__(self, state: SDFGState) -> None:
+        self.state = state
+        sdfg = state.sdfg
+        self.bound: dict[Any, dict[str, str]] = {None: {}}
+        self.connectors: dict[Any, dict[str, str]] = {}
+        self.terms: dict[Any, Term] = {}
+        self._scopes = state.scope_dict()
+        self._known = _known_names(state) | sdfg.arrays.keys()
+        topological = list(networkx.topological_sort(state.nx))
+        for node in topological:
+            self.terms[node] = self._node(node)
+        for edge in state.edges():
+            self.terms[edge] = self._edge(edge)
+        #: Each node and edge as text, with every name blanked.
+        self.labels = {element: self.text(element, lambda _: "?") for element in self.terms}
+        self.nodes = self._order(topological)
+
+    def text(self, element: Any, rename: Callable[[str], str]) -> str:
+        """A node or edge, with map parameters numbered by depth and other names replaced."""
+        node = element if isinstance(element, nodes.Node) else element.src
+        scope = node if isinstance(node, nodes.EntryNode) else self._scopes[node]
+        if node is not element and isinstance(node, nodes.ExitNode):
+            scope = self._scopes[scope]
+        bound = self.bound[scope]
+        if node is element and isinstance(node, nodes.Tasklet):
+            bound = bound | self.connectors[node]
+        return render(self.terms[element], lambda name: bound.get(name) or rename(name))
+
+    def _node(self, node: nodes.Node) -> Term:
+        outer = self.bound[self._scopes[node]]
+        known = self._known | outer.keys()
+        if isinstance(node, nodes.ExitNode):
+            return "exit"
+        settings = terms.properties(node, known)
+        if isinstance(node, nodes.AccessNode):
+            return settings, Name(node.data)
+        if isinstance(node, nodes.EntryNode):
+            own = [c for c in node.in_connectors if not c.startswith("IN_")]
+            is_map = isinstance(node, nodes.MapEntry)
+            names = [*(node.map.params if is_map else [node.consume.pe_index]), *sorted(own)]
+            self.bound[node] = outer | {n: f"p{len(outer) + i}" for i, n in enumerate(names)}
+            self.connectors[node] = {name: self.bound[node][name] for name in own}
+            return settings, terms.setting(node.map.range, ()) if is_map else ""
+        types = node.in_connectors | node.out_connectors
+        if isinstance(node, nodes.NestedSDFG):
+            inner = Writer(node.sdfg)
+            self.connectors[node] = {name: inner.numbers.get(name, "unused") for name in types}
+            mapping = tuple(
+                (number, terms.expression(node.symbol_mapping[name]))
+                for name, number in inner.numbers.items()
+                if name in node.symbol_mapping
+            )
+            return settings, inner.fingerprint, mapping
+        if isinstance(node, nodes.Tasklet):
+            source = node.code.as_string or ""
+            used = dict.fromkeys([*terms.IDENTIFIER.findall(source), *sorted(types)])
+            order = [name for name in used if name in types]
+            self.connectors[node] = {name: f"c{i}" for i, name in enumerate(order)}
+            declared = tuple(str(types[name]) for name in order)
+            return settings, node.language.name, terms.code(source, known | set(types)), declared
+        self.connectors[node] = {name: name for name in types}
+        return settings
+
+    def _edge(self, edge: Any) -> Term:
+        memlet = edge.data
+        if memlet.is_empty():
+            return "empty"
+        desc = self.state.sdfg.arrays[memlet.data]
+        return (
+            self.connectors.get(edge.src, {}).get(edge.src_conn, ""),
+            self.connectors.get(edge.dst, {}).get(edge.dst_conn, ""),
+            Name(memlet.data),
+            desc.dtype.ctype,
+            terms.setting((memlet.subset, memlet.other_subset), ()),
+            str((memlet.wcr, memlet.wcr_nonatomic, memlet.dynamic, edge.src_conn == "views")),
+            type(memlet.access_policy).__name__,
+        )
+
+    def _order(self, topological: list[nodes.Node]) -> list[nodes.Node]:
+        state, labels = self.state, self.labels
+        colour = {node: labels[node] for node in topological}
+        for forward in (True, False, True):
+            for node in topological if forward else reversed(topological):
+                edges = state.in_edges(node) if forward else state.out_edges(node)
+                around = sorted(labels[e] + colour[e.src if forward else e.dst] for e in edges)
+                colour[node] = hashlib.sha1("|".join([colour[node], *around]).encode()).hexdigest()
+
+        done: dict[nodes.Node, None] = {}
+        sinks = sorted(state.sink_nodes(), key=lambda n: (colour[n], self.text(n, str)))
+        stack = [(node, False) for node in reversed(sinks)]
+        while stack:
+            node, expanded = stack.pop()
+            if expanded:
+                done[node] = None
+            elif node not in done:
+                edges = state.in_edges(node)
+                edges.sort(key=lambda e: (labels[e], colour[e.src], e.data.data or ""))
+                stack += [(node, True), *((edge.src, False) for edge in reversed(edges))]
+        return list(done)
+
+
+def _known_names(block: Any) -> set[str]:
+    """The symbols and constants that code in a block may mention."""
+    sdfg = block.sdfg
+    names = sdfg.symbols.keys() | sdfg.constants_prop.keys()
+    while block is not sdfg:
+        if isinstance(block, LoopRegion):
+            names.add(block.loop_variable)
+        block = block.parent_graph
+    return names
+
+
+class Writer:
+    """Writes one SDFG out canonically. `numbers` maps its names to their replacements."""
+
+    def __init__(self, sdfg: SDFG) -> None:
+        self.numbers: dict[str, str] = {}
+        self._sdfg = sdfg
+        code = (sdfg.global_code, sdfg.init_code, sdfg.exit_code)
+        self._lines = ["".join(c.as_string or "" for c in blocks.values()) for blocks in code]
+        self._lines.append(str(sdfg.openmp_sections))
+        self._block(sdfg)
+        self.fingerprint = digest(self._lines)
+
+    def _number(self, name: str) -> str:
+        if name not in self.numbers:
+            self.numbers[name] = f"n{len(self.numbers)}"
+            sdfg = self._sdfg
+            if name in sdfg.arrays:
+                self._write(terms.properties(sdfg.arrays[name], ()))
+            if name in sdfg.symbols:
+                self._lines.append(sdfg.symbols[name].ctype)
+            if name in sdfg.constants_prop:
+                self._lines.append(str(np.asarray(sdfg.constants_prop[name][1]).tolist()))
+        return self.numbers[name]
+
+    def _write(self, term: Term) -> None:
+        self._lines.append(render(term, self._number))
+
+    def _block(self, block: Any) -> None:
+        self._lines.append("SDFG" if isinstance(block, SDFG) else type(block).__name__)
+        if isinstance(block, SDFGState):
+            self._state(block)
+        elif block.nodes():
+            self._control_flow(block)
+        self._lines.append("end")
+
+    def _control_flow(self, region: Any) -> None:
+        known = _known_names(region) | self._sdfg.arrays.keys()
+        if isinstance(region, LoopRegion):
+            flags = [region.inverted, region.update_before_condition, region.unroll]
+            header = [region.init_statement, region.loop_condition, region.update_statement]
+            self._write(terms.setting([*header, *flags, region.unroll_factor], known))
+        if isinstance(region, ConditionalBlock):
+            self._write(terms.setting([condition for condition, _ in region.branches], known))
+        position = {block: i for i, block in enumerate(ordered_blocks(region))}
+        for block in position:
+            self._block(block)
+            if isinstance(region, ConditionalBlock):
+                continue
+            for edge in sorted(region.out_edges(block), key=lambda e: position[e.dst]):
+                assigned = tuple(
+                    (Name(name), terms.code(value, known))
+                    for name, value in edge.data.assignments.items()
+                )
+                condition = terms.setting(edge.data.condition, known)
+                self._write((str(position[edge.dst]), condition, assigned))
+
+    def _state(self, state: SDFGState) -> None:
+        flow = Dataflow(state)
+        position = {node: i for i, node in enumerate(flow.nodes)}
+        for node in flow.nodes:
+            edges = state.in_edges(node)
+            edges.sort(key=lambda e: (position[e.src], flow.labels[e]))
+            self._lines.append(flow.text(node, self._number))
+            texts = [f"{position[e.src]}:{flow.text(e, self._number)}" for e in edges]
+            self._lines.append(";".join(sorted(texts)))

@@ -1,0 +1,61 @@
+"""Keys under which timings may be shared, whatever the arrays and symbols are called."""
+
+import functools
+
+from dace import SDFG
+
+from tuner.cutouts.canonical import Writer
+from tuner.cutouts.steering import steering_arguments
+from tuner.dataset import Dataset
+from tuner.digest import digest
+from tuner.errors import Illegal
+
+
+class Identity:
+    """A baseline graph, from which the keys of its calls and of its variants follow."""
+
+    def __init__(self, sdfg: SDFG) -> None:
+        self._sdfg = sdfg
+        self._writer = Writer(sdfg)
+        self.fingerprint = self._writer.fingerprint
+
+    @functools.cached_property
+    def steering(self) -> set[str]:
+        return steering_arguments(self._sdfg)
+
+    def call(self, dataset: Dataset) -> str:
+        """Covers the graph, the symbols' values and the data that steers; no other data."""
+        names = self.steering | (dataset.scalars.keys() - self._sdfg.arrays.keys())
+        numbers = self._writer.numbers
+        values = {numbers[name]: dataset.content(name) for name in names if name in numbers}
+        return digest(self.fingerprint, values)
+
+    def variant(self, sdfg: SDFG) -> str:
+        """Covers a rewritten graph and the part each argument plays: `a - b` is not `b - a`."""
+        if _signature(sdfg) != _signature(self._sdfg) or any(
+            sdfg.symbols.get(name, dtype) != dtype for name, dtype in self._sdfg.symbols.items()
+        ):
+            raise Illegal("the rewrite changes the arguments or their layout")
+        return self._key(Writer(sdfg))
+
+    @property
+    def unchanged(self) -> str:
+        """The key of a variant that is the baseline itself."""
+        return self._key(self._writer)
+
+    def _key(self, writer: Writer) -> str:
+        arrays = self._sdfg.arrays
+        roles = {
+            number: writer.numbers.get(name)
+            for name, number in self._writer.numbers.items()
+            if name in self._sdfg.symbols or (name in arrays and not arrays[name].transient)
+        }
+        return digest(writer.fingerprint, roles)
+
+
+def _signature(sdfg: SDFG) -> dict[str, str]:
+    return {
+        name: f"{type(desc).__name__} {desc.dtype} {list(desc.shape)} {list(desc.strides)}"
+        for name, desc in sdfg.arrays.items()
+        if not desc.transient
+    }

@@ -1,0 +1,205 @@
+"""Instrument a copy of the program so that one run saves each cutout's inputs.
+
+DaCe's `Save` fires after a write, on every visit, and files its output by array name. So each
+cutout gets a gate state that counts visits and raises a flag, and each of its inputs gets a probe
+with a unique name that is saved only while that flag is up.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dace
+import numpy as np
+from dace import SDFG, Memlet, SDFGState, nodes
+from dace.codegen.instrumentation.data.data_report import InstrumentedDataReport
+from dace.properties import CodeBlock
+
+from tuner import dace_quirks
+from tuner.cutouts import regions
+from tuner.cutouts.cut import Cutout, evaluate
+from tuner.cutouts.regions import Region
+from tuner.cutouts.usage import reads_and_writes
+from tuner.dataset import Buffer, Dataset, keep
+from tuner.errors import TunerError
+
+#: The exported array of visit counts, one per site.
+COUNTERS = "dace_tuner_visits"
+
+#: Where a cutout's ranges change from visit to visit, the first may be empty. Such a cutout is
+#: saved on visits 1, 3, 9, 27 and so on, and the one nearest to the middle is kept.
+_SPACING = 3
+
+
+@dataclass
+class Site:
+    """One cutout's place in the instrumented program."""
+
+    cutout: Cutout
+    #: False where only the count is wanted.
+    with_data: bool
+    probes: dict[str, str] = field(default_factory=dict)
+    owner: SDFG | None = None
+
+
+def instrument(program: SDFG, sites: Sequence[Site], fixed_symbols: set[str]) -> SDFG:
+    """A copy of the program with a gate and probes for each site."""
+    sdfg = dace_quirks.clone(program)
+    for node, _ in sdfg.all_nodes_recursive():
+        if isinstance(node, nodes.AccessNode):
+            node.instrument = dace.DataInstrumentationType.No_Instrumentation
+        elif isinstance(node, SDFGState):
+            node.symbol_instrument = dace.DataInstrumentationType.No_Instrumentation
+    sdfg.append_global_code(
+        f'\nextern "C" {{ long long {COUNTERS}[{len(sites)}]; }}\n'
+        f"static bool dace_tuner_flag[{len(sites)}];\n"
+        "static bool dace_tuner_sampled(long long visit) {\n"
+        f"    while (visit % {_SPACING} == 0) visit /= {_SPACING};\n"
+        "    return visit == 1;\n"
+        "}\n"
+    )
+    places = {path: region for region, path in regions.walk(sdfg)}
+    gates: dict[Any, SDFGState] = {}
+    for index, site in enumerate(sites):
+        region = places[site.cutout.path]
+        if region.block not in gates:
+            gates[region.block] = _add_gate(region.block)
+        varies = _range_symbols(site.cutout.sdfg) - fixed_symbols
+        _add_probes(site, index, region, gates[region.block], bool(varies))
+    sdfg.reset_cfg_list()
+    return sdfg
+
+
+def _range_symbols(sdfg: SDFG) -> set[str]:
+    found: set[str] = set()
+    for block in sdfg.all_control_flow_blocks():
+        if isinstance(block, SDFGState):
+            entries = [node for node in block.nodes() if isinstance(node, nodes.MapEntry)]
+            found.update(*(entry.map.range.free_symbols for entry in entries))
+        elif isinstance(block, dace.sdfg.state.LoopRegion):
+            found.update(*(code.get_free_symbols() for code in block.get_meta_codeblocks()))
+    return found & sdfg.symbols.keys()
+
+
+def _add_gate(block: Any) -> SDFGState:
+    graph = block if isinstance(block, SDFG) else block.parent_graph
+    first = graph.start_block
+    if isinstance(block, SDFG):
+        gate = graph.add_state("gate", is_start_block=True)
+        graph.add_edge(gate, first, dace.InterstateEdge())
+        return gate
+    gate = graph.add_state_before(block, "gate", is_start_block=block is first)
+    if block is not first:
+        graph.start_block = graph.node_id(first)
+    return gate
+
+
+def _add_probes(site: Site, index: int, region: Region, gate: SDFGState, varies: bool) -> None:
+    cutout, owner = site.cutout, region.sdfg
+    site.owner = owner
+    flag, visit = f"dace_tuner_flag[{index}]", f"++{COUNTERS}[{index}]"
+    wanted = f"dace_tuner_sampled({visit})" if varies else f"({visit} == 1)"
+    counter = gate.add_tasklet(
+        "count", {}, {}, f"{flag} = {wanted};", dace.Language.CPP, side_effects=True
+    )
+    if not site.with_data:
+        return
+
+    def probe(state: SDFGState, name: str) -> nodes.AccessNode:
+        node = state.add_access(site.probes[name])
+        node.instrument = dace.DataInstrumentationType.Save
+        node.instrument_condition = CodeBlock(flag, dace.Language.CPP)
+        return node
+
+    def new_name(name: str) -> str:
+        site.probes[name] = f"dace_tuner_probe_{index}_{len(site.probes)}"
+        return site.probes[name]
+
+    for symbol in cutout.symbols:
+        dtype = cutout.sdfg.symbols[symbol]
+        owner.add_scalar(new_name(symbol), dtype, transient=True)
+        tasklet = gate.add_tasklet("symbol", {}, {"dace_tuner_out"}, f"dace_tuner_out = {symbol}")
+        gate.add_nedge(counter, tasklet, Memlet())
+        saved = probe(gate, symbol)
+        gate.add_edge(tasklet, "dace_tuner_out", saved, None, Memlet(saved.data))
+
+    entry = region.map_entry
+    state = gate if entry is None else region.state
+    earlier = [counter] if entry is None else state.predecessors(entry)
+    reads, _ = reads_and_writes(Region(cutout.sdfg))
+    for name, origin in cutout.origins.items():
+        if name not in reads:
+            continue
+        desc = owner.arrays[origin]
+        source = state.add_read(origin)
+        if isinstance(desc, dace.data.Scalar):
+            owner.add_scalar(new_name(name), desc.dtype, transient=True)
+            saved = probe(state, name)
+            state.add_nedge(source, saved, Memlet(origin))
+        else:
+            owner.add_view(
+                new_name(name),
+                desc.shape,
+                desc.dtype,
+                desc.storage,
+                strides=desc.strides,
+                total_size=span(desc),
+            )
+            saved = probe(state, name)
+            saved.add_in_connector("views")
+            state.add_edge(source, None, saved, "views", Memlet.from_array(origin, desc))
+        for node in earlier:
+            state.add_nedge(node, source, Memlet())
+        if entry is not None:
+            state.add_nedge(saved, entry, Memlet())
+
+
+def span(desc: dace.data.Array) -> Any:
+    """The elements from an array's first to its last. `total_size` can be wrong for arguments."""
+    return 1 + sum((n - 1) * stride for n, stride in zip(desc.shape, desc.strides, strict=True))
+
+
+def read_site(site: Site, count: int, recording: Path, folder: Path) -> Dataset:
+    """Move one site's saved values out of DaCe's `recording` into content-addressed files."""
+    for probe in site.probes.values():
+        _keep_middle_version(recording / probe, count)
+    sdfg = site.cutout.sdfg
+    report = InstrumentedDataReport(site.owner, str(recording)) if site.probes else None
+
+    def load(name: str) -> np.ndarray:
+        assert report is not None
+        try:
+            value = report.get_first_version(site.probes[name])
+        except Exception as error:  # DaCe does not check its writes; a short file shows here.
+            raise TunerError(
+                f"The recording of '{name}' is incomplete ({error}). Is the disk that holds "
+                f"{folder} full? Free some space, or set TMPDIR to another folder."
+            ) from None
+        report.loaded_values.clear()
+        for file in (recording / site.probes[name]).iterdir():
+            file.unlink()
+        (recording / site.probes[name]).rmdir()
+        return value.base
+
+    by_value = [n for n in site.cutout.origins if isinstance(sdfg.arrays[n], dace.data.Scalar)]
+    scalars = {name: load(name)[0] for name in site.cutout.symbols}
+    for name in by_value:
+        scalars[name] = load(name)[0] if name in site.probes else sdfg.arrays[name].dtype.type(0)
+    buffers = {}
+    for name in site.cutout.origins.keys() - by_value:
+        desc = sdfg.arrays[name]
+        buffers[name] = Buffer(
+            dtype=desc.dtype.as_numpy_dtype().str,
+            size=max(0, evaluate(span(desc), sdfg.constants | scalars) or 0),
+            file=keep(load(name), folder) if name in site.probes else None,
+            on_gpu=desc.storage == dace.StorageType.GPU_Global,
+        )
+    return Dataset(buffers, scalars)
+
+
+def _keep_middle_version(folder: Path, count: int) -> None:
+    files = sorted(folder.glob("*.bin"), key=lambda file: int(file.stem.rsplit("_", 1)[1]))
+    middle = min(range(len(files)), key=lambda i: abs(_SPACING**i - count / 2), default=0)
+    for file in files[:middle] + files[middle + 1 :]:
+        file.unlink()

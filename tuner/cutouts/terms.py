@@ -1,0 +1,107 @@
+"""Expressions, code and properties as trees in which names can be replaced."""
+
+import enum
+import functools
+import json
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dace
+import sympy
+from dace.properties import CodeBlock
+
+
+@dataclass(frozen=True)
+class Name:
+    """An array, symbol or constant."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Unordered:
+    """Operands whose order carries no meaning."""
+
+    terms: tuple["Term", ...]
+
+
+Term = str | Name | Unordered | tuple["Term", ...]
+
+IDENTIFIER = re.compile(r"((?<![\w.])[A-Za-z_]\w*)")
+
+#: Properties that do not reach the generated code, or that callers describe themselves.
+_IGNORED = frozenset(
+    {
+        *("guid", "label", "name", "debuginfo", "is_collapsed", "unique_name", "no_inline"),
+        *("in_connectors", "out_connectors", "code", "data", "params", "range", "optional"),
+        *("sdfg", "symbol_mapping", "ext_sdfg_path", "ignored_symbols"),
+    }
+)
+
+
+def render(term: Term, rename: Callable[[str], str]) -> str:
+    """A term as text, with each name replaced."""
+    if isinstance(term, str):
+        return term
+    if isinstance(term, Name):
+        return rename(term.name)
+    if isinstance(term, Unordered):
+        return "{" + ",".join(sorted(render(t, rename) for t in term.terms)) + "}"
+    return "(" + ",".join(render(t, rename) for t in term) + ")"
+
+
+@functools.lru_cache(maxsize=65536, typed=True)
+def expression(value: Any) -> Term:
+    if isinstance(value, dace.symbolic.SymExpr):
+        return expression(value.expr)
+    if isinstance(value, sympy.Symbol):
+        return Name(value.name)
+    if not isinstance(value, sympy.Basic) or not value.args:
+        return str(value)
+    operands = tuple(expression(operand) for operand in value.args)
+    commutes = isinstance(value, sympy.Add | sympy.Mul | sympy.Min | sympy.Max)
+    return (value.func.__name__, Unordered(operands) if commutes else operands)
+
+
+def code(text: str, known: Collection[str]) -> Term:
+    """Source text, in which the `known` identifiers are names."""
+    pieces = IDENTIFIER.split(text)
+    return tuple(Name(p) if i % 2 and p in known else p for i, p in enumerate(pieces))
+
+
+def properties(element: Any, known: Collection[str]) -> Term:
+    """All of a DaCe object's settings that differ from their defaults."""
+    found: list[Term] = [type(element).__name__]
+    for prop, value in element.properties():
+        if prop.attr_name not in _IGNORED and value is not None:
+            term = setting(value, known)
+            if term and term != _default(prop):
+                found.append((prop.attr_name, term))
+    return tuple(found)
+
+
+@functools.cache
+def _default(prop: dace.properties.Property) -> Term:
+    return setting(prop.default, ())
+
+
+def setting(value: Any, known: Collection[str]) -> Term:
+    if value is None or isinstance(value, str | bool | float):
+        return str(value)
+    if isinstance(value, int | sympy.Basic | dace.symbolic.SymExpr):
+        return expression(value)
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, CodeBlock):
+        return code(value.as_string, known) if value.as_string else ""
+    if isinstance(value, dace.subsets.Subset):
+        return setting(value.ndrange(), known)
+    if isinstance(value, Mapping):
+        return tuple((str(k), setting(value[k], known)) for k in sorted(value, key=str))
+    if isinstance(value, set | frozenset):
+        return setting(sorted(value, key=str), known)
+    if isinstance(value, list | tuple):
+        return tuple(setting(item, known) for item in value)
+    return json.dumps(dace.serialize.to_json(value), sort_keys=True, default=str)

@@ -1,0 +1,167 @@
+"""Which arrays a region reads and writes, and which of them matter outside it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dace
+import networkx
+from dace import SDFG, SDFGState, nodes
+from dace.sdfg.state import AbstractControlFlowRegion, LoopRegion
+from dace.sdfg.utils import get_all_view_nodes
+
+from tuner.cutouts.regions import Region
+from tuner.cutouts.terms import IDENTIFIER
+
+_SHORT_LIVED = (
+    dace.AllocationLifetime.Scope,
+    dace.AllocationLifetime.State,
+    dace.AllocationLifetime.SDFG,
+)
+
+
+def control_flow_code(block: Any) -> Iterator[str]:
+    """The conditions, loop headers and assignments inside a block."""
+    if isinstance(block, AbstractControlFlowRegion):
+        for region in block.all_control_flow_regions():
+            yield from (code.as_string for code in region.get_meta_codeblocks())
+            for edge in region.edges():
+                yield edge.data.condition.as_string
+                yield from edge.data.assignments.values()
+
+
+def read_by_control_flow(block: Any) -> set[str]:
+    words = {word for code in control_flow_code(block) for word in IDENTIFIER.findall(code)}
+    return words & block.sdfg.arrays.keys()
+
+
+def viewed(state: SDFGState, node: nodes.AccessNode) -> list[nodes.AccessNode]:
+    """An access node, followed by the chain of nodes that it is a view of."""
+    if isinstance(node.desc(state.sdfg), dace.data.View):
+        return get_all_view_nodes(state, node) or [node]
+    return [node]
+
+
+def reads_and_writes(region: Region) -> tuple[set[str], set[str]]:
+    """The arrays whose earlier content may matter to a region, and those it may change."""
+    arrays = region.sdfg.arrays
+    reads, writes = read_by_control_flow(region.block), set()
+    members = region.nodes()
+    inside = {node for node, _ in members}
+    for node, state in members:
+        for edge in state.all_edges(node):
+            if edge.data.is_empty():
+                continue
+            if isinstance(edge.src, nodes.AccessNode):
+                chain = viewed(state, edge.src)
+                if edge.dst not in chain:
+                    reads.update(n.data for n in chain)
+            if isinstance(edge.dst, nodes.AccessNode):
+                chain = viewed(state, edge.dst)
+                if edge.src in chain:
+                    continue
+                writes.update(n.data for n in chain)
+                if edge.src in inside and any(map(_may_read, state.memlet_tree(edge))):
+                    reads.update(n.data for n in chain)
+    return reads & arrays.keys(), writes & arrays.keys()
+
+
+def _may_read(write: Any) -> bool:
+    """Whether a write accumulates, or hands a pointer to code that we do not look into."""
+    memlet = write.data
+    if memlet.wcr is not None:
+        return True
+    if isinstance(write.src, nodes.LibraryNode):
+        return getattr(write.src, "identity", None) is None
+    return isinstance(write.src, nodes.Tasklet) and (memlet.dynamic or memlet.num_elements() != 1)
+
+
+class Liveness:
+    """Decides which transients of one SDFG hold no value that outlives a region."""
+
+    def __init__(self, sdfg: SDFG) -> None:
+        self._sdfg = sdfg
+        self._states: dict[str, set[SDFGState]] = {}
+        self._steering = read_by_control_flow(sdfg)
+        #: Arrays that some state may read without having written all of them first.
+        self._carried = set(self._steering)
+        for state in sdfg.states():
+            scopes = state.scope_dict()
+            for node in state.data_nodes():
+                self._states.setdefault(node.data, set()).add(state)
+                if scopes[node] is None and _exposed(state, node):
+                    self._carried.add(node.data)
+
+    def private(self, region: Region) -> set[str]:
+        """Transients whose values no other region, and no later execution of this one, reads."""
+        members = region.nodes()
+        names = {node.data for node, _ in members if isinstance(node, nodes.AccessNode)}
+        names = {name for name in names if name in self._sdfg.arrays}
+        names = {name for name in names if self._sdfg.arrays[name].transient}
+        if region.kind == "program":
+            return names
+        if region.map_entry is not None:
+            state, entry = region.state, region.map_entry
+            crossing = state.in_edges(entry) + state.out_edges(state.exit_node(entry))
+            return names - {edge.data.data for edge in crossing}
+        states, once = set(region.states()), not repeats(region.block)
+        return {
+            name
+            for name in names - self._steering
+            if name not in self._carried
+            or (
+                once
+                and self._states[name] <= states
+                and self._sdfg.arrays[name].lifetime in _SHORT_LIVED
+            )
+        }
+
+
+def _exposed(state: SDFGState, node: nodes.AccessNode) -> bool:
+    desc = node.desc(state.sdfg)
+    if isinstance(desc, dace.data.View):
+        return False
+    if _overwrites(state, node):
+        return False
+    reads = any(not edge.data.is_empty() for edge in state.out_edges(node)) or any(
+        _may_read(inner)
+        for edge in state.in_edges(node)
+        if not edge.data.is_empty()
+        for inner in state.memlet_tree(edge)
+    )
+    return reads and not any(
+        isinstance(earlier, nodes.AccessNode)
+        and earlier.data == node.data
+        and _overwrites(state, earlier)
+        for earlier in networkx.ancestors(state.nx, node)
+    )
+
+
+def _overwrites(state: SDFGState, node: nodes.AccessNode) -> bool:
+    """Whether one write certainly replaces every element.
+
+    An outer memlet may cover more than is written, so its volume must match too.
+    """
+    desc = node.desc(state.sdfg)
+    whole = dace.subsets.Range.from_array(desc)
+    for edge in state.in_edges(node):
+        memlet = edge.data
+        if memlet.is_empty() or str(memlet.get_dst_subset(edge, state) or whole) != str(whole):
+            continue
+        if isinstance(edge.src, nodes.AccessNode) and len(viewed(state, edge.src)) > 1:
+            continue
+        tree = list(state.memlet_tree(edge))
+        if any(e.data.dynamic or _may_read(e) or isinstance(e.src, nodes.NestedSDFG) for e in tree):
+            continue
+        if str((memlet.volume - whole.num_elements()).expand()) == "0":
+            return True
+    return False
+
+
+def repeats(block: Any) -> bool:
+    """Whether a block may run more than once in one call of its SDFG."""
+    while not isinstance(block, SDFG):
+        parent = block.parent_graph
+        if isinstance(parent, LoopRegion) or (parent.edges() and parent.has_cycles()):
+            return True
+        block = parent
+    return False

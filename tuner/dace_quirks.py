@@ -1,0 +1,116 @@
+"""Every use of a private DaCe name and every workaround of a DaCe fault, with its reason."""
+
+import contextlib
+import copy
+import os
+import shutil
+import warnings
+from collections.abc import Iterator
+
+import cmake
+import dace
+import ninja
+from dace import SDFG, ScheduleType, nodes
+from dace.codegen import codegen
+from dace.codegen.codeobject import CodeObject
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Silence DaCe while it works on our copies.
+
+    It warns about graphs the user never sees, and copies the whole SDFG into its history at the
+    first transformation.
+    """
+    with warnings.catch_warnings(), dace.config.set_temporary("store_history", value=False):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def validate(sdfg: SDFG) -> None:
+    """`sdfg.validate()`, which saves an invalid graph to `_dacegraphs/` in the current folder."""
+    with _never_saved(sdfg):
+        sdfg.validate()
+
+
+def generate_code(sdfg: SDFG) -> list[CodeObject]:
+    """Validate a graph and lower it, in place, without leaving files behind."""
+    sdfg.fill_scope_connectors()
+    with _never_saved(sdfg):
+        return codegen.generate_code(sdfg)
+
+
+@contextlib.contextmanager
+def _never_saved(sdfg: SDFG) -> Iterator[None]:
+    graphs = list(sdfg.all_sdfgs_recursive())
+    for graph in graphs:
+        graph.__dict__["save"] = _skip_saving
+    try:
+        yield
+    finally:
+        for graph in graphs:
+            graph.__dict__.pop("save", None)
+
+
+def _skip_saving(*args: object, **kwargs: object) -> None:
+    return None
+
+
+def clone(sdfg: SDFG) -> SDFG:
+    """A deep copy without the transformation history, which holds a second SDFG."""
+    memo = {id(sdfg.orig_sdfg): None, id(sdfg.transformation_hist): []}
+    return copy.deepcopy(sdfg, memo)
+
+
+def adopt(target: SDFG, source: SDFG) -> None:
+    """Make the object `target` hold the graph of `source`. DaCe has no assignment for SDFGs."""
+    state = copy.deepcopy(source.__dict__, {id(source): target})
+    target.__dict__.clear()
+    target.__dict__.update(state)
+    target.reset_cfg_list()
+
+
+def pin_schedules(sdfg: SDFG) -> None:
+    """Name the schedule of top-level maps that carry OpenMP or GPU settings.
+
+    On a map with the `Default` schedule, DaCe honours these but drops them when it saves.
+    """
+    for state in sdfg.states():
+        for node in state.scope_children()[None]:
+            if isinstance(node, nodes.NestedSDFG):
+                pin_schedules(node.sdfg)
+            elif isinstance(node, nodes.MapEntry) and node.schedule == ScheduleType.Default:
+                settings = [
+                    prop.attr_name
+                    for prop, value in node.map.properties()
+                    if prop.attr_name.startswith(("omp_", "gpu_")) and value != prop.default
+                ]
+                on_gpu = any(
+                    sdfg.arrays[edge.data.data].storage == dace.StorageType.GPU_Global
+                    for edge in state.in_edges(node) + state.out_edges(state.exit_node(node))
+                    if not edge.data.is_empty()
+                )
+                if settings:
+                    node.schedule = (
+                        ScheduleType.GPU_Device if on_gpu else ScheduleType.CPU_Multicore
+                    )
+
+
+def expose_build_tools() -> None:
+    """DaCe installs CMake and Ninja but looks on PATH, where an unactivated venv has neither."""
+    for tool, folder in (("cmake", cmake.CMAKE_BIN_DIR), ("ninja", ninja.BIN_DIR)):
+        if folder and shutil.which(tool) is None:
+            os.environ["PATH"] = os.environ.get("PATH", "") + os.pathsep + folder
+
+
+#: `GPU_Events` keeps its timings in a protected member, and otherwise only writes them to a file.
+GPU_EVENT_READER = """
+struct Events : dace::perf::Report {
+    static double take_ms(dace::perf::Report &report) {
+        double micros = 0;
+        for (const auto &event : report.*(&Events::_events)) micros += event.tend - event.tstart;
+        report.reset();
+        return micros / 1e3;
+    }
+};
+"""

@@ -1,0 +1,1 @@
+"""Build programs, run them in a worker process, check and time them."""

@@ -1,0 +1,107 @@
+"""Check several kernels against one baseline and time them, interleaved."""
+
+import math
+import random
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.dataset import Dataset
+from tuner.measure.kernel import Kernel
+from tuner.measure.runner import Runner, WorkerDied
+from tuner.outcome import Outcome
+from tuner.search import racing
+
+#: A sample of a short kernel is the median of enough runs to fill this time.
+_SAMPLE_MS = 0.5
+#: Kernels shorter than this get an untimed round, which also wakes the thread pool.
+_WARM_UP_MS = 20
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How long to measure: the most rounds, and the seconds one run may take."""
+
+    rounds: int
+    timeout: float | None = None
+    stop_early: bool = True
+
+
+class Batch:
+    """After a wrong result or a crash the worker is replaced, as its memory may be damaged."""
+
+    def __init__(self, runner: Runner, dataset: Dataset, baseline: Kernel, effort: Effort) -> None:
+        self._runner, self._dataset = runner, dataset
+        self._baseline, self._effort = baseline, effort
+        self._failures: dict[Kernel, Outcome] = {}
+
+    def run(self, kernels: Sequence[Kernel]) -> dict[Kernel, Outcome]:
+        """An outcome for the baseline and each kernel; the baseline's alone if that failed."""
+        try:
+            return self._run(kernels)
+        except WorkerDied as death:
+            return {self._baseline: death.outcome}
+
+    def _run(self, kernels: Sequence[Kernel]) -> dict[Kernel, Outcome]:
+        baseline, batch = self._baseline, uuid.uuid4().hex[:12]
+        first_ms = self._runner.compare_with(baseline, self._dataset)
+        self._runner.call("release", [baseline])
+        warm_ms, difference = self._runner.call("check", baseline, 0)
+        if difference:
+            return {baseline: Outcome("wrong", f"two runs of it disagree in {difference}")}
+        self._limit = self._effort.timeout or max(2.0, 20 * first_ms / 1e3)
+        entrants = [k for k in dict.fromkeys(kernels) if k != baseline and self._passes(k)]
+
+        repeats = 1
+        if warm_ms < _WARM_UP_MS:
+            warm_ms = self._round(entrants, 3 if warm_ms < _SAMPLE_MS else 1)[baseline]
+            repeats = min(101, math.ceil(_SAMPLE_MS / warm_ms))
+        times: dict[Kernel, list[float]] = {kernel: [] for kernel in [baseline, *entrants]}
+        racing_on = entrants
+        for _ in range(self._effort.rounds):
+            for kernel, elapsed in self._round(racing_on, repeats).items():
+                times[kernel].append(elapsed)
+            racing_on = [kernel for kernel in racing_on if kernel not in self._failures]
+            if self._effort.stop_early:
+                racing_on = racing.contenders({k: times[k] for k in racing_on}, times[baseline])
+                if not racing_on:
+                    break
+
+        outcomes = {
+            kernel: Outcome("ok", None, tuple(own), tuple(times[baseline][: len(own)]), batch)
+            for kernel, own in times.items()
+            if kernel not in self._failures
+        }
+        # State kept between calls can spoil a later run, so the fastest are checked once more.
+        for kernel in sorted(outcomes, key=lambda kernel: outcomes[kernel].ratio)[:3]:
+            if outcomes[kernel].ratio < 1:
+                self._passes(kernel)
+        return outcomes | self._failures
+
+    def _passes(self, kernel: Kernel) -> bool:
+        self._runner.compare_with(self._baseline, self._dataset)
+        try:
+            _, difference = self._runner.call("check", kernel, self._limit)
+        except WorkerDied as death:
+            self._failures[kernel] = death.outcome
+            return False
+        if difference:
+            self._failures[kernel] = Outcome("wrong", difference)
+            self._runner.stop()
+        return not difference
+
+    def _round(self, kernels: Sequence[Kernel], repeats: int) -> dict[Kernel, float]:
+        """One sample of the baseline and each surviving kernel, in random order."""
+        while True:
+            order = [self._baseline, *(k for k in kernels if k not in self._failures)]
+            random.Random().shuffle(order)
+            limits = [0 if kernel == self._baseline else self._limit for kernel in order]
+            self._runner.compare_with(self._baseline, self._dataset)
+            try:
+                times = self._runner.call("sample", order, repeats, limits)
+                return dict(zip(order, times, strict=True))
+            except WorkerDied as death:
+                culprit = next((k for k in order if k.key == death.sampling), self._baseline)
+                if culprit == self._baseline:
+                    raise
+                self._failures[culprit] = death.outcome

@@ -1,0 +1,147 @@
+"""Generate a program's code, with entry points that time it and take arguments uniformly."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import dace
+from dace import SDFG, nodes
+from dace.codegen.codeobject import CodeObject
+
+from tuner import dace_quirks
+from tuner.digest import digest
+
+#: Every graph is generated under this name, so that equal graphs give equal code.
+_NAME = "dace_tuner_program"
+_FOLDER = "/dace_tuner_build_folder"
+
+_HARNESS = """
+extern "C" void *init_{key}(void **args) {{ return __dace_init_{name}({init}); }}
+extern "C" double run_{key}(void *handle, void **args) {{
+    auto *state = ({state} *)handle;
+    auto start = std::chrono::steady_clock::now();
+    __program_{name}({call});
+    std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+    return {time};
+}}
+extern "C" int exit_{key}(void *handle) {{ return __dace_exit_{name}(({state} *)handle); }}
+"""
+
+
+@dataclass(frozen=True)
+class Source:
+    key: str
+    parameters: tuple[str, ...]
+    #: DaCe's files; the first holds the host code and the harness.
+    objects: list[CodeObject]
+    #: Global code acts on a whole translation unit, so such a program gets its own.
+    shareable: bool
+
+    @property
+    def name(self) -> str:
+        return f"p{self.key}"
+
+    @property
+    def needs_cmake(self) -> bool:
+        """Device code and external libraries are left to DaCe's own build."""
+        linked = [code for code in self.objects if code.linkable]
+        return len(linked) > 1 or any(
+            environment.cmake_packages or not _is_header_only(environment)
+            for environment in dace.library.get_environments_and_dependencies(
+                self.objects[0].environments
+            )
+        )
+
+    @property
+    def host_code(self) -> str:
+        return str(self.objects[0].code)
+
+
+def _is_header_only(environment: type) -> bool:
+    needs = ("includes", "libraries", "compile_flags", "link_flags", "files", "variables")
+    headers = environment.headers  # type: ignore[attr-defined]
+    return not headers and not any(getattr(environment, f"cmake_{need}") for need in needs)
+
+
+def generate(program: SDFG, toolchain_key: str, *, gpu_events: bool, saves_data: bool) -> Source:
+    """With `saves_data`, DaCe's data instrumentation writes to `data/` in the current folder."""
+    sdfg = dace_quirks.clone(program)
+    sdfg.name, sdfg.build_folder = _NAME, _FOLDER
+    _set_instrumentation(sdfg, gpu_events, saves_data)
+    has_global_code = any(
+        code.as_string
+        for inner in sdfg.all_sdfgs_recursive()
+        for code in inner.global_code.values()
+    ) or any(
+        isinstance(node, nodes.Tasklet) and node.code_global.as_string
+        for node, _ in sdfg.all_nodes_recursive()
+    )
+    with dace.config.set_temporary("instrumentation", "report_each_invocation", value=False):
+        objects = dace_quirks.generate_code(sdfg)
+    objects = [code for code in objects if code.title not in ("CallHeader", "SampleMain")]
+    texts = [code.clean_code.replace(f"{_FOLDER}/", "") for code in objects]
+    texts[0] = texts[0].replace('#include "../../include/hash.h"', f'#define __HASH_{_NAME} ""')
+    key = digest(texts, _HARNESS, toolchain_key, sorted(objects[0].environments))
+
+    state, *declared = _declarations(texts[0], f"void __program_{_NAME}")
+    parameters = tuple(name for _, name in declared)
+
+    def arguments(declarations: Sequence[tuple[str, str]]) -> list[str]:
+        return [
+            f"({ctype})args[{i}]" if ctype.endswith("*") else f"*({ctype} *)args[{i}]"
+            for ctype, i in ((ctype, parameters.index(name)) for ctype, name in declarations)
+        ]
+
+    reports_events = gpu_events and "dace::perf::Report report;" in texts[0]
+    texts[0] += dace_quirks.GPU_EVENT_READER if reports_events else ""
+    texts[0] += _HARNESS.format(
+        key=key,
+        name=_NAME,
+        state=state[0].rstrip("* "),
+        init=", ".join(arguments(_declarations(texts[0], rf"\w+ \*__dace_init_{_NAME}"))),
+        call=", ".join(["state", *arguments(declared)]),
+        time="Events::take_ms(state->report)" if reports_events else "elapsed.count()",
+    )
+    for code, text in zip(objects, texts, strict=True):
+        code.name = code.name.replace(_NAME, f"p{key}")
+        code.code = text.replace(_NAME, f"p{key}")
+    return Source(key, parameters, objects, not has_global_code)
+
+
+def _set_instrumentation(sdfg: SDFG, gpu_events: bool, saves_data: bool) -> None:
+    """The user's own instrumentation would be timed too, so it is left out."""
+    off, no_data = (
+        dace.InstrumentationType.No_Instrumentation,
+        dace.DataInstrumentationType.No_Instrumentation,
+    )
+    for element in [*sdfg.all_sdfgs_recursive(), *(n for n, _ in sdfg.all_nodes_recursive())]:
+        if isinstance(element, nodes.AccessNode):
+            element.instrument = element.instrument if saves_data else no_data
+        elif hasattr(element, "instrument"):
+            element.instrument = off
+        if isinstance(element, dace.SDFGState):
+            element.symbol_instrument = no_data
+    if gpu_events:
+        for state in sdfg.states():
+            state.instrument = dace.InstrumentationType.GPU_Events
+
+
+def _declarations(code: str, function: str) -> list[tuple[str, str]]:
+    """The types and names of an exported function's parameters."""
+    (signature,) = re.findall(rf"DACE_EXPORTED {function}\((.*)\)", code)
+    return [
+        (ctype.strip(), name)
+        for ctype, name in re.findall(
+            r"([^,]*?)(\w+)(?:,|$)", signature.replace("__restrict__", "")
+        )
+    ]
+
+
+def translation_unit(sources: Sequence[Source]) -> str:
+    """One file that holds several programs, each in a namespace since their constants collide."""
+    if len(sources) == 1:
+        return sources[0].host_code
+    include = re.compile(r"^\s*#include .*$", re.MULTILINE)
+    includes = dict.fromkeys(line for s in sources for line in include.findall(s.host_code))
+    bodies = [f"namespace {s.name} {{\n{include.sub('', s.host_code)}\n}}" for s in sources]
+    return "\n".join([*includes, *bodies])

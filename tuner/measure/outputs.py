@@ -1,0 +1,45 @@
+"""The output check."""
+
+import numpy as np
+
+#: Relative tolerance by the bytes of a floating-point number. Everything else must match exactly.
+TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-9}
+
+
+def identical(one: np.ndarray, two: np.ndarray) -> bool:
+    word = np.uint64 if one.nbytes % 8 == 0 else np.uint8
+    return bool(np.array_equal(one.view(word), two.view(word)))
+
+
+def mismatch(actual: np.ndarray, expected: np.ndarray, before: np.ndarray) -> str | None:
+    """How flat memory differs from the baseline's result, if it does.
+
+    A number may be off by the tolerance times the sum of its own size and the typical size of the
+    results; the second term allows for cancellation. NaN and infinity must be in the same places.
+    """
+    if identical(actual, expected):
+        return None
+    if expected.dtype.kind == "c":
+        real = expected.real.dtype
+        return mismatch(actual.view(real), expected.view(real), before.view(real))
+    if expected.dtype.kind == "f":
+        tolerance = TOLERANCES[expected.dtype.itemsize]
+        allowed = tolerance * _typical_size(expected, before)
+        with np.errstate(all="ignore"):
+            bad = ~np.isclose(actual, expected, rtol=tolerance, atol=allowed, equal_nan=True)
+    else:
+        bad = actual != expected
+    if not bad.any():
+        return None
+    first = int(bad.argmax())
+    return (
+        f"{int(bad.sum())} of {bad.size} elements differ; "
+        f"element {first} is {actual[first]} instead of {expected[first]}"
+    )
+
+
+def _typical_size(expected: np.ndarray, before: np.ndarray) -> float:
+    results = expected[expected != before]
+    results = np.abs(results[:: max(1, results.size // 10_000) | 1])
+    results = results[np.isfinite(results) & (results > 0)]
+    return float(np.median(results)) if results.size else 0.0

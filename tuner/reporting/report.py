@@ -1,0 +1,114 @@
+"""What a run found, as a mapping and as a JSON file."""
+
+import functools
+import json
+import math
+import os
+import re
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jsonschema
+
+from tuner.errors import TunerError
+from tuner.reporting.table import table
+
+FORMAT_VERSION = 1
+
+
+class Report(Mapping[str, Mapping[str, float]]):
+    """`report[label][key]` is a candidate's median time in ms, and infinite if it failed.
+
+    `data` is the content of the JSON file at `path`, and `str(report)` is a table. Times from
+    different batches are not comparable: rank with `CutoutTuner.top_k_configs`.
+    """
+
+    def __init__(self, data: dict[str, Any], path: Path) -> None:
+        self.data, self.path = data, path
+        self._cutouts = {
+            place["label"]: cutout for cutout in data["cutouts"] for place in cutout["occurrences"]
+        }
+
+    @property
+    def speedup(self) -> float:
+        """The confirmed gain of the whole program; 1.0 if there is none."""
+        return float(self.data["summary"]["speedup"])
+
+    def __getitem__(self, label: str) -> Mapping[str, float]:
+        return {
+            c["key"]: math.inf if c["median_ms"] is None else c["median_ms"]
+            for c in self._cutouts[label]["candidates"]
+        }
+
+    def __iter__(self) -> Iterator[str]:
+        return (cutout["label"] for cutout in self.data["cutouts"])
+
+    def __len__(self) -> int:
+        return len(self.data["cutouts"])
+
+    def __str__(self) -> str:
+        return f"{table(self.data)}\nReport: {self.path}"
+
+    __repr__ = __str__
+
+
+def prepare_path(path: str | os.PathLike[str] | None, program: str) -> Path:
+    """Where the report will go. Called first, so that a bad path costs no tuning time."""
+    if path is None:
+        name = re.sub(r"\W", "_", program)[:80]
+        path = f"reports/{name}-{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:4]}.json"
+    path = Path(path).expanduser().absolute()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise _unwritable(path, "it is a folder, or its folder is read-only")
+    return path
+
+
+def write(data: dict[str, Any], path: Path) -> Report:
+    text = json.dumps(data, indent=1, allow_nan=False)
+    staging = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        staging.write_text(text + "\n", encoding="utf-8")
+        staging.replace(path)
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+    finally:
+        staging.unlink(missing_ok=True)
+    return Report(json.loads(text), path)
+
+
+def read(path: str | os.PathLike[str]) -> Report:
+    try:
+        data = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise TunerError(f"Cannot read the report {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise TunerError(f"{path} is not a whole JSON report: {error}.") from None
+    version = data.get("format_version") if isinstance(data, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise TunerError(
+            f"{path} has report format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade dace-tuner."
+        )
+    errors = jsonschema.Draft202012Validator(schema()).iter_errors(data)
+    if fault := jsonschema.exceptions.best_match(errors):
+        raise TunerError(f"{path} is not a report: at {fault.json_path}, {fault.message[:200]}.")
+    return Report(data, Path(path))
+
+
+@functools.cache
+def schema() -> dict[str, Any]:
+    """The wheel has the schema beside this file; a checkout has it in `reports/`."""
+    here = Path(__file__)
+    places = (here.with_name("schema.json"), here.parents[2] / "reports" / "schema.json")
+    return dict(json.loads(next(filter(Path.exists, places)).read_bytes()))
+
+
+def _unwritable(path: Path, why: str | None) -> TunerError:
+    return TunerError(f"Cannot write the report to {path}: {why}. Pass another report_path=.")

@@ -1,0 +1,50 @@
+"""A report as plain text."""
+
+from typing import Any
+
+_MOST_ROWS = 20
+
+
+def table(data: dict[str, Any]) -> str:
+    rows = [("Region", "Runs", "Share", "Time (ms)", "Tried", "Failed", "Gain", "Best")]
+    for cutout in data["cutouts"][:_MOST_ROWS]:
+        baseline, *others = cutout["candidates"]
+        working = [candidate for candidate in others if candidate["status"] == "ok"]
+        best = next((c for c in working if c["key"] == cutout["winner"]), baseline)
+        rows.append(
+            (
+                _shorten(cutout["label"], 36),
+                str(cutout["execution_count"]),
+                f"{cutout['share']:.0%}",
+                f"{baseline['median_ms']:.4g}",
+                str(len(others)),
+                str(len(others) - len(working)),
+                f"{1 / best['ratio']:.2f}x",
+                _shorten(best["key"], 40),
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join(
+            cell.ljust(width) if column in (0, len(row) - 1) else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in (rows if len(rows) > 1 else [])
+    ]
+    if len(data["cutouts"]) > _MOST_ROWS:
+        lines.append(f"... and {len(data['cutouts']) - _MOST_ROWS} more regions")
+    lines += [f"Skipped {s['label']}: {_shorten(s['reason'], 100)}" for s in data["skipped"][:5]]
+    if len(data["skipped"]) > 5:
+        lines.append(f"... and {len(data['skipped']) - 5} more skipped regions")
+    summary = data["summary"]
+    lines += [f"Note: {note}" for note in summary["notes"]]
+    lines.append(
+        f"{summary['candidates']} candidates, {summary['built']} builds, "
+        f"{summary['seconds']:.1f} s. Result: {summary['result']}."
+    )
+    return "\n".join(lines)
+
+
+def _shorten(text: str, width: int) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= width else f"{text[: width - 13]}...{text[-10:]}"

@@ -1,0 +1,1 @@
+"""Racing, statistics and budgets. Nothing here knows of SDFGs."""

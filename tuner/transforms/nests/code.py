@@ -1,0 +1,62 @@
+"""What can be told from the code of a node."""
+
+import ast
+
+import dace
+from dace import nodes
+
+
+def is_pure(node: nodes.Node) -> bool:
+    if isinstance(node, nodes.NestedSDFG):
+        return all(is_pure(inner) for state in node.sdfg.states() for inner in state.nodes())
+    if isinstance(node, nodes.LibraryNode):
+        return type(node).__module__.startswith(("dace.libraries.standard", "dace.libraries.blas"))
+    if not isinstance(node, nodes.Tasklet):
+        return True
+    if node.side_effects is not None:
+        return not node.side_effects
+    return node.language == dace.Language.Python and all(
+        ast.unparse(call.func).rsplit(".", 1)[-1] in _PURE_FUNCTIONS
+        for statement in node.code.code
+        for call in ast.walk(statement)
+        if isinstance(call, ast.Call)
+    )
+
+
+def variables(tasklet: nodes.Tasklet) -> set[str]:
+    assigned = {
+        part.id
+        for statement in tasklet.code.code
+        for part in ast.walk(statement)
+        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)
+    }
+    return assigned | set(tasklet.in_connectors) | set(tasklet.out_connectors)
+
+
+#: A Python tasklet can call any C function by name, `rand` for one, so purity needs a list.
+_PURE_FUNCTIONS = frozenset(
+    name
+    for group in (
+        "abs Abs fabs min max Min Max fmin fmax sign sgn copysign floor ceil ceiling round rint",
+        "trunc sqrt cbrt pow ipow exp exp2 expm1 log log2 log10 log1p erf erfc tgamma lgamma fma",
+        "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot reciprocal",
+        "isnan isinf isfinite signbit fmod Mod py_mod py_floor int_floor int_ceil heaviside",
+        "np_float_pow deg2rad rad2deg conj real imag gcd lcm range IfExpr",
+        "bool bool_ int float double complex int8 int16 int32 int64 uint8 uint16 uint32 uint64",
+        "float16 float32 float64 complex64 complex128",
+    )
+    for name in group.split()
+)
+
+
+def always_assigns(statements: list[ast.stmt], name: str) -> bool:
+    """Whether every path through Python code assigns the variable."""
+    for statement in statements:
+        if isinstance(statement, ast.If):
+            if always_assigns(statement.body, name) and always_assigns(statement.orelse, name):
+                return True
+        elif isinstance(statement, ast.Assign | ast.AnnAssign):
+            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+            if any(isinstance(target, ast.Name) and target.id == name for target in targets):
+                return True
+    return False

@@ -1,0 +1,86 @@
+"""Which items, and which iterations of a nest, must stay in order."""
+
+from collections.abc import Iterable, Sequence
+
+from tuner.errors import Illegal
+from tuner.transforms.nests import affine
+from tuner.transforms.nests.model import Access, Item, Nest
+
+
+def conflict(one: Access, two: Access) -> bool:
+    """Whether two accesses may touch one element, at least one of them writing."""
+    if one.root != two.root or not (one.write or two.write):
+        return False
+    return one.data != two.data or not any(
+        affine.at_most(a[1] + 1, b[0]) or affine.at_most(b[1] + 1, a[0])
+        for a, b in zip(one.ranges, two.ranges, strict=True)
+    )
+
+
+def ordered(one: Item, two: Item) -> bool:
+    """Whether swapping two items might change the result."""
+    if not one.is_pure and not two.is_pure:
+        return True
+    return any(conflict(a, b) for a in one.accesses for b in two.accesses)
+
+
+def owning_dimension(accesses: Sequence[Access], param: str, params: Iterable[str]) -> int | None:
+    """A dimension in which all accesses use one index that tells `param`'s values apart."""
+    first, others = accesses[0], set(params) - {param}
+    if any(access.data != first.data for access in accesses):
+        return None
+    for dim, (index, _, _) in enumerate(first.ranges):
+        if (
+            affine.slope(index, param)
+            and affine.names(index).isdisjoint(others)
+            and all(affine.equal(e, index) for a in accesses for e in a.ranges[dim][:2])
+        ):
+            return dim
+    return None
+
+
+def same_iteration(accesses: Sequence[Access], nest: Nest) -> bool:
+    """Whether accesses in a nest's body can meet only within one iteration."""
+    return all(
+        affine.equal(bounds[0], bounds[1])
+        or owning_dimension(accesses, param, nest.params) is not None
+        for param, bounds in zip(nest.params, nest.ranges, strict=True)
+    )
+
+
+def crossing_conflict(first: Iterable[Access], second: Iterable[Access], nest: Nest) -> str | None:
+    """An array through which one group's iterations may meet other iterations of the second."""
+    second = list(second)
+    for a in first:
+        for b in second:
+            related = a.root == b.root and (a.write or b.write)
+            if related and not same_iteration((a, b), nest) and _overlap(a, b, nest):
+                return a.root
+    return None
+
+
+def _overlap(a: Access, b: Access, nest: Nest) -> bool:
+    for param, bounds in zip(nest.params[::-1], nest.ranges[::-1], strict=True):
+        a, b = a.over(param, bounds), b.over(param, bounds)
+    return conflict(a, b)
+
+
+def require_reorderable(nest: Nest) -> None:
+    """Refuse a nest that relies on the order or the placement of its iterations."""
+    if not nest.is_rectangular:
+        raise Illegal("the range of one dimension depends on another")
+    if not nest.is_pure:
+        raise Illegal("the map calls code that may have side effects")
+    for access in nest.iteration:
+        if access.wcr and access.nonatomic and not same_iteration([access], nest):
+            raise Illegal(f"the map accumulates into '{access.data}' without atomics")
+
+
+def with_prerequisites(items: Sequence[Item], wanted: Iterable[Item]) -> list[Item]:
+    """The wanted items, and all of `items` that must run before one of them, in order."""
+    wanted = set(wanted)
+    found: list[Item] = []
+    for item in reversed(items):
+        if item in wanted or any(ordered(item, later) for later in found):
+            found.append(item)
+    return found[::-1]

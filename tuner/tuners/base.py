@@ -1,0 +1,206 @@
+"""The base class of all tuners."""
+
+import json
+import math
+import numbers
+import os
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import dace
+from dace import SDFG
+
+from tuner import dace_quirks
+from tuner.apply import recipe
+from tuner.apply.confirm import Program
+from tuner.cutouts.cut import Cutout, find_cutouts
+from tuner.cutouts.regions import Kind, Region
+from tuner.cutouts.signature import map_signature
+from tuner.errors import TunerError, describe
+from tuner.measure.batch import Effort
+from tuner.measure.lab import open_lab
+from tuner.reporting import report as reports
+from tuner.reporting.report import Report
+from tuner.search.budget import Budget
+from tuner.transforms import TRANSFORMS
+from tuner.tuners import inputs as arguments
+from tuner.tuners.exploration import Exploration, Motif
+from tuner.tuners.findings import findings
+from tuner.tuners.selection import select
+
+_TIMERS = (None, dace.InstrumentationType.Timer, dace.InstrumentationType.GPU_Events)
+
+
+class CutoutTuner:
+    """Tunes regions of an SDFG one by one, on the data that they see in a real run.
+
+    A subclass defines `space` and `rewrite`, and may narrow or change `cutouts`.
+
+    :param inputs: The program's arguments by name. They are copied, never changed.
+    :param measurement: `Timer` or `GPU_Events`; by default it follows from where the graph runs.
+    """
+
+    #: The regions that `cutouts()` returns.
+    _kind: Kind = "map"
+
+    def __init__(
+        self,
+        sdfg: SDFG,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        measurement: dace.InstrumentationType | None = None,
+    ) -> None:
+        if hasattr(self, "pre_evaluate"):
+            raise TunerError(
+                f"{type(self).__name__} defines pre_evaluate, which is never called here. Define "
+                "space(self, cutout) and rewrite(self, region, config) instead."
+            )
+        if isinstance(inputs, dace.InstrumentationType):  # DaCe's second parameter
+            inputs, measurement = None, inputs
+        if measurement not in _TIMERS:
+            raise TunerError(f"measurement must be Timer or GPU_Events, not {measurement!r}.")
+        check_program(sdfg)
+        self.sdfg = sdfg
+        self._measurement = measurement
+        self._inputs = None if inputs is None else arguments.check(sdfg, inputs)
+        self._superseded = arguments.remembered(sdfg)
+        self._motifs: list[Motif] | None = None
+
+    def cutouts(self, kind: Kind | None = None) -> list[Cutout]:
+        """The regions to tune: each top-level `"map"`, `"state"`, `"loop"` or `"program"`."""
+        if kind not in (None, "map", "state", "loop", "program"):
+            raise TunerError(f"kind must be 'map', 'state', 'loop' or 'program', not {kind!r}.")
+        return find_cutouts(self.sdfg, kind or self._kind)
+
+    def space(self, cutout: Cutout) -> Iterable[Any]:
+        """The configurations to try, as JSON values. The unchanged baseline is added for you."""
+        raise TunerError(f"{type(self).__name__} must define space(self, cutout).")
+
+    def rewrite(self, region: Region, config: Any) -> None:
+        """Change the region, or raise `Illegal`. It must keep the results for every input."""
+        raise NotImplementedError
+
+    @staticmethod
+    def dry_run(sdfg: SDFG, /, *args: Any, **kwargs: Any) -> None:
+        """Give the inputs as in a call of the program. Every tuner of this SDFG will use them."""
+        check_program(sdfg)
+        arguments.remember(sdfg, args, kwargs)
+
+    def optimize(
+        self,
+        measurements: int = 30,
+        apply: bool = False,
+        *,
+        budget: float | None = None,
+        timeout: float | None = None,
+        report_path: str | os.PathLike[str] | None = None,
+    ) -> Report:
+        """Measure the candidates and confirm the winners on the whole program.
+
+        :param measurements: The most timed runs a candidate gets; clear losers get fewer.
+        :param apply: Change the SDFG, if the whole program is confirmed faster.
+        :param budget: Seconds for the whole run. The hottest regions are tuned first.
+        :param timeout: Seconds for one run of one candidate; by default it follows the baseline.
+        :param report_path: Where to write the report; by default under `./reports/`.
+        """
+        effort, clock = check_limits(measurements, apply, budget, timeout)
+        if type(self).rewrite is CutoutTuner.rewrite:
+            raise TunerError(f"{type(self).__name__} must define rewrite(self, region, config).")
+        check_program(self.sdfg)
+        inputs, name = self._current_inputs(), transform_name(self)
+        with open_lab(self.sdfg, self._measurement) as lab:
+            path = reports.prepare_path(report_path, self.sdfg.name)
+            program = Program(lab, self.sdfg, inputs.dataset(self.sdfg, lab.scratch))
+            exploration = Exploration(lab, program, self, effort, clock)
+            exploration.run(list(self.cutouts()))
+            chosen = select(exploration, name, clock)
+            data = findings(lab, [exploration], chosen, name, clock, inputs.origin, applied=apply)
+            report = reports.write(data, path)
+            if apply and chosen.steps:
+                recipe.commit(self.sdfg, chosen.sdfg, chosen.steps, {name: self.rewrite})
+        self._motifs = exploration.motifs
+        return report
+
+    @staticmethod
+    def top_k_configs(report: Report, k: int = 5) -> list[tuple[str, str]]:
+        """`(label, key)` for the `k` fastest working candidates of each cutout, best first."""
+        check_count("k", k)
+        if not isinstance(report, Report):
+            raise TunerError(f"Expected the report of optimize(), not a {type(report).__name__}.")
+        return [
+            (cutout["label"], candidate["key"])
+            for cutout in report.data["cutouts"]
+            for candidate in sorted(
+                (c for c in cutout["candidates"] if c["status"] == "ok"), key=lambda c: c["ratio"]
+            )[:k]
+        ]
+
+    @staticmethod
+    def transfer(sdfg: SDFG, tuner: "CutoutTuner", k: int = 5, **options: Any) -> Report:
+        """DaCe's spelling of `tuner.transfer`."""
+        from tuner.patterns.transfer import transfer
+
+        return transfer(sdfg, tuner, k, **options)
+
+    def _current_inputs(self) -> arguments.Inputs:
+        """The constructor's inputs, unless a dry run came after them."""
+        if self._inputs is not None and arguments.remembered(self.sdfg) is self._superseded:
+            return self._inputs
+        return arguments.fallback(self.sdfg)
+
+    def _has_options(self, cutout: Cutout) -> bool:
+        """False where the space is sure to be empty, which saves recording the cutout."""
+        return True
+
+    def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> Iterable[Any]:
+        """Further configurations, given those measured and their ratios, fastest first."""
+        return []
+
+    def _pattern(self, region: Region, config: Any) -> Hashable:
+        """A configuration and the structure that it was measured on, free of names."""
+        return _structure(region), json.dumps(config)
+
+    def _match(self, region: Region, pattern: Any) -> list[Any]:
+        """The configuration that applies a pattern to a region, if the region has its structure."""
+        structure, config = pattern
+        return [json.loads(config)] if structure == _structure(region) else []
+
+
+def _structure(region: Region) -> Hashable:
+    maps = [(n, state) for n, state in region.nodes() if isinstance(n, dace.nodes.MapEntry)]
+    return region.kind, tuple(sorted(map_signature(state, entry) for entry, state in maps))
+
+
+def transform_name(tuner: CutoutTuner) -> str:
+    """How recipes refer to a tuner's rewrite."""
+    built_in = (name for name, transform in TRANSFORMS.items() if transform is tuner.rewrite)
+    return next(built_in, f"custom:{type(tuner).__name__}")
+
+
+def check_program(sdfg: Any) -> None:
+    if not isinstance(sdfg, SDFG):
+        hint = " Call its to_sdfg() first." if hasattr(sdfg, "to_sdfg") else ""
+        raise TunerError(f"Expected an SDFG, not a {type(sdfg).__name__}.{hint}")
+    if sdfg.parent is not None:
+        raise TunerError(f"{sdfg.name} is a nested SDFG. Pass the outermost one.")
+    try:
+        with dace_quirks.quiet():
+            dace_quirks.validate(sdfg)
+    except Exception as error:
+        raise TunerError(f"{sdfg.name} is not a valid SDFG: {describe(error)}") from None
+
+
+def check_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise TunerError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+def check_limits(measurements: Any, apply: Any, budget: Any, timeout: Any) -> tuple[Effort, Budget]:
+    check_count("measurements", measurements)
+    if apply not in (True, False):
+        raise TunerError(f"apply must be True or False, not {apply!r}.")
+    for name, seconds in (("budget", budget), ("timeout", timeout)):
+        is_number = isinstance(seconds, numbers.Real) and not isinstance(seconds, bool)
+        if seconds is not None and not (is_number and 0 < float(seconds) < math.inf):
+            raise TunerError(f"{name} must be a positive number of seconds, not {seconds!r}.")
+    return Effort(int(measurements), timeout and float(timeout)), Budget(budget and float(budget))

@@ -1,0 +1,242 @@
+"""Measure one tuner's candidates on the cutouts of one program, and pick each one's winner."""
+
+import copy
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from dace import SDFG
+from tqdm.auto import tqdm
+
+from tuner.apply import recipe
+from tuner.apply.confirm import Program
+from tuner.cutouts.cut import Cutout
+from tuner.cutouts.regions import Region
+from tuner.errors import TunerError, describe
+from tuner.measure import machine
+from tuner.measure.batch import Effort
+from tuner.measure.lab import BASELINE, BATCH_SIZE, Lab, Request, Subject
+from tuner.outcome import Outcome
+from tuner.search import significance
+from tuner.search.budget import Budget
+from tuner.tuners.recording import record
+
+_FINALISTS = 3
+_FINAL_ROUNDS = 12
+_NO_OPTIONS = "there is nothing to try"
+_NO_TIME = "the budget ran out first"
+
+
+class Proposer(Protocol):
+    def space(self, cutout: Cutout) -> Iterable[Any]: ...
+
+    def _has_options(self, cutout: Cutout) -> bool: ...
+
+    def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> Iterable[Any]: ...
+
+    def rewrite(self, region: Region, config: Any) -> None: ...
+
+
+@dataclass(eq=False)
+class Candidate:
+    config: Any
+    #: The key of the rewritten graph; None if there is no such graph.
+    variant: str | None = None
+    outcome: Outcome | None = None
+
+    @property
+    def key(self) -> str:
+        is_word = isinstance(self.config, str) and self.config != BASELINE
+        return str(self.config) if is_word else json.dumps(self.config)
+
+
+@dataclass(eq=False)
+class Motif:
+    """Equal cutouts, tuned once through the first of them."""
+
+    cutouts: list[Cutout]
+    subject: Subject
+    baseline: Outcome = field(init=False)
+    candidates: dict[str, Candidate] = field(default_factory=dict)
+    winner: Candidate | None = None
+
+    @property
+    def total_ms(self) -> float:
+        return self.baseline.median_ms * sum(cutout.count for cutout in self.cutouts)
+
+    def ranked(self) -> list[tuple[Candidate, float]]:
+        """The working candidates that change something, with their ratios, fastest first."""
+        working = [
+            (c, c.outcome.ratio)
+            for c in self.candidates.values()
+            if c.outcome is not None and c.outcome.ok and c.variant != BASELINE
+        ]
+        return sorted(working, key=lambda pair: pair[1])
+
+
+class Exploration:
+    """`motifs` ends up hottest first; `skipped` holds the reason for each other cutout."""
+
+    def __init__(
+        self, lab: Lab, program: Program, proposer: Proposer, effort: Effort, budget: Budget
+    ) -> None:
+        self.program, self.proposer = program, proposer
+        self.motifs: list[Motif] = []
+        self.skipped: dict[Cutout, str] = {}
+        self.ran_out = False
+        self._lab, self._effort, self._budget = lab, effort, budget
+
+    def run(self, cutouts: Sequence[Cutout]) -> None:
+        with tqdm(total=0, unit=" candidates", disable=None, leave=False) as self._bar:
+            self._bar.set_description("Recording")
+            self._profile(self._record(cutouts))
+            self._bar.set_description("Measuring")
+            for wave in self._waves():
+                self._measure(wave)
+                motifs = list(dict.fromkeys(motif for motif, _ in wave))
+                self._measure([pair for motif in motifs for pair in self._combinations(motif)])
+                for motif in motifs:
+                    self._pick_winner(motif)
+        for motif in [motif for motif in self.motifs if not motif.candidates]:
+            reason = _NO_TIME if self.ran_out else _NO_OPTIONS
+            self.skipped |= dict.fromkeys(motif.cutouts, reason)
+            self.motifs.remove(motif)
+
+    def variant(self, cutout: Cutout, config: Any) -> tuple[str, SDFG]:
+        """A cutout rewritten, and its key."""
+        sdfg, region = cutout.fresh_copy()
+        recipe.rewrite(self.proposer.rewrite, region, copy.deepcopy(config))
+        key = cutout.identity.variant(sdfg)
+        return BASELINE if key == cutout.identity.unchanged else key, sdfg
+
+    def _go_on(self) -> bool:
+        reserve = min(1.5 * self.program.confirmation_seconds + 1, self._budget.seconds / 2)
+        self.ran_out |= self._budget.left < reserve
+        return not self.ran_out
+
+    def _record(self, cutouts: Sequence[Cutout]) -> list[Motif]:
+        usable = []
+        for cutout in cutouts:
+            try:
+                if self.proposer._has_options(cutout) and cutout.identity:
+                    usable.append(cutout)
+                else:
+                    self.skipped[cutout] = _NO_OPTIONS
+            except Exception as error:
+                self.skipped[cutout] = describe(error)
+        if not self._go_on():
+            self.skipped |= dict.fromkeys(usable, _NO_TIME)
+            return []
+        groups, skipped = record(self._lab, self.program, usable)
+        self.skipped |= skipped
+        motifs = []
+        for group in groups:
+            sdfg, dataset = group[0].sdfg, group[0].dataset
+            assert dataset is not None
+            motifs.append(Motif(group, Subject(sdfg, dataset, group[0].identity.call(dataset))))
+        return motifs
+
+    def _profile(self, motifs: list[Motif]) -> None:
+        requests = [Request(m.subject, {BASELINE: m.subject.sdfg}) for m in motifs]
+        effort = Effort(min(3, self._effort.rounds), stop_early=False)
+        measured = self._lab.measure(requests, effort, "profile", self._go_on)
+        found = {subject: outcomes[BASELINE] for subject, outcomes in measured if outcomes}
+        for motif in motifs:
+            outcome = found.get(motif.subject)
+            if outcome is None:
+                self.skipped |= dict.fromkeys(motif.cutouts, _NO_TIME)
+            elif not outcome.ok:
+                reason = f"it does not run on its own ({outcome.status}): {outcome.reason}"
+                self.skipped |= dict.fromkeys(motif.cutouts, reason)
+            else:
+                motif.baseline = outcome
+                self.motifs.append(motif)
+        self.motifs.sort(key=lambda motif: -motif.total_ms)
+
+    def _waves(self) -> Iterator[list[tuple[Motif, Any]]]:
+        """Whole motifs' configurations, enough at a time to keep all cores compiling."""
+        wave: list[tuple[Motif, Any]] = []
+        for motif in self.motifs:
+            if not self._go_on():
+                break
+            wave += [(motif, config) for config in self.proposer.space(motif.cutouts[0])]
+            if len(wave) >= self._build_size:
+                yield wave
+                wave = []
+        yield wave
+
+    @property
+    def _build_size(self) -> int:
+        """Under a budget, builds come in smaller lots, so that the deadline is not overrun."""
+        return machine.cores() * (BATCH_SIZE if self._budget.left > 60 else 4)
+
+    def _combinations(self, motif: Motif) -> list[tuple[Motif, Any]]:
+        ranked = [(candidate.config, ratio) for candidate, ratio in motif.ranked()]
+        configs = self.proposer._combinations(motif.cutouts[0], ranked) if ranked else []
+        return [(motif, config) for config in configs]
+
+    def _measure(self, proposals: list[tuple[Motif, Any]]) -> None:
+        self._bar.total += len(proposals)
+        while proposals and self._go_on():
+            size = 2 * self._build_size
+            lot, proposals = proposals[:size], proposals[size:]
+            requests: dict[Subject, Request] = {}
+            waiting: dict[tuple[Subject, str], list[tuple[Motif, Candidate]]] = {}
+            for motif, config in lot:
+                candidate, sdfg = self._propose(motif, config)
+                if candidate.variant is None or sdfg is None:
+                    self._bar.update()
+                    continue
+                request = requests.setdefault(motif.subject, Request(motif.subject, {}))
+                request.variants[candidate.variant] = sdfg
+                waiting.setdefault((motif.subject, candidate.variant), []).append(
+                    (motif, candidate)
+                )
+            measured = self._lab.measure(list(requests.values()), self._effort, "race", self._go_on)
+            for subject, outcomes in measured:
+                for variant, outcome in outcomes.items():
+                    for motif, candidate in waiting[subject, variant]:
+                        candidate.outcome = outcome
+                        motif.candidates[candidate.key] = candidate
+                        self._bar.update()
+
+    def _propose(self, motif: Motif, config: Any) -> tuple[Candidate, SDFG | None]:
+        """A candidate, with its graph if that needs measuring."""
+        candidate = Candidate(as_json(config))
+        if candidate.key in motif.candidates:
+            return candidate, None
+        try:
+            candidate.variant, sdfg = self.variant(motif.cutouts[0], candidate.config)
+        except Exception as error:
+            candidate.outcome = Outcome("illegal", describe(error))
+        else:
+            if candidate.variant != BASELINE:
+                return candidate, sdfg
+            candidate.outcome = motif.baseline
+        motif.candidates[candidate.key] = candidate
+        return candidate, None
+
+    def _pick_winner(self, motif: Motif) -> None:
+        """The fastest of many is partly the luckiest, so the best few are measured afresh."""
+        ranked = [c for c, ratio in motif.ranked() if ratio < significance.GAIN_RATIO]
+        finalists = {c.variant: c for c in reversed(ranked[:_FINALISTS]) if c.variant}
+        graphs = {v: self.variant(motif.cutouts[0], c.config)[1] for v, c in finalists.items()}
+        rounds = _FINAL_ROUNDS if motif.baseline.median_ms < 30 else _FINAL_ROUNDS // 2
+        effort = Effort(rounds, self._effort.timeout, stop_early=False)
+        again: dict[str, Outcome] = {}
+        for _, outcomes in self._lab.measure([Request(motif.subject, graphs)], effort, "final"):
+            again |= outcomes
+        for variant in sorted(again, key=lambda variant: (again[variant].ratio, variant)):
+            if not again[variant].ok:
+                finalists[variant].outcome = again[variant]
+            elif motif.winner is None and significance.is_gain(again[variant].ratios):
+                motif.winner = finalists[variant]
+
+
+def as_json(config: Any) -> Any:
+    """A configuration as it will come back from a saved report. NumPy values are accepted."""
+    try:
+        return json.loads(json.dumps(config, allow_nan=False, default=lambda v: v.tolist()))
+    except (AttributeError, TypeError, ValueError):
+        raise TunerError(f"space() must give JSON values, and {config!r} is not one.") from None

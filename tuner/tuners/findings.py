@@ -1,0 +1,127 @@
+"""Describe a run in the report's format."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import dace
+
+from tuner.apply.recipe import Step
+from tuner.cutouts import regions
+from tuner.cutouts.cut import Cutout
+from tuner.measure.lab import BASELINE, Lab
+from tuner.outcome import Outcome
+from tuner.reporting.report import FORMAT_VERSION
+from tuner.search.budget import Budget
+from tuner.tuners.exploration import Exploration, Motif
+from tuner.tuners.inputs import Origin
+from tuner.tuners.selection import Selection
+
+#: Nodes that a transformation made point to its code instead of the user's.
+_LIBRARIES = (f"{Path(dace.__file__).parent}/", f"{Path(__file__).parents[1]}/")
+
+
+def findings(
+    lab: Lab,
+    rounds: Sequence[Exploration],
+    selection: Selection,
+    transform: str,
+    budget: Budget,
+    origin: Origin,
+    *,
+    applied: bool,
+) -> dict[str, Any]:
+    """Each round explored the program that the one before left."""
+    program, verdict = rounds[0].program, selection.verdict
+    cutouts, skipped = [], []
+    for number, exploration in enumerate(rounds):
+        suffix = f" (round {number + 1})" if number else ""
+        total_ms = max(exploration.program.median_ms, sum(m.total_ms for m in exploration.motifs))
+        cutouts += [_motif(m, transform, total_ms, suffix) for m in exploration.motifs]
+        skipped += [
+            {"label": cutout.label + suffix, "source": _source(cutout), "reason": reason}
+            for cutout, reason in exploration.skipped.items()
+        ]
+    notes = list(selection.notes)
+    if origin == "random":
+        notes.append("tuned on seeded random data, since no inputs were given")
+    if any(exploration.ran_out for exploration in rounds):
+        notes.append(f"the budget of {budget.seconds:g} s ran out before all was tried")
+    low, high = verdict.interval
+    gain = f"{verdict.speedup:.2f}x faster ({low:.2f} to {high:.2f})"
+    steps = [step.to_json() for step in selection.steps]
+    symbols = program.dataset.scalars.keys() - program.sdfg.arrays.keys()
+    return {
+        "format_version": FORMAT_VERSION,
+        "program": {
+            "name": program.sdfg.name,
+            "fingerprint": program.identity.fingerprint,
+            "inputs": origin,
+            "symbols": {name: program.dataset.content(name) for name in sorted(symbols)},
+            "median_ms": program.median_ms,
+        },
+        "environment": lab.environment,
+        "summary": {
+            "candidates": sum(len(cutout["candidates"]) for cutout in cutouts),
+            "built": lab.builder.built,
+            "seconds": round(budget.spent, 3),
+            "speedup": verdict.speedup,
+            "speedup_interval": [low, high],
+            "result": (
+                f"no gain: {verdict.reason}"
+                if verdict.reason
+                else f"{gain}, {'applied' if applied else 'not applied'}"
+            ),
+            "notes": notes,
+        },
+        "cutouts": cutouts,
+        "skipped": skipped,
+        "confirmed": steps,
+        "applied": steps if applied else [],
+    }
+
+
+def _motif(motif: Motif, transform: str, total_ms: float, suffix: str) -> dict[str, Any]:
+    places = [
+        {"label": c.label + suffix, "source": _source(c), "execution_count": c.count}
+        for c in motif.cutouts
+    ]
+    address = regions.address_of(motif.cutouts[0].region)
+    candidates = [_candidate(BASELINE, None, [], motif.baseline)] + [
+        _candidate(c.key, c.config, [Step(transform, address, c.config)], c.outcome)
+        for c in motif.candidates.values()
+        if c.outcome is not None
+    ]
+    return places[0] | {
+        "execution_count": sum(cutout.count for cutout in motif.cutouts),
+        "share": motif.total_ms / total_ms,
+        "occurrences": places,
+        "winner": motif.winner and motif.winner.key,
+        "candidates": candidates,
+    }
+
+
+def _candidate(key: str, config: Any, steps: list[Step], outcome: Outcome) -> dict[str, Any]:
+    return {
+        "key": key,
+        "status": outcome.status,
+        "median_ms": outcome.median_ms if outcome.ok else None,
+        "ratio": outcome.ratio if outcome.ok else None,
+        "batch": outcome.batch,
+        "config": config,
+        "recipe": [step.to_json() for step in steps],
+        "samples_ms": list(outcome.samples_ms),
+        "reason": outcome.reason,
+    }
+
+
+def _source(cutout: Cutout) -> dict[str, Any] | None:
+    """The first line of the user's source that the region comes from."""
+    places = [
+        (info.filename, info.start_line)
+        for node, _ in cutout.region.nodes()
+        if (info := getattr(node, "debuginfo", None)) is not None
+        and info.filename
+        and not info.filename.startswith(_LIBRARIES)
+    ]
+    return dict(zip(("file", "line"), min(places), strict=True)) if places else None

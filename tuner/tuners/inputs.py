@@ -1,0 +1,231 @@
+"""The arguments that a program is tuned on."""
+
+import difflib
+import numbers
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import dace
+import numpy as np
+from dace import SDFG
+
+from tuner.cutouts.cut import call_symbols, check_supported, evaluate
+from tuner.cutouts.probes import span
+from tuner.cutouts.regions import Region
+from tuner.cutouts.steering import steering_arguments
+from tuner.cutouts.usage import reads_and_writes
+from tuner.dataset import Buffer, Dataset, keep
+from tuner.errors import Illegal, TunerError
+from tuner.transforms.nests import affine
+
+Origin = Literal["given", "dry_run", "instrumented", "random"]
+
+_dry_runs: "weakref.WeakKeyDictionary[SDFG, Inputs]" = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A checked, private copy of a value for each argument and symbol."""
+
+    values: dict[str, Any]
+    origin: Origin
+
+    def dataset(self, sdfg: SDFG, folder: Path) -> Dataset:
+        scalars = {n: v for n, v in self.values.items() if isinstance(v, np.generic)}
+        known = sdfg.constants | scalars
+        reads, writes = reads_and_writes(Region(sdfg))
+        buffers = {}
+        for name, desc in _arguments(sdfg).items():
+            if name in scalars:
+                continue
+            dtype, file = desc.dtype.as_numpy_dtype(), None
+            size = max(0, evaluate(span(desc), known) or 0)
+            if name in reads or name not in writes:
+                memory = np.zeros(size, dtype)
+                if name in self.values and self.values[name].size:
+                    strides = [(evaluate(s, known) or 0) * dtype.itemsize for s in desc.strides]
+                    value = self.values[name]
+                    np.ndarray(value.shape, dtype, memory, strides=strides)[...] = value
+                file = keep(memory, folder)
+            on_gpu = desc.storage == dace.StorageType.GPU_Global
+            buffers[name] = Buffer(dtype.str, size, file, on_gpu)
+        return Dataset(buffers, scalars)
+
+
+def remember(sdfg: SDFG, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    """Keep the arguments of a call for later runs on this SDFG."""
+    names = [name for name in sdfg.arg_names if not name.startswith("__return")]
+    if len(args) > len(names):
+        raise TunerError(
+            f"{sdfg.name} takes {len(names)} positional arguments {names}, and got {len(args)}."
+        )
+    positional = dict(zip(names, args, strict=False))
+    if twice := positional.keys() & kwargs.keys():
+        raise TunerError(f"{_listed(twice)} given both by position and by name.")
+    _dry_runs[sdfg] = check(sdfg, positional | dict(kwargs), "dry_run")
+
+
+def remembered(sdfg: SDFG) -> Inputs | None:
+    return _dry_runs.get(sdfg)
+
+
+def fallback(sdfg: SDFG) -> Inputs:
+    """The inputs of an earlier dry run, else DaCe's instrumented data, else random data."""
+    if earlier := remembered(sdfg):
+        return earlier
+    saved = sdfg.get_instrumented_data()
+    needed = _arguments(sdfg).keys() & reads_and_writes(Region(sdfg))[0]
+    if saved is not None and needed and needed <= saved.keys():
+        values = {n: saved.get_first_version(n) for n in _arguments(sdfg) if n in saved.keys()}  # noqa: SIM118
+        try:
+            return check(sdfg, values, "instrumented")
+        except TunerError:
+            pass
+    return check(sdfg, {}, "random")
+
+
+def check(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> Inputs:
+    """Complete and copy a call's arguments.
+
+    Sizes follow from shapes where they can. If no floating-point array is given, all that is
+    missing is drawn at random.
+    """
+    try:
+        check_supported(sdfg)
+    except Illegal as reason:
+        raise TunerError(f"{sdfg.name} cannot be tuned: {reason}.") from None
+    if not isinstance(given, Mapping):
+        raise TunerError(f"inputs must map argument names to values, not be a {type(given)}.")
+    arguments = _arguments(sdfg)
+    known = arguments.keys() | sdfg.symbols.keys() | sdfg.constants.keys() | set(sdfg.arg_names)
+    values: dict[str, Any] = {}
+    for name, value in given.items():
+        if name not in known:
+            close = difflib.get_close_matches(str(name), sorted(known), n=1)
+            hint = f"Did you mean '{close[0]}'?" if close else f"It has {_listed(known)}."
+            raise TunerError(f"{sdfg.name} has no argument '{name}'. {hint}")
+        if name in arguments and not isinstance(arguments[name], dace.data.Scalar):
+            values[name] = _array(name, value, arguments[name])
+        elif name in arguments or name in sdfg.symbols:
+            dtype = arguments[name].dtype if name in arguments else sdfg.symbols[name]
+            values[name] = _scalar(name, value, dtype)
+    _refuse_overlap(values, reads_and_writes(Region(sdfg))[1])
+    _infer_symbols(sdfg, values)
+
+    missing = [n for n in arguments if n not in values and not n.startswith("__return")]
+    has_data = any(isinstance(v, np.ndarray) and v.dtype.kind in "fc" for v in values.values())
+    if origin == "instrumented":
+        missing = []
+    if missing and has_data:
+        raise TunerError(f"The inputs of {sdfg.name} lack {_listed(missing)}.")
+    _refuse_guessing(sdfg, values, missing)
+    rng = np.random.default_rng(0)
+    for name, desc in arguments.items():
+        shape = tuple(evaluate(n, sdfg.constants | _numbers(values)) or 0 for n in desc.shape)
+        if min(shape) < 0:
+            raise TunerError(f"These sizes give '{name}' the shape {shape}.")
+        if name in missing:
+            data = _random(rng, shape, desc.dtype.as_numpy_dtype())
+            values[name] = data[0] if isinstance(desc, dace.data.Scalar) else data
+        elif isinstance(values.get(name), np.ndarray):
+            if values[name].shape != shape:
+                raise TunerError(
+                    f"'{name}' has shape {values[name].shape}, but {sdfg.name} expects "
+                    f"{desc.shape}, which is {shape}."
+                )
+            values[name] = values[name].copy()
+    return Inputs(values, "random" if missing else origin)
+
+
+def _arguments(sdfg: SDFG) -> dict[str, dace.data.Data]:
+    return {name: desc for name, desc in sorted(sdfg.arrays.items()) if not desc.transient}
+
+
+def _numbers(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if isinstance(value, np.integer)}
+
+
+def _array(name: str, value: Any, desc: dace.data.Data) -> np.ndarray:
+    if hasattr(value, "__cuda_array_interface__"):
+        value = value.get(order="A")
+    if not isinstance(value, np.ndarray):
+        raise TunerError(f"'{name}' must be a NumPy or CuPy array, not a {type(value).__name__}.")
+    if value.dtype.newbyteorder("=") != desc.dtype.as_numpy_dtype():
+        raise TunerError(
+            f"'{name}' has type {value.dtype}, but must have {desc.dtype.to_string()}."
+        )
+    if value.ndim != len(desc.shape):
+        raise TunerError(f"'{name}' has shape {value.shape}, but must have {desc.shape}.")
+    return value
+
+
+def _scalar(name: str, value: Any, dtype: dace.typeclass) -> np.generic:
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if isinstance(value, numbers.Number | np.bool_):
+        try:
+            converted: np.generic = dtype.as_numpy_dtype().type(value)
+            if converted.dtype.kind in "fc" or converted == value:
+                return converted
+        except (TypeError, ValueError, OverflowError):
+            pass
+    raise TunerError(f"'{name}' must be a number of type {dtype.to_string()}, not {value!r:.60}.")
+
+
+def _refuse_overlap(values: Mapping[str, Any], written: set[str]) -> None:
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    for name in sorted(written & arrays.keys()):
+        for other in sorted(arrays.keys() - {name}):
+            if np.shares_memory(arrays[name], arrays[other]):
+                raise TunerError(
+                    f"'{name}' is written and overlaps '{other}'. DaCe assumes that arguments "
+                    "are separate, so pass a copy."
+                )
+
+
+def _infer_symbols(sdfg: SDFG, values: dict[str, Any]) -> None:
+    """Solve shapes, then strides, wherever one unknown is left in them."""
+    arrays = [(sdfg.arrays[n], v) for n, v in values.items() if isinstance(v, np.ndarray)]
+    shapes = [pair for d, v in arrays for pair in zip(d.shape, v.shape, strict=True)]
+    strides = [
+        (stride, abs(step) // v.itemsize)
+        for d, v in arrays
+        for stride, step in zip(d.strides, v.strides, strict=True)
+    ]
+    for equations in (shapes, shapes, strides):
+        for formula, size in equations:
+            formula, known = affine.parse(formula), sdfg.constants | _numbers(values)
+            unknown = affine.names(formula) - known.keys()
+            if len(unknown) == 1 and (name := min(unknown)) in sdfg.symbols:
+                slope, rest = affine.slope(formula, name), evaluate(formula, known | {name: 0})
+                if slope and rest is not None and (size - rest) % slope == 0:
+                    values[name] = _scalar(name, (size - rest) // slope, sdfg.symbols[name])
+
+
+def _refuse_guessing(sdfg: SDFG, values: Mapping[str, Any], missing: list[str]) -> None:
+    symbols = [name for name in call_symbols(sdfg) if name not in values]
+    steering = steering_arguments(sdfg, tasklet_branches=False) if missing else set()
+    indices = [
+        n for n in missing if n in steering and sdfg.arrays[n].dtype.type(0).dtype.kind in "iu"
+    ]
+    if symbols or indices:
+        causes = [f"the value of {_listed(symbols)}"] if symbols else []
+        causes += [f"{_listed(indices)}, which steer indexing or control flow"] if indices else []
+        call = ", ".join(f'"{name}": ...' for name in sorted([*values, *symbols, *indices]))
+        raise TunerError(
+            f"Cannot guess {', or '.join(causes)}. Give them to the tuner: inputs={{{call}}}."
+        )
+
+
+def _random(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Positive and away from zero, so that roots, logarithms and quotients stay finite."""
+    if dtype.kind in "fc":
+        return rng.uniform(0.5, 1.5, shape).astype(dtype)
+    return rng.integers(*((0, 2) if dtype.kind == "b" else (1, 100)), shape).astype(dtype)
+
+
+def _listed(names: Any) -> str:
+    return ", ".join(f"'{name}'" for name in sorted(names))

@@ -1,0 +1,104 @@
+"""Which intermediate arrays to recompute instead of storing."""
+
+import contextlib
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import networkx
+
+from tuner.cutouts.cut import Cutout
+from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
+from tuner.transforms.fuse_on_the_fly import fuse_on_the_fly, inline
+from tuner.tuners.base import CutoutTuner
+from tuner.tuners.map_graph import MapGraph
+
+_MOST_CANDIDATES = 24
+
+
+class MapFusionTuner(CutoutTuner):
+    """On-the-fly fusion in each state. A configuration lists the producers to inline."""
+
+    _kind = "state"
+    rewrite = staticmethod(fuse_on_the_fly)  # type: ignore[assignment]
+
+    def space(self, cutout: Cutout) -> list[list[int]]:
+        """Inline everything, and variations that keep some intermediates in memory.
+
+        Inlining a value that is read once is nearly always a gain, so the variations turn on the
+        values that would be recomputed. Their number grows with the maps, not with their subsets.
+        """
+        graph = MapGraph(cutout.fresh_copy()[1])
+        links = networkx.DiGraph([(p, c) for p in graph.nests for c in graph.consumers[p]])
+        everything = {p for p in graph.nests if graph.consumers[p]}
+        repeated = [p for p in graph.nests if p in everything and _is_repeated(graph, p)]
+        depth: dict[int, int] = {}
+        for number in (n for n in graph.nests if n in links):
+            depth[number] = max((depth[p] + 1 for p in links.predecessors(number)), default=0)
+        level = {
+            p: len({depth[a] for a in networkx.ancestors(links, p) if a in repeated})
+            for p in repeated
+        }
+
+        kept: list[Iterable[int]] = [[], repeated]
+        kept += [[p for p in repeated if level[p] == n] for n in sorted(set(level.values()))]
+        kept += [[p for p in repeated if level[p] != n] for n in sorted(set(level.values()))]
+        kept += [[p for p in everything if depth[p] % n == n - 1] for n in (8, 4, 2)]
+        kept += [[p] for p in repeated]
+        parts = list(networkx.weakly_connected_components(links))
+        kept += parts + [everything - part for part in parts]
+        configs: list[list[int]] = []
+        for wanted in dict.fromkeys(frozenset(everything.difference(keep)) for keep in kept):
+            if len(configs) < _MOST_CANDIDATES:
+                config = _legal_part(graph, wanted)
+                configs += [config] if config and config not in configs else []
+        return configs
+
+    def _has_options(self, cutout: Cutout) -> bool:
+        graph = MapGraph(cutout.fresh_copy()[1])
+        return any(_legal_part(graph, [p]) for p in graph.nests if graph.consumers[p])
+
+    def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> list[list[int]]:
+        """Keep in memory all that the best two, three and four candidates keep."""
+        graph = MapGraph(cutout.fresh_copy()[1])
+        best = [set(config) for config, ratio in ranked[:4] if ratio < 1]
+        common = (set.intersection(*best[:count]) for count in range(2, len(best) + 1))
+        return [config for wanted in common if (config := _legal_part(graph, wanted))]
+
+    def _pattern(self, region: Region, config: Any) -> Hashable:
+        graph = MapGraph(region)
+        return frozenset(_link(graph, producer) for producer in config)
+
+    def _match(self, region: Region, pattern: Any) -> list[Any]:
+        graph = MapGraph(region)
+        config = _legal_part(graph, [p for p in graph.nests if _link(graph, p) in pattern])
+        return [config] if config else []
+
+
+def _is_repeated(graph: MapGraph, producer: int) -> bool:
+    """Whether inlining would compute some of a map's values more than once."""
+    consumers = [graph.nests[number] for number in graph.consumers[producer]]
+    loads = {
+        (consumer, access.ranges)
+        for consumer in consumers
+        for access in consumer.iteration
+        if access.root in graph.writes[producer]
+    }
+    return len(loads) > 1 or any(
+        len(c.params) > len(graph.nests[producer].params) for c in consumers
+    )
+
+
+def _link(graph: MapGraph, producer: int) -> Hashable:
+    consumers = frozenset(graph.signatures[number] for number in graph.consumers[producer])
+    return graph.signatures[producer], consumers, _is_repeated(graph, producer)
+
+
+def _legal_part(graph: MapGraph, wanted: Iterable[int]) -> list[int]:
+    """As many of the wanted producers as can be inlined together."""
+    plan, wanted, inlined = graph.plan(), set(wanted), []
+    for producer in (number for number in reversed(graph.nests) if number in wanted):
+        with contextlib.suppress(Illegal):
+            inline(plan, graph.entries[producer], graph.private)
+            inlined.append(producer)
+    return sorted(inlined)

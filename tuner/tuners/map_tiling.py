@@ -1,0 +1,56 @@
+"""Tile sizes."""
+
+import itertools
+
+from tuner.cutouts.cut import Cutout
+from tuner.cutouts.signature import walks
+from tuner.measure import machine
+from tuner.transforms.nests import affine
+from tuner.transforms.nests.lift import box
+from tuner.transforms.tile import tile
+from tuner.tuners.base import CutoutTuner
+
+_EDGES = (8, 16, 32, 64, 128, 256)
+
+
+class MapTilingTuner(CutoutTuner):
+    """Tiles each map. A configuration is a size per dimension; 1 is no tiling, 0 all of it."""
+
+    rewrite = staticmethod(tile)  # type: ignore[assignment]
+
+    def space(self, cutout: Cutout) -> list[list[int]]:
+        """Tiles that fit the second-level cache, over the dimensions along which memory runs."""
+        state, entry = cutout.region.state, cutout.region.map_entry
+        assert entry is not None
+        extents = [cutout.value(affine.iterations(b)) or 0 for b in box(entry.map.range)]
+        arrays, contiguous = {}, set()
+        for memlet, _, walk in walks(state, entry):
+            desc = arrays[memlet.data] = state.sdfg.arrays[memlet.data]
+            for params, stride in zip(walk, desc.strides, strict=True):
+                contiguous.update(params if stride == 1 else ())
+        point_bytes = max(1, sum(desc.dtype.bytes for desc in arrays.values()))
+        small, large = (machine.cache_bytes(level) // point_bytes for level in (1, 2))
+        rank = len(extents)
+        if rank == 1:
+            sizes = {2 ** (points.bit_length() - 1) for points in (max(small, 2), max(large, 2))}
+            return [[size] for size in sorted(sizes) if size < extents[0]]
+
+        shapes = [(edge, edge) for edge in _EDGES] + [(8, 64), (64, 8), (16, 256), (128, 32)]
+        crossed = list(itertools.combinations(sorted(contiguous), 2))[:2]
+        configs = []
+        for pair in crossed or [(rank - 2, rank - 1)]:
+            for shape in shapes:
+                if shape[0] * shape[1] <= large:
+                    tiled = dict(zip(pair, shape, strict=True))
+                    configs.append([tiled.get(d, int(d < pair[1])) for d in range(rank)])
+        if rank > 2:
+            edges = [edge for edge in (4, *_EDGES) if edge * edge * extents[-1] <= large]
+            configs += [[*[1] * (rank - 3), edge, edge, 0] for edge in edges]
+        clamped = [
+            tuple(
+                0 if size >= max(extent, 2) else size
+                for size, extent in zip(c, extents, strict=True)
+            )
+            for c in configs
+        ]
+        return [list(config) for config in dict.fromkeys(clamped) if max(config) > 1]

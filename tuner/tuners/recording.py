@@ -1,0 +1,104 @@
+"""Run the program once to give each cutout its inputs and its execution count."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from tuner.apply.confirm import Program
+from tuner.cutouts import probes
+from tuner.cutouts.cut import Cutout
+from tuner.cutouts.probes import Site
+from tuner.dataset import Dataset
+from tuner.errors import describe
+from tuner.measure.lab import Lab
+from tuner.measure.runner import WorkerDied
+from tuner.outcome import Outcome
+
+
+def record(
+    lab: Lab, program: Program, cutouts: Sequence[Cutout]
+) -> tuple[list[list[Cutout]], dict[Cutout, str]]:
+    """The cutouts that ran, in groups of equal ones; and the others, each with the reason.
+
+    The first of each group holds a dataset.
+    """
+    skipped: dict[Cutout, str] = {}
+    fixed = program.dataset.scalars.keys() - _assigned_symbols(program)
+    leaders: dict[str, Cutout] = {}
+    follows: dict[Cutout, Cutout] = {}
+    sites = []
+    for cutout in cutouts:
+        if not cutout.path:
+            cutout.count, cutout.dataset = 1, program.dataset
+            continue
+        key = _key_before_running(program, cutout, fixed)
+        if key is not None and leaders.setdefault(key, cutout) is not cutout:
+            follows[cutout] = leaders[key]
+        sites.append(Site(cutout, with_data=cutout not in follows))
+    _run(lab, program, sites, fixed, skipped)
+
+    # A leader in a branch that was not taken has no data for those that follow it.
+    orphans = [c for c, leader in follows.items() if c.count and leader.dataset is None]
+    _run(lab, program, [Site(cutout, with_data=True) for cutout in orphans], fixed, skipped)
+
+    groups: dict[str, list[Cutout]] = {}
+    for cutout in sorted(cutouts, key=lambda cutout: cutout.dataset is None):
+        holder = cutout if cutout.dataset is not None else follows.get(cutout)
+        if cutout.count and holder is not None and holder.dataset is not None:
+            groups.setdefault(holder.identity.call(holder.dataset), []).append(cutout)
+        else:
+            skipped.setdefault(cutout, "it never ran on these inputs")
+    return list(groups.values()), skipped
+
+
+def _assigned_symbols(program: Program) -> set[str]:
+    sdfg = program.sdfg
+    names = {name for edge in sdfg.all_interstate_edges() for name in edge.data.assignments}
+    return names | {getattr(block, "loop_variable", "") for block in sdfg.all_control_flow_blocks()}
+
+
+def _key_before_running(program: Program, cutout: Cutout, fixed: set[str]) -> str | None:
+    """A cutout's key, if the program's own inputs settle it. Equal ones are then saved once."""
+    is_nested = cutout.region.sdfg.parent is not None
+    if is_nested or not fixed.issuperset(cutout.symbols) or cutout.identity.steering:
+        return None
+    scalars = {name: program.dataset.scalars[name] for name in cutout.symbols}
+    return cutout.identity.call(Dataset({}, scalars))
+
+
+def _run(
+    lab: Lab, program: Program, sites: list[Site], fixed: set[str], skipped: dict[Cutout, str]
+) -> None:
+    """If the instrumented program fails, its halves are tried, down to the site at fault."""
+    if not sites:
+        return
+    reason = _attempt(lab, program, sites, fixed)
+    if reason is not None and len(sites) == 1:
+        skipped[sites[0].cutout] = f"its inputs cannot be recorded: {reason}"
+    elif reason is not None:
+        for half in (sites[: len(sites) // 2], sites[len(sites) // 2 :]):
+            _run(lab, program, [Site(s.cutout, s.with_data) for s in half], fixed, skipped)
+
+
+def _attempt(lab: Lab, program: Program, sites: list[Site], fixed: set[str]) -> str | None:
+    try:
+        instrumented = probes.instrument(program.sdfg, sites, fixed)
+    except Exception as error:
+        return describe(error)
+    with lab.turn, tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
+        (kernel,) = lab.builder.build([instrumented], alone=True, saves_data=True)
+        if isinstance(kernel, Outcome):
+            return kernel.reason
+        # The counters are global variables, so each recording needs a process of its own.
+        lab.runner.stop()
+        lab.runner.use(program.dataset)
+        try:
+            counts = lab.runner.call("record", kernel, folder, probes.COUNTERS, len(sites))
+        except WorkerDied as death:
+            return death.outcome.reason
+        recording = next(Path(folder).glob("data/*"), Path(folder))
+        for site, count in zip(sites, counts, strict=True):
+            site.cutout.count = count
+            if count and site.with_data:
+                site.cutout.dataset = probes.read_site(site, count, recording, lab.scratch)
+    return None

@@ -1,0 +1,99 @@
+"""Which maps to merge into one."""
+
+import itertools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import networkx
+
+from tuner.cutouts.cut import Cutout
+from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
+from tuner.transforms.fuse_subgraph import fuse_subgraph, merge
+from tuner.tuners.base import CutoutTuner
+from tuner.tuners.map_graph import MapGraph
+
+Groups = list[list[int]]
+
+_MOST_CANDIDATES = 16
+
+
+class SubgraphFusionTuner(CutoutTuner):
+    """Fusion without recomputation in each state. A configuration lists groups of maps."""
+
+    _kind = "state"
+    rewrite = staticmethod(fuse_subgraph)  # type: ignore[assignment]
+
+    def space(self, cutout: Cutout) -> list[Groups]:
+        """Merge along dataflow, then also maps that share an input, then all that fit.
+
+        Large groups can run out of registers or memory streams, so each rule also comes with
+        limits on a group's size, and with each of its groups left out.
+        """
+        graph = MapGraph(cutout.fresh_copy()[1])
+        configs: list[Groups] = []
+        for size in (len(graph.nests), 8, 4, 2):
+            for kinds in (["feeds"], ["feeds", "shares"], ["feeds", "shares", "apart"], ["shares"]):
+                configs.append(
+                    _grow(graph, lambda a, b, k=kinds: _relation(graph, a, b) in k, size)
+                )  # type: ignore[misc]
+        configs += [[g for g in configs[1] if g is not group] for group in configs[1]]
+        distinct = {frozenset(map(frozenset, config)): config for config in configs if config}
+        return list(distinct.values())[:_MOST_CANDIDATES]
+
+    def _has_options(self, cutout: Cutout) -> bool:
+        return bool(_grow(MapGraph(cutout.fresh_copy()[1]), lambda a, b: True, 2))
+
+    def _pattern(self, region: Region, config: Any) -> Hashable:
+        """The kinds of pairs that hold the groups together, closest relations first."""
+        graph, pairs = MapGraph(region), set()
+        for group in config:
+            joined = networkx.utils.UnionFind(group)
+            ordered = [number for number in graph.nests if number in group]
+            for kind in ("feeds", "shares", "apart"):
+                for a, b in itertools.combinations(ordered, 2):
+                    if _relation(graph, a, b) == kind and (
+                        kind == "feeds" or joined[a] != joined[b]
+                    ):
+                        joined.union(a, b)
+                        pairs.add(_pair(graph, a, b))
+        return frozenset(pairs)
+
+    def _match(self, region: Region, pattern: Any) -> list[Any]:
+        graph = MapGraph(region)
+        config = _grow(graph, lambda a, b: _pair(graph, a, b) in pattern, len(graph.nests))
+        return [config] if config else []
+
+
+def _relation(graph: MapGraph, earlier: int, later: int) -> str:
+    if later in graph.consumers[earlier]:
+        return "feeds"
+    return "shares" if graph.reads[earlier] & graph.reads[later] else "apart"
+
+
+def _pair(graph: MapGraph, earlier: int, later: int) -> Hashable:
+    kind = _relation(graph, earlier, later)
+    signatures = (graph.signatures[earlier], graph.signatures[later])
+    return kind, signatures if kind == "feeds" else frozenset(signatures)
+
+
+def _grow(graph: MapGraph, wanted: Callable[[int, int], bool], size: int) -> Groups:
+    """Merge wanted pairs greedily, those that feed each other first, into legal groups."""
+    plan = graph.plan()
+    group_of = {number: [number] for number in graph.nests}
+    pairs = [pair for pair in itertools.combinations(graph.nests, 2) if wanted(*pair)]
+    refused = set()
+    for a, b in sorted(pairs, key=lambda pair: _relation(graph, *pair) != "feeds"):
+        host, guest = group_of[a], group_of[b]
+        attempt = (tuple(host), tuple(guest))
+        if host is guest or len(host) + len(guest) > size or attempt in refused:
+            continue
+        try:
+            merge(plan, graph.entries[host[0]], graph.entries[guest[0]])
+        except Illegal:
+            refused.add(attempt)
+            continue
+        host += guest
+        group_of |= dict.fromkeys(guest, host)
+    groups = [[n for n in graph.nests if group_of[n] is group] for group in group_of.values()]
+    return [list(group) for group in dict.fromkeys(map(tuple, groups)) if len(group) > 1]
