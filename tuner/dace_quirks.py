@@ -58,7 +58,7 @@ def _skip_saving(*args: object, **kwargs: object) -> None:
 
 def clone(sdfg: SDFG) -> SDFG:
     """A deep copy without the transformation history, which holds a second SDFG."""
-    memo = {id(sdfg.orig_sdfg): None, id(sdfg.transformation_hist): []}
+    memo: dict[int, object] = {id(sdfg.orig_sdfg): None, id(sdfg.transformation_hist): []}
     return copy.deepcopy(sdfg, memo)
 
 

@@ -44,12 +44,12 @@ class Program:
 
     @property
     def _rounds(self) -> int:
-        return max(3, min(10, int(500 / self.median_ms)))
+        return max(3, min(10, int(300 / self.median_ms)))
 
     @property
     def confirmation_seconds(self) -> float:
         """About how long `confirm` runs, apart from building."""
-        return _PROCESSES * (0.3 + 2 * (self._rounds + 3) * self.median_ms / 1e3)
+        return _PROCESSES * (0.3 + 2 * (2 * self._rounds + 3) * self.median_ms / 1e3)
 
     def confirm(self, tuned: SDFG) -> Verdict:
         lab, name = self._lab, self.identity.variant(tuned)
@@ -58,7 +58,7 @@ class Program:
         batches = lab.batches
         for process in range(_PROCESSES):
             lab.runner.stop()
-            effort = Effort(self._rounds, stop_early=False)
+            effort = Effort(self._rounds, stop_early=False, settled=True)
             *_, (_, found) = lab.measure([request], effort, f"confirm {process}")
             if not found[name].ok:
                 return Verdict(f"on the whole program: {found[name].status}: {found[name].reason}")

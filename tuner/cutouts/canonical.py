@@ -5,8 +5,9 @@ Equal texts therefore mean equal graphs, position by position. Names only break 
 that look alike, so at worst two equal graphs are taken for different ones.
 """
 
+import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import networkx
@@ -41,7 +42,7 @@ def ordered_blocks(region: Any) -> list[Any]:
 
 
 class Dataflow:
-    """One state's nodes and edges as terms, and its nodes in canonical, topological order."""
+    """One state's nodes and edges as terms, and a canonical, topological order of its nodes."""
 
     def __init__(self, state: SDFGState) -> None:
         self.state = state
@@ -58,7 +59,7 @@ class Dataflow:
             self.terms[edge] = self._edge(edge)
         #: Each node and edge as text, with every name blanked.
         self.labels = {element: self.text(element, lambda _: "?") for element in self.terms}
-        self.nodes = self._order(topological)
+        self._topological = topological
 
     def text(self, element: Any, rename: Callable[[str], str]) -> str:
         """A node or edge, with map parameters numbered by depth and other names replaced."""
@@ -70,6 +71,15 @@ class Dataflow:
         if node is element and isinstance(node, nodes.Tasklet):
             bound = bound | self.connectors[node]
         return render(self.terms[element], lambda name: bound.get(name) or rename(name))
+
+    @functools.cached_property
+    def uses(self) -> dict[str, str]:
+        """For each array, a hash of all that is done with it."""
+        found: dict[str, list[str]] = {}
+        for edge in self.state.edges():
+            labels = (self.labels[edge.src], self.labels[edge], self.labels[edge.dst])
+            found.setdefault(edge.data.data or "", []).append("".join(labels))
+        return {name: digest(sorted(labels)) for name, labels in found.items()}
 
     def _node(self, node: nodes.Node) -> Term:
         outer = self.bound[self._scopes[node]]
@@ -117,13 +127,17 @@ class Dataflow:
             Name(memlet.data),
             desc.dtype.ctype,
             terms.setting((memlet.subset, memlet.other_subset), ()),
-            str((memlet.wcr, memlet.wcr_nonatomic, memlet.dynamic, edge.src_conn == "views")),
+            terms.setting(memlet.wcr, ()),
+            str((memlet.wcr_nonatomic, memlet.dynamic, edge.src_conn == "views")),
             type(memlet.access_policy).__name__,
         )
 
-    def _order(self, topological: list[nodes.Node]) -> list[nodes.Node]:
-        state, labels = self.state, self.labels
+    def order(self, uses: Mapping[str, str] | None = None) -> list[nodes.Node]:
+        """Arrays are told apart by how this state uses them, or by the given `uses`."""
+        state, labels, topological = self.state, self.labels, self._topological
         colour = {node: labels[node] for node in topological}
+        for node in state.data_nodes():
+            colour[node] += (uses or self.uses).get(node.data, "")
         for forward in (True, False, True):
             for node in topological if forward else reversed(topological):
                 edges = state.in_edges(node) if forward else state.out_edges(node)
@@ -161,6 +175,12 @@ class Writer:
     def __init__(self, sdfg: SDFG) -> None:
         self.numbers: dict[str, str] = {}
         self._sdfg = sdfg
+        self._flows = {state: Dataflow(state) for state in sdfg.states()}
+        uses: dict[str, list[str]] = {}
+        for flow in self._flows.values():
+            for name, use in flow.uses.items():
+                uses.setdefault(name, []).append(use)
+        self._uses = {name: digest(sorted(each)) for name, each in uses.items()}
         code = (sdfg.global_code, sdfg.init_code, sdfg.exit_code)
         self._lines = ["".join(c.as_string or "" for c in blocks.values()) for blocks in code]
         self._lines.append(str(sdfg.openmp_sections))
@@ -172,7 +192,8 @@ class Writer:
             self.numbers[name] = f"n{len(self.numbers)}"
             sdfg = self._sdfg
             if name in sdfg.arrays:
-                self._write(terms.properties(sdfg.arrays[name], ()))
+                desc = sdfg.arrays[name]
+                self._write((terms.setting(desc.shape, ()), terms.properties(desc, ())))
             if name in sdfg.symbols:
                 self._lines.append(sdfg.symbols[name].ctype)
             if name in sdfg.constants_prop:
@@ -205,16 +226,16 @@ class Writer:
                 continue
             for edge in sorted(region.out_edges(block), key=lambda e: position[e.dst]):
                 assigned = tuple(
-                    (Name(name), terms.code(value, known))
+                    (Name(name), terms.code(terms.tidy(value), known))
                     for name, value in edge.data.assignments.items()
                 )
                 condition = terms.setting(edge.data.condition, known)
                 self._write((str(position[edge.dst]), condition, assigned))
 
     def _state(self, state: SDFGState) -> None:
-        flow = Dataflow(state)
-        position = {node: i for i, node in enumerate(flow.nodes)}
-        for node in flow.nodes:
+        flow = self._flows[state]
+        position = {node: i for i, node in enumerate(flow.order(self._uses))}
+        for node in position:
             edges = state.in_edges(node)
             edges.sort(key=lambda e: (position[e.src], flow.labels[e]))
             self._lines.append(flow.text(node, self._number))

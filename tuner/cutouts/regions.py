@@ -70,7 +70,7 @@ def _children(element: Any) -> list[Any]:
         top = set(element.scope_children()[None])
         return [
             node.sdfg if isinstance(node, nodes.NestedSDFG) else node
-            for node in Dataflow(element).nodes
+            for node in Dataflow(element).order()
             if node in top and isinstance(node, nodes.MapEntry | nodes.NestedSDFG)
         ]
     return ordered_blocks(element) if isinstance(element, AbstractControlFlowRegion) else []

@@ -1,55 +1,91 @@
 """The data that decides which addresses a program touches and which branches it takes."""
 
 import ast
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import dace
 import networkx
-from dace import SDFG, nodes
+from dace import SDFG, SDFGState, nodes
 from dace.libraries.standard import Reduce
 
-from tuner.cutouts.usage import read_by_control_flow
+from tuner.cutouts.terms import IDENTIFIER
+
+#: Values flow between `(sdfg, name)` pairs and code nodes, and from some of them to this end.
+_STEERS = "steers"
+Flow = tuple[Any, Any]
 
 
 def steering_arguments(sdfg: SDFG, *, tasklet_branches: bool = True) -> set[str]:
     """Arguments whose values can flow into an index, a range or a condition."""
     flows = networkx.DiGraph()
-    flows.add_node("steers")
+    flows.add_node(_STEERS)
     for owner in sdfg.all_sdfgs_recursive():
-        flows.add_edges_from(((owner, name), "steers") for name in read_by_control_flow(owner))
+        flows.add_edges_from(_control_flow(owner))
         for state in owner.states():
+            for node in state.nodes():
+                flows.add_edges_from(_node(state, node, tasklet_branches))
             for edge in state.edges():
-                if edge.data.is_empty():
-                    continue
-                array = (owner, edge.data.data)
-                if isinstance(edge.src, nodes.AccessNode):
-                    flows.add_edge((owner, edge.src.data), array)
-                if isinstance(edge.dst, nodes.AccessNode):
-                    flows.add_edge(array, (owner, edge.dst.data))
-                if isinstance(edge.src, nodes.NestedSDFG):
-                    flows.add_edge((edge.src.sdfg, edge.src_conn), array)
-                elif isinstance(edge.src, nodes.CodeNode):
-                    flows.add_edge(edge.src, array)
-                if isinstance(edge.dst, nodes.NestedSDFG):
-                    flows.add_edge(array, (edge.dst.sdfg, edge.dst_conn))
-                elif isinstance(edge.dst, nodes.CodeNode):
-                    flows.add_edge(array, edge.dst)
-                if _steers(edge.dst, edge.dst_conn, owner.arrays[array[1]], tasklet_branches):
-                    flows.add_edge(array, "steers")
-    sources = networkx.ancestors(flows, "steers")
+                flows.add_edges_from(_edge(owner, edge))
+    sources = networkx.ancestors(flows, _STEERS)
     return {n for n, desc in sdfg.arrays.items() if not desc.transient and (sdfg, n) in sources}
 
 
-def _steers(node: nodes.Node, connector: str | None, desc: dace.data.Data, branches: bool) -> bool:
+def _from(owner: SDFG, text: str, target: Any) -> list[Flow]:
+    return [((owner, word), target) for word in IDENTIFIER.findall(text)]
+
+
+def _control_flow(owner: SDFG) -> Iterator[Flow]:
+    for region in owner.all_control_flow_regions():
+        for code in region.get_meta_codeblocks():
+            yield from _from(owner, code.as_string, _STEERS)
+        for edge in region.edges():
+            yield from _from(owner, edge.data.condition.as_string, _STEERS)
+            for symbol, value in edge.data.assignments.items():
+                yield from _from(owner, value, (owner, symbol))
+                yield from _from(owner, " ".join(re.findall(r"\[(.*)\]", value)), _STEERS)
+    for desc in owner.arrays.values():
+        yield from (((owner, symbol.name), _STEERS) for symbol in desc.free_symbols)
+
+
+def _edge(owner: SDFG, edge: Any) -> Iterator[Flow]:
+    if edge.data.is_empty():
+        return
+    array = (owner, edge.data.data)
+    yield from (((owner, symbol), _STEERS) for symbol in edge.data.free_symbols)
+    for node, connector in ((edge.src, edge.src_conn), (edge.dst, edge.dst_conn)):
+        if isinstance(node, nodes.AccessNode):
+            end: Any = (owner, node.data)
+        elif isinstance(node, nodes.NestedSDFG):
+            end = (node.sdfg, connector)
+        elif isinstance(node, nodes.CodeNode):
+            end = node
+        else:
+            continue
+        yield (end, array) if node is edge.src else (array, end)
+
+
+def _node(state: SDFGState, node: nodes.Node, branches: bool) -> Iterator[Flow]:
+    owner = state.sdfg
+    inputs = {e.dst_conn: e.data.data for e in state.in_edges(node) if e.dst_conn and e.data.data}
+    steering: Iterable[str] = ()
     if isinstance(node, nodes.EntryNode):
-        return connector is not None and not connector.startswith("IN_")
-    is_integer = desc.dtype in dace.dtypes.INTEGER_TYPES
-    if isinstance(node, nodes.LibraryNode):
-        return is_integer and not isinstance(node, Reduce)
-    if not isinstance(node, nodes.Tasklet):
-        return False
-    if node.language != dace.Language.Python:
-        return is_integer
+        steering = [*node.free_symbols, *(c for c in inputs if not c.startswith("IN_"))]
+    elif isinstance(node, nodes.NestedSDFG):
+        for symbol, value in node.symbol_mapping.items():
+            yield from _from(owner, str(value), (node.sdfg, symbol))
+    elif isinstance(node, nodes.Tasklet) and node.language == dace.Language.Python:
+        words = set(IDENTIFIER.findall(node.code.as_string)) - inputs.keys()
+        yield from (((owner, word), node) for word in words & owner.symbols.keys())
+        steering = _steering_variables(node, branches)
+    elif isinstance(node, nodes.CodeNode) and not isinstance(node, Reduce):
+        integers = dace.dtypes.INTEGER_TYPES
+        steering = [c for c, name in inputs.items() if owner.arrays[name].dtype in integers]
+    yield from (((owner, inputs.get(name, name)), _STEERS) for name in steering)
+
+
+def _steering_variables(node: nodes.Tasklet, branches: bool) -> set[str]:
     tree = ast.Module(body=list(node.code.code), type_ignores=[])
     steering: set[str] = set()
     assignments = []
@@ -68,7 +104,7 @@ def _steers(node: nodes.Node, connector: str | None, desc: dace.data.Data, branc
         for targets, values in assignments:
             if targets & steering:
                 steering |= values
-    return connector in steering
+    return steering
 
 
 def _names(trees: Iterable[ast.AST]) -> set[str]:

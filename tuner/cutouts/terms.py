@@ -1,5 +1,6 @@
 """Expressions, code and properties as trees in which names can be replaced."""
 
+import ast
 import enum
 import functools
 import json
@@ -61,14 +62,25 @@ def expression(value: Any) -> Term:
     if not isinstance(value, sympy.Basic) or not value.args:
         return str(value)
     operands = tuple(expression(operand) for operand in value.args)
-    commutes = isinstance(value, sympy.Add | sympy.Mul | sympy.Min | sympy.Max)
-    return (value.func.__name__, Unordered(operands) if commutes else operands)
+    if isinstance(value, sympy.Add | sympy.Mul | sympy.Min | sympy.Max):
+        unnamed = sorted(operands, key=lambda operand: render(operand, lambda _: "?"))
+        return value.func.__name__, Unordered(tuple(unnamed))
+    return value.func.__name__, operands
 
 
 def code(text: str, known: Collection[str]) -> Term:
     """Source text, in which the `known` identifiers are names."""
     pieces = IDENTIFIER.split(text)
     return tuple(Name(p) if i % 2 and p in known else p for i, p in enumerate(pieces))
+
+
+@functools.lru_cache(maxsize=4096)
+def tidy(python: str) -> str:
+    """Python code in one spelling. Saving an SDFG adds parentheses to it."""
+    try:
+        return ast.unparse(ast.parse(python))
+    except SyntaxError:
+        return python
 
 
 def properties(element: Any, known: Collection[str]) -> Term:
@@ -88,7 +100,9 @@ def _default(prop: dace.properties.Property) -> Term:
 
 
 def setting(value: Any, known: Collection[str]) -> Term:
-    if value is None or isinstance(value, str | bool | float):
+    if isinstance(value, str):
+        return tidy(value) if "lambda " in value else value
+    if value is None or isinstance(value, bool | float):
         return str(value)
     if isinstance(value, int | sympy.Basic | dace.symbolic.SymExpr):
         return expression(value)

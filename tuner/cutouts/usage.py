@@ -1,16 +1,19 @@
 """Which arrays a region reads and writes, and which of them matter outside it."""
 
+import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import dace
 import networkx
+import sympy
 from dace import SDFG, SDFGState, nodes
 from dace.sdfg.state import AbstractControlFlowRegion, LoopRegion
 from dace.sdfg.utils import get_all_view_nodes
 
 from tuner.cutouts.regions import Region
-from tuner.cutouts.terms import IDENTIFIER
+from tuner.cutouts.terms import IDENTIFIER, expression, setting
 
 _SHORT_LIVED = (
     dace.AllocationLifetime.Scope,
@@ -44,7 +47,8 @@ def viewed(state: SDFGState, node: nodes.AccessNode) -> list[nodes.AccessNode]:
 def reads_and_writes(region: Region) -> tuple[set[str], set[str]]:
     """The arrays whose earlier content may matter to a region, and those it may change."""
     arrays = region.sdfg.arrays
-    reads, writes = read_by_control_flow(region.block), set()
+    reads = read_by_control_flow(region.block)
+    writes: set[str] = set()
     members = region.nodes()
     inside = {node for node, _ in members}
     for node, state in members:
@@ -145,16 +149,25 @@ def _overwrites(state: SDFGState, node: nodes.AccessNode) -> bool:
     whole = dace.subsets.Range.from_array(desc)
     for edge in state.in_edges(node):
         memlet = edge.data
-        if memlet.is_empty() or str(memlet.get_dst_subset(edge, state) or whole) != str(whole):
+        if memlet.is_empty() or not _equal(memlet.get_dst_subset(edge, state) or whole, whole):
             continue
         if isinstance(edge.src, nodes.AccessNode) and len(viewed(state, edge.src)) > 1:
             continue
         tree = list(state.memlet_tree(edge))
         if any(e.data.dynamic or _may_read(e) or isinstance(e.src, nodes.NestedSDFG) for e in tree):
             continue
-        if str((memlet.volume - whole.num_elements()).expand()) == "0":
+        if _is_product(memlet.volume, tuple(desc.shape)):
             return True
     return False
+
+
+def _equal(one: Any, two: Any) -> bool:
+    return setting(one, ()) == setting(two, ())
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_product(volume: Any, shape: tuple[Any, ...]) -> bool:
+    return expression(sympy.expand(volume)) == expression(sympy.expand(math.prod(shape)))
 
 
 def repeats(block: Any) -> bool:

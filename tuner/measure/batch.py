@@ -25,6 +25,9 @@ class Effort:
     rounds: int
     timeout: float | None = None
     stop_early: bool = True
+    #: Run each kernel once more before each of its samples. Whether its temporaries cost page
+    #: faults then depends on itself, as in real use, and not on the kernel that ran before it.
+    settled: bool = False
 
 
 class Batch:
@@ -98,7 +101,7 @@ class Batch:
             limits = [0 if kernel == self._baseline else self._limit for kernel in order]
             self._runner.compare_with(self._baseline, self._dataset)
             try:
-                times = self._runner.call("sample", order, repeats, limits)
+                times = self._runner.call("sample", order, repeats, limits, self._effort.settled)
                 return dict(zip(order, times, strict=True))
             except WorkerDied as death:
                 culprit = next((k for k in order if k.key == death.sampling), self._baseline)

@@ -119,11 +119,15 @@ class Worker:
                 return elapsed, f"'{name}': {difference}"
         return elapsed, None
 
-    def sample(self, kernels: Sequence[Kernel], repeats: int, limits: list[float]) -> list[float]:
+    def sample(
+        self, kernels: Sequence[Kernel], repeats: int, limits: list[float], settled: bool
+    ) -> list[float]:
         """One timing of each kernel, as the median of `repeats` runs."""
         times = []
         for kernel, limit in zip(kernels, limits, strict=True):
             os.pwrite(self._progress, kernel.key.encode(), 0)
+            if settled:
+                self._run(kernel, limit)
             times.append(statistics.median(self._run(kernel, limit) for _ in range(repeats)))
         return times
 

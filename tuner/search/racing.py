@@ -9,6 +9,8 @@ from tuner.search.significance import GAIN_RATIO, is_gain, median_interval
 K = TypeVar("K")
 
 _SETTLED_AFTER = 8
+#: A lone candidate that is this many times faster than the baseline needs no further rounds.
+_LANDSLIDE = 2
 
 
 def contenders(times: Mapping[K, Sequence[float]], baseline: Sequence[float]) -> list[K]:
@@ -20,6 +22,8 @@ def contenders(times: Mapping[K, Sequence[float]], baseline: Sequence[float]) ->
     best = min(min(baseline), *(min(own) for own in times.values()))
     margin = 1.5 if rounds < 4 else 1.25
     left = [key for key, own in times.items() if min(own) < best * margin]
+    if rounds >= 3 and len(left) == 1 and max(times[left[0]]) * _LANDSLIDE < min(baseline):
+        return []
     if rounds < _SETTLED_AFTER or not left:
         return left
 

@@ -35,7 +35,8 @@ def tile(region: Region, sizes: Sequence[int]) -> None:
         raise Illegal("the map's block size needs all of its dimensions")
 
     taken = symbols_in(nest) | region.sdfg.symbols.keys() | region.sdfg.arrays.keys()
-    outer, inner = {}, {}
+    outer: dict[str, affine.Bounds] = {}
+    inner: dict[str, affine.Bounds] = {}
     for param, (first, last, step), size in zip(nest.params, nest.ranges, sizes, strict=True):
         if size <= 1:
             (outer if size else inner)[param] = (first, last, step)

@@ -23,7 +23,7 @@ from tuner.search.budget import Budget
 from tuner.tuners.recording import record
 
 _FINALISTS = 3
-_FINAL_ROUNDS = 12
+_FINAL_ROUNDS = 20
 _NO_OPTIONS = "there is nothing to try"
 _NO_TIME = "the budget ran out first"
 
@@ -222,8 +222,7 @@ class Exploration:
         ranked = [c for c, ratio in motif.ranked() if ratio < significance.GAIN_RATIO]
         finalists = {c.variant: c for c in reversed(ranked[:_FINALISTS]) if c.variant}
         graphs = {v: self.variant(motif.cutouts[0], c.config)[1] for v, c in finalists.items()}
-        rounds = _FINAL_ROUNDS if motif.baseline.median_ms < 30 else _FINAL_ROUNDS // 2
-        effort = Effort(rounds, self._effort.timeout, stop_early=False)
+        effort = Effort(_FINAL_ROUNDS, self._effort.timeout, settled=True)
         again: dict[str, Outcome] = {}
         for _, outcomes in self._lab.measure([Request(motif.subject, graphs)], effort, "final"):
             again |= outcomes

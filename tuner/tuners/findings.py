@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import dace
+import numpy as np
 
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
@@ -57,7 +58,7 @@ def findings(
             "name": program.sdfg.name,
             "fingerprint": program.identity.fingerprint,
             "inputs": origin,
-            "symbols": {name: program.dataset.content(name) for name in sorted(symbols)},
+            "symbols": {name: _number(program.dataset.scalars[name]) for name in sorted(symbols)},
             "median_ms": program.median_ms,
         },
         "environment": lab.environment,
@@ -79,6 +80,11 @@ def findings(
         "confirmed": steps,
         "applied": steps if applied else [],
     }
+
+
+def _number(value: np.generic) -> int | str:
+    """Other numbers go as text, since JSON has no NaN and no complex numbers."""
+    return int(value) if isinstance(value, np.integer) else str(value)
 
 
 def _motif(motif: Motif, transform: str, total_ms: float, suffix: str) -> dict[str, Any]:

@@ -23,7 +23,8 @@ class MapTilingTuner(CutoutTuner):
         state, entry = cutout.region.state, cutout.region.map_entry
         assert entry is not None
         extents = [cutout.value(affine.iterations(b)) or 0 for b in box(entry.map.range)]
-        arrays, contiguous = {}, set()
+        arrays = {}
+        contiguous: set[int] = set()
         for memlet, _, walk in walks(state, entry):
             desc = arrays[memlet.data] = state.sdfg.arrays[memlet.data]
             for params, stride in zip(walk, desc.strides, strict=True):

@@ -36,7 +36,8 @@ def select(exploration: Exploration, transform: str, budget: Budget) -> Selectio
     """Try all winners together. If the program does not gain, try halves, the better one first."""
     program = exploration.program
     winners = sorted((m for m in exploration.motifs if m.winner), key=_saving, reverse=True)
-    verdict, notes = Verdict("no candidate beat its baseline"), []
+    verdict = Verdict("no candidate beat its baseline")
+    notes: list[str] = []
     pending = [winners] if winners else []
     for attempt in range(_ATTEMPTS):
         if not pending or (attempt and budget.left < program.confirmation_seconds):

@@ -34,9 +34,7 @@ class SubgraphFusionTuner(CutoutTuner):
         configs: list[Groups] = []
         for size in (len(graph.nests), 8, 4, 2):
             for kinds in (["feeds"], ["feeds", "shares"], ["feeds", "shares", "apart"], ["shares"]):
-                configs.append(
-                    _grow(graph, lambda a, b, k=kinds: _relation(graph, a, b) in k, size)
-                )  # type: ignore[misc]
+                configs.append(_grow(graph, _related_by(graph, kinds), size))
         configs += [[g for g in configs[1] if g is not group] for group in configs[1]]
         distinct = {frozenset(map(frozenset, config)): config for config in configs if config}
         return list(distinct.values())[:_MOST_CANDIDATES]
@@ -69,6 +67,10 @@ def _relation(graph: MapGraph, earlier: int, later: int) -> str:
     if later in graph.consumers[earlier]:
         return "feeds"
     return "shares" if graph.reads[earlier] & graph.reads[later] else "apart"
+
+
+def _related_by(graph: MapGraph, kinds: list[str]) -> Callable[[int, int], bool]:
+    return lambda earlier, later: _relation(graph, earlier, later) in kinds
 
 
 def _pair(graph: MapGraph, earlier: int, later: int) -> Hashable:

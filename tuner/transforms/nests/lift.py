@@ -44,7 +44,7 @@ class _Lifter:
     def __init__(self, state: SDFGState) -> None:
         self.state, self.arrays = state, state.sdfg.arrays
         self.scopes = state.scope_dict()
-        self.views: dict[str, tuple[str, Memlet]] = {}
+        self.views: dict[str, Memlet] = {}
         self.bindings: set[Any] = set()
         self.members: dict[Any, list[nodes.Node]] = {}
         for part in dace.sdfg.concurrent_subgraphs(state):
@@ -72,8 +72,10 @@ class _Lifter:
         base = edge and (edge.src if edge.dst is view else edge.dst)
         if not isinstance(base, nodes.AccessNode):
             raise Illegal(f"view '{view.data}' is not bound to an array")
-        earlier = self.views.setdefault(view.data, (base.data, edge.data))
-        if (earlier[0], str(earlier[1])) != (base.data, str(edge.data)):
+        subset = edge.data.subset if edge.data.data == base.data else edge.data.other_subset
+        subset = subset or dace.subsets.Range.from_array(self.arrays[base.data])
+        memlet = Memlet(data=base.data, subset=subset)
+        if str(self.views.setdefault(view.data, memlet)) != str(memlet):
             raise Illegal(f"view '{view.data}' is bound in two ways")
         self.bindings.add(edge)
 
@@ -137,7 +139,7 @@ class _Lifter:
             subset = memlet.subset if memlet.data == name else memlet.other_subset
         root = name
         while root in self.views:
-            root = self.views[root][0]
+            root = self.views[root].data
         return Access(
             data=name,
             ranges=whole if subset is None else box(subset),

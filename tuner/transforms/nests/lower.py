@@ -203,10 +203,10 @@ class _Scope:
     def _source(self, name: str, waits: list[nodes.Node]) -> nodes.AccessNode:
         """A node that holds the array's current value, and comes after `waits`."""
         if name in self.plan.views:
-            base, memlet = self.plan.views[name]
+            memlet = self.plan.views[name]
             view = self._access_node(name)
             view.add_in_connector("views")
-            source = self._source(base, waits)
+            source = self._source(memlet.data, waits)
             self.state.add_edge(source, None, view, "views", _rebound(memlet))
             return view
         if waits or name not in self.latest:
@@ -223,17 +223,16 @@ class _Scope:
         if name not in self.plan.views:
             self.latest[name] = node
             return node, node
-        base, memlet = self.plan.views[name]
+        memlet = self.plan.views[name]
         node.add_out_connector("views")
-        target, root = self._target(base)
+        target, root = self._target(memlet.data)
         self.state.add_edge(node, "views", target, None, _rebound(memlet))
         return node, root
 
 
 def _rebound(memlet: Memlet) -> Memlet:
     """A view's memlet for an edge that may point the other way."""
-    subset, other = copy.deepcopy((memlet.subset, memlet.other_subset))
-    return Memlet(data=memlet.data, subset=subset, other_subset=other)
+    return Memlet(data=memlet.data, subset=copy.deepcopy(memlet.subset))
 
 
 def _memlet(access: Access) -> Memlet:

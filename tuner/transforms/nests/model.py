@@ -57,6 +57,7 @@ class Access:
             volume=affine.substitute(self.volume, values),
         )
 
+    @functools.lru_cache(maxsize=65536)  # noqa: B019 - small values, shared between plans
     def over(self, param: str, bounds: Bounds) -> "Access":
         """A box around all that this access touches as `param` runs through its bounds."""
         ranges, uses, exact = [], 0, bounds[2] == 1
@@ -226,8 +227,8 @@ class Plan:
 
     state: SDFGState
     items: list[Item]
-    #: For each view, the array it looks at and the memlet that says where.
-    views: dict[str, tuple[str, Memlet]]
+    #: For each view, the array and the part of it that it looks at.
+    views: dict[str, Memlet]
     #: Access nodes with settings of their own (zeroing, instrumentation), by array.
     marked: dict[str, nodes.AccessNode]
 

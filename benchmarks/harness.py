@@ -1,0 +1,89 @@
+"""Check and time programs with stock DaCe, independently of the tuner's own machinery."""
+
+import contextlib
+import copy
+import json
+import os
+import statistics
+import sys
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+import dace
+import numpy as np
+
+REPORTS = Path(__file__).resolve().parents[1] / "reports"
+
+os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
+
+
+@contextlib.contextmanager
+def cold_store():
+    """Work in an empty folder with an empty store and build cache."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ["TUNER_CACHE_DIR"] = str(Path(folder) / "cache")
+        yield
+
+
+def compiled(sdfg):
+    sdfg = copy.deepcopy(sdfg)
+    sdfg.name = f"bench_{uuid.uuid4().hex}"
+    return sdfg.compile()
+
+
+def resized(sdfg, inputs, factor, seed):
+    """Other data at other sizes, in the range of the given inputs. No tile divides the sizes."""
+    rng = np.random.default_rng(seed)
+    shapes = {str(symbol) for desc in sdfg.arrays.values() for symbol in desc.free_symbols}
+    scaled = {
+        name: max(5, int(value * factor)) | 1 if name in shapes else value
+        for name, value in inputs.items()
+        if not isinstance(value, np.ndarray)
+    }
+    if "rows" in inputs:
+        rows = np.concatenate([[0], np.cumsum(rng.integers(1, 16, scaled["N"]))])
+        scaled |= {"rows": rows.astype(np.int32), "NNZ": int(rows[-1])}
+        scaled["cols"] = rng.integers(0, scaled["N"], scaled["NNZ"]).astype(np.int32)
+    symbols = {name: value for name, value in scaled.items() if np.isscalar(value)}
+    for name in sorted(inputs.keys() - scaled.keys()):
+        shape = [int(dace.symbolic.evaluate(n, symbols)) for n in sdfg.arrays[name].shape]
+        low, high = inputs[name].min(), inputs[name].max()
+        scaled[name] = rng.uniform(low, high, shape).astype(inputs[name].dtype)
+    return scaled
+
+
+def agree(reference, other, inputs):
+    expected, actual = copy.deepcopy(inputs), copy.deepcopy(inputs)
+    reference(**expected)
+    other(**actual)
+    for name, value in expected.items():
+        if isinstance(value, np.ndarray):
+            tolerance = {"f": 1e-4, "d": 1e-9}.get(value.dtype.char, 0)
+            scale = np.abs(value[np.isfinite(value)]).mean()
+            if not np.allclose(actual[name], value, tolerance, tolerance * scale, equal_nan=True):
+                return False
+    return True
+
+
+def interleaved(programs, inputs, rounds=9):
+    """Median milliseconds of each compiled program. Each timed call follows one of its own."""
+    working = copy.deepcopy(inputs)
+    calls = {name: program.construct_arguments(**working) for name, program in programs.items()}
+    times = {name: [] for name in programs}
+    for _ in range(rounds):
+        for name, program in programs.items():
+            for _ in range(2):
+                for key, value in inputs.items():
+                    if isinstance(value, np.ndarray):
+                        working[key][...] = value
+                start = time.perf_counter()
+                program.fast_call(*calls[name])
+                elapsed = time.perf_counter() - start
+            times[name].append(1e3 * elapsed)
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def save(name, results):
+    (REPORTS / f"{name}.json").write_text(json.dumps(results, indent=1) + "\n")

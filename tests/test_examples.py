@@ -1,0 +1,20 @@
+"""The examples, as scripts without a `__main__` guard, with no venv on PATH."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from running import ROOT, run_script
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem)
+def test_example(example):
+    folders = os.environ["PATH"].split(os.pathsep)
+    path = os.pathsep.join(folder for folder in folders if not folder.startswith(sys.prefix))
+    output = run_script(example.read_text(), PATH=path)
+    report = json.loads(Path(output.partition("Report: ")[2].splitlines()[0]).read_text())
+    statuses = [c["status"] for cutout in report["cutouts"] for c in cutout["candidates"]]
+    assert len(statuses) > 1
+    assert set(statuses) == {"ok"}
