@@ -71,11 +71,14 @@ def main():
             plain = plain_loop(tuner, report, inputs)
         count = report.data["summary"]["candidates"]
         label = f"{tuner_class.__name__} on {name}{' (small)' if sizes else ''}"
+        phase = report.data["summary"]["phases"]["candidates"]
+        tried = count - len(report)
         results[label] = {
             "candidates": count,
-            "per second": round(count / ours, 2),
-            "per second, plain loop": round(count / plain, 2),
-            "ratio": round(plain / ours, 2),
+            "plain loop, per second": round(count / plain, 2),
+            "candidate phase, per second": round(tried / phase, 2),
+            "candidate phase, ratio": round(tried / phase / (count / plain), 2),
+            "whole run, ratio": round(plain / ours, 2),
         }
         print(label, results[label], flush=True)
     save("throughput", results)

@@ -1,7 +1,9 @@
 """Finding, fingerprinting, cutting and recording regions."""
 
 import copy
+import os
 import random
+from pathlib import Path
 
 import dace
 import numpy as np
@@ -16,6 +18,7 @@ from tuner.cutouts import regions as places
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.cut import find_cutouts
 from tuner.cutouts.identity import Identity
+from tuner.cutouts.probes import COUNTERS
 from tuner.cutouts.steering import steering_arguments
 from tuner.measure.batch import Effort
 from tuner.measure.lab import BASELINE, Request, Subject, open_lab
@@ -105,14 +108,14 @@ def recorded(sdfg, given, kind):
     """For each group of equal cutouts, the cutouts and the values recorded for them."""
     with open_lab(sdfg) as lab:
         program = Program(lab, sdfg, inputs.check(sdfg, given).dataset(sdfg, lab.scratch))
-        built = lab.builder.built
         groups, skipped = record(lab, program, find_cutouts(sdfg, kind))
         found = []
         for first, *_ in groups:
             buffers = first.dataset.buffers.items()
             values = {n: np.fromfile(b.file, b.dtype) for n, b in buffers if b.file}
             found.append(values | first.dataset.scalars)
-        recordings = lab.builder.built - built
+        libraries = Path(os.environ["TUNER_CACHE_DIR"]).rglob("unit-*.so")
+        recordings = sum(COUNTERS.encode() in library.read_bytes() for library in libraries)
         requests = [
             Request(Subject(c.sdfg, c.dataset, c.label), {BASELINE: c.sdfg}) for c, *_ in groups
         ]

@@ -241,7 +241,7 @@ def test_regions_with_side_effects_are_skipped():
 def test_a_program_that_crashes_is_an_error():
     sdfg = scale.to_sdfg()
     set_code(regions(sdfg, "map")[0], "abort();")
-    with pytest.raises(TunerError, match="unchanged program.*crashed"):
+    with pytest.raises(TunerError, match=r"unchanged program.*crashed"):
         CodeTuner(sdfg, scale_inputs()).optimize()
 
 
@@ -269,6 +269,6 @@ def test_an_unusable_store_is_named_and_left_alone(damage):
     else:
         sqlite3.connect(path).execute("PRAGMA user_version = 99").connection.close()
     content = path.read_bytes()
-    with pytest.raises(TunerError, match="store.sqlite"):
+    with pytest.raises(TunerError, match=r"store.sqlite"):
         CodeTuner(scale.to_sdfg(), scale_inputs()).optimize()
     assert path.read_bytes() == content

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -18,3 +19,8 @@ def test_example(example):
     statuses = [c["status"] for cutout in report["cutouts"] for c in cutout["candidates"]]
     assert len(statuses) > 1
     assert set(statuses) == {"ok"}
+
+
+def test_the_readme():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert "Report: " in run_script("\n".join(blocks))

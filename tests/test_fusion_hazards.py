@@ -135,7 +135,7 @@ def test_an_intermediate_that_stays_live_is_kept(program):
     original = program.to_sdfg()
     sdfg = copy.deepcopy(original)
     region, producer = writer_of(sdfg, "t")
-    with pytest.raises(Illegal, match="needed after|something other"):
+    with pytest.raises(Illegal, match=r"needed after|something other"):
         fuse_on_the_fly(region, [producer])
     tuner = SubgraphFusionTuner(sdfg)
     fused = [

@@ -12,7 +12,7 @@ from tuner import MapFusionTuner, MapPermutationTuner, TunerError, dace_quirks
 from tuner.cutouts import probes
 from tuner.cutouts.cut import find_cutouts
 from tuner.measure import harness, machine
-from tuner.measure.builder import Builder
+from tuner.measure.builder import Builder, Job
 from tuner.measure.kernel import Kernel
 from tuner.measure.toolchain import Toolchain
 
@@ -61,7 +61,7 @@ def test_a_gpu_cutout_is_timed_by_events_and_compiles():
     ):
         code = harness.generate(cutout.sdfg, "", gpu_events=True, saves_data=False).host_code
         builder = Builder(Toolchain.detect(), Path("builds").absolute(), Path.cwd())
-        (kernel,) = builder.build([cutout.sdfg], gpu_events=True)
+        (kernel,) = builder.build([Job(cutout.sdfg, gpu_events=True)])
     assert code.count("cudaEventRecord") == 2
     assert "return Events::take_ms" in code
     assert isinstance(kernel, Kernel), kernel

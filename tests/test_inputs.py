@@ -34,7 +34,7 @@ def test_bad_inputs(given, message):
 
 
 def test_sizes_and_index_arrays_are_not_guessed():
-    with pytest.raises(TunerError, match="'N', 'NNZ', 'STEPS'.*'cols', 'rows'"):
+    with pytest.raises(TunerError, match=r"'N', 'NNZ', 'STEPS'.*'cols', 'rows'"):
         MapFusionTuner(workloads.sparse_iteration.to_sdfg()).optimize()
 
 

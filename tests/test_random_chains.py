@@ -13,7 +13,7 @@ from programs import M, N, f64, regions
 
 from tuner import Illegal, dace_quirks
 from tuner.cutouts.regions import top_level_maps
-from tuner.measure.builder import Builder
+from tuner.measure.builder import Builder, Job
 from tuner.measure.kernel import Kernel
 from tuner.measure.toolchain import Toolchain
 from tuner.transforms import TRANSFORMS
@@ -134,7 +134,7 @@ def test_legal_recipes_keep_results(seed, tmp_path):
         original = random_chain(rng)
         recipes = [legal_recipe(rng, original) for _ in range(5)]
         builder = Builder(Toolchain.detect(), tmp_path / "builds", tmp_path)
-        baseline, *kernels = builder.build([original, *(sdfg for sdfg, _ in recipes)])
+        baseline, *kernels = builder.build([Job(original), *(Job(sdfg) for sdfg, _ in recipes)])
     assert any(steps for _, steps in recipes)
     for kernel, (_, steps) in zip(kernels, recipes, strict=True):
         assert isinstance(kernel, Kernel), (steps, kernel)

@@ -9,15 +9,15 @@ from tuner.search.significance import is_gain, median_interval
 
 
 def test_clear_losers_stop_after_two_rounds_and_close_rivals_go_on():
-    times = {"slow": [9.0, 8.0], "one": [1.0, 1.2], "two": [1.1, 1.0]}
-    assert contenders({key: own[:1] for key, own in times.items()}, [2.0]) == list(times)
-    assert contenders(times, [2.0, 2.0]) == ["one", "two"]
+    times = {"slow": [2.9, 2.8], "one": [1.0, 1.2], "two": [1.1, 1.0]}
+    assert contenders({key: own[:1] for key, own in times.items()}, [2.0], 1) == list(times)
+    assert contenders(times, [2.0, 2.0], 1) == ["one", "two"]
 
 
 def test_a_race_ends_when_nothing_can_gain_or_the_winner_is_clear():
-    assert contenders({"tie": [1.0] * 8}, [1.0] * 8) == []
-    assert contenders({"best": [0.8] * 8, "next": [0.9] * 8}, [1.0] * 8) == []
-    assert contenders({"noisy": [0.8, 1.1] * 4}, [1.0] * 8) == ["noisy"]
+    assert contenders({"tie": [1.0] * 8}, [1.0] * 8, 1) == []
+    assert contenders({"best": [0.8] * 8, "next": [0.95] * 8}, [1.0] * 8, 1) == []
+    assert contenders({"noisy": [0.7, 1.1] * 4}, [1.0] * 8, 1) == ["noisy"]
 
 
 def test_noise_is_seldom_a_gain_and_a_gain_is_seldom_missed():

@@ -36,7 +36,20 @@ def validate(sdfg: SDFG) -> None:
 def generate_code(sdfg: SDFG) -> list[CodeObject]:
     """Validate a graph and lower it, in place, without leaving files behind."""
     sdfg.fill_scope_connectors()
-    with _never_saved(sdfg):
+    # Looking for loops and branches among state transitions takes a fifth of the time even where
+    # every block has one predecessor and one successor.
+    search = dace.Config.get_bool("optimizer", "detect_control_flow") and any(
+        region.out_degree(edge.src) > 1
+        or region.in_degree(edge.dst) > 1
+        or edge.dst is region.start_block
+        or not edge.data.is_unconditional()
+        for region in sdfg.all_control_flow_regions(recursive=True)
+        for edge in region.edges()
+    )
+    with (
+        _never_saved(sdfg),
+        dace.config.set_temporary("optimizer", "detect_control_flow", value=search),
+    ):
         return codegen.generate_code(sdfg)
 
 

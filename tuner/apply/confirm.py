@@ -1,5 +1,6 @@
 """The last gate: the whole program, on the current data, in fresh processes."""
 
+import functools
 import statistics
 from dataclasses import dataclass
 
@@ -13,7 +14,8 @@ from tuner.measure.batch import Effort
 from tuner.measure.lab import BASELINE, Lab, Request, Subject
 from tuner.search import significance
 
-#: One binary varies between processes, so a gain must show in each of several.
+#: One binary varies between processes, so a gain must show in several. An unclear result
+#: gets up to twice as many.
 _PROCESSES = 3
 
 
@@ -27,24 +29,30 @@ class Verdict:
 
 
 class Program:
-    """A whole program with its inputs, known to run."""
+    """A whole program with its inputs."""
 
     def __init__(self, lab: Lab, sdfg: SDFG, dataset: Dataset) -> None:
         self.sdfg, self.dataset, self._lab = dace_quirks.clone(sdfg), dataset, lab
         self.identity = Identity(self.sdfg)
         self._subject = Subject(self.sdfg, dataset, self.identity.call(dataset), whole=True)
+
+    def check_it_runs(self) -> None:
+        _ = self.median_ms
+
+    @functools.cached_property
+    def median_ms(self) -> float:
         request = Request(self._subject, {BASELINE: self.sdfg})
-        *_, (_, found) = lab.measure([request], Effort(2, stop_early=False), "program")
+        *_, (_, found) = self._lab.measure([request], Effort(2, keep=None), "program")
         if not found[BASELINE].ok:
             raise TunerError(
                 f"The unchanged program cannot be tuned ({found[BASELINE].status}): "
                 f"{found[BASELINE].reason}"
             )
-        self.median_ms = found[BASELINE].median_ms
+        return found[BASELINE].median_ms
 
     @property
     def _rounds(self) -> int:
-        return max(3, min(10, int(300 / self.median_ms)))
+        return max(3, min(10, int(50 / self.median_ms)))
 
     @property
     def confirmation_seconds(self) -> float:
@@ -56,17 +64,21 @@ class Program:
         request = Request(self._subject, {name: tuned})
         ratios: list[float] = []
         batches = lab.batches
-        for process in range(_PROCESSES):
+        effort = Effort(self._rounds, keep=None, settled=True)
+        medians: list[float] = []
+        lab.runner.prepare(_PROCESSES)
+        while len(medians) < _PROCESSES or not _is_gain(ratios, medians):
+            hopeless = ratios and statistics.median(ratios) > (
+                1.1 if len(medians) < _PROCESSES else significance.GAIN_RATIO
+            )
+            if hopeless or len(medians) == 2 * _PROCESSES:
+                return Verdict("the whole program was not clearly faster")
             lab.runner.stop()
-            effort = Effort(self._rounds, stop_early=False, settled=True)
-            *_, (_, found) = lab.measure([request], effort, f"confirm {process}")
+            *_, (_, found) = lab.measure([request], effort, f"confirm {len(medians)}")
             if not found[name].ok:
                 return Verdict(f"on the whole program: {found[name].status}: {found[name].reason}")
             ratios += found[name].ratios
-            if found[name].ratio >= 1:
-                return Verdict("the whole program was not faster")
-        if not significance.is_gain(ratios):
-            return Verdict("the whole program was not clearly faster")
+            medians.append(found[name].ratio)
         if lab.batches == batches:
             # Stored timings say nothing about today's data.
             lab.build([request])
@@ -75,3 +87,9 @@ class Program:
                 return Verdict(f"on the whole program: {checked.status}: {checked.reason}")
         low, high = significance.median_interval(ratios)
         return Verdict(None, 1 / statistics.median(ratios), (1 / high, 1 / low))
+
+
+def _is_gain(ratios: list[float], medians: list[float]) -> bool:
+    """Clear over all rounds, and seen in each of three processes or all but one of more."""
+    slower = sum(median >= 1 for median in medians)
+    return significance.is_gain(ratios) and slower <= (len(medians) > _PROCESSES + 1)

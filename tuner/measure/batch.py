@@ -15,7 +15,7 @@ from tuner.search import racing
 #: A sample of a short kernel is the median of enough runs to fill this time.
 _SAMPLE_MS = 0.5
 #: Kernels shorter than this get an untimed round, which also wakes the thread pool.
-_WARM_UP_MS = 20
+_WARM_UP_MS = 2
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Effort:
 
     rounds: int
     timeout: float | None = None
-    stop_early: bool = True
+    #: Stop once this many candidates stand out; None runs every round.
+    keep: int | None = 3
     #: Run each kernel once more before each of its samples. Whether its temporaries cost page
     #: faults then depends on itself, as in real use, and not on the kernel that ran before it.
     settled: bool = False
@@ -65,14 +66,15 @@ class Batch:
             for kernel, elapsed in self._round(racing_on, repeats).items():
                 times[kernel].append(elapsed)
             racing_on = [kernel for kernel in racing_on if kernel not in self._failures]
-            if self._effort.stop_early:
-                racing_on = racing.contenders({k: times[k] for k in racing_on}, times[baseline])
+            if self._effort.keep is not None:
+                own = {kernel: times[kernel] for kernel in racing_on}
+                racing_on = racing.contenders(own, times[baseline], self._effort.keep)
                 if not racing_on:
                     break
 
         outcomes = {
-            kernel: Outcome("ok", None, tuple(own), tuple(times[baseline][: len(own)]), batch)
-            for kernel, own in times.items()
+            kernel: Outcome("ok", None, tuple(ms), tuple(times[baseline][: len(ms)]), batch)
+            for kernel, ms in times.items()
             if kernel not in self._failures
         }
         # State kept between calls can spoil a later run, so the fastest are checked once more.

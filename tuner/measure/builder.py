@@ -9,7 +9,9 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from dace import SDFG
 from dace.codegen import compiler, exceptions
@@ -27,6 +29,17 @@ _UNIT_SIZE = 16
 _COMPILE_SECONDS = 1800
 
 
+@dataclass(frozen=True)
+class Job:
+    """A graph to build. It must not change afterwards, and is only ever built in one way."""
+
+    sdfg: SDFG
+    #: In a translation unit of its own, as DaCe would build it.
+    alone: bool = False
+    gpu_events: bool = False
+    saves_data: bool = False
+
+
 class Builder:
     """The cache holds each unit's library once, and a link to it named after each program."""
 
@@ -34,62 +47,61 @@ class Builder:
         self.toolchain, self._folder, self._scratch = toolchain, folder, scratch
         #: Programs compiled so far, with or without success.
         self.built = 0
+        self._known: WeakKeyDictionary[SDFG, Kernel | Outcome] = WeakKeyDictionary()
         self._failures: dict[str, str] = {}
         self._compilers: set[subprocess.Popen[str]] = set()
         self._stopping = False
         folder.mkdir(exist_ok=True)
 
-    def build(
-        self,
-        graphs: Sequence[SDFG],
-        *,
-        alone: bool = False,
-        gpu_events: bool = False,
-        saves_data: bool = False,
-    ) -> list[Kernel | Outcome]:
-        """A kernel or a failure for each graph. `alone` gives each a unit, as DaCe would."""
-        units = machine.cores() * math.ceil(len(graphs) / machine.cores() / _UNIT_SIZE)
-        size = 1 if alone else math.ceil(len(graphs) / max(units, 1))
-        results: list[Source | Outcome] = []
+    def build(self, jobs: Sequence[Job]) -> list[Kernel | Outcome]:
+        """A kernel or a failure for each job. Code is generated while earlier units compile."""
+        new = [job for job in jobs if job.sdfg not in self._known]
+        shared = sum(not job.alone for job in new)
+        units = machine.cores() * math.ceil(shared / machine.cores() / _UNIT_SIZE)
+        sources: dict[SDFG, Source | Outcome] = {}
         started: set[str] = set()
         unit: list[Source] = []
-        jobs: list[Future[None]] = []
+        running: list[Future[None]] = []
         self._stopping = False
         with ThreadPoolExecutor(machine.cores()) as pool:
             try:
-                for graph in graphs:
-                    source = self._generate(graph, gpu_events, saves_data)
-                    results.append(source)
+                for job in new:
+                    source = sources[job.sdfg] = self._generate(job)
                     if isinstance(source, Outcome) or source.key in started or self._done(source):
                         continue
                     started.add(source.key)
                     self.built += 1
+                    # A recording runs once, and optimising its serialiser takes longer than that.
+                    flags = [*self._header_flags, *(["-O1"] if job.saves_data else [])]
                     if source.needs_cmake or not self.toolchain.direct:
                         self._compile_with_dace(source)
-                    elif not source.shareable:
-                        jobs.append(pool.submit(self._compile, [source], self._header_flags))
-                    elif len(unit := [*unit, source]) >= size:
-                        jobs.append(pool.submit(self._compile, unit, self._header_flags))
+                    elif job.alone or not source.shareable:
+                        running.append(pool.submit(self._compile, [source], flags))
+                    elif len(unit := [*unit, source]) >= shared / units:
+                        running.append(pool.submit(self._compile, unit, flags))
                         unit = []
                 if unit:
-                    jobs.append(pool.submit(self._compile, unit, self._header_flags))
-                for job in jobs:
-                    job.result()
+                    running.append(pool.submit(self._compile, unit, self._header_flags))
+                for future in running:
+                    future.result()
             except BaseException:
                 self._stopping = True
                 for process in list(self._compilers):
                     process.terminate()
                 raise
-        return [r if isinstance(r, Outcome) else self._result(r) for r in results]
+        for sdfg, source in sources.items():
+            self._known[sdfg] = source if isinstance(source, Outcome) else self._result(source)
+        return [self._known[job.sdfg] for job in jobs]
 
     @functools.cached_property
     def _header_flags(self) -> list[str]:
         return self.toolchain.header_flags()
 
-    def _generate(self, graph: SDFG, gpu_events: bool, saves_data: bool) -> Source | Outcome:
+    def _generate(self, job: Job) -> Source | Outcome:
         try:
-            key = self.toolchain.key
-            return harness.generate(graph, key, gpu_events=gpu_events, saves_data=saves_data)
+            return harness.generate(
+                job.sdfg, self.toolchain.key, gpu_events=job.gpu_events, saves_data=job.saves_data
+            )
         except Exception as error:
             return Outcome("build_failed", describe(error))
 
@@ -104,12 +116,12 @@ class Builder:
             return Outcome("build_failed", self._failures[source.key])
         return Kernel(source.key, str(self._link(source).resolve()), source.parameters)
 
-    def _compile(self, sources: list[Source], header_flags: list[str]) -> None:
+    def _compile(self, sources: list[Source], flags: list[str]) -> None:
         """Compile one unit. If it fails, its halves are tried, down to the program at fault."""
         with tempfile.TemporaryDirectory(dir=self._scratch) as name:
             folder = Path(name)
             (folder / "unit.cpp").write_text(harness.translation_unit(sources), encoding="utf-8")
-            command = [self.toolchain.executable, *self.toolchain.flags, *header_flags, "-w"]
+            command = [self.toolchain.executable, *self.toolchain.flags, *flags, "-w"]
             command += ['-DDACE_BINARY_DIR="."', "-pipe", "-shared", "unit.cpp", "-o", "unit.so"]
             command += ["-Wl,--no-undefined"] if sys.platform == "linux" else []
             error = self._run(command, folder)
@@ -118,8 +130,8 @@ class Builder:
             elif len(sources) == 1:
                 self._fail(sources[0], error)
             else:
-                self._compile(sources[: len(sources) // 2], header_flags)
-                self._compile(sources[len(sources) // 2 :], header_flags)
+                self._compile(sources[: len(sources) // 2], flags)
+                self._compile(sources[len(sources) // 2 :], flags)
 
     def _run(self, command: list[str], folder: Path) -> str | None:
         if self._stopping:

@@ -15,7 +15,7 @@ from tuner.digest import digest
 from tuner.errors import TunerError
 from tuner.measure import machine, outputs
 from tuner.measure.batch import Batch, Effort
-from tuner.measure.builder import Builder
+from tuner.measure.builder import Builder, Job
 from tuner.measure.kernel import Kernel
 from tuner.measure.runner import Runner
 from tuner.measure.scratch import scratch_folder
@@ -90,8 +90,9 @@ class Lab:
             yield request.subject, stored
             variants = {n: sdfg for n, sdfg in request.variants.items() if n not in stored}
             missing += [Request(request.subject, variants)] if variants else []
-        if missing and go_on():
-            self.build(missing)
+        if not missing or not go_on():
+            return
+        self.build(missing)
         for request in missing:
             subject, names = request.subject, list(request.variants)
             for start in range(0, len(names), BATCH_SIZE):
@@ -105,20 +106,20 @@ class Lab:
                     {name: self.store.get(keys[name]) or o for name, o in outcomes.items()},
                 )
 
+    def job(self, sdfg: SDFG, *, whole: bool) -> Job:
+        return Job(sdfg, alone=whole, gpu_events=self.gpu_events and not whole)
+
     def build(self, requests: Sequence[Request]) -> None:
-        for whole in (True, False):
-            wanted = [
-                (request.subject, name, sdfg)
-                for request in requests
-                for name, sdfg in ({BASELINE: request.subject.sdfg} | request.variants).items()
-                if request.subject.whole == whole and name not in request.subject.kernels
-            ]
-            if wanted:
-                graphs, events = [sdfg for _, _, sdfg in wanted], self.gpu_events and not whole
-                with self.turn:
-                    built = self.builder.build(graphs, alone=whole, gpu_events=events)
-                for (subject, name, _), kernel in zip(wanted, built, strict=True):
-                    subject.kernels[name] = kernel
+        wanted = [
+            (request.subject, name, sdfg)
+            for request in requests
+            for name, sdfg in ({BASELINE: request.subject.sdfg} | request.variants).items()
+            if name not in request.subject.kernels
+        ]
+        with self.turn:
+            built = self.builder.build([self.job(g, whole=s.whole) for s, _, g in wanted])
+        for (subject, name, _), kernel in zip(wanted, built, strict=True):
+            subject.kernels[name] = kernel
 
     def run(self, subject: Subject, names: Sequence[str], effort: Effort) -> dict[str, Outcome]:
         """Check and time variants that are built, whatever the store holds."""
@@ -158,4 +159,4 @@ def open_lab(sdfg: SDFG, measurement: dace.InstrumentationType | None = None) ->
         try:
             yield lab
         finally:
-            lab.runner.stop()
+            lab.runner.close()

@@ -1,10 +1,12 @@
 """Start, talk to and restart the worker process."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -39,7 +41,8 @@ class Runner:
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: _Process | None = None
+        self._spares: list[_Process] = []
         self._dataset: Dataset | None = None
         self._reference: tuple[Kernel, float] | None = None
 
@@ -63,52 +66,70 @@ class Runner:
 
     def call(self, request: str, *arguments: Any) -> Any:
         if self._process is None:
-            self._start()
+            self._process = self._spares.pop(0) if self._spares else _Process(self._scratch)
         try:
-            self._connection.send((request, arguments))
-            return self._connection.recv()
+            self._process.connection.send((request, arguments))
+            return self._process.connection.recv()
         except (EOFError, OSError):
-            raise self._cause_of_death() from None
+            death = self._process.cause_of_death()
+            self.stop()
+            raise death from None
         except BaseException:
             self.stop()
             raise
 
+    def prepare(self, count: int) -> None:
+        """Start workers ahead of need, so that they load while a compiler runs."""
+        self._spares += [_Process(self._scratch) for _ in range(count - len(self._spares))]
+
     def stop(self) -> None:
+        """End the current worker. The next request goes to a fresh one."""
         if self._process is not None:
-            self._process.kill()
-            self._process.communicate()
-            self._connection.close()
+            self._process.end()
         self._process = self._dataset = self._reference = None
 
-    def _start(self) -> None:
+    def close(self) -> None:
+        self.stop()
+        while self._spares:
+            self._spares.pop().end()
+
+
+class _Process:
+    def __init__(self, scratch: Path) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         ours, theirs = socket.socketpair()
+        ours.setblocking(True)
+        theirs.setblocking(True)
         with (
             theirs,
-            (self._scratch / "worker.log").open("wb") as log,
-            (self._scratch / "progress").open("wb") as progress,
+            (self._folder / "log").open("wb") as log,
+            (self._folder / "progress").open("wb") as progress,
         ):
             handles = [theirs.fileno(), progress.fileno()]
             paths = [str(Path(__file__).parents[1]), *map(os.path.abspath, sys.path)]
-            self._process = subprocess.Popen(
+            self._child = subprocess.Popen(
                 [sys.executable, "-c", _START, *map(str, handles), *paths],
-                cwd=self._scratch,
+                cwd=self._folder,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 pass_fds=handles,
                 start_new_session=True,
             )
-        ours.setblocking(True)
-        self._connection = Connection(ours.detach())
+        self.connection = Connection(ours.detach())
 
-    def _cause_of_death(self) -> WorkerDied:
-        assert self._process is not None
-        code = self._process.wait()
-        self.stop()
-        log = (self._scratch / "worker.log").read_bytes()[-500:].decode(errors="replace").strip()
+    def end(self) -> None:
+        self._child.kill()
+        self._child.communicate()
+        self.connection.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def cause_of_death(self) -> WorkerDied:
+        code = self._child.wait()
+        log = (self._folder / "log").read_bytes()[-500:].decode(errors="replace").strip()
         if code == -signal.SIGALRM:
             outcome = Outcome("timeout", "one run took longer than the time limit")
         else:
             cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
             outcome = Outcome("crashed", f"{cause}: {log}" if log else cause)
-        return WorkerDied(outcome, (self._scratch / "progress").read_text())
+        return WorkerDied(outcome, (self._folder / "progress").read_text())

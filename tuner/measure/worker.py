@@ -133,11 +133,14 @@ class Worker:
 
     def record(self, kernel: Kernel, folder: str, counters: str, length: int) -> list[int]:
         """Run an instrumented program in a folder, and read its exported counters."""
+        counts = (ctypes.c_longlong * length).in_dll(ctypes.CDLL(kernel.library), counters)
+        counts[:] = [0] * length
         previous = os.getcwd()
         os.chdir(folder)
         self._run(kernel, 0, everything=True)
+        self.release([])
         os.chdir(previous)
-        return list((ctypes.c_longlong * length).in_dll(self._loaded[kernel.key].library, counters))
+        return list(counts)
 
     def _run(self, kernel: Kernel, limit: float, *, everything: bool = False) -> float:
         for array in self._arrays.values():

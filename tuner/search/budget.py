@@ -1,13 +1,24 @@
 """The time that a run may take."""
 
+import contextlib
 import math
 import time
+from collections.abc import Iterator
 
 
 class Budget:
     def __init__(self, seconds: float | None) -> None:
         self.seconds = math.inf if seconds is None else seconds
         self._start = time.monotonic()
+        self.phases: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = self.spent
+        try:
+            yield
+        finally:
+            self.phases[name] = self.phases.get(name, 0) + self.spent - start
 
     @property
     def spent(self) -> float:

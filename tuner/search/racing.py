@@ -4,42 +4,32 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from tuner.search.significance import GAIN_RATIO, is_gain, median_interval
+from tuner.search.significance import GAIN_RATIO, is_gain
 
 K = TypeVar("K")
 
-_SETTLED_AFTER = 8
-#: A lone candidate that is this many times faster than the baseline needs no further rounds.
-_LANDSLIDE = 2
 
+def contenders(times: Mapping[K, Sequence[float]], baseline: Sequence[float], keep: int) -> list[K]:
+    """Of candidates timed in the same rounds as the baseline, those that need another round.
 
-def contenders(times: Mapping[K, Sequence[float]], baseline: Sequence[float]) -> list[K]:
-    """Of candidates timed in the same rounds as the baseline, those that need another round."""
+    The race is over when none can gain, or when the best `keep` stand out as gains.
+    """
     rounds = len(baseline)
-    if rounds < 2 or not times:
-        return list(times)
-    # Noise only ever adds time, so best times separate clear losers after very few rounds.
+    if not times:
+        return []
+    # Noise only ever adds time, so best times tell losers after very few rounds. The margin that
+    # a candidate is allowed shrinks from 3x after one round to 1.1x after six.
+    margin = 3 if rounds == 1 else 1 + 4 / rounds**2
     best = min(min(baseline), *(min(own) for own in times.values()))
-    margin = 1.5 if rounds < 4 else 1.25
     left = [key for key, own in times.items() if min(own) < best * margin]
-    if rounds >= 3 and len(left) == 1 and max(times[left[0]]) * _LANDSLIDE < min(baseline):
-        return []
-    if rounds < _SETTLED_AFTER or not left:
+    if rounds < 4:
         return left
-
-    left = [key for key in left if median_interval(_ratios(times[key], baseline))[0] < GAIN_RATIO]
-    if not left:
-        return []
-    leader = min(left, key=lambda key: statistics.median(times[key]))
-    rivals = [
+    ratios = {key: [a / b for a, b in zip(times[key], baseline, strict=True)] for key in left}
+    left = [
         key
         for key in left
-        if key != leader and median_interval(_ratios(times[key], times[leader]))[0] < GAIN_RATIO
+        if statistics.median(ratios[key]) < GAIN_RATIO
+        or (rounds < 8 and min(times[key]) < GAIN_RATIO * min(baseline))
     ]
-    if not rivals and is_gain(_ratios(times[leader], baseline)):
-        return []
-    return [leader, *rivals]
-
-
-def _ratios(own: Sequence[float], other: Sequence[float]) -> list[float]:
-    return [a / b for a, b in zip(own, other, strict=True)]
+    settled = len(left) <= keep or rounds >= 10
+    return [] if settled and all(is_gain(ratios[key]) for key in left) else left

@@ -19,3 +19,9 @@ def median_interval(values: Sequence[float]) -> tuple[float, float]:
 def is_gain(ratios: Sequence[float]) -> bool:
     """Whether paired ratios of candidate time to baseline time show a real gain."""
     return statistics.median(ratios) < GAIN_RATIO and median_interval(ratios)[1] < 1
+
+
+def is_likely_gain(ratios: Sequence[float]) -> bool:
+    """A weaker test, for a result that the whole program will confirm: most rounds were won."""
+    won = sum(ratio < 1 for ratio in ratios)
+    return statistics.median(ratios) < GAIN_RATIO and won >= 0.75 * len(ratios)

@@ -44,7 +44,7 @@ def tile(region: Region, sizes: Sequence[int]) -> None:
         name = fresh(f"tile_{param.strip('_')}", taken)
         start = affine.parse(name)
         outer[name] = (first, last, step * size)
-        inner[param] = (start, sympy.Min(start + (size - 1) * step, last), step)
+        inner[param] = (start, sympy.Min(start + (size - 1) * step, last, evaluate=False), step)
 
     within = nodes.Map(f"{nest.entry.label}_tile", [], [], dace.ScheduleType.Sequential)
     within.debuginfo = nest.entry.map.debuginfo

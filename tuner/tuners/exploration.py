@@ -90,14 +90,17 @@ class Exploration:
     def run(self, cutouts: Sequence[Cutout]) -> None:
         with tqdm(total=0, unit=" candidates", disable=None, leave=False) as self._bar:
             self._bar.set_description("Recording")
-            self._profile(self._record(cutouts))
+            with self._budget.phase("record"):
+                self._profile(self._record(cutouts))
             self._bar.set_description("Measuring")
             for wave in self._waves():
-                self._measure(wave)
                 motifs = list(dict.fromkeys(motif for motif, _ in wave))
-                self._measure([pair for motif in motifs for pair in self._combinations(motif)])
-                for motif in motifs:
-                    self._pick_winner(motif)
+                with self._budget.phase("candidates"):
+                    self._measure(wave)
+                    self._measure([pair for motif in motifs for pair in self._combinations(motif)])
+                with self._budget.phase("finalists"):
+                    for motif in motifs:
+                        self._pick_winner(motif)
         for motif in [motif for motif in self.motifs if not motif.candidates]:
             reason = _NO_TIME if self.ran_out else _NO_OPTIONS
             self.skipped |= dict.fromkeys(motif.cutouts, reason)
@@ -125,7 +128,8 @@ class Exploration:
                     self.skipped[cutout] = _NO_OPTIONS
             except Exception as error:
                 self.skipped[cutout] = describe(error)
-        if not self._go_on():
+        if self._budget.left < 0:
+            self.ran_out = True
             self.skipped |= dict.fromkeys(usable, _NO_TIME)
             return []
         groups, skipped = record(self._lab, self.program, usable)
@@ -139,7 +143,7 @@ class Exploration:
 
     def _profile(self, motifs: list[Motif]) -> None:
         requests = [Request(m.subject, {BASELINE: m.subject.sdfg}) for m in motifs]
-        effort = Effort(min(3, self._effort.rounds), stop_early=False)
+        effort = Effort(min(3, self._effort.rounds), keep=None)
         measured = self._lab.measure(requests, effort, "profile", self._go_on)
         found = {subject: outcomes[BASELINE] for subject, outcomes in measured if outcomes}
         for motif in motifs:
@@ -160,7 +164,8 @@ class Exploration:
         for motif in self.motifs:
             if not self._go_on():
                 break
-            wave += [(motif, config) for config in self.proposer.space(motif.cutouts[0])]
+            with self._budget.phase("candidates"):
+                wave += [(motif, config) for config in self.proposer.space(motif.cutouts[0])]
             if len(wave) >= self._build_size:
                 yield wave
                 wave = []
@@ -222,14 +227,15 @@ class Exploration:
         ranked = [c for c, ratio in motif.ranked() if ratio < significance.GAIN_RATIO]
         finalists = {c.variant: c for c in reversed(ranked[:_FINALISTS]) if c.variant}
         graphs = {v: self.variant(motif.cutouts[0], c.config)[1] for v, c in finalists.items()}
-        effort = Effort(_FINAL_ROUNDS, self._effort.timeout, settled=True)
+        rounds = max(5, min(_FINAL_ROUNDS, int(100 / motif.baseline.median_ms)))
+        effort = Effort(rounds, self._effort.timeout, keep=1, settled=True)
         again: dict[str, Outcome] = {}
         for _, outcomes in self._lab.measure([Request(motif.subject, graphs)], effort, "final"):
             again |= outcomes
         for variant in sorted(again, key=lambda variant: (again[variant].ratio, variant)):
             if not again[variant].ok:
                 finalists[variant].outcome = again[variant]
-            elif motif.winner is None and significance.is_gain(again[variant].ratios):
+            elif motif.winner is None and significance.is_likely_gain(again[variant].ratios):
                 motif.winner = finalists[variant]
 
 

@@ -66,6 +66,7 @@ def findings(
             "candidates": sum(len(cutout["candidates"]) for cutout in cutouts),
             "built": lab.builder.built,
             "seconds": round(budget.spent, 3),
+            "phases": {name: round(seconds, 3) for name, seconds in budget.phases.items()},
             "speedup": verdict.speedup,
             "speedup_interval": [low, high],
             "result": (

@@ -10,9 +10,12 @@ from tuner.cutouts.cut import Cutout
 from tuner.cutouts.probes import Site
 from tuner.dataset import Dataset
 from tuner.errors import describe
+from tuner.measure.builder import Job
 from tuner.measure.lab import Lab
 from tuner.measure.runner import WorkerDied
 from tuner.outcome import Outcome
+
+_BUILT_AHEAD = 16
 
 
 def record(
@@ -86,11 +89,15 @@ def _attempt(lab: Lab, program: Program, sites: list[Site], fixed: set[str]) -> 
     except Exception as error:
         return describe(error)
     with lab.turn, tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
-        (kernel,) = lab.builder.build([instrumented], alone=True, saves_data=True)
+        # What the next steps need is built alongside, since one compiler leaves cores idle.
+        baselines = {s.cutout.identity.fingerprint: s.cutout.sdfg for s in reversed(sites)}
+        jobs = [Job(instrumented, alone=True, saves_data=True), lab.job(program.sdfg, whole=True)]
+        jobs += [lab.job(sdfg, whole=False) for sdfg in list(baselines.values())[-_BUILT_AHEAD:]]
+        lab.runner.prepare(1)
+        kernel = lab.builder.build(jobs)[0]
+        program.check_it_runs()
         if isinstance(kernel, Outcome):
             return kernel.reason
-        # The counters are global variables, so each recording needs a process of its own.
-        lab.runner.stop()
         lab.runner.use(program.dataset)
         try:
             counts = lab.runner.call("record", kernel, folder, probes.COUNTERS, len(sites))

@@ -52,7 +52,10 @@ def select(exploration: Exploration, transform: str, budget: Budget) -> Selectio
         sdfg, steps = _assemble(exploration, transform, changes, notes)
         if not steps:
             verdict = Verdict("no winner is legal in the whole program")
-        elif (verdict := program.confirm(sdfg)).reason is None:
+        else:
+            with budget.phase("confirm"):
+                verdict = program.confirm(sdfg)
+        if verdict.reason is None:
             return Selection(sdfg, verdict, steps, list(dict.fromkeys(notes)))
         if len(motifs) > 1:
             pending += [motifs[: len(motifs) // 2], motifs[len(motifs) // 2 :]]
