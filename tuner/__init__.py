@@ -2,6 +2,7 @@
 
 from tuner.errors import Illegal, TunerError
 from tuner.patterns.transfer import transfer
+from tuner.pipeline.tune import tune
 from tuner.reporting.report import Report
 from tuner.tuners.base import CutoutTuner
 from tuner.tuners.data_layout import DataLayoutTuner
@@ -26,4 +27,5 @@ __all__ = [
     "TunerError",
     "apply_report",
     "transfer",
+    "tune",
 ]

@@ -1,5 +1,6 @@
 """Steps, and the one piece of code that runs them: to measure, to apply and to replay."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from tuner import dace_quirks
 from tuner.cutouts import regions
 from tuner.cutouts.identity import Identity
 from tuner.cutouts.regions import Address, Region
-from tuner.errors import Illegal
+from tuner.errors import Illegal, TunerError
 from tuner.transforms import Transform
 
 
@@ -30,6 +31,14 @@ class Step:
     def from_json(fields: Mapping[str, Any]) -> "Step":
         address = Address(tuple(fields["address"]["path"]), fields["address"]["check"])
         return Step(fields["transform"], address, fields["config"])
+
+
+def as_json(config: Any) -> Any:
+    """A configuration as it will come back from a saved report. NumPy values are accepted."""
+    try:
+        return json.loads(json.dumps(config, allow_nan=False, default=lambda v: v.tolist()))
+    except (AttributeError, TypeError, ValueError):
+        raise TunerError(f"space() must give JSON values, and {config!r} is not one.") from None
 
 
 def rewrite(transform: Transform, region: Region, config: Any) -> None:

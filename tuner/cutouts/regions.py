@@ -1,9 +1,11 @@
 """Places in an SDFG, and addresses that find them again in a copy."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import dace
 from dace import SDFG, SDFGState, nodes
 from dace.sdfg.state import AbstractControlFlowRegion, LoopRegion
 
@@ -13,6 +15,9 @@ from tuner.errors import Illegal
 
 Kind = Literal["map", "state", "loop", "program"]
 Path = tuple[int, ...]
+
+#: Nodes that a transformation made point to its code instead of the user's.
+_LIBRARIES = (dace.__path__[0] + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,16 @@ class Region:
 
     def states(self) -> list[SDFGState]:
         return [self.block] if isinstance(self.block, SDFGState) else list(self.block.states())
+
+    def source_lines(self) -> list[tuple[str, int]]:
+        """The files and lines of the user's source that the region comes from, in order."""
+        members = [node for node, _ in self.nodes()]
+        for nested in [node.sdfg for node in members if isinstance(node, nodes.NestedSDFG)]:
+            members += [node for node, _ in nested.all_nodes_recursive()]
+        kinds = (nodes.Tasklet, nodes.LibraryNode, nodes.MapEntry)
+        infos = [node.debuginfo for node in members if isinstance(node, kinds) and node.debuginfo]
+        places = {(info.filename, info.start_line) for info in infos if info.filename}
+        return sorted(place for place in places if not place[0].startswith(_LIBRARIES))
 
     def nodes(self) -> list[tuple[nodes.Node, SDFGState]]:
         """Every dataflow node, not counting those inside nested SDFGs."""

@@ -37,6 +37,13 @@ def read_by_control_flow(block: Any) -> set[str]:
     return words & block.sdfg.arrays.keys()
 
 
+def assigned_symbols(sdfg: SDFG) -> set[str]:
+    """The symbols that an SDFG sets itself, on transitions or as loop variables."""
+    names = {name for edge in sdfg.all_interstate_edges() for name in edge.data.assignments}
+    loops = (block for block in sdfg.all_control_flow_blocks() if isinstance(block, LoopRegion))
+    return names | {loop.loop_variable for loop in loops}
+
+
 def viewed(state: SDFGState, node: nodes.AccessNode) -> list[nodes.AccessNode]:
     """An access node, followed by the chain of nodes that it is a view of."""
     if isinstance(node.desc(state.sdfg), dace.data.View):
@@ -94,6 +101,9 @@ class Liveness:
                 self._states.setdefault(node.data, set()).add(state)
                 if scopes[node] is None and _exposed(state, node):
                     self._carried.add(node.data)
+
+    def states_using(self, name: str) -> int:
+        return len(self._states.get(name, ()))
 
     def private(self, region: Region) -> set[str]:
         """Transients whose values no other region, and no later execution of this one, reads."""

@@ -142,7 +142,11 @@ class Lab:
         }
 
     def _key(self, subject: Subject, variant: str, effort: Effort, stage: str) -> str:
-        return digest(self._context, subject.key, variant, dataclasses.astuple(effort), stage)
+        return self.key(subject.key, variant, dataclasses.astuple(effort), stage)
+
+    def key(self, *parts: object) -> str:
+        """A key for the store that holds in this environment only."""
+        return digest(self._context, *parts)
 
 
 def _callable(entry: Kernel | Outcome, available: set[str]) -> Kernel | Outcome:

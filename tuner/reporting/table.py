@@ -1,5 +1,6 @@
 """A report as plain text."""
 
+from pathlib import Path
 from typing import Any
 
 _MOST_ROWS = 20
@@ -37,12 +38,29 @@ def table(data: dict[str, Any]) -> str:
     if len(data["skipped"]) > 5:
         lines.append(f"... and {len(data['skipped']) - 5} more skipped regions")
     summary = data["summary"]
+    lines += _insights(data)
     lines += [f"Note: {note}" for note in summary["notes"]]
     lines.append(
         f"{summary['candidates']} candidates, {summary['built']} builds, "
         f"{summary['seconds']:.1f} s. Result: {summary['result']}."
     )
     return "\n".join(lines)
+
+
+def _insights(data: dict[str, Any]) -> list[str]:
+    """What only `tune` reports."""
+    lines = [
+        f"DaCe's {name}: " + (f"{speedup:.2f}x" if speedup else "failed or wrong")
+        for name, speedup in data.get("baselines", {}).items()
+    ]
+    for stage in data.get("gains", []):
+        gain = f"{stage['gain']:.2f}x" if stage["gain"] else "not measured"
+        lines.append(f"Applied {stage['what']}: {gain}")
+    for spot in data.get("still_slow", []):
+        places = ", ".join(f"{Path(p['file']).name}:{p['line']}" for p in spot["source"][:4])
+        where = f"{spot['share']:.0%} of the time" + (f", {places}" if places else "")
+        lines.append(f"Still slow: {spot['what']} ({where})")
+    return lines
 
 
 def _shorten(text: str, width: int) -> str:

@@ -4,11 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 from tuner.cutouts.regions import Region
+from tuner.transforms.accumulate import accumulate, simd_reductions
+from tuner.transforms.block import block
+from tuner.transforms.dace_pipelines import dace_pipeline
 from tuner.transforms.fuse_on_the_fly import fuse_on_the_fly
+from tuner.transforms.fuse_rows import fuse_rows
 from tuner.transforms.fuse_subgraph import fuse_subgraph
 from tuner.transforms.layout import lay_out
+from tuner.transforms.loop_into_maps import loop_into_maps
+from tuner.transforms.merge_states import merge_states
 from tuner.transforms.permute import permute
+from tuner.transforms.schedule import outline, schedule
+from tuner.transforms.storage import allocate_once
 from tuner.transforms.tile import tile
+from tuner.transforms.to_maps import to_maps
+from tuner.transforms.vector_math import vector_math
 
 #: Changes a region according to a JSON configuration, or raises `Illegal`.
 Transform = Callable[[Region, Any], None]
@@ -20,4 +30,16 @@ TRANSFORMS: dict[str, Transform] = {
     "lay_out": lay_out,
     "fuse_on_the_fly": fuse_on_the_fly,
     "fuse_subgraph": fuse_subgraph,
+    "merge_states": merge_states,
+    "to_maps": to_maps,
+    "accumulate": accumulate,
+    "simd_reductions": simd_reductions,
+    "fuse_rows": fuse_rows,
+    "loop_into_maps": loop_into_maps,
+    "block": block,
+    "schedule": schedule,
+    "outline": outline,
+    "allocate_once": allocate_once,
+    "vector_math": vector_math,
+    "dace_pipeline": dace_pipeline,
 }

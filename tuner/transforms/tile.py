@@ -3,17 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import dace
-import sympy
-from dace import nodes
-
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
-from tuner.transforms.nests import affine
+from tuner.transforms.nests import affine, reshape
 from tuner.transforms.nests.dependence import require_reorderable
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Nest, fresh, symbols_in
+from tuner.transforms.nests.model import Nest
 
 
 def tile(region: Region, sizes: Sequence[int]) -> None:
@@ -34,23 +30,15 @@ def tile(region: Region, sizes: Sequence[int]) -> None:
     if nest.entry.map.gpu_block_size is not None and 0 in sizes:
         raise Illegal("the map's block size needs all of its dimensions")
 
-    taken = symbols_in(nest) | region.sdfg.symbols.keys() | region.sdfg.arrays.keys()
     outer: dict[str, affine.Bounds] = {}
     inner: dict[str, affine.Bounds] = {}
-    for param, (first, last, step), size in zip(nest.params, nest.ranges, sizes, strict=True):
+    for (param, bounds), size in zip(nest.dimensions.items(), sizes, strict=True):
         if size <= 1:
-            (outer if size else inner)[param] = (first, last, step)
-            continue
-        name = fresh(f"tile_{param.strip('_')}", taken)
-        start = affine.parse(name)
-        outer[name] = (first, last, step * size)
-        inner[param] = (start, sympy.Min(start + (size - 1) * step, last, evaluate=False), step)
-
-    within = nodes.Map(f"{nest.entry.label}_tile", [], [], dace.ScheduleType.Sequential)
-    within.debuginfo = nest.entry.map.debuginfo
-    points = Nest(
-        nodes.MapEntry(within), tuple(inner), tuple(inner.values()), nest.body, nest.locals
-    )
+            (outer if size else inner)[param] = bounds
+        else:
+            name, starts, inner[param] = reshape.strip(plan, nest, param, size, outer)
+            outer[name] = starts
+    points = Nest.sequential(inner, nest.body, nest.locals)
     tiles = nest.with_body(
         [points], params=tuple(outer), ranges=tuple(outer.values()), locals=frozenset()
     )

@@ -13,6 +13,7 @@ from dace import SDFG
 from tuner import dace_quirks
 from tuner.apply import recipe
 from tuner.apply.confirm import Program
+from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.cutouts.cut import Cutout, find_cutouts
 from tuner.cutouts.regions import Kind, Region
 from tuner.cutouts.signature import map_signature
@@ -22,7 +23,6 @@ from tuner.measure.lab import open_lab
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
-from tuner.transforms import TRANSFORMS
 from tuner.tuners import inputs as arguments
 from tuner.tuners.exploration import Exploration, Motif
 from tuner.tuners.findings import findings
@@ -173,7 +173,7 @@ def _structure(region: Region) -> Hashable:
 
 def transform_name(tuner: CutoutTuner) -> str:
     """How recipes refer to a tuner's rewrite."""
-    built_in = (name for name, transform in TRANSFORMS.items() if transform is tuner.rewrite)
+    built_in = (name for name, transform in ALL_TRANSFORMS.items() if transform is tuner.rewrite)
     return next(built_in, f"custom:{type(tuner).__name__}")
 
 

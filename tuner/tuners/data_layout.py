@@ -38,7 +38,7 @@ class DataLayoutTuner(CutoutTuner):
     def space(self, cutout: Cutout) -> list[Layouts]:
         """The orders in which some map walks an array, and one cache line of padding."""
         sdfg = cutout.region.sdfg
-        arrays = _free_arrays(sdfg)
+        arrays = free_arrays(sdfg)
         _, written = reads_and_writes(Region(sdfg))
         current = {name: _current_order(cutout, sdfg, name) for name in arrays}
 
@@ -77,7 +77,7 @@ class DataLayoutTuner(CutoutTuner):
         return list({json.dumps(config): config for config in configs}.values())
 
     def _has_options(self, cutout: Cutout) -> bool:
-        return bool(_free_arrays(cutout.region.sdfg))
+        return bool(free_arrays(cutout.region.sdfg))
 
     def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> list[Layouts]:
         """Add gaining layouts of further arrays to the best candidate, one after another."""
@@ -88,7 +88,7 @@ class DataLayoutTuner(CutoutTuner):
         return configs[1:]
 
     def _pattern(self, region: Region, config: Any) -> Hashable:
-        arrays = _free_arrays(region.sdfg)
+        arrays = free_arrays(region.sdfg)
         return frozenset(
             (_signature(region.sdfg, name, arrays[name]), json.dumps(layout))
             for name, layout in config.items()
@@ -98,7 +98,7 @@ class DataLayoutTuner(CutoutTuner):
         wanted = dict(sorted(pattern))
         config = {
             name: json.loads(wanted[signature])
-            for name, orders in _free_arrays(region.sdfg).items()
+            for name, orders in free_arrays(region.sdfg).items()
             if (signature := _signature(region.sdfg, name, orders)) in wanted
         }
         return [config] if config else []
@@ -115,7 +115,7 @@ def _current_order(cutout: Cutout, sdfg: SDFG, name: str) -> Order:
     return tuple(sorted(range(len(strides)), key=lambda dim: -strides[dim]))
 
 
-def _free_arrays(sdfg: SDFG) -> dict[str, set[Order]]:
+def free_arrays(sdfg: SDFG) -> dict[str, set[Order]]:
     """The arrays whose layout may change, with the orders in which maps walk them."""
     found = {}
     used = {node.data for state in sdfg.states() for node in state.data_nodes()}

@@ -13,7 +13,7 @@ from tuner.apply import recipe
 from tuner.apply.confirm import Program
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
-from tuner.errors import TunerError, describe
+from tuner.errors import describe
 from tuner.measure import machine
 from tuner.measure.batch import Effort
 from tuner.measure.lab import BASELINE, BATCH_SIZE, Lab, Request, Subject
@@ -208,7 +208,7 @@ class Exploration:
 
     def _propose(self, motif: Motif, config: Any) -> tuple[Candidate, SDFG | None]:
         """A candidate, with its graph if that needs measuring."""
-        candidate = Candidate(as_json(config))
+        candidate = Candidate(recipe.as_json(config))
         if candidate.key in motif.candidates:
             return candidate, None
         try:
@@ -237,11 +237,3 @@ class Exploration:
                 finalists[variant].outcome = again[variant]
             elif motif.winner is None and significance.is_likely_gain(again[variant].ratios):
                 motif.winner = finalists[variant]
-
-
-def as_json(config: Any) -> Any:
-    """A configuration as it will come back from a saved report. NumPy values are accepted."""
-    try:
-        return json.loads(json.dumps(config, allow_nan=False, default=lambda v: v.tolist()))
-    except (AttributeError, TypeError, ValueError):
-        raise TunerError(f"space() must give JSON values, and {config!r} is not one.") from None

@@ -1,15 +1,15 @@
 """Describe a run in the report's format."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import dace
 import numpy as np
 
+from tuner.apply.confirm import Program
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
-from tuner.cutouts.cut import Cutout
+from tuner.cutouts.regions import Region
 from tuner.measure.lab import BASELINE, Lab
 from tuner.outcome import Outcome
 from tuner.reporting.report import FORMAT_VERSION
@@ -17,9 +17,6 @@ from tuner.search.budget import Budget
 from tuner.tuners.exploration import Exploration, Motif
 from tuner.tuners.inputs import Origin
 from tuner.tuners.selection import Selection
-
-#: Nodes that a transformation made point to its code instead of the user's.
-_LIBRARIES = (f"{Path(dace.__file__).parent}/", f"{Path(__file__).parents[1]}/")
 
 
 def findings(
@@ -33,21 +30,36 @@ def findings(
     applied: bool,
 ) -> dict[str, Any]:
     """Each round explored the program that the one before left."""
-    program, verdict = rounds[0].program, selection.verdict
     cutouts, skipped = [], []
     for number, exploration in enumerate(rounds):
         suffix = f" (round {number + 1})" if number else ""
         total_ms = max(exploration.program.median_ms, sum(m.total_ms for m in exploration.motifs))
         cutouts += [_motif(m, transform, total_ms, suffix) for m in exploration.motifs]
         skipped += [
-            {"label": cutout.label + suffix, "source": _source(cutout), "reason": reason}
+            {"label": cutout.label + suffix, "source": source(cutout.region), "reason": reason}
             for cutout, reason in exploration.skipped.items()
         ]
     notes = list(selection.notes)
-    if origin == "random":
-        notes.append("tuned on seeded random data, since no inputs were given")
     if any(exploration.ran_out for exploration in rounds):
         notes.append(f"the budget of {budget.seconds:g} s ran out before all was tried")
+    selection, program = replace(selection, notes=notes), rounds[0].program
+    return document(lab, program, selection, budget, origin, cutouts, skipped, applied=applied)
+
+
+def document(
+    lab: Lab,
+    program: Program,
+    selection: Selection,
+    budget: Budget,
+    origin: Origin,
+    cutouts: list[dict[str, Any]],
+    skipped: list[dict[str, Any]],
+    *,
+    applied: bool,
+) -> dict[str, Any]:
+    verdict, notes = selection.verdict, list(selection.notes)
+    if origin == "random":
+        notes.append("tuned on seeded random data, since no inputs were given")
     low, high = verdict.interval
     gain = f"{verdict.speedup:.2f}x faster ({low:.2f} to {high:.2f})"
     steps = [step.to_json() for step in selection.steps]
@@ -90,12 +102,12 @@ def _number(value: np.generic) -> int | str:
 
 def _motif(motif: Motif, transform: str, total_ms: float, suffix: str) -> dict[str, Any]:
     places = [
-        {"label": c.label + suffix, "source": _source(c), "execution_count": c.count}
+        {"label": c.label + suffix, "source": source(c.region), "execution_count": c.count}
         for c in motif.cutouts
     ]
     address = regions.address_of(motif.cutouts[0].region)
-    candidates = [_candidate(BASELINE, None, [], motif.baseline)] + [
-        _candidate(c.key, c.config, [Step(transform, address, c.config)], c.outcome)
+    candidates = [candidate(BASELINE, None, [], motif.baseline)] + [
+        candidate(c.key, c.config, [Step(transform, address, c.config)], c.outcome)
         for c in motif.candidates.values()
         if c.outcome is not None
     ]
@@ -108,7 +120,7 @@ def _motif(motif: Motif, transform: str, total_ms: float, suffix: str) -> dict[s
     }
 
 
-def _candidate(key: str, config: Any, steps: list[Step], outcome: Outcome) -> dict[str, Any]:
+def candidate(key: str, config: Any, steps: list[Step], outcome: Outcome) -> dict[str, Any]:
     return {
         "key": key,
         "status": outcome.status,
@@ -122,13 +134,7 @@ def _candidate(key: str, config: Any, steps: list[Step], outcome: Outcome) -> di
     }
 
 
-def _source(cutout: Cutout) -> dict[str, Any] | None:
-    """The first line of the user's source that the region comes from."""
-    places = [
-        (info.filename, info.start_line)
-        for node, _ in cutout.region.nodes()
-        if (info := getattr(node, "debuginfo", None)) is not None
-        and info.filename
-        and not info.filename.startswith(_LIBRARIES)
-    ]
-    return dict(zip(("file", "line"), min(places), strict=True)) if places else None
+def source(region: Region) -> dict[str, Any] | None:
+    """The first line of the user's source that a region comes from."""
+    lines = region.source_lines()
+    return {"file": lines[0][0], "line": lines[0][1]} if lines else None

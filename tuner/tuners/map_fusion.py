@@ -31,7 +31,7 @@ class MapFusionTuner(CutoutTuner):
         graph = MapGraph(cutout.fresh_copy()[1])
         links = networkx.DiGraph([(p, c) for p in graph.nests for c in graph.consumers[p]])
         everything = {p for p in graph.nests if graph.consumers[p]}
-        repeated = [p for p in graph.nests if p in everything and _is_repeated(graph, p)]
+        repeated = [p for p in graph.nests if p in everything and is_repeated(graph, p)]
         depth: dict[int, int] = {}
         for number in (n for n in graph.nests if n in links):
             depth[number] = max((depth[p] + 1 for p in links.predecessors(number)), default=0)
@@ -50,20 +50,20 @@ class MapFusionTuner(CutoutTuner):
         configs: list[list[int]] = []
         for wanted in dict.fromkeys(frozenset(everything.difference(keep)) for keep in kept):
             if len(configs) < _MOST_CANDIDATES:
-                config = _legal_part(graph, wanted)
+                config = legal_part(graph, wanted)
                 configs += [config] if config and config not in configs else []
         return configs
 
     def _has_options(self, cutout: Cutout) -> bool:
         graph = MapGraph(cutout.fresh_copy()[1])
-        return any(_legal_part(graph, [p]) for p in graph.nests if graph.consumers[p])
+        return any(legal_part(graph, [p]) for p in graph.nests if graph.consumers[p])
 
     def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> list[list[int]]:
         """Keep in memory all that the best two, three and four candidates keep."""
         graph = MapGraph(cutout.fresh_copy()[1])
         best = [set(config) for config, ratio in ranked[:4] if ratio < 1]
         common = (set.intersection(*best[:count]) for count in range(2, len(best) + 1))
-        return [config for wanted in common if (config := _legal_part(graph, wanted))]
+        return [config for wanted in common if (config := legal_part(graph, wanted))]
 
     def _pattern(self, region: Region, config: Any) -> Hashable:
         graph = MapGraph(region)
@@ -71,11 +71,11 @@ class MapFusionTuner(CutoutTuner):
 
     def _match(self, region: Region, pattern: Any) -> list[Any]:
         graph = MapGraph(region)
-        config = _legal_part(graph, [p for p in graph.nests if _link(graph, p) in pattern])
+        config = legal_part(graph, [p for p in graph.nests if _link(graph, p) in pattern])
         return [config] if config else []
 
 
-def _is_repeated(graph: MapGraph, producer: int) -> bool:
+def is_repeated(graph: MapGraph, producer: int) -> bool:
     """Whether inlining would compute some of a map's values more than once."""
     consumers = [graph.nests[number] for number in graph.consumers[producer]]
     loads = {
@@ -91,10 +91,10 @@ def _is_repeated(graph: MapGraph, producer: int) -> bool:
 
 def _link(graph: MapGraph, producer: int) -> Hashable:
     consumers = frozenset(graph.signatures[number] for number in graph.consumers[producer])
-    return graph.signatures[producer], consumers, _is_repeated(graph, producer)
+    return graph.signatures[producer], consumers, is_repeated(graph, producer)
 
 
-def _legal_part(graph: MapGraph, wanted: Iterable[int]) -> list[int]:
+def legal_part(graph: MapGraph, wanted: Iterable[int]) -> list[int]:
     """As many of the wanted producers as can be inlined together."""
     plan, wanted, inlined = graph.plan(), set(wanted), []
     for producer in (number for number in reversed(graph.nests) if number in wanted):

@@ -8,6 +8,7 @@ from tuner.apply.confirm import Program
 from tuner.cutouts import probes
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.probes import Site
+from tuner.cutouts.usage import assigned_symbols
 from tuner.dataset import Dataset
 from tuner.errors import describe
 from tuner.measure.builder import Job
@@ -26,7 +27,7 @@ def record(
     The first of each group holds a dataset.
     """
     skipped: dict[Cutout, str] = {}
-    fixed = program.dataset.scalars.keys() - _assigned_symbols(program)
+    fixed = program.dataset.scalars.keys() - assigned_symbols(program.sdfg)
     leaders: dict[str, Cutout] = {}
     follows: dict[Cutout, Cutout] = {}
     sites = []
@@ -52,12 +53,6 @@ def record(
         else:
             skipped.setdefault(cutout, "it never ran on these inputs")
     return list(groups.values()), skipped
-
-
-def _assigned_symbols(program: Program) -> set[str]:
-    sdfg = program.sdfg
-    names = {name for edge in sdfg.all_interstate_edges() for name in edge.data.assignments}
-    return names | {getattr(block, "loop_variable", "") for block in sdfg.all_control_flow_blocks()}
 
 
 def _key_before_running(program: Program, cutout: Cutout, fixed: set[str]) -> str | None:

@@ -7,12 +7,12 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import recipe
+from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.apply.recipe import Step
 from tuner.cutouts.canonical import fingerprint
 from tuner.errors import TunerError, describe
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
-from tuner.transforms import TRANSFORMS
 from tuner.tuners.base import CutoutTuner, check_program, transform_name
 
 
@@ -37,7 +37,7 @@ def apply_report(
             f"{sdfg.name} does not match the program that {report.path} was made for "
             f"({report.data['program']['name']}). It was edited or is already tuned."
         )
-    transforms = dict(TRANSFORMS)
+    transforms = dict(ALL_TRANSFORMS)
     for given in tuners:
         tuner = given(sdfg) if isinstance(given, type) else given
         transforms[transform_name(tuner)] = tuner.rewrite

@@ -17,7 +17,7 @@ from tuner.cutouts.cut import Cutout
 from tuner.dataset import Dataset
 from tuner.errors import Illegal, describe
 from tuner.search.budget import Budget
-from tuner.tuners.exploration import Exploration, Motif, as_json
+from tuner.tuners.exploration import Exploration, Motif
 
 _ATTEMPTS = 4
 
@@ -78,7 +78,7 @@ def _winning_config(exploration: Exploration, motif: Motif, cutout: Cutout) -> l
         yield winner.config
         if cutout.dataset is None:
             cutout.dataset = Dataset({}, exploration.program.dataset.scalars)
-        yield from map(as_json, exploration.proposer.space(cutout))
+        yield from map(recipe.as_json, exploration.proposer.space(cutout))
 
     for config in options():
         with contextlib.suppress(Exception):

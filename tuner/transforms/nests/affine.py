@@ -100,3 +100,8 @@ def extreme(expr: Expr, name: str, bounds: Bounds, *, highest: bool) -> Expr | N
     if step != 1:
         last = first + (iterations(bounds) - 1) * step
     return substitute(expr, {name: last if (trend > 0) == highest else first})
+
+
+def blocks(count: Expr, size: int) -> Expr:
+    """How many whole blocks fit. C++ rounds a negative count up, so the result is never below 0."""
+    return sympy.Max(dace.symbolic.int_floor(count, size), 0, evaluate=False)

@@ -1,12 +1,18 @@
 """Keep the values that a nest passes between its own items out of memory."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+import dace
+
 from tuner.transforms.nests import affine, code
-from tuner.transforms.nests.dependence import same_iteration
-from tuner.transforms.nests.model import Access, Item, Nest, Op, Plan, locals_in, ops_in
+from tuner.transforms.nests.affine import Bounds, Expr
+from tuner.transforms.nests.dependence import owning_dimension, same_iteration
+from tuner.transforms.nests.model import Access, Item, Nest, Op, Plan, descend, locals_in, ops_in
+
+#: Buffers up to this size go on a thread's stack, which may be as small as 2 MiB.
+_STACK_BYTES = 128 * 2**10
 
 
 def rewrite_accesses(item: Item, change: Callable[[Access], Access]) -> Item:
@@ -60,6 +66,97 @@ def shrink(plan: Plan, nest: Nest, private: set[str]) -> Nest:
 
     body = [rewrite_accesses(item, change) for item in nest.body]
     return nest.with_body(body, locals=nest.locals | set(scalars.values()))
+
+
+def new_buffer(plan: Plan, like: str, shape: Sequence[Expr], order: Sequence[int] = ()) -> str:
+    """An array for one iteration: on the stack if small enough at any size, else on the heap."""
+    sdfg = plan.state.sdfg
+    strides, size = [affine.ONE] * len(shape), affine.ONE
+    for dim in reversed(order or range(len(shape))):
+        strides[dim], size = size, size * shape[dim]
+    dtype = sdfg.arrays[like].dtype
+    on_stack = sum(
+        desc.total_size * desc.dtype.bytes
+        for desc in sdfg.arrays.values()
+        if desc.storage == dace.StorageType.Register and not desc.free_symbols
+    )
+    fits = size.is_Integer and size * dtype.bytes <= _STACK_BYTES and on_stack < 4 * _STACK_BYTES
+    name, _ = sdfg.add_array(
+        f"{like.strip('_')[:24]}_b",
+        shape,
+        dtype,
+        dace.StorageType.Register(force=True) if fits else dace.StorageType.CPU_Heap,
+        transient=True,
+        strides=strides,
+        total_size=size,
+        find_new_name=True,
+    )
+    return str(name)
+
+
+def shrink_to_buffers(plan: Plan, nest: Nest, private: set[str]) -> Nest:
+    """Give each iteration its own slice of the private arrays that no other iteration shares."""
+    others = {a.root for item in plan.items if item is not nest for a in item.accesses}
+    names = {a.data for a in nest.iteration if a.write} & private
+    for name in sorted(names - others - plan.marked.keys() - plan.views.keys()):
+        uses = [a for a in nest.iteration if a.root == name]
+        owned = {owning_dimension(uses, param, nest.params) for param in nest.params}
+        kept = [dim for dim in range(len(uses[0].ranges)) if dim not in owned]
+        if None not in owned and kept and accessed_by_element(nest, name):
+            nest = _keep_dimensions(plan, nest, name, kept)
+    return nest
+
+
+def is_partitioned(nest: Nest, name: str) -> bool:
+    """Whether each iteration of a nest uses a part of an array that no other iteration does."""
+    uses = [access for access in nest.iteration if access.root == name]
+    return bool(uses) and same_iteration(uses, nest)
+
+
+def accessed_by_element(nest: Nest, name: str) -> bool:
+    """Whether only Python tasklets use an array, one element at a time, so it can be reshaped."""
+    limits = [a for inner in descend(nest) if isinstance(inner, Nest) for _, a in inner.limits]
+    return all(a.root != name for a in limits) and all(
+        op.is_python and a.data == name and a.is_point and not a.dynamic
+        for op in ops_in(nest)
+        for a in op.accesses
+        if a.root == name
+    )
+
+
+def _keep_dimensions(plan: Plan, nest: Nest, name: str, kept: list[int]) -> Nest:
+    sizes = [affine.iterations(bounds) for bounds in box_of(plan, name)]
+    # The dimension that the innermost loops run along goes last.
+    depth = dict.fromkeys(kept, 0)
+    inner = [item for item in descend(nest) if isinstance(item, Nest) and item.params]
+    for scope in inner:
+        for access in (a for op in scope.body if isinstance(op, Op) for a in op.accesses):
+            for dim in kept if access.data == name else ():
+                depth[dim] += scope.params[-1] in affine.names(access.index[dim])
+    order = sorted(range(len(kept)), key=lambda position: depth[kept[position]])
+    buffer = new_buffer(plan, name, [sizes[dim] for dim in kept], order)
+
+    def change(access: Access) -> Access:
+        if access.data != name:
+            return access
+        index = [access.index[dim] - access.whole[dim][0] for dim in kept]
+        return element(plan, buffer, index, access)
+
+    body = [rewrite_accesses(item, change) for item in nest.body]
+    return nest.with_body(body, locals=nest.locals | {buffer})
+
+
+def box_of(plan: Plan, name: str) -> tuple[Bounds, ...]:
+    shape = plan.state.sdfg.arrays[name].shape
+    return tuple((affine.ZERO, affine.parse(size) - 1, affine.ONE) for size in shape)
+
+
+def element(plan: Plan, buffer: str, index: Sequence[Expr], like: Access) -> Access:
+    """An access of the same kind to one element of a buffer that no other thread sees."""
+    ranges = tuple((e, e, affine.ONE) for e in index)
+    return Access(
+        buffer, ranges, like.write, box_of(plan, buffer), buffer, wcr=like.wcr, nonatomic=True
+    )
 
 
 def forward_stores(plan: Plan, nest: Nest) -> Nest:

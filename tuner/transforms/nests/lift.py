@@ -1,5 +1,6 @@
 """From a state's dataflow graph to a plan."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,14 +12,17 @@ from dace.sdfg import utils
 from tuner.cutouts.regions import top_level_maps
 from tuner.cutouts.terms import IDENTIFIER
 from tuner.errors import Illegal
-from tuner.transforms.nests import affine
+from tuner.transforms.nests import affine, functions
 from tuner.transforms.nests.affine import Bounds
 from tuner.transforms.nests.model import Access, Copy, Item, Nest, Op, Plan, Port
 
 
-def lift(state: SDFGState) -> Plan:
-    """List a state's items in the order in which DaCe would generate their code."""
-    return _Lifter(state).plan()
+def lift(state: SDFGState, *, loops: bool = False) -> Plan:
+    """List a state's items in the order in which DaCe would generate their code.
+
+    With `loops`, nested SDFGs inside maps are opened if they hold only states and plain loops.
+    """
+    return _Lifter(state, loops).plan()
 
 
 def numbered_maps(state: SDFGState, numbers: Sequence[int]) -> list[nodes.MapEntry]:
@@ -41,8 +45,8 @@ class _Closed(Exception):
 
 
 class _Lifter:
-    def __init__(self, state: SDFGState) -> None:
-        self.state, self.arrays = state, state.sdfg.arrays
+    def __init__(self, state: SDFGState, loops: bool) -> None:
+        self.state, self.arrays, self.loops = state, state.sdfg.arrays, loops
         self.scopes = state.scope_dict()
         self.views: dict[str, Memlet] = {}
         self.bindings: set[Any] = set()
@@ -87,7 +91,11 @@ class _Lifter:
                     raise _Closed
                 items += self._copies(node)
             elif isinstance(node, nodes.CodeNode):
-                items.append(Op(node, self._ports(node, node), _symbols(node)))
+                op = Op(node, self._ports(node, node), _symbols(node))
+                opens = self.loops and scope is not None and isinstance(node, nodes.NestedSDFG)
+                items += (
+                    functions.opened(op, functools.partial(lift, loops=True)) if opens else [op]
+                )
             elif isinstance(node, nodes.EntryNode):
                 try:
                     items.append(self._nest(node))

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import dace
-from dace import Memlet, nodes
+from dace import SDFG, Memlet, nodes
 from dace.properties import CodeBlock
 
 from tuner.cutouts.usage import read_by_control_flow
 from tuner.errors import Illegal
-from tuner.transforms.nests import affine
-from tuner.transforms.nests.model import Access, Copy, Item, Nest, Op, Plan, Port
+from tuner.transforms.nests import affine, functions
+from tuner.transforms.nests.model import Access, Copy, Item, Nest, Op, Plan, Port, params_in
 
 #: A pretend array that every impure item writes, which keeps those items in order.
 _EFFECTS = "<effects>"
@@ -25,7 +25,19 @@ def lower(plan: Plan) -> None:
     state, sdfg = plan.state, plan.state.sdfg
     for node in state.nodes():
         state.remove_node(node)
-    _Scope(plan, set()).fill(plan.items)
+    try:
+        _Scope(plan, set(), state.defined_symbols()).fill(plan.items)
+    except Illegal as error:
+        # `Illegal` promises an untouched graph, and this one is half built.
+        raise RuntimeError(f"the rewritten state cannot be expressed: {error}") from None
+    _drop_unused(sdfg)
+    root = sdfg
+    while root.parent_sdfg is not None:
+        root = root.parent_sdfg
+    root.reset_cfg_list()
+
+
+def _drop_unused(sdfg: SDFG) -> None:
     used = read_by_control_flow(sdfg)
     for other in sdfg.states():
         used.update(node.root_data for node in other.data_nodes())
@@ -33,10 +45,6 @@ def lower(plan: Plan) -> None:
     for name in [n for n, desc in sdfg.arrays.items() if desc.transient and n not in used]:
         if name not in sdfg.constants_prop:
             sdfg.remove_data(name, validate=False)
-    root = sdfg
-    while root.parent_sdfg is not None:
-        root = root.parent_sdfg
-    root.reset_cfg_list()
 
 
 @dataclass
@@ -50,7 +58,11 @@ class _Placed:
 class _Scope:
     """Places the items of the top level or of one map."""
 
-    def __init__(self, plan: Plan, seen: set[Any], nest: Nest | None = None) -> None:
+    def __init__(
+        self, plan: Plan, seen: set[Any], symbols: dict[str, Any], nest: Nest | None = None
+    ) -> None:
+        #: The types of the symbols that have a value here.
+        self.symbols = symbols | dict.fromkeys(params_in(nest) if nest else (), dace.int64)
         self.plan, self.state, self.seen, self.nest = plan, plan.state, seen, nest
         self.placed: list[_Placed] = []
         self.latest: dict[str, nodes.AccessNode] = {}
@@ -134,8 +146,10 @@ class _Scope:
         return follows, waits
 
     def _add(self, item: Op | Nest) -> tuple[nodes.Node, nodes.Node, Sequence[Port]]:
+        if isinstance(item, Nest) and item.form != "map":
+            item = self._function(item)
         if isinstance(item, Nest):
-            inner = _Scope(self.plan, self.seen, item)
+            inner = _Scope(self.plan, self.seen, self.symbols, item)
             inner.fill(item.body)
             self.created += [inner.entry, inner.exit]
             return inner.entry, inner.exit, inner.outer_ports()
@@ -150,6 +164,21 @@ class _Scope:
         self.state.add_node(node)
         self.created.append(node)
         return node, node, item.ports
+
+    def _function(self, nest: Nest) -> Op:
+        """A loop or a call as a nested SDFG."""
+        sdfg, state, symbols = functions.skeleton(nest, self.state.sdfg, self.symbols)
+        _Scope(Plan(state, [], {}, {}), self.seen, dict(sdfg.symbols)).fill(nest.body)
+        _drop_unused(sdfg)
+        ports = [
+            (name, functools.reduce(_union, members))
+            for name in sorted({access.data for access in nest.crossing})
+            for write in (False, True)
+            if (members := [a for a in nest.crossing if (a.data, a.write) == (name, write)])
+        ]
+        inputs, outputs = ({n: None for n, a in ports if a.write == w} for w in (False, True))
+        node = nodes.NestedSDFG(sdfg.name, sdfg, inputs, outputs)
+        return Op(node, tuple(ports), symbols)
 
     def _connect(
         self, first: nodes.Node, last: nodes.Node, ports: Sequence[Port], waits: list[nodes.Node]

@@ -1,9 +1,9 @@
 """The items of a plan: operations, copies and nests, with the accesses they make."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import dace
 import sympy
@@ -91,6 +91,8 @@ class Access:
         return replace(self, ranges=ranges, volume=ZERO, dynamic=True)
 
 
+Form = Literal["map", "up", "down", "call"]
+
 #: A connector and the access made through it.
 Port = tuple[str, Access]
 
@@ -153,7 +155,7 @@ class Copy:
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """A map and its body."""
+    """A map or a loop, and its body."""
 
     #: Supplies the label, the schedule and every other setting.
     entry: nodes.MapEntry
@@ -166,6 +168,24 @@ class Nest:
     limits: tuple[Port, ...] = ()
     #: A tighter description of `accesses` than the body gives, where one is known.
     summary: tuple[Access, ...] | None = None
+    #: Only a map's iterations are independent. A loop runs "up" or "down" its one range, and a
+    #: "call" has no range and runs its body once, as a function.
+    form: Form = "map"
+
+    @staticmethod
+    def sequential(
+        ranges: Mapping[str, Bounds],
+        body: "Sequence[Item]",
+        own: Iterable[str] = (),
+        form: Form = "map",
+    ) -> "Nest":
+        entry = nodes.MapEntry(nodes.Map("inner", [], [], dace.ScheduleType.Sequential))
+        bounds = tuple(ranges.values())
+        return Nest(entry, tuple(ranges), bounds, tuple(body), frozenset(own), form=form)
+
+    @property
+    def dimensions(self) -> dict[str, Bounds]:
+        return dict(zip(self.params, self.ranges, strict=True))
 
     @functools.cached_property
     def iteration(self) -> tuple[Access, ...]:
@@ -182,6 +202,14 @@ class Nest:
             for param, bounds in zip(self.params[::-1], self.ranges[::-1], strict=True):
                 access = access.over(param, bounds)
             found.append(access.without({name for name, _ in self.limits}))
+        if self.form != "map":
+            # These become nested SDFGs, which have one connector for all writes to an array.
+            kinds = {(access.data, access.wcr) for access in found if access.write}
+            mixed = {
+                data for data, wcr in kinds for other in kinds - {(data, wcr)} if data in other
+            }
+            found += [replace(a, write=False, wcr=None) for a in found if a.data in mixed and a.wcr]
+            found = [replace(a, wcr=None) if a.data in mixed else a for a in found]
         return tuple(found)
 
     @property
@@ -197,7 +225,7 @@ class Nest:
         used = {name for bounds in self.ranges for e in bounds for name in affine.names(e)}
         return used.isdisjoint(self.params)
 
-    def with_body(self, body: "list[Item] | tuple[Item, ...]", **changes: Any) -> "Nest":
+    def with_body(self, body: "Sequence[Item]", **changes: Any) -> "Nest":
         return replace(self, body=tuple(body), summary=None, **changes)
 
     def substituted(self, values: Mapping[str, Expr], arrays: Mapping[str, str]) -> "Nest":

@@ -1,0 +1,1 @@
+"""`tune`: search combinations of all transforms on the whole program."""

@@ -1,0 +1,200 @@
+"""One run of `tune`: search within the budget, and keep a confirmed result at hand."""
+
+import itertools
+import json
+import math
+
+from dace import SDFG
+from tqdm.auto import tqdm
+
+from tuner import dace_quirks
+from tuner.apply import guard, recipe
+from tuner.apply.confirm import Program, Verdict
+from tuner.apply.recipe import Step
+from tuner.cutouts import regions
+from tuner.cutouts.regions import Region
+from tuner.errors import describe
+from tuner.measure import machine
+from tuner.measure.batch import Effort
+from tuner.measure.lab import Lab
+from tuner.pipeline.ladder import Entry, Ladder
+from tuner.pipeline.profile import Spot, profile
+from tuner.pipeline.stages import SIZES, Space
+from tuner.search.budget import Budget
+from tuner.search.strategies import Knob, Point, Strategy
+from tuner.tuners.selection import Selection
+
+#: Constant sizes double the code, so they must buy at least this.
+_WORTH_A_GUARD = 0.95
+#: The leader is confirmed on the way once it is this much faster than the last confirmed one.
+_CHECKPOINT = 0.7
+#: The search ends after this many proposals in a row that give no new program.
+_PATIENCE = 200
+
+
+class Campaign:
+    def __init__(self, lab: Lab, program: Program, budget: Budget, *, exact: bool) -> None:
+        self.lab, self.program, self.budget = lab, program, budget
+        scalars = program.dataset.scalars
+        self.sizes = {name: int(scalars[name]) for name in guard.size_symbols(program.sdfg)}
+        self.space = Space(program.sdfg, self._constant_copy(), scalars, exact=exact)
+        self.ladder = Ladder(lab, program, self.space.general)
+        self.baselines: dict[str, Entry] = {}
+        #: The best confirmed program, and the entry that it runs at the recorded sizes.
+        self.result = Selection(program.sdfg, Verdict("no candidate beat the program"))
+        self.confirmed = self.ladder.unchanged
+        self.notes: list[str] = []
+        self._points: dict[Entry, Point] = {}
+        self._settled: set[Entry] = {self.ladder.unchanged}
+        #: Seconds for one candidate, from making it to timing it.
+        self.pace = 0.0
+
+    def _constant_copy(self) -> SDFG | None:
+        if not self.sizes:
+            return None
+        try:
+            sdfg = guard.with_constant_sizes(self.program.sdfg, self.sizes)
+            dace_quirks.validate(sdfg)
+        except Exception:  # DaCe cannot substitute into every graph; the search goes on without.
+            return None
+        return sdfg
+
+    def run(self, strategy: Strategy) -> None:
+        self.pace = max(0.5, self.budget.phases["baseline"])
+        if self.budget.left < self.pace + self._reserve:
+            self.notes.append(
+                f"the budget of {self.budget.seconds:g} s is too short to try anything: the "
+                f"unchanged program alone took {self.budget.spent:.1f} s to build and time"
+            )
+            return
+        with tqdm(desc="Searching", unit=" candidates", disable=None, leave=False) as bar:
+            while count := self._round(strategy):
+                bar.update(count)
+                bar.set_postfix_str(f"{1 / self.ladder.leader.cost:.2f}x")
+                is_far_ahead = self.ladder.leader.cost < _CHECKPOINT * self.confirmed.cost
+                if is_far_ahead and self.budget.left > 4 * self._reserve:
+                    self._settle()
+        self._settle()
+
+    def spots(self, entry: Entry) -> list[Spot]:
+        program = self.program
+        key = entry.key + program.identity.call(program.dataset)
+        with self.budget.phase("profile"):
+            return profile(self.lab, entry.draft.sdfg, program.dataset, key)
+
+    @property
+    def _reserve(self) -> float:
+        """Seconds to keep for the general branch and the confirmation."""
+        return self.program.confirmation_seconds * 0.7 + 3 * self.pace
+
+    def _round(self, strategy: Strategy) -> int:
+        """Propose, build and race one batch. Returns how many programs were new."""
+        spare = self.budget.left - self._reserve - (self.budget.seconds > 40) * 6 * self.pace
+        size = min(max(8, 2 * machine.cores()), int(spare / self.pace), 16)
+        is_first = len(self.ladder.entries) == 1
+        if size < 1 and not is_first:
+            self.notes.append(f"the budget of {self.budget.seconds:g} s ended the search")
+            return 0
+        best = min(self._points.values(), key=lambda point: point.cost, default=None)
+        best = self._points.get(self.ladder.leader, best if best and best.cost < math.inf else None)
+        spots = (
+            self.spots(self.ladder.leader) if best is not None and self._has_several_maps else []
+        )
+        started = self.budget.spent
+        with self.budget.phase("candidates"):
+            made: dict[Point, Entry] = {}
+            new: list[Entry] = []
+            points = strategy.propose(best, lambda knob: _weight(knob, spots))
+            for point in itertools.islice(points, _PATIENCE):
+                entry = made[point] = self.ladder.entry(self.space.build(point), _label(point))
+                if entry not in self._points and entry is not self.ladder.unchanged:
+                    self._points[entry] = point
+                    new.append(entry)
+                is_late = self.budget.spent - started > spare / 2
+                if is_first or len(new) >= size or is_late:
+                    break
+            if is_first and spare > 5 * self.pace:
+                drafts = self.space.baselines()
+                self.baselines = {n: self.ladder.entry(d, f"DaCe's {n}") for n, d in drafts.items()}
+                new += self.baselines.values()
+            self.ladder.race(new)
+        for point, entry in made.items():
+            point.cost = entry.cost
+        for entry, point in self._points.items():
+            point.cost = entry.cost
+        strategy.learn(list(made))
+        if new:
+            self.pace = max(0.05, (self.budget.spent - started) / max(len(new), 2))
+        return len(new)
+
+    @property
+    def _has_several_maps(self) -> bool:
+        return sum(r.kind == "map" for r, _ in regions.walk(self.ladder.leader.draft.sdfg)) > 2
+
+    def _settle(self) -> None:
+        """Turn the leader into a program that is right at any size, and confirm that."""
+        leader = self.ladder.leader
+        if leader in self._settled:
+            return
+        self._settled.add(leader)
+        with self.budget.phase("confirm"):
+            options = [(leader, leader.draft.steps)]
+            if leader.draft.history[0] is self.space.constant:
+                general = self._general_branch(leader)
+                options = [(general, general.draft.steps)]
+                if leader.cost < _WORTH_A_GUARD * general.cost:
+                    options.insert(0, (leader, [self._guard(leader, general)]))
+            fallback = min(self.baselines.values(), key=lambda e: e.cost, default=leader)
+            options.append(
+                (fallback, fallback.draft.steps) if fallback is not leader else options[-1]
+            )
+            for entry, steps in dict(options).items():
+                if steps and entry.cost < self.confirmed.cost and self._confirm(entry, steps):
+                    return
+
+    def _general_branch(self, leader: Entry) -> Entry:
+        """The best program with symbolic sizes, among them the leader's own twin."""
+        twin = Point(self._points[leader].departures | {SIZES.name: "symbolic"})
+        entry = self.ladder.entry(self.space.build(twin), _label(twin))
+        if entry.outcome is None and entry is not self.ladder.unchanged:
+            (outcome,) = self.ladder.compare([entry], Effort(8, keep=None), "twin").values()
+            entry.outcome, entry.cost = outcome, outcome.ratio * leader.cost
+        entries = self.ladder.entries.values()
+        general = [e for e in entries if e.draft.history[0] is self.space.general]
+        return min(general, key=lambda entry: entry.cost)
+
+    def _guard(self, fast: Entry, general: Entry) -> Step:
+        config = {
+            "sizes": self.sizes,
+            "fast": [step.to_json() for step in fast.draft.steps],
+            "general": [step.to_json() for step in general.draft.steps],
+        }
+        return Step("specialize", regions.address_of(Region(self.program.sdfg)), config)
+
+    def _confirm(self, entry: Entry, steps: list[Step]) -> bool:
+        """The result comes from replaying the recipe, exactly as `apply_report` will."""
+        sdfg = dace_quirks.clone(self.program.sdfg)
+        try:
+            recipe.replay(sdfg, steps, guard.ALL_TRANSFORMS)
+            self.program.identity.variant(sdfg)
+        except Exception as error:
+            verdict = Verdict(f"its recipe does not replay: {describe(error)}")
+        else:
+            verdict = self.program.confirm(sdfg)
+        if verdict.reason is None:
+            self.result, self.confirmed = Selection(sdfg, verdict, steps), entry
+        else:
+            self.notes.append(f"candidate {entry.label} was not accepted: {verdict.reason}")
+        return verdict.reason is None
+
+
+def _label(point: Point) -> str:
+    return json.dumps(point.departures)
+
+
+def _weight(knob: Knob, spots: list[Spot]) -> float:
+    """The share of time that a knob can affect."""
+    if not knob.lines or not spots:
+        return 1.0
+    lines = [(spot, {line for _, line in spot.region.source_lines()}) for spot in spots]
+    return 0.02 + sum(spot.share for spot, own in lines if own & knob.lines)

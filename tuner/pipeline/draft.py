@@ -1,0 +1,100 @@
+"""A program on its way through the stages."""
+
+import collections
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dace import SDFG
+
+from tuner import dace_quirks
+from tuner.apply import recipe
+from tuner.apply.recipe import Step
+from tuner.cutouts import regions
+from tuner.cutouts.regions import Kind, Region
+from tuner.errors import Illegal
+from tuner.search.strategies import Knob, Point
+from tuner.transforms import TRANSFORMS
+
+
+@dataclass(eq=False)
+class Draft:
+    """A graph that never changes again, and the stage and steps that made it from `parent`."""
+
+    sdfg: SDFG
+    parent: "Draft | None" = None
+    stage: str = ""
+    own_steps: tuple[Step, ...] = ()
+    #: For each later stage: the answers given so far, with the draft that they led to.
+    results: dict[str, list[tuple[dict[Knob, Any], "Draft"]]] = field(default_factory=dict)
+
+    @property
+    def history(self) -> list["Draft"]:
+        return [*(self.parent.history if self.parent else []), self]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for draft in self.history for step in draft.own_steps]
+
+    def through(self, stage: str, run: Callable[["Editor"], None], point: Point) -> "Draft":
+        """The draft after a stage. Points that answer a stage's knobs alike share the result."""
+        known = self.results.setdefault(stage, [])
+        for answers, draft in known:
+            if all(point.choose(knob) == answer for knob, answer in answers.items()):
+                return draft
+        banned: set[int] = set()
+        while True:
+            editor = Editor(dace_quirks.clone(self.sdfg), point, banned)
+            try:
+                run(editor)
+                break
+            except _Spoilt:
+                banned.add(editor.attempts)
+        draft = Draft(editor.sdfg, self, stage, tuple(editor.steps)) if editor.steps else self
+        known.append((editor.answers, draft))
+        return draft
+
+
+class _Spoilt(Exception):
+    """A transform failed half-way, so the stage starts again without it."""
+
+
+class Editor:
+    """What a stage works with: it asks about knobs and attempts transforms."""
+
+    def __init__(self, sdfg: SDFG, point: Point, banned: set[int]) -> None:
+        self.sdfg, self._point, self._banned = sdfg, point, banned
+        self.steps: list[Step] = []
+        self.answers: dict[Knob, Any] = {}
+        self.attempts = 0
+        self._asked: collections.Counter[str] = collections.Counter()
+
+    def regions(self, kind: Kind) -> list[Region]:
+        return [region for region, _ in regions.walk(self.sdfg) if region.kind == kind]
+
+    def choose(self, name: str, options: Sequence[Any], region: Region | None = None) -> Any:
+        """The first option is the expected best. A name that comes up again gets a number."""
+        distinct = tuple(dict.fromkeys(options))
+        if len(distinct) == 1:
+            return distinct[0]
+        self._asked[name] += 1
+        name += f" #{self._asked[name]}" if self._asked[name] > 1 else ""
+        lines = frozenset(line for _, line in region.source_lines()) if region else frozenset()
+        knob = Knob(name, distinct, lines)
+        self.answers[knob] = self._point.choose(knob)
+        return self.answers[knob]
+
+    def attempt(self, transform: str, region: Region, config: Any = None) -> bool:
+        self.attempts += 1
+        if self.attempts in self._banned:
+            return False
+        try:
+            step = Step(transform, regions.address_of(region), recipe.as_json(config))
+            recipe.rewrite(TRANSFORMS[transform], region, copy.deepcopy(step.config))
+        except Illegal:
+            return False
+        except Exception as error:
+            raise _Spoilt from error
+        self.steps.append(step)
+        return True

@@ -1,0 +1,164 @@
+"""The stage that arranges each map's loops, starting from what its accesses suggest."""
+
+import collections
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tuner.cutouts.cut import evaluate
+from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
+from tuner.measure import machine
+from tuner.pipeline.draft import Editor
+from tuner.transforms.nests import affine
+from tuner.transforms.nests.lift import lift
+from tuner.transforms.nests.model import Nest, Op, descend
+
+#: Below this many operations, starting the threads costs more than they save.
+_PARALLEL_WORK = 40_000
+_UNKNOWN_EXTENT = 16
+
+
+def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> None:
+    for region in editor.regions("map"):
+        try:
+            profile = _Profile(region, symbols)
+        except Illegal:
+            continue
+
+        def choose(what: str, options: list[Any], p: _Profile = profile, r: Region = region) -> Any:
+            return editor.choose(f"{what} of {p.name}", options, r)
+
+        if not (exact and profile.has_atomics):
+            if order := choose("order", profile.orders()):
+                editor.attempt("permute", region, order)
+                profile = _Profile(region, symbols)
+            if profile.inner:
+                _block(editor, region, profile, choose)
+            elif sizes := choose("tiles", profile.tiles()):
+                editor.attempt("tile", region, sizes)
+        if not exact and _reduces_innermost(region) and (lanes := choose("lanes", [16, 0, 32, 8])):
+            editor.attempt("simd_reductions", region, lanes)
+        schedule = choose("schedule", profile.schedules())
+        if schedule:
+            editor.attempt("schedule", region, schedule)
+        if schedule in (None, "guided", "dynamic") and choose("function", [True, False]):
+            editor.attempt("outline", region)
+
+
+def _block(editor: Editor, region: Region, profile: "_Profile", choose: Any) -> None:
+    blocks = choose("block", profile.blocks())
+    if blocks is None:
+        return
+    others = [dim for dim in range(len(profile.extents)) if dim != blocks[0]]
+    if others and (rows := choose("second block", [0, 4, 2])):
+        editor.attempt("block", region, [others[-1], rows])
+    editor.attempt("block", region, blocks)
+
+
+def _reduces_innermost(region: Region) -> bool:
+    with contextlib.suppress(Illegal):
+        nest = lift(region.state, loops=True).nest(region.map_entry)
+        return any(
+            access.wcr and access.whole == access.ranges
+            for inner, _ in _innermost(nest, [])
+            for access in inner.iteration
+        )
+    return False
+
+
+def _innermost(nest: Nest, around: list[Nest]) -> Iterator[tuple[Nest, list[Nest]]]:
+    inner = [item for item in nest.body if isinstance(item, Nest)]
+    if not inner:
+        yield nest, [*around, nest]
+    for item in inner:
+        yield from _innermost(item, [*around, nest])
+
+
+class _Profile:
+    """How a map's innermost loops move through memory."""
+
+    def __init__(self, region: Region, symbols: Mapping[str, Any]) -> None:
+        self._symbols = dict(symbols) | region.sdfg.constants
+        nest = self._nest = lift(region.state, loops=True).nest(region.map_entry)
+        self.name = min((a.root for a in nest.crossing if a.write), default=nest.entry.label)
+        self.extents = [self._extent(bounds) for bounds in nest.ranges]
+        self.has_atomics = any(access.wcr for access in nest.iteration)
+        self.inner = [loop for loop, _ in _innermost(nest, []) if loop is not nest]
+        self.work = 0
+        #: By parameter: the accesses that it moves by one element, and those that it makes jump.
+        self._near: collections.Counter[str] = collections.Counter()
+        self._far: collections.Counter[str] = collections.Counter()
+        for loop, around in _innermost(nest, []):
+            count = math.prod(self._extent(bounds) for each in around for bounds in each.ranges)
+            self.work += count * sum(
+                8 if isinstance(op, Op) and not op.is_python else 1 for op in loop.body
+            )
+            for access in loop.iteration:
+                strides = region.sdfg.arrays[access.data].strides
+                for index, stride in zip(access.index, strides, strict=True):
+                    (self._near if stride == 1 else self._far).update(affine.names(index))
+
+    def _extent(self, bounds: affine.Bounds) -> int:
+        return max(1, evaluate(affine.iterations(bounds), self._symbols) or _UNKNOWN_EXTENT)
+
+    def _score(self, param: str) -> int:
+        return self._near[param] - self._far[param]
+
+    def _best_dimension(self) -> int:
+        params = self._nest.params
+        return max(range(len(params)), key=lambda dim: (self._score(params[dim]), dim))
+
+    def orders(self) -> list[tuple[int, ...] | None]:
+        dims = range(len(self.extents))
+        to_end = [(*(d for d in dims if d != last), last) for last in dims]
+        to_front = [(first, *(d for d in dims if d != first)) for first in dims]
+        orders = [to_end[self._best_dimension()], to_end[-1], *to_end[-2:-1], *to_front[1:2]]
+        return [None if order == to_end[-1] else order for order in orders]
+
+    def tiles(self) -> list[tuple[int, ...] | None]:
+        """Square tiles where arrays run along different dimensions; else strips of long rows."""
+        params, rank = self._nest.params, len(self.extents)
+        crossed = [d for d in range(rank - 1) if self._near[params[d]] and self.extents[d] > 32]
+        if crossed:
+            pair = (crossed[-1], rank - 1)
+            edges = (16, 32, 8, 64)
+            return [*(tuple(e if d in pair else 1 for d in range(rank)) for e in edges), None]
+        if rank > 2:
+            edges = tuple(edge for edge in (16, 32) if edge < self.extents[-2])
+            return [None, *((*[1] * (rank - 3), edge, edge, 0) for edge in edges)]
+        return [None, (32, 512)] if rank == 2 and self.extents[1] > 1024 else [None]
+
+    def blocks(self) -> list[tuple[int, int] | None]:
+        """Long blocks where they make accesses contiguous; short ones to overlap recurrences."""
+        dim = self._best_dimension()
+        extent, score = self.extents[dim], self._score(self._nest.params[dim])
+        inside = max(self._score(loop.params[-1]) for loop in self.inner if loop.params)
+        is_serial = any(loop.form in ("up", "down") for loop in self.inner)
+        sizes: list[int | None] = [None, 8, 4, 16, 32]
+        if score > max(inside, 0):
+            sizes = [256, 1024, 64, 32, None] if is_serial else [32, 64, 16, 256, 8, None]
+        elif is_serial:
+            sizes = [8, 4, 16, 32, None]
+        most = extent if len(self.extents) > 1 else -(-extent // 2)
+        return [None if size is None or most < 2 else (dim, min(size, most)) for size in sizes]
+
+    def schedules(self) -> list[str | None]:
+        """None leaves the map as it is."""
+        if self.work < _PARALLEL_WORK:
+            return ["sequential", None]
+        options: list[str | None] = [None]
+        options += ["sequential"] if self.work < 100 * _PARALLEL_WORK or self.has_atomics else []
+        options += (
+            ["collapse"]
+            if len(self.extents) > 1 and self.extents[0] < 8 * machine.threads()
+            else []
+        )
+        loops = [item for item in descend(self._nest) if isinstance(item, Nest)]
+        outer = {param for loop in loops for param in loop.params}
+        is_uneven = any(
+            loop.limits or any(affine.names(e) & outer for bounds in loop.ranges for e in bounds)
+            for loop in loops
+        )
+        return options + (["guided", "dynamic"] if is_uneven else [])

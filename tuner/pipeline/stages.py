@@ -1,0 +1,177 @@
+"""The space that `tune` searches: each stage attempts some transforms, as its knobs say."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dace import SDFG, nodes
+from dace.libraries.standard import Reduce
+
+from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
+from tuner.pipeline.draft import Draft, Editor
+from tuner.pipeline.loop_order import arrange_maps
+from tuner.search.strategies import Knob, Point
+from tuner.transforms.dace_pipelines import BASELINES
+from tuner.transforms.loop_into_maps import can_move
+from tuner.transforms.vector_math import calls_math
+from tuner.tuners.data_layout import free_arrays
+from tuner.tuners.map_fusion import is_repeated, legal_part
+from tuner.tuners.map_graph import MapGraph
+
+SIZES = Knob("sizes", ("constant", "symbolic"))
+
+
+class Space:
+    """`constant` is the program with its sizes filled in, where it has any."""
+
+    def __init__(
+        self, sdfg: SDFG, constant: SDFG | None, symbols: Mapping[str, Any], *, exact: bool
+    ) -> None:
+        self.general = Draft(sdfg)
+        self.constant = None if constant is None else Draft(constant)
+        self._exact = exact
+        has_sums = any(isinstance(n, nodes.LibraryNode) for n, _ in sdfg.all_nodes_recursive())
+        has_sums |= any(getattr(e.data, "wcr", None) for e, _ in sdfg.all_edges_recursive())
+        #: DaCe's pipelines choose reductions and BLAS calls that add in another order.
+        self._pipelines = () if exact and has_sums else BASELINES
+        self._stages: dict[str, Callable[[Editor], None]] = {
+            "starting point": self._start,
+            "merging states, writing reductions and copies as maps": _prepare,
+            "on-the-fly fusion": _recompute,
+            "moving loops inside their maps": _move_loops,
+            "reductions without atomics": self._accumulate,
+            "fusion by rows": _fuse_rows,
+            "layout of temporaries": _lay_out,
+            "loop order, blocking, SIMD and threads": functools.partial(
+                arrange_maps, symbols=symbols, exact=exact
+            ),
+            "allocating temporaries once": _allocate,
+            "vector math": self._vector_math,
+        }
+
+    def build(self, point: Point) -> Draft:
+        draft = self.general
+        if self.constant is not None and point.choose(SIZES) == "constant":
+            draft = self.constant
+        for name, stage in self._stages.items():
+            draft = draft.through(name, stage, point)
+        return draft
+
+    def baselines(self) -> dict[str, Draft]:
+        """DaCe's own pipelines by name, where they run."""
+
+        def run(name: str, editor: Editor) -> None:
+            editor.attempt("dace_pipeline", Region(editor.sdfg), name)
+
+        return {
+            name: self.general.through(f"DaCe's {name}", functools.partial(run, name), Point())
+            for name in self._pipelines
+        }
+
+    def _start(self, editor: Editor) -> None:
+        whole = Region(editor.sdfg)
+        has_loops = bool(editor.regions("loop"))
+        starts = (*(["loop_to_map"] if has_loops else []), None, *self._pipelines[::-1][:2])
+        start = editor.choose("start", starts)
+        if start not in BASELINES and any(
+            isinstance(node, nodes.LibraryNode) and not isinstance(node, Reduce)
+            for node, _ in editor.sdfg.all_nodes_recursive()
+        ):
+            options = [None] if self._exact else ["expand", "fast_libraries", None]
+            if libraries := editor.choose("libraries", options):
+                editor.attempt("dace_pipeline", whole, libraries)
+        if start:
+            editor.attempt("dace_pipeline", whole, start)
+
+    def _accumulate(self, editor: Editor) -> None:
+        for region in editor.regions("map"):
+            sums = region.state.out_edges(region.state.exit_node(region.map_entry))
+            names = sorted(edge.data.data for edge in sums if edge.data.wcr)
+            if names and editor.choose(f"own {names[0]}", [True, False], region):
+                editor.attempt("accumulate", region, not self._exact)
+
+    def _vector_math(self, editor: Editor) -> None:
+        if (
+            not self._exact
+            and calls_math(editor.sdfg)
+            and editor.choose("vector math", [True, False])
+        ):
+            editor.attempt("vector_math", Region(editor.sdfg))
+
+
+def _prepare(editor: Editor) -> None:
+    if editor.choose("prepare", [True, False]):
+        for region in editor.regions("program"):
+            editor.attempt("merge_states", region)
+        for region in editor.regions("state"):
+            editor.attempt("to_maps", region)
+
+
+def _recompute(editor: Editor) -> None:
+    for region in editor.regions("state"):
+        with contextlib.suppress(Illegal):
+            graph = MapGraph(region)
+            possible = [p for p in graph.nests if graph.consumers[p] and legal_part(graph, [p])]
+            if not possible:
+                continue
+            rank = {number: len(nest.params) for number, nest in graph.nests.items()}
+            spread = {p for p in possible if any(rank[c] > rank[p] for c in graph.consumers[p])}
+            repeated = [p for p in possible if is_repeated(graph, p)]
+            policies = {
+                "same rank": spread,
+                "once": set(repeated),
+                "all": set(),
+                "none": set(possible),
+            }
+            names = {frozenset(kept): name for name, kept in reversed(policies.items())}
+            distinct = [name for name in policies if name in names.values()]
+            kept = policies[editor.choose("recompute", distinct, region)]
+            for producer in repeated:
+                name, place = (
+                    min(graph.writes[producer]),
+                    Region(region.state, graph.entries[producer]),
+                )
+                if editor.choose(f"recompute {name} differently", [False, True], place):
+                    kept = kept ^ {producer}
+            if config := legal_part(graph, set(possible) - kept):
+                editor.attempt("fuse_on_the_fly", region, config)
+
+
+def _move_loops(editor: Editor) -> None:
+    moved = False
+    for region in reversed(editor.regions("loop")):
+        if can_move(region):
+            depth = editor.choose(f"move loop {region.block.loop_variable}", [8, 1, 0], region)
+            moved |= bool(depth) and editor.attempt("loop_into_maps", region, depth)
+    for region in editor.regions("program") if moved else []:
+        editor.attempt("merge_states", region)
+
+
+def _fuse_rows(editor: Editor) -> None:
+    for region in editor.regions("state"):
+        top = region.state.scope_children()[None]
+        if sum(isinstance(node, nodes.MapEntry) for node in top) > 1:
+            depth = editor.choose("fuse rows", [8, 1, 0], region)
+            if depth:
+                editor.attempt("fuse_rows", region, depth)
+
+
+def _lay_out(editor: Editor) -> None:
+    for region in editor.regions("program"):
+        sdfg, layouts = region.sdfg, {}
+        scoped = {n.data for s in sdfg.states() for n in s.data_nodes() if s.entry_node(n)}
+        for name, orders in free_arrays(sdfg).items():
+            desc = sdfg.arrays[name]
+            others = sorted(order for order in orders if desc.strides[order[-1]] != 1)
+            if desc.transient and others and name not in scoped:
+                options = [*others, None] if len(orders) == 1 else [None, *others]
+                if order := editor.choose(f"layout of {name}", options):
+                    layouts[name] = {"order": order, "pad": 0}
+        if layouts:
+            editor.attempt("lay_out", region, layouts)
+
+
+def _allocate(editor: Editor) -> None:
+    editor.attempt("allocate_once", Region(editor.sdfg))

@@ -1,0 +1,205 @@
+"""Ways to walk a space that is only known by walking it.
+
+A candidate is made by asking a chooser about one knob after another; which knobs come up depends on
+the earlier answers. The first option of each knob is the one that its author expects to be best.
+"""
+
+import collections
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from tuner.digest import digest
+from tuner.errors import TunerError
+from tuner.search.significance import GAIN_RATIO
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    options: tuple[Any, ...]
+    #: The source lines that it affects; none for a knob of the whole program.
+    lines: frozenset[int] = frozenset()
+
+
+@dataclass(eq=False)
+class Point:
+    """One candidate's answers. `pick` answers for the knobs that `wanted` leaves open."""
+
+    wanted: Mapping[str, Any] = field(default_factory=dict)
+    pick: Callable[[Knob], Any] = lambda knob: knob.options[0]
+    answers: dict[Knob, Any] = field(default_factory=dict)
+    #: Time relative to the unchanged program, once measured; infinite for a failure.
+    cost: float = math.inf
+
+    def choose(self, knob: Knob) -> Any:
+        if knob not in self.answers:
+            is_wanted = knob.name in self.wanted and self.wanted[knob.name] in knob.options
+            self.answers[knob] = self.wanted[knob.name] if is_wanted else self.pick(knob)
+        return self.answers[knob]
+
+    @property
+    def departures(self) -> dict[str, Any]:
+        """The answers that are not the first option."""
+        return {k.name: answer for k, answer in self.answers.items() if answer != k.options[0]}
+
+
+class Strategy(Protocol):
+    def propose(self, best: Point | None, weigh: Callable[[Knob], float]) -> Iterator[Point]:
+        """Points for the next batch. Each is answered before the next is asked for."""
+
+    def learn(self, points: list[Point]) -> None: ...
+
+
+class Exhaustive:
+    """Every combination, the last knob turning fastest."""
+
+    def __init__(self) -> None:
+        self._last: Point | None = None
+
+    def propose(self, best: Point | None, weigh: Callable[[Knob], float]) -> Iterator[Point]:
+        while True:
+            answers = list(self._last.answers.items()) if self._last else []
+            while answers and answers[-1][1] == answers[-1][0].options[-1]:
+                answers.pop()
+            if self._last and not answers:
+                return
+            if answers:
+                knob, answer = answers.pop()
+                answers.append((knob, knob.options[knob.options.index(answer) + 1]))
+            self._last = Point({knob.name: answer for knob, answer in answers})
+            yield self._last
+
+    def learn(self, points: list[Point]) -> None:
+        """The order is fixed."""
+
+
+class Random:
+    def __init__(self, seed: int) -> None:
+        self._rng = random.Random(seed)
+
+    def propose(self, best: Point | None, weigh: Callable[[Knob], float]) -> Iterator[Point]:
+        while True:
+            yield Point(pick=lambda knob: self._rng.choice(knob.options))
+
+    def learn(self, points: list[Point]) -> None:
+        """Draws are independent."""
+
+
+Move = tuple[tuple[str, Any], ...]
+
+
+class Guided:
+    """Start from the expected best, which already combines all stages, and climb from there.
+
+    Single changes come first, those on hot code before the rest. Changes that gain are combined.
+    Then near misses are tried again and in pairs, since a change may only pay beside another.
+    """
+
+    _NEAR_MISS = 1.25
+    _PAIRS = 16
+
+    def __init__(self, seed: int) -> None:
+        self._rng = random.Random(seed)
+        self._moves: dict[Point, tuple[Point, Move]] = {}
+        self._ratios: dict[Move, float] = {}
+        self._proposed: set[str] = set()
+        self._queue: collections.deque[Move] = collections.deque()
+        self._pairs: collections.Counter[Point] = collections.Counter()
+
+    def propose(self, best: Point | None, weigh: Callable[[Knob], float]) -> Iterator[Point]:
+        if best is None:
+            if not self._proposed:
+                self._proposed.add(digest({}))
+                best = Point()
+                yield best
+            else:
+                # The expected best failed: its knobs are all there is to go by.
+                best = self._first
+            self._first = best
+        for move in self._next_moves(best, weigh):
+            wanted = best.departures | dict(move)
+            if digest(wanted) not in self._proposed:
+                self._proposed.add(digest(wanted))
+                point = Point(wanted)
+                self._moves[point] = best, move
+                yield point
+
+    def _next_moves(self, best: Point, weigh: Callable[[Knob], float]) -> Iterator[Move]:
+        while self._queue:
+            yield self._queue.popleft()
+        singles = [
+            (-weigh(knob) / rank, self._rng.random(), ((knob.name, option),))
+            for knob, answer in best.answers.items()
+            for rank, option in enumerate((o for o in knob.options if o != answer), 1)
+        ]
+        moves: list[Move] = [move for _, _, move in sorted(singles, key=lambda s: s[:2])]
+        yield from (move for move in moves if move not in self._ratios)
+        near = [move for move in moves if self._ratios.get(move, math.inf) < self._NEAR_MISS]
+        yield from (move for move in near if self._ratios[move] < 1)
+        while len(near) > 1 and self._pairs[best] < self._PAIRS:
+            self._pairs[best] += 1
+            yield self._rng.choice(near) + self._rng.choice(moves)
+
+    def learn(self, points: list[Point]) -> None:
+        gains: list[tuple[float, Move]] = []
+        for point in points:
+            if point in self._moves:
+                origin, move = self._moves.pop(point)
+                ratio = point.cost / origin.cost if point.cost < math.inf else math.inf
+                # A change that gave the same program is no near miss.
+                self._ratios[move] = math.inf if point.cost == origin.cost else ratio
+                gains += [(ratio, move)] if ratio < GAIN_RATIO else []
+        together: Move = ()
+        for _, move in sorted(gains, key=lambda gain: gain[0])[:4]:
+            together = move + together
+            self._queue.append(together)
+
+
+class Optuna:
+    def __init__(self, sampler: Any, seed: int) -> None:
+        try:
+            import optuna
+        except ImportError:
+            raise TunerError("This strategy needs Optuna: install the [optuna] extra.") from None
+        if sampler == "optuna":
+            sampler = optuna.samplers.TPESampler(seed=seed)
+        level = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._study = optuna.create_study(sampler=sampler)
+        optuna.logging.set_verbosity(level)
+        self._trials: dict[Point, Any] = {}
+
+    def propose(self, best: Point | None, weigh: Callable[[Knob], float]) -> Iterator[Point]:
+        while True:
+            trial = self._study.ask()
+
+            def pick(knob: Knob, trial: Any = trial) -> Any:
+                # Optuna allows one list of options per name.
+                name = f"{knob.name} {digest(knob.options)[:6]}"
+                return knob.options[trial.suggest_categorical(name, range(len(knob.options)))]
+
+            point = Point(pick=pick)
+            self._trials[point] = trial
+            yield point
+
+    def learn(self, points: list[Point]) -> None:
+        for point in points:
+            self._study.tell(self._trials.pop(point), math.log(min(point.cost, 1e6)))
+
+
+def make_strategy(strategy: Any, seed: int) -> Strategy:
+    if strategy == "guided":
+        return Guided(seed)
+    if strategy == "random":
+        return Random(seed)
+    if strategy == "exhaustive":
+        return Exhaustive()
+    if strategy == "optuna" or hasattr(strategy, "sample_independent"):
+        return Optuna(strategy, seed)
+    raise TunerError(
+        "strategy must be 'guided', 'random', 'exhaustive', 'optuna' or an Optuna sampler, "
+        f"not {strategy!r:.60}."
+    )

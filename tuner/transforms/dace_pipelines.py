@@ -1,0 +1,55 @@
+"""DaCe's own optimisations, as starting points. They can be wrong, so their output is checked."""
+
+import dace
+from dace import SDFG, nodes
+from dace.libraries.standard import Reduce
+from dace.transformation.auto import auto_optimize
+from dace.transformation.dataflow import MapCollapse, MapFusionVertical
+from dace.transformation.interstate import LoopToMap
+
+from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
+from tuner.transforms.storage import undo_unsafe_lifetimes
+
+#: What a user would try, and then what only prepares a program for our own transforms.
+BASELINES = ("fuse", "parallelize_and_fuse", "auto_optimize")
+PIPELINES = (*BASELINES, "loop_to_map", "expand", "fast_libraries")
+
+
+def dace_pipeline(region: Region, name: str) -> None:
+    """Run one of `PIPELINES` on a whole program, leaving it safe at every size."""
+    sdfg, cpu = region.sdfg, dace.DeviceType.CPU
+    if name not in PIPELINES or sdfg.parent is not None:
+        raise Illegal(f"'{name}' is not a pipeline for this region")
+    persistent = {
+        array
+        for _, array, desc in sdfg.arrays_recursive()
+        if desc.lifetime == dace.AllocationLifetime.Persistent
+    }
+    if name == "expand":
+        _expand(sdfg)
+    if name in ("parallelize_and_fuse", "loop_to_map"):
+        for _ in range(2):
+            if sdfg.apply_transformations_repeated([LoopToMap, MapCollapse], validate=False):
+                sdfg.simplify(validate=False)
+    if name in ("fuse", "parallelize_and_fuse"):
+        sdfg.apply_transformations_repeated(MapFusionVertical, validate=False)
+    if name in ("fuse", "parallelize_and_fuse", "fast_libraries"):
+        auto_optimize.set_fast_implementations(sdfg, cpu)
+    if name == "auto_optimize":
+        auto_optimize.auto_optimize(sdfg, cpu, validate=False)
+    undo_unsafe_lifetimes(sdfg, persistent)
+
+
+def _expand(sdfg: SDFG) -> None:
+    """Replace library nodes other than `Reduce` by plain maps."""
+    while pending := [
+        (node, state)
+        for node, state in sdfg.all_nodes_recursive()
+        if isinstance(node, nodes.LibraryNode)
+        and not isinstance(node, Reduce)
+        and {"pure", "specialize"} & node.implementations.keys()
+    ]:
+        for node, state in pending:
+            node.expand(state, "pure" if "pure" in node.implementations else "specialize")
+    sdfg.simplify(validate=False)

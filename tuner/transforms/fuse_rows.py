@@ -1,0 +1,75 @@
+"""Fusion by rows."""
+
+from dataclasses import replace
+
+from tuner.cutouts.regions import Region
+from tuner.cutouts.usage import Liveness
+from tuner.errors import Illegal
+from tuner.transforms.fuse_subgraph import merge
+from tuner.transforms.nests import buffers, reshape
+from tuner.transforms.nests.lift import lift
+from tuner.transforms.nests.lower import lower
+from tuner.transforms.nests.model import Nest, Plan
+
+
+def fuse_rows(region: Region, depth: int) -> None:
+    """Let maps that share data also share their outermost `depth` dimensions.
+
+    `for i, j: T[i, j] = ...` and `for i, j: ... T[i, N - j]` become `for i: (for j ...; for j ...)`,
+    and `T` becomes one row that belongs to the thread. Two maps share a dimension if it has the
+    same extent in both, and they meet in an array only within one of its iterations.
+    """
+    if type(depth) is not int or depth < 1:
+        raise Illegal(f"{depth} is not a number of dimensions")
+    plan = lift(region.state, loops=True)
+    if not fuse(plan, Liveness(region.sdfg).private(region), depth):
+        raise Illegal("no two maps can share a dimension")
+    lower(plan)
+
+
+def fuse(plan: Plan, private: set[str], depth: int, *, related_only: bool = True) -> bool:
+    """Fuse the items of a plan, which may be the body of a nest. Returns whether any were."""
+    originals = {}
+    for item in list(plan.items):
+        if (
+            isinstance(item, Nest)
+            and item.form == "map"
+            and item.is_rectangular
+            and not item.limits
+        ):
+            originals[item.entry] = item
+            plan.swap(item, reshape.split(item, item.params[:1]))
+    groups, changed = list(originals), set()
+    for guest in list(groups):
+        for host in reversed(groups[: groups.index(guest)]):
+            if related_only and not _arrays(plan.nest(host)) & _arrays(plan.nest(guest)):
+                continue
+            try:
+                merge(plan, host, guest)
+            except Illegal:
+                continue
+            groups.remove(guest)
+            changed.add(host)
+            guest = host
+    for entry in groups:
+        nest = plan.nest(entry)
+        if entry not in changed:
+            plan.swap(nest, originals[entry])
+            continue
+        inner = replace(plan, items=[reshape.in_sequence(item) for item in nest.body])
+        others = {a.root for item in plan.items if item is not nest for a in item.accesses}
+        if depth > 1:
+            # An array can shrink further inside only if each outer iteration has its own part.
+            owned = {n for n in private - others if buffers.is_partitioned(nest, n)}
+            fuse(inner, owned | nest.locals, depth - 1, related_only=related_only)
+        plan.swap(nest, nest := nest.with_body(inner.items))
+        for shrink in (buffers.shrink, buffers.shrink_to_buffers):
+            plan.swap(nest, nest := shrink(plan, nest, private))
+        used = {access.data for item in nest.body for access in item.accesses}
+        trimmed = nest.with_body(nest.body, locals=nest.locals & used)
+        plan.swap(nest, reshape.collapse(buffers.forward_stores(plan, trimmed)))
+    return bool(changed)
+
+
+def _arrays(nest: Nest) -> set[str]:
+    return {a.root for a in nest.accesses if a.write or a.whole != a.ranges or not a.is_point}

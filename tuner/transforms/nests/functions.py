@@ -1,0 +1,154 @@
+"""Loops inside maps. DaCe writes them as nested SDFGs, and a plan as nests."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import dace
+from dace import SDFG, SDFGState, nodes
+from dace.sdfg.state import LoopRegion
+from dace.transformation.passes.analysis import loop_analysis
+
+from tuner.cutouts.canonical import ordered_blocks
+from tuner.cutouts.regions import Region
+from tuner.cutouts.usage import Liveness, read_by_control_flow
+from tuner.errors import Illegal
+from tuner.transforms.nests import affine
+from tuner.transforms.nests.affine import Bounds, Expr
+from tuner.transforms.nests.model import (
+    Copy,
+    Form,
+    Item,
+    Nest,
+    Op,
+    Plan,
+    locals_in,
+    params_in,
+    substituted,
+    symbols_in,
+)
+
+
+def skeleton(
+    nest: Nest, outer: SDFG, known: dict[str, Any]
+) -> tuple[SDFG, SDFGState, dict[str, Expr]]:
+    """An SDFG with a nest's arrays and loop; the state for its body; the symbols it needs."""
+    if any(access.data != access.root for access in nest.iteration):
+        raise Illegal("a view cannot be passed into a loop")
+    sdfg, own = SDFG(f"{nest.form}_{'_'.join(nest.params).strip('_')}"), locals_in(nest)
+    for name in sorted(own | {access.data for access in nest.iteration}):
+        desc = sdfg.arrays[name] = copy.deepcopy(outer.arrays[name])
+        if name not in own:
+            desc.transient, desc.lifetime = False, dace.AllocationLifetime.Scope
+    used = symbols_in(nest).union(*(map(str, d.free_symbols) for d in sdfg.arrays.values()))
+    needed = sorted((used - params_in(nest)) & known.keys())
+    sdfg.symbols = {name: known[name] for name in needed}
+    graph = sdfg
+    if nest.params:
+        (name,), ((first, last, step),) = nest.params, nest.ranges
+        sdfg.symbols[name] = dace.int64
+        header = (f"{name} <= {last}", name, f"{name} = {first}", f"{name} = {name} + {step}")
+        if nest.form == "down":
+            header = (f"{name} >= {first}", name, f"{name} = {last}", f"{name} = {name} - 1")
+        graph = LoopRegion("loop", *header)
+        sdfg.add_node(graph, is_start_block=True)
+    state = graph.add_state("body", is_start_block=True)
+    return sdfg, state, {name: affine.parse(name) for name in needed}
+
+
+def loop_range(loop: LoopRegion) -> tuple[Bounds, Form]:
+    """The ascending range and the direction of a counting loop."""
+    parts = [None] * 3
+    if loop.loop_variable and loop.init_statement and loop.update_statement and not loop.inverted:
+        parts = [
+            loop_analysis.get_init_assignment(loop),
+            loop_analysis.get_loop_end(loop),
+            loop_analysis.get_loop_stride(loop),
+        ]
+    if any(part is None for part in parts) or read_by_control_flow(loop):
+        raise Illegal(f"'{loop.label}' is not a counting loop with fixed bounds")
+    start, end, step = map(affine.parse, parts)
+    rising = "<" in loop.loop_condition.as_string
+    if loop.loop_variable not in affine.names(start) | affine.names(end):
+        if step.is_Integer and step > 0 and rising:
+            return (start, end, step), "up"
+        if step == -1 and not rising:
+            return (end, start, affine.ONE), "down"
+    raise Illegal(f"'{loop.label}' does not count up by a constant, or down by one")
+
+
+def is_plain(edge: Any) -> bool:
+    return edge.data.is_unconditional() and not edge.data.assignments
+
+
+def opened(op: Op, lift: Callable[[SDFGState], Plan]) -> list[Item]:
+    """A nested SDFG's contents in its parent's names; the op itself if they cannot be lifted."""
+    inner, outer = op.node.sdfg, op.node.sdfg.parent_sdfg
+    shapes = {symbol.name for desc in inner.arrays.values() for symbol in desc.free_symbols}
+    code = [*inner.global_code.values(), *inner.init_code.values(), *inner.exit_code.values()]
+    if (
+        any(str(op.symbols.get(name)) != name for name in shapes)
+        or any(block.as_string for block in code)
+        or inner.constants_prop
+        or any(d.lifetime != dace.AllocationLifetime.Scope for d in inner.arrays.values())
+        or any(a.data != a.root or (a.wcr and not _accumulates(inner, c)) for c, a in op.ports)
+    ):
+        return [op]
+    try:
+        body = _blocks(inner, lift, Liveness(inner))
+        arrays = {connector: access.data for connector, access in op.ports}
+        for name, desc in list(inner.arrays.items()):
+            if desc.transient:
+                arrays[name] = outer.add_datadesc(name, copy.deepcopy(desc), find_new_name=True)
+        values = {name: value for name, value in op.symbols.items() if str(value) != name}
+        # Loop variables must not hide the parameters of the maps around them.
+        state, entry = inner.parent, op.node
+        while (entry := state.entry_node(entry)) is not None:
+            values |= {f"<{param}>": affine.parse(param) for param in entry.map.params}
+        return list(substituted(tuple(body), values, arrays))
+    except Illegal:
+        return [op]
+
+
+def _accumulates(sdfg: SDFG, name: str) -> bool:
+    return any(e.data.data == name and e.data.wcr for s in sdfg.states() for e in s.edges())
+
+
+def _blocks(graph: Any, lift: Callable[[SDFGState], Plan], liveness: Liveness) -> list[Item]:
+    blocks = ordered_blocks(graph)
+    if len(graph.edges()) != len(blocks) - 1 or not all(map(is_plain, graph.edges())):
+        raise Illegal("not a straight line")
+    items: list[Item] = []
+    for block in blocks:
+        if isinstance(block, LoopRegion):
+            bounds, form = loop_range(block)
+            body = _blocks(block, lift, liveness)
+            inside = {access.data for item in body for access in item.accesses}
+            own = liveness.private(Region(block.start_block)) if len(block.nodes()) == 1 else set()
+            own = {name for name in own & inside if liveness.states_using(name) == 1}
+            items.append(Nest.sequential({block.loop_variable: bounds}, body, own, form))
+        elif isinstance(block, SDFGState):
+            items += scoped_items(lift(block))
+        else:
+            raise Illegal("a branch")
+    variables = {block.loop_variable for block in blocks if isinstance(block, LoopRegion)}
+    if any((symbols_in(item) - params_in(item)) & variables for item in items):
+        raise Illegal("a loop variable is used outside its loop")
+    return items
+
+
+def scoped_items(plan: Plan) -> list[Item]:
+    """A state's items, fit to stand inside a map."""
+    if plan.views or plan.marked:
+        raise Illegal("the state has views or zeroed arrays")
+    items: list[Item] = []
+    for item in plan.items:
+        if isinstance(item, Copy) and item.source.is_point and item.target.is_point:
+            item = Op.assignment(item.target, item.source)
+        is_open = isinstance(item, Op) and not isinstance(
+            item.node, nodes.LibraryNode | nodes.EntryNode
+        )
+        if not is_open and not isinstance(item, Nest):
+            raise Illegal("the state has copies or library nodes")
+        items.append(item)
+    return items
