@@ -12,7 +12,7 @@ from running import assert_same, random_inputs
 from tuner import Illegal, MapFusionTuner, SubgraphFusionTuner
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import top_level_maps
-from tuner.transforms import fuse_on_the_fly, fuse_subgraph
+from tuner.transforms import fuse_on_the_fly, fuse_subgraph, merge_states
 
 
 def writer_of(sdfg, array):
@@ -253,3 +253,47 @@ def test_thirty_maps_give_few_candidates(tuner_class):
     assert 3 <= len(space) <= 24
     tuner.rewrite(regions(sdfg, "state")[0], space[0])
     assert count_maps(sdfg) == (1 if tuner_class is MapFusionTuner else 5)
+
+
+def test_an_array_sized_by_a_map_parameter_keeps_that_parameter():
+    @dace.program
+    def triangles(a: f64[N, N], b: f64[N], c: f64[N]):
+        for i in dace.map[0:N]:
+            b[i] = np.sum(a[i, 0 : i + 1] * 2.0)
+        for k in dace.map[0:N]:
+            c[k] = np.sum(a[0 : k + 1, k] * 3.0)
+
+    with pytest.raises(Illegal, match="varying size"):
+        fuse_subgraph(regions(triangles.to_sdfg(), "state")[0], [[0, 1]])
+
+
+def test_an_inner_parallel_sum_keeps_its_atomics():
+    @dace.program
+    def inner_parallel(a: f64[N, M], b: f64[N]):
+        t = np.empty_like(b)
+        for i in dace.map[0:N] @ dace.ScheduleType.Sequential:
+            t[i] = 0
+        for i in dace.map[0:N] @ dace.ScheduleType.Sequential:
+            for j in dace.map[0:M] @ dace.ScheduleType.CPU_Multicore:
+                t[i] += a[i, j]
+        for i in dace.map[0:N] @ dace.ScheduleType.Sequential:
+            b[i] = 2 * t[i]
+
+    sdfg = inner_parallel.to_sdfg()
+    merge_states(regions(sdfg, "program")[0])
+    fuse_subgraph(regions(sdfg, "state")[0], [[0, 1, 2]])
+    assert "t" not in sdfg.arrays
+    assert "reduce_atomic" in sdfg.generate_code()[0].clean_code
+
+
+def test_an_unsigned_symbol_does_not_change_index_arithmetic():
+    maps = [
+        ("0:N", ["a[i]"], "y = x0 * (i - 5)", "t[i]", {}),
+        ("0:N", ["t[U]"], "y = x0", "b[i]", {}),
+    ]
+    original, sdfg = chain(*maps), chain(*maps)
+    for graph in (original, sdfg):
+        graph.add_symbol("U", dace.uint32)
+    region, producer = writer_of(sdfg, "t")
+    fuse_on_the_fly(region, [producer])
+    assert_same(original, sdfg, random_inputs(sdfg, N=9) | {"U": np.uint32(2)})

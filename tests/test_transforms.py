@@ -5,6 +5,7 @@ import copy
 import dace
 import numpy as np
 import pytest
+from dace.frontend.python.replacements.ufunc import ufuncs
 from programs import M, N, f64, regions, scale, set_code, smooth
 from running import assert_same, random_inputs
 
@@ -12,6 +13,7 @@ from tuner import Illegal, dace_quirks
 from tuner.apply import recipe
 from tuner.cutouts.canonical import fingerprint
 from tuner.transforms import lay_out, permute, tile
+from tuner.transforms.nests.code import is_pure
 
 SWAPPED = {"order": [1, 0], "pad": 3}
 
@@ -160,3 +162,47 @@ def test_adopt_gives_a_working_graph():
     dace_quirks.adopt(target, source)
     assert all(state.sdfg is target for state in target.states())
     assert_same(source, target, random_inputs(source, N=4, M=6))
+
+
+@dace.program
+def sweep(a: f64[N, M], w: f64[N, M]):
+    for j, i in dace.map[1:M, 0 : N - 1] @ dace.ScheduleType.Sequential:
+        a[i, j] = a[i, j] + w[i, j] * a[i + 1, j - 1]
+
+
+@dace.program
+def running_sum(a: f64[N, M]):
+    for i, j in dace.map[0:N, 1:M]:
+        a[i, j] = a[i, j] + a[i, j - 1]
+
+
+@dace.program
+def diagonals(a: f64[N, M], s: f64[N + M]):
+    for i, j in dace.map[0:N, 0:M]:
+        s[i + j] += a[i, j]
+
+
+@pytest.mark.parametrize("program", [sweep, running_sum, diagonals])
+def test_maps_that_only_work_in_their_own_order_keep_it(program):
+    for transform, config in ((permute, [1, 0]), (tile, [8, 8])):
+        with pytest.raises(Illegal, match=r"depend on each other|share an index"):
+            transform(regions(program.to_sdfg(), "map")[0], config)
+
+
+def test_a_map_that_holds_a_slice_is_permuted():
+    @dace.program
+    def column_sums(a: f64[N, M, 3], b: f64[N, M]):
+        for j, i in dace.map[0:M, 0:N]:
+            b[i, j] = np.sum(a[i, j, :])
+
+    original, sdfg = column_sums.to_sdfg(), column_sums.to_sdfg()
+    permute(regions(sdfg, "map")[0], [1, 0])
+    assert regions(sdfg, "map")[0].map_entry.map.params == ["i", "j"]
+    assert_same(original, sdfg, random_inputs(sdfg, N=5, M=7))
+
+
+def test_every_numpy_ufunc_counts_as_pure():
+    codes = {name: ufunc["code"] for name, ufunc in ufuncs.items() if ufunc["code"]}
+    tasklets = {name: dace.nodes.Tasklet("t", code=code) for name, code in codes.items()}
+    assert len(tasklets) > 50
+    assert [name for name, tasklet in tasklets.items() if not is_pure(tasklet)] == []

@@ -17,6 +17,8 @@ from tuner.search import significance
 #: One binary varies between processes, so a gain must show in several. An unclear result
 #: gets up to twice as many.
 _PROCESSES = 3
+#: A longer program starts with fewer rounds and no settling runs.
+_LONG_MS = 100
 
 
 @dataclass(frozen=True)
@@ -52,19 +54,20 @@ class Program:
 
     @property
     def _rounds(self) -> int:
-        return max(3, min(10, int(50 / self.median_ms)))
+        return 2 if self.median_ms > _LONG_MS else max(3, min(10, int(50 / self.median_ms)))
 
     @property
     def confirmation_seconds(self) -> float:
         """About how long `confirm` runs, apart from building."""
-        return _PROCESSES * (0.3 + 2 * (2 * self._rounds + 3) * self.median_ms / 1e3)
+        runs = self._rounds * (2 if self.median_ms > _LONG_MS else 4) + 4
+        return _PROCESSES * (0.3 + runs * self.median_ms / 1e3)
 
     def confirm(self, tuned: SDFG) -> Verdict:
         lab, name = self._lab, self.identity.variant(tuned)
         request = Request(self._subject, {name: tuned})
         ratios: list[float] = []
         batches = lab.batches
-        effort = Effort(self._rounds, keep=None, settled=True)
+        effort = Effort(self._rounds, keep=None, settled=self.median_ms <= _LONG_MS)
         medians: list[float] = []
         lab.runner.prepare(_PROCESSES)
         while len(medians) < _PROCESSES or not _is_gain(ratios, medians):

@@ -50,7 +50,7 @@ class Cutout:
 
     @functools.cached_property
     def identity(self) -> Identity:
-        return Identity(self.sdfg)
+        return Identity(self.sdfg, whole=not self.path)
 
     @functools.cached_property
     def symbols(self) -> list[str]:

@@ -14,14 +14,22 @@ from tuner.errors import Illegal
 class Identity:
     """A baseline graph, from which the keys of its calls and of its variants follow."""
 
-    def __init__(self, sdfg: SDFG) -> None:
-        self._sdfg = sdfg
+    def __init__(self, sdfg: SDFG, *, whole: bool = True) -> None:
+        self._sdfg, self._whole = sdfg, whole
         self._writer = Writer(sdfg)
         self.fingerprint = self._writer.fingerprint
 
     @functools.cached_property
     def steering(self) -> set[str]:
         return steering_arguments(self._sdfg)
+
+    @functools.cached_property
+    def _symbols(self) -> set[str]:
+        """The symbols that a caller passes. In a cutout, that includes those in shapes."""
+        shapes = (map(str, desc.free_symbols) for desc in self._sdfg.arrays.values())
+        return set(self._sdfg.used_symbols(all_symbols=False)).union(
+            *(() if self._whole else shapes)
+        )
 
     def call(self, dataset: Dataset) -> str:
         """Covers the graph, the symbols' values and the data that steers; no other data."""
@@ -36,6 +44,8 @@ class Identity:
             sdfg.symbols.get(name, dtype) != dtype for name, dtype in self._sdfg.symbols.items()
         ):
             raise Illegal("the rewrite changes the arguments or their layout")
+        if added := sdfg.used_symbols(all_symbols=False) - self._symbols:
+            raise Illegal(f"the rewrite needs the new arguments {sorted(added)}")
         return self._key(Writer(sdfg))
 
     @property

@@ -52,7 +52,8 @@ class Batch:
         self._runner.call("release", [baseline])
         warm_ms, difference = self._runner.call("check", baseline, 0)
         if difference:
-            return {baseline: Outcome("wrong", f"two runs of it disagree in {difference}")}
+            hint = "A race, random numbers, or a parallel sum that cancels to almost zero does this"
+            return {baseline: Outcome("wrong", f"two runs of it disagree in {difference}. {hint}")}
         self._limit = self._effort.timeout or max(2.0, 20 * first_ms / 1e3)
         entrants = [k for k in dict.fromkeys(kernels) if k != baseline and self._passes(k)]
 

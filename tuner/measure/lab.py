@@ -124,9 +124,8 @@ class Lab:
     def run(self, subject: Subject, names: Sequence[str], effort: Effort) -> dict[str, Outcome]:
         """Check and time variants that are built, whatever the store holds."""
         self.batches += 1
-        available = subject.dataset.buffers.keys() | subject.dataset.scalars.keys()
-        entries = {name: _callable(subject.kernels[name], available) for name in names}
-        baseline = _callable(subject.kernels[BASELINE], available)
+        entries = {name: subject.kernels[name] for name in names}
+        baseline = subject.kernels[BASELINE]
         if isinstance(baseline, Outcome):
             found, failure = {}, baseline
         else:
@@ -147,12 +146,6 @@ class Lab:
     def key(self, *parts: object) -> str:
         """A key for the store that holds in this environment only."""
         return digest(self._context, *parts)
-
-
-def _callable(entry: Kernel | Outcome, available: set[str]) -> Kernel | Outcome:
-    if isinstance(entry, Kernel) and (unknown := set(entry.parameters) - available):
-        return Outcome("illegal", f"it needs the new arguments {sorted(unknown)}")
-    return entry
 
 
 @contextlib.contextmanager

@@ -5,7 +5,6 @@ import json
 import math
 
 from dace import SDFG
-from tqdm.auto import tqdm
 
 from tuner import dace_quirks
 from tuner.apply import guard, recipe
@@ -19,13 +18,17 @@ from tuner.measure.batch import Effort
 from tuner.measure.lab import Lab
 from tuner.pipeline.ladder import Entry, Ladder
 from tuner.pipeline.profile import Spot, profile
-from tuner.pipeline.stages import SIZES, Space
+from tuner.pipeline.stages import Space
+from tuner.reporting.progress import progress_bar
 from tuner.search.budget import Budget
 from tuner.search.strategies import Knob, Point, Strategy
 from tuner.tuners.selection import Selection
 
 #: Constant sizes double the code, so they must buy at least this.
-_WORTH_A_GUARD = 0.95
+_WORTH_A_GUARD = 0.97
+#: Allocating in each call can cost far more in the user's process than it did in the worker, so
+#: a program that keeps its arrays is preferred unless it is clearly slower.
+_WORTH_KEEPING_ARRAYS = 1.15
 #: The leader is confirmed on the way once it is this much faster than the last confirmed one.
 _CHECKPOINT = 0.7
 #: The search ends after this many proposals in a row that give no new program.
@@ -67,7 +70,7 @@ class Campaign:
                 f"unchanged program alone took {self.budget.spent:.1f} s to build and time"
             )
             return
-        with tqdm(desc="Searching", unit=" candidates", disable=None, leave=False) as bar:
+        with progress_bar("Searching") as bar:
             while count := self._round(strategy):
                 bar.update(count)
                 bar.set_postfix_str(f"{1 / self.ladder.leader.cost:.2f}x")
@@ -142,7 +145,8 @@ class Campaign:
             if leader.draft.history[0] is self.space.constant:
                 general = self._general_branch(leader)
                 options = [(general, general.draft.steps)]
-                if leader.cost < _WORTH_A_GUARD * general.cost:
+                bar = _WORTH_KEEPING_ARRAYS if _keeps_arrays(leader) else _WORTH_A_GUARD
+                if leader.cost < bar * general.cost:
                     options.insert(0, (leader, [self._guard(leader, general)]))
             fallback = min(self.baselines.values(), key=lambda e: e.cost, default=leader)
             options.append(
@@ -154,10 +158,14 @@ class Campaign:
 
     def _general_branch(self, leader: Entry) -> Entry:
         """The best program with symbolic sizes, among them the leader's own twin."""
-        twin = Point(self._points[leader].departures | {SIZES.name: "symbolic"})
-        entry = self.ladder.entry(self.space.build(twin), _label(twin))
+        twin = Point(self._points[leader].departures)
+        entry = self.ladder.entry(
+            self.space.build(twin, general=True), f"{_label(twin)} at any size"
+        )
         if entry.outcome is None and entry is not self.ladder.unchanged:
-            (outcome,) = self.ladder.compare([entry], Effort(8, keep=None), "twin").values()
+            (outcome,) = self.ladder.compare(
+                [entry], Effort(6, keep=None, settled=True), "twin"
+            ).values()
             entry.outcome, entry.cost = outcome, outcome.ratio * leader.cost
         entries = self.ladder.entries.values()
         general = [e for e in entries if e.draft.history[0] is self.space.general]
@@ -186,6 +194,10 @@ class Campaign:
         else:
             self.notes.append(f"candidate {entry.label} was not accepted: {verdict.reason}")
         return verdict.reason is None
+
+
+def _keeps_arrays(entry: Entry) -> bool:
+    return any(step.transform == "allocate_once" for step in entry.draft.steps)
 
 
 def _label(point: Point) -> str:

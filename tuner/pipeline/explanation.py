@@ -20,7 +20,7 @@ def gains(campaign: Campaign) -> list[dict[str, Any]]:
         ladder.entry(draft, f"up to: {draft.stage or 'constant sizes'}") for draft in history
     ]
     times: dict[Any, float] = {}
-    seconds = len(entries) * (0.7 * campaign.pace + 6 * campaign.program.median_ms / 1e3)
+    seconds = len(entries) * (0.5 * campaign.pace + 2 * campaign.program.median_ms / 1e3)
     if len(entries) > 1 and campaign.budget.left > seconds:
         with campaign.budget.phase("explain"):
             outcomes = ladder.compare(entries, Effort(3, keep=None), "explain")

@@ -123,8 +123,10 @@ class _Profile:
         crossed = [d for d in range(rank - 1) if self._near[params[d]] and self.extents[d] > 32]
         if crossed:
             pair = (crossed[-1], rank - 1)
-            edges = (16, 32, 8, 64)
-            return [*(tuple(e if d in pair else 1 for d in range(rank)) for e in edges), None]
+            return [
+                *(tuple(e if d in pair else 1 for d in range(rank)) for e in (16, 32, 8, 64)),
+                None,
+            ]
         if rank > 2:
             edges = tuple(edge for edge in (16, 32) if edge < self.extents[-2])
             return [None, *((*[1] * (rank - 3), edge, edge, 0) for edge in edges)]

@@ -12,15 +12,13 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.pipeline.draft import Draft, Editor
 from tuner.pipeline.loop_order import arrange_maps
-from tuner.search.strategies import Knob, Point
+from tuner.search.strategies import Point
 from tuner.transforms.dace_pipelines import BASELINES
 from tuner.transforms.loop_into_maps import can_move
 from tuner.transforms.vector_math import calls_math
 from tuner.tuners.data_layout import free_arrays
 from tuner.tuners.map_fusion import is_repeated, legal_part
 from tuner.tuners.map_graph import MapGraph
-
-SIZES = Knob("sizes", ("constant", "symbolic"))
 
 
 class Space:
@@ -51,10 +49,8 @@ class Space:
             "vector math": self._vector_math,
         }
 
-    def build(self, point: Point) -> Draft:
-        draft = self.general
-        if self.constant is not None and point.choose(SIZES) == "constant":
-            draft = self.constant
+    def build(self, point: Point, *, general: bool = False) -> Draft:
+        draft = self.general if general or self.constant is None else self.constant
         for name, stage in self._stages.items():
             draft = draft.through(name, stage, point)
         return draft

@@ -63,6 +63,9 @@ def tune(
     check_program(sdfg)
     if machine.uses_gpu(sdfg):
         raise TunerError("tune() is for CPU programs. Use the tuners on a GPU graph.")
+    if isinstance(program, DaceProgram) and isinstance(inputs, Mapping):
+        global_arrays = program.__sdfg_closure__()
+        inputs = {n: v for n, v in global_arrays.items() if n in sdfg.arrays} | dict(inputs)
     given = arguments.fallback(sdfg) if inputs is None else arguments.check(sdfg, inputs)
     with open_lab(sdfg) as lab:
         path = reports.prepare_path(report_path, sdfg.name)

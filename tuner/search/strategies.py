@@ -103,6 +103,7 @@ class Guided:
 
     def __init__(self, seed: int) -> None:
         self._rng = random.Random(seed)
+        self._expected = Point()
         self._moves: dict[Point, tuple[Point, Move]] = {}
         self._ratios: dict[Move, float] = {}
         self._proposed: set[str] = set()
@@ -110,15 +111,11 @@ class Guided:
         self._pairs: collections.Counter[Point] = collections.Counter()
 
     def propose(self, best: Point | None, weigh: Callable[[Knob], float]) -> Iterator[Point]:
-        if best is None:
-            if not self._proposed:
-                self._proposed.add(digest({}))
-                best = Point()
-                yield best
-            else:
-                # The expected best failed: its knobs are all there is to go by.
-                best = self._first
-            self._first = best
+        if not self._proposed:
+            self._proposed.add(digest({}))
+            yield self._expected
+        # If nothing has worked yet, the knobs of the expected best are all there is to go by.
+        best = best or self._expected
         for move in self._next_moves(best, weigh):
             wanted = best.departures | dict(move)
             if digest(wanted) not in self._proposed:

@@ -1,6 +1,8 @@
 """Reductions without atomics."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import dace
 from dace import nodes
@@ -38,21 +40,31 @@ def accumulate(region: Region, reorder: bool) -> None:
         if all(dependence.owning_dimension(each, param, nest.params) is not None for each in uses)
     ]
     if owned:
-        result = _in_registers(plan, reshape.split(nest, owned))
-        roots = {total.root for total in sums}
-        body = [
-            buffers.rewrite_accesses(
-                item, lambda a: replace(a, nonatomic=a.root in roots or a.nonatomic)
-            )
-            for item in result.body
-        ]
-        result = result.with_body(body)
+        outer = reshape.split(nest, owned)
+        result = _in_registers(plan, outer.with_body(list(map(reshape.in_sequence, outer.body))))
     elif reorder:
         result = _partial_sums(plan, nest)
     else:
         raise Illegal("no thread owns an element, and sums may not be reordered")
     plan.swap(nest, result)
     lower(plan)
+    if owned:
+        scope = region.state.scope_subgraph(nest.entry)
+        _drop_atomics(scope.edges(), {total.root for total in sums})
+
+
+def _drop_atomics(edges: Iterable[Any], arrays: set[str]) -> None:
+    for edge in (edge for edge in edges if edge.data.data in arrays):
+        edge.data.wcr_nonatomic = edge.data.wcr is not None
+        if isinstance(edge.src, nodes.NestedSDFG):
+            inner = edge.src.sdfg
+            inside = [node for node, _ in inner.all_nodes_recursive()]
+            if all(
+                node.schedule == dace.ScheduleType.Sequential
+                for node in inside
+                if isinstance(node, nodes.MapEntry)
+            ):
+                _drop_atomics([e for s in inner.states() for e in s.edges()], {edge.src_conn})
 
 
 def _invariant_sums(inner: Nest) -> list[Access]:
@@ -118,7 +130,7 @@ def _partial_sums(plan: Plan, nest: Nest) -> Nest:
     totals = [t for t in _invariant_sums(inner) if detect_reduction_type(t.wcr) in _NEUTRAL]
     if not totals:
         raise Illegal("the map's iterations add into changing elements")
-    before, after, item = [], [], nest.body[0]
+    before, after, item = [], [], reshape.in_sequence(inner)
     for total in totals:
         register = Access.scalar(plan.new_scalar(total.data), write=True)
         before.append(_start(total, register))
@@ -132,7 +144,7 @@ def simd_reductions(region: Region, lanes: int) -> None:
     """Keep several partial results in each innermost reduction, so that it fills SIMD registers.
 
     `for k: a += f(k)` becomes `for t: for l in lanes: p[l] += f(t + l)`, the remainder, and a sum
-    over `p`. This reorders sums. It applies to accumulators that belong to one iteration of the map.
+    over `p`. This reorders sums. The accumulator must belong to one iteration of the map.
     """
     if type(lanes) is not int or lanes < 2:
         raise Illegal(f"{lanes} is not a number of lanes")

@@ -18,9 +18,10 @@ from tuner.transforms.nests.model import Access, Item, Nest, Op, Plan, params_in
 def block(region: Region, config: Sequence[int]) -> None:
     """Work on several iterations of one dimension at once, inside the map's inner loops.
 
-    With `[0, 8]`, `map i: for k: f(i, k)` becomes `map t: for k: for i in t:t+8: f(i, k)`. The eight
-    are independent, so they hide each other's latency or fill a SIMD register. What does not depend
-    on `i` is computed once for the block, and values that live across loops get one copy per `i`.
+    With `[0, 8]`, `map i: for k: f(i, k)` becomes `map t: for k: for i in t:t+8: f(i, k)`.
+    The eight are independent, so they hide each other's latency or fill a SIMD register. What does
+    not depend on `i` is computed once for the block, and values that live across loops get one
+    copy per `i`.
     """
     plan = lift(region.state, loops=True)
     nest = plan.nest(region.map_entry)
@@ -52,7 +53,8 @@ class _Blocker:
         shared = {a.data for op in hoisted for a in op.accesses if a.write}
         parts: list[list[Item]] = []
         for enters, group in itertools.groupby(body, self._can_enter):
-            parts += [[item] for item in group] if enters else [list(group)]
+            run = list(group)
+            parts += [[item] for item in run] if enters else [run]
         users = {
             name: [p for p in parts if any(a.data == name for item in p for a in item.accesses)]
             for name in nest.locals - shared

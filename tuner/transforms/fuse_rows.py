@@ -15,9 +15,10 @@ from tuner.transforms.nests.model import Nest, Plan
 def fuse_rows(region: Region, depth: int) -> None:
     """Let maps that share data also share their outermost `depth` dimensions.
 
-    `for i, j: T[i, j] = ...` and `for i, j: ... T[i, N - j]` become `for i: (for j ...; for j ...)`,
-    and `T` becomes one row that belongs to the thread. Two maps share a dimension if it has the
-    same extent in both, and they meet in an array only within one of its iterations.
+    `for i, j: T[i, j] = ...` and `for i, j: ... T[i, N - j]` become
+    `for i: (for j ...; for j ...)`, and `T` becomes one row that belongs to the thread. Two maps
+    share a dimension if it has the same extent in both, and they meet in an array only within one
+    of its iterations.
     """
     if type(depth) is not int or depth < 1:
         raise Illegal(f"{depth} is not a number of dimensions")

@@ -93,7 +93,7 @@ def _outlives(region: Region, variable: str) -> bool:
 
 def _one_nest(plan: Plan, private: set[str]) -> Nest:
     """The body's one map, with the scalars that are computed before it moved inside."""
-    *before, nest = plan.items or [None]
+    before, nest = plan.items[:-1], next(reversed(plan.items), None)
     if not isinstance(nest, Nest) or nest.limits:
         raise Illegal("the loop's body does not end in a regular map")
     written = {access.root for access in nest.accesses if access.write}

@@ -7,7 +7,7 @@ import dace
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.nests.dependence import require_reorderable
-from tuner.transforms.nests.lift import lift
+from tuner.transforms.nests.lift import shell
 
 
 def permute(region: Region, order: Sequence[int]) -> None:
@@ -16,7 +16,7 @@ def permute(region: Region, order: Sequence[int]) -> None:
     A map's iterations are independent, so any order is legal unless one range depends on another
     or the map counts on which dimension runs in parallel.
     """
-    nest = lift(region.state).nest(region.map_entry)
+    nest = shell(region.state, region.map_entry)
     if sorted(order) != list(range(len(nest.params))):
         raise Illegal(f"{order} is not an order of {len(nest.params)} dimensions")
     require_reorderable(nest)

@@ -31,7 +31,8 @@ def allocate_once(region: Region, config: None = None) -> None:
 
 
 def _top_level_arrays(sdfg: SDFG) -> list[str]:
-    outside, excluded = set(), set()
+    outside: set[str] = set()
+    excluded: set[str] = set()
     for state in sdfg.states():
         scopes = state.scope_dict()
         for node in state.data_nodes():

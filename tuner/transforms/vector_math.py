@@ -7,7 +7,7 @@ from dace import SDFG, nodes
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 
-_USES = re.compile(r"\b(exp|log|sin|cos|pow)\(|\*\*")
+_USES = re.compile(r"\b(exp|log|sin|cos|pow)\(|\*\* (?!(dace\.\w+\()?\d+\))")
 
 _DECLARATIONS = "".join(
     f'#pragma omp declare simd notinbranch\nextern "C" {ctype} {name}{suffix}'

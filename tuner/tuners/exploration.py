@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from dace import SDFG
-from tqdm.auto import tqdm
 
 from tuner.apply import recipe
 from tuner.apply.confirm import Program
@@ -18,6 +17,7 @@ from tuner.measure import machine
 from tuner.measure.batch import Effort
 from tuner.measure.lab import BASELINE, BATCH_SIZE, Lab, Request, Subject
 from tuner.outcome import Outcome
+from tuner.reporting.progress import progress_bar
 from tuner.search import significance
 from tuner.search.budget import Budget
 from tuner.tuners.recording import record
@@ -88,8 +88,7 @@ class Exploration:
         self._lab, self._effort, self._budget = lab, effort, budget
 
     def run(self, cutouts: Sequence[Cutout]) -> None:
-        with tqdm(total=0, unit=" candidates", disable=None, leave=False) as self._bar:
-            self._bar.set_description("Recording")
+        with progress_bar("Recording") as self._bar:
             with self._budget.phase("record"):
                 self._profile(self._record(cutouts))
             self._bar.set_description("Measuring")

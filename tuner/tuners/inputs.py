@@ -120,7 +120,8 @@ def check(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> Inp
     if origin == "instrumented":
         missing = []
     if missing and has_data:
-        raise TunerError(f"The inputs of {sdfg.name} lack {_listed(missing)}.")
+        hints = [f" '{n}' is the global array {n[4:]}." for n in missing if n.startswith("__g_")]
+        raise TunerError(f"The inputs of {sdfg.name} lack {_listed(missing)}.{''.join(hints)}")
     _refuse_guessing(sdfg, values, missing)
     rng = np.random.default_rng(0)
     for name, desc in arguments.items():

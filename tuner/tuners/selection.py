@@ -36,7 +36,9 @@ def select(exploration: Exploration, transform: str, budget: Budget) -> Selectio
     """Try all winners together. If the program does not gain, try halves, the better one first."""
     program = exploration.program
     winners = sorted((m for m in exploration.motifs if m.winner), key=_saving, reverse=True)
-    verdict = Verdict("no candidate beat its baseline")
+    verdict = Verdict(
+        "no candidate beat its baseline" if exploration.motifs else "nothing was tried"
+    )
     notes: list[str] = []
     pending = [winners] if winners else []
     for attempt in range(_ATTEMPTS):

@@ -62,7 +62,7 @@ def shrink(plan: Plan, nest: Nest, private: set[str]) -> Nest:
         if access.data not in scalars:
             return access
         scalar = Access.scalar(scalars[access.data], write=access.write)
-        return replace(scalar, wcr=access.wcr, nonatomic=access.wcr is not None)
+        return replace(scalar, wcr=access.wcr, nonatomic=access.nonatomic)
 
     body = [rewrite_accesses(item, change) for item in nest.body]
     return nest.with_body(body, locals=nest.locals | set(scalars.values()))
@@ -152,11 +152,9 @@ def box_of(plan: Plan, name: str) -> tuple[Bounds, ...]:
 
 
 def element(plan: Plan, buffer: str, index: Sequence[Expr], like: Access) -> Access:
-    """An access of the same kind to one element of a buffer that no other thread sees."""
-    ranges = tuple((e, e, affine.ONE) for e in index)
-    return Access(
-        buffer, ranges, like.write, box_of(plan, buffer), buffer, wcr=like.wcr, nonatomic=True
-    )
+    """An access of the same kind to one element of a buffer."""
+    ranges, whole = tuple((e, e, affine.ONE) for e in index), box_of(plan, buffer)
+    return Access(buffer, ranges, like.write, whole, buffer, wcr=like.wcr, nonatomic=like.nonatomic)
 
 
 def forward_stores(plan: Plan, nest: Nest) -> Nest:

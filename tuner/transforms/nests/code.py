@@ -41,6 +41,7 @@ _PURE_FUNCTIONS = frozenset(
         "trunc sqrt cbrt pow ipow exp exp2 expm1 log log2 log10 log1p erf erfc tgamma lgamma fma",
         "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot reciprocal",
         "isnan isinf isfinite signbit fmod Mod py_mod py_floor int_floor int_ceil heaviside",
+        "PyMod CMod sign_numpy_2 py_divmod nextafter np_modf ldexp np_frexp",
         "np_float_pow deg2rad rad2deg conj real imag gcd lcm range IfExpr",
         "bool bool_ int float double complex int8 int16 int32 int64 uint8 uint16 uint32 uint64",
         "float16 float32 float64 complex64 complex128",

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+import dace
+
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine
 from tuner.transforms.nests.model import Access, Item, Nest
@@ -74,6 +76,32 @@ def require_reorderable(nest: Nest) -> None:
     for access in nest.iteration:
         if access.wcr and access.nonatomic and not same_iteration([access], nest):
             raise Illegal(f"the map accumulates into '{access.data}' without atomics")
+        # DaCe takes `s[i + j] +=` to need no atomics, so only its first dimension may be parallel.
+        if access.wcr and any(len(affine.names(e) & set(nest.params)) > 1 for e in access.index):
+            raise Illegal(f"several parameters share an index of the sum '{access.data}'")
+    if array := _carried(nest):
+        raise Illegal(f"iterations of the map may depend on each other through '{array}'")
+
+
+def _carried(nest: Nest) -> str | None:
+    """An array that shows the iterations not to be independent, as a map declares them to be.
+
+    DaCe runs all but one dimension in order, and programs come to rely on that. A parallel map is
+    believed where its accesses are too vague to tell; a sequential one is not.
+    """
+    is_sequential = nest.entry.map.schedule == dace.ScheduleType.Sequential
+    for write in (access for access in nest.iteration if access.write):
+        for other in nest.iteration:
+            if (write.wcr and other.wcr) or not (
+                is_sequential or (write.is_point and other.is_point)
+            ):
+                continue
+            used = {name for e in write.index for name in affine.names(e)}
+            if not is_sequential and other.ranges == write.ranges and used >= set(nest.params):
+                continue
+            if crossing_conflict([write], [other], nest):
+                return write.root
+    return None
 
 
 def with_prerequisites(items: Sequence[Item], wanted: Iterable[Item]) -> list[Item]:

@@ -25,6 +25,11 @@ def lift(state: SDFGState, *, loops: bool = False) -> Plan:
     return _Lifter(state, loops).plan()
 
 
+def shell(state: SDFGState, entry: nodes.MapEntry) -> Nest:
+    """Any map as a nest with one opaque item: enough to analyse it, but not to lower it."""
+    return _Lifter(state, loops=False).shell(entry)
+
+
 def numbered_maps(state: SDFGState, numbers: Sequence[int]) -> list[nodes.MapEntry]:
     """The maps that a configuration refers to."""
     entries = top_level_maps(state)
@@ -115,11 +120,40 @@ class _Lifter:
         ports = self._ports(entry, exit_node)
         crossing = {access.data for name, access in ports if name.startswith(("IN_", "OUT_"))}
         own = {access.data for item in body for access in item.accesses} - crossing
-        if not all(self.arrays[name].transient for name in own):
+        if not all(self.arrays[name].transient for name in own) or self._needs_params(entry, own):
             raise _Closed
         limits = tuple(port for port in ports if not port[0].startswith(("IN_", "OUT_")))
         params, ranges = tuple(entry.map.params), box(entry.map.range)
         return Nest(entry, params, ranges, tuple(body), frozenset(own), limits)
+
+    def _needs_params(self, entry: nodes.MapEntry, own: set[str]) -> bool:
+        """Whether a parameter must keep its name and type: it sizes an array, or is unsigned."""
+        symbols = self.state.sdfg.symbols
+        types = [symbols[name] for name in entry.map.range.free_symbols if name in symbols]
+        sizes = {symbol.name for name in own for symbol in self.arrays[name].free_symbols}
+        params: set[str] = set()
+        scope = entry
+        while isinstance(scope, nodes.MapEntry):
+            params.update(scope.map.params, scope.in_connectors)
+            scope = self.scopes[scope]
+        tasklets = [
+            n for n in self.state.scope_subgraph(entry).nodes() if isinstance(n, nodes.Tasklet)
+        ]
+        is_unsigned = any(dtype.to_string().startswith("uint") for dtype in types) and any(
+            params.intersection(_symbols(tasklet)) for tasklet in tasklets
+        )
+        return is_unsigned or bool(sizes & params)
+
+    def shell(self, entry: nodes.MapEntry) -> Nest:
+        edges = [(e, False) for e in self.state.out_edges(entry)]
+        edges += [(e, True) for e in self.state.in_edges(self.state.exit_node(entry))]
+        ports = tuple(
+            ("", self._access(self._end(edge, write), edge.data, write))
+            for edge, write in edges
+            if not edge.data.is_empty()
+        )
+        body = (replace(self._unopened(entry), ports=ports),)
+        return Nest(entry, tuple(entry.map.params), box(entry.map.range), body)
 
     def _unopened(self, entry: nodes.EntryNode) -> Op:
         exit_node, scope = self.state.exit_node(entry), self.state.scope_subgraph(entry)

@@ -316,4 +316,5 @@ class _Substitution(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id not in self.values:
             return node
-        return ast.parse(str(self.values[node.id]), mode="eval").body
+        # The cast keeps an unsigned or narrow symbol in the value from changing the arithmetic.
+        return ast.parse(f"dace.int64({self.values[node.id]})", mode="eval").body

@@ -264,7 +264,9 @@ class Plan:
         for item in self.items:
             if isinstance(item, Nest) and item.entry is entry:
                 return item
-        raise Illegal(f"map '{entry.label}' holds views, streams or array copies")
+        raise Illegal(
+            f"map '{entry.label}' holds views, streams, array copies or arrays of varying size"
+        )
 
     def swap(self, old: Item, new: Item) -> None:
         self.items[self.items.index(old)] = new
