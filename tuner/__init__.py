@@ -10,6 +10,7 @@ from tuner.tuners.map_fusion import MapFusionTuner
 from tuner.tuners.map_permutation import MapPermutationTuner
 from tuner.tuners.map_tiling import MapTilingTuner
 from tuner.tuners.replay import apply_report
+from tuner.tuners.single_transform import TransformTuner
 from tuner.tuners.subgraph_fusion import SubgraphFusionTuner
 
 OnTheFlyMapFusionTuner = MapFusionTuner
@@ -24,6 +25,7 @@ __all__ = [
     "OnTheFlyMapFusionTuner",
     "Report",
     "SubgraphFusionTuner",
+    "TransformTuner",
     "TunerError",
     "apply_report",
     "transfer",

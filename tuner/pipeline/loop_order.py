@@ -21,6 +21,7 @@ _UNKNOWN_EXTENT = 16
 
 
 def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> None:
+    functions = []
     for region in editor.regions("map"):
         try:
             profile = _Profile(region, symbols)
@@ -44,7 +45,10 @@ def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> Non
         if schedule:
             editor.attempt("schedule", region, schedule)
         if schedule in (None, "guided", "dynamic") and choose("function", [True, False]):
-            editor.attempt("outline", region)
+            functions.append(region)
+    # Last, since the other transforms open the functions of a state again.
+    for region in functions:
+        editor.attempt("outline", region)
 
 
 def _block(editor: Editor, region: Region, profile: "_Profile", choose: Any) -> None:
@@ -121,7 +125,7 @@ class _Profile:
         """Square tiles where arrays run along different dimensions; else strips of long rows."""
         params, rank = self._nest.params, len(self.extents)
         crossed = [d for d in range(rank - 1) if self._near[params[d]] and self.extents[d] > 32]
-        if crossed:
+        if crossed and self._far[params[-1]]:
             pair = (crossed[-1], rank - 1)
             return [
                 *(tuple(e if d in pair else 1 for d in range(rank)) for e in (16, 32, 8, 64)),

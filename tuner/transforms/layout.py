@@ -15,6 +15,7 @@ from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import reads_and_writes
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine
+from tuner.transforms.nests.views import slice_dims
 
 
 def lay_out(region: Region, layouts: Mapping[str, Mapping[str, Any]]) -> None:
@@ -79,7 +80,8 @@ def aliases(
                         connector = edge.dst_conn if edge.dst is node else edge.src_conn
                         found[node.sdfg, connector] = dims
             elif isinstance(node, nodes.AccessNode) and _base(state, node) == name:
-                own = [None if d is None else dims[d] for d in _slice_dims(state, node, name)]
+                behind = slice_dims(sdfg, node.data, name, get_view_edge(state, node).data)
+                own = [None if dim is None else dims[dim] for dim in behind]
                 if found.setdefault((sdfg, node.data), own) != own:
                     raise Illegal(f"view '{node.data}' is bound in two ways")
     for (owner, alias), own_dims in found.items():
@@ -98,27 +100,6 @@ def _base(state: SDFGState, node: nodes.AccessNode) -> str | None:
     edge = get_view_edge(state, node)
     path = state.memlet_path(edge)
     return str((path[0].src if edge.dst is node else path[-1].dst).data)
-
-
-def _slice_dims(state: SDFGState, view: nodes.AccessNode, name: str) -> list[int | None]:
-    """For a view that is a plain slice: the array's dimension behind each of its own."""
-    memlet = get_view_edge(state, view).data
-    base, desc = state.sdfg.arrays[name], view.desc(state.sdfg)
-    subset = memlet.subset if memlet.data == name else memlet.other_subset
-    sizes = base.shape if subset is None else subset.size()
-    kept = [dim for dim, size in enumerate(sizes) if size != 1]
-    own = [dim for dim, size in enumerate(desc.shape) if size != 1]
-    if (
-        desc.dtype != base.dtype
-        or len(kept) != len(own)
-        or not all(
-            affine.equal(affine.parse(a), affine.parse(b))
-            for k, o in zip(kept, own, strict=True)
-            for a, b in ((sizes[k], desc.shape[o]), (base.strides[k], desc.strides[o]))
-        )
-    ):
-        raise Illegal(f"'{view.data}' reshapes or reinterprets '{name}'")
-    return [dict(zip(own, kept, strict=True)).get(dim) for dim in range(len(desc.shape))]
 
 
 def _check_symbols_agree(node: nodes.NestedSDFG, desc: dace.data.Data) -> None:

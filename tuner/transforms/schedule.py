@@ -9,7 +9,7 @@ from tuner.transforms.nests import reshape
 from tuner.transforms.nests.dependence import require_reorderable
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Nest
+from tuner.transforms.nests.model import Nest, Op
 
 SCHEDULES = ("sequential", "parallel", "collapse", "dynamic", "guided", "inner")
 _ON_HOST = (ScheduleType.Default, ScheduleType.CPU_Multicore, ScheduleType.Sequential)
@@ -79,13 +79,18 @@ def outline(region: Region, config: None = None) -> None:
     OpenMP hides from the compiler that arrays do not overlap, and it then gives up vectorising
     loops over many of them. A function's `__restrict__` parameters tell it again.
     """
-    plan = lift(region.state, loops=True)
+    plan = lift(region.state)
     nest = plan.nest(region.map_entry)
+    is_simple = all(isinstance(i, Op) and isinstance(i.node, nodes.Tasklet) for i in nest.body)
+    if len(nest.body) == 1 and not is_simple and isinstance(nest.body[0], Op):
+        raise Illegal("the map's body is a function already")
     if nest.limits or not nest.is_rectangular or nest.entry.map.collapse > 1:
         raise Illegal("the map has irregular bounds, or is collapsed")
     if nest.entry.map.schedule not in _ON_HOST[:2]:
         raise Illegal("the map is not run by OpenMP")
-    if len(nest.params) == 1 and not any(isinstance(item, Nest) for item in nest.body):
+    if any(access.data != access.root for access in nest.iteration):
+        raise Illegal("the map uses a view")
+    if len(nest.params) == 1 and is_simple:
         require_reorderable(nest)
         name, starts, within = reshape.strip(plan, nest, nest.params[0], 1024)
         strip = Nest.sequential({nest.params[0]: within}, nest.body, nest.locals)

@@ -14,13 +14,14 @@ from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
 from tuner.transforms.nests.model import Access, Copy, Item, Nest, Op, Plan, fresh, substituted
 from tuner.transforms.nests.reshape import taken_names
+from tuner.transforms.nests.views import without_views
 
 
 def to_maps(region: Region, config: None = None) -> None:
     """Replace a state's `Reduce` nodes and array copies by maps, which other rewrites can reach.
 
-    Dimensions with one iteration are removed, and so are maps that have no other. A copy within
-    one array, or between different shapes, stays.
+    Dimensions with one iteration are removed, and so are maps that have no other. Maps bypass
+    views that are plain slices. A copy within one array, or between different shapes, stays.
     """
     plan = lift(region.state)
     before, plan.items = plan.items, []
@@ -31,7 +32,8 @@ def to_maps(region: Region, config: None = None) -> None:
             items = _reduction(plan, item)
         else:
             items = [item]
-        plan.items += [kept for each in items for kept in _without_single_iterations(each)]
+        for each in items:
+            plan.items += _without_single_iterations(without_views(plan, each))
     if plan.items == before:
         raise Illegal("the state has no reduction, copy or one-iteration map")
     lower(plan)

@@ -1,0 +1,76 @@
+"""Any one of the transforms that `tune` combines, as a tuner."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import dace
+from dace import SDFG
+
+from tuner.apply.guard import ALL_TRANSFORMS, size_symbols
+from tuner.cutouts.cut import Cutout
+from tuner.cutouts.regions import Kind, Region
+from tuner.errors import Illegal, TunerError
+from tuner.transforms.dace_pipelines import PIPELINES
+from tuner.transforms.schedule import SCHEDULES
+from tuner.tuners.base import CutoutTuner
+
+
+def _blocks(cutout: Cutout) -> list[list[int]]:
+    assert cutout.region.map_entry is not None
+    dims = range(len(cutout.region.map_entry.map.params))
+    return [[dim, size] for dim in dims[-2:] for size in (4, 8, 32, 256)]
+
+
+def _sizes(cutout: Cutout) -> list[dict[str, Any]]:
+    return [{"sizes": {name: cutout.value(name) for name in size_symbols(cutout.sdfg)}}]
+
+
+#: For each transform, its regions and its configurations.
+_SPACES: dict[str, tuple[Kind, list[Any] | Callable[[Cutout], list[Any]]]] = {
+    "schedule": ("map", list(SCHEDULES)),
+    "outline": ("map", [None]),
+    "accumulate": ("map", [True]),
+    "simd_reductions": ("map", [8, 16, 32]),
+    "block": ("map", _blocks),
+    "to_maps": ("state", [None]),
+    "fuse_rows": ("state", [1, 2, 8]),
+    "loop_into_maps": ("loop", [1, 8]),
+    "merge_states": ("program", [None]),
+    "allocate_once": ("program", [None]),
+    "vector_math": ("program", [None]),
+    "dace_pipeline": ("program", list(PIPELINES)),
+    "specialize": ("program", _sizes),
+}
+
+
+class TransformTuner(CutoutTuner):
+    """Tunes one named transform: `TransformTuner(sdfg, inputs, transform="schedule")`."""
+
+    def __init__(
+        self,
+        sdfg: SDFG,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        transform: str,
+        measurement: dace.InstrumentationType | None = None,
+    ) -> None:
+        if transform not in _SPACES:
+            raise TunerError(f"transform must be one of {', '.join(_SPACES)}; not {transform!r}.")
+        super().__init__(sdfg, inputs, measurement=measurement)
+        self._kind, self._space = _SPACES[transform]
+        self.rewrite = ALL_TRANSFORMS[transform]  # type: ignore[method-assign, assignment]
+
+    def space(self, cutout: Cutout) -> list[Any]:
+        return self._space(cutout) if callable(self._space) else self._space
+
+    def _has_options(self, cutout: Cutout) -> bool:
+        if callable(self._space):
+            return True
+        return any(self._applies(cutout.fresh_copy()[1], config) for config in self._space)
+
+    def _applies(self, region: Region, config: Any) -> bool:
+        try:
+            self.rewrite(region, config)
+        except Illegal:
+            return False
+        return True
