@@ -1,27 +1,24 @@
-"""Fuse a diffusion step written with NumPy slices, and check the result."""
+"""One call that searches combinations of all transforms, and a check against NumPy."""
 
 import dace
 import numpy as np
 
-from tuner import MapFusionTuner
+from tuner import tune
 
-N = dace.symbol("N", dace.int64)
+N, M = dace.symbol("N", dace.int64), dace.symbol("M", dace.int64)
 
 
 @dace.program
-def diffuse(q: dace.float64[N, N], out: dace.float64[N, N]):
-    lap = q[2:, 1:-1] + q[:-2, 1:-1] + q[1:-1, 2:] + q[1:-1, :-2] - 4.0 * q[1:-1, 1:-1]
-    flux = lap[1:, :] - lap[:-1, :]
-    out[2:-2, 1:-1] = q[2:-2, 1:-1] - 0.03 * (flux[1:, :] - flux[:-1, :])
+def normalize_rows(x: dace.float32[N, M], out: dace.float32[N, M]):
+    length = np.sqrt(np.sum(x * x, axis=1))
+    out[:] = x / length[:, None]
 
 
-q = np.random.default_rng(0).random((1000, 1000))
-out, expected = np.zeros_like(q), np.zeros_like(q)
+x = np.random.default_rng(0).random((2000, 600), np.float32)
+out = np.zeros_like(x)
+result = tune(normalize_rows, {"x": x, "out": out}, budget=20)
+print(result.report)
 
-sdfg = diffuse.to_sdfg()
-print(MapFusionTuner(sdfg, inputs={"q": q, "out": out}).optimize(apply=True))
-
-sdfg(q=q, out=out, N=1000)
-diffuse.f(q, expected)
-np.testing.assert_allclose(out, expected, atol=1e-12)
+result.sdfg(x=x, out=out, N=2000, M=600)
+np.testing.assert_allclose(out, x / np.linalg.norm(x, axis=1)[:, None], rtol=1e-4)
 print("The tuned program matches NumPy.")

@@ -16,6 +16,8 @@ from tuner.cutouts.regions import top_level_maps
 from tuner.measure.builder import Builder, Job
 from tuner.measure.kernel import Kernel
 from tuner.measure.toolchain import Toolchain
+from tuner.pipeline.stages import Space
+from tuner.search.strategies import Point
 from tuner.transforms import TRANSFORMS
 
 SEEDS = range(int(os.environ.get("CHAIN_SEEDS", "24")))
@@ -84,7 +86,7 @@ def random_chain(rng):
 
 
 def random_step(rng, sdfg):
-    name = rng.choice([*TRANSFORMS_TRIED, "fuse_on_the_fly", "fuse_subgraph", "fuse_subgraph"])
+    name = rng.choice(["tile", "permute", "lay_out", *["fuse_on_the_fly", "fuse_subgraph"] * 2])
     if name == "lay_out":
         array = rng.choice([n for n, desc in sdfg.arrays.items() if len(desc.shape) == 2])
         layout = {"order": rng.choice([[0, 1], [1, 0]]), "pad": rng.choice([0, 3])}
@@ -101,9 +103,6 @@ def random_step(rng, sdfg):
     return name, state, [rng.sample(maps, min(len(maps), rng.randint(2, 3)))]
 
 
-TRANSFORMS_TRIED = ["tile", "permute", "lay_out", "fuse_on_the_fly", "fuse_subgraph"]
-
-
 def legal_recipe(rng, original):
     sdfg, applied = copy.deepcopy(original), []
     for _ in range(8):
@@ -113,6 +112,11 @@ def legal_recipe(rng, original):
             TRANSFORMS[name](region, config)
             sdfg, applied = trial, [*applied, (name, config)]
     return sdfg, applied
+
+
+def own_option(rng, knob):
+    """Any option of the space that `tune` searches, except DaCe's pipelines, which may be wrong."""
+    return None if knob.name == "start" else rng.choice(knob.options)
 
 
 def call(kernel, n):
@@ -133,6 +137,13 @@ def test_legal_recipes_keep_results(seed, tmp_path):
     with dace_quirks.quiet():
         original = random_chain(rng)
         recipes = [legal_recipe(rng, original) for _ in range(5)]
+        space = Space(original, None, {"N": 300, "M": 3}, exact=False)
+        for point in [
+            Point({"start": None}),
+            *(Point(pick=lambda k: own_option(rng, k)) for _ in "ab"),
+        ]:
+            draft = space.build(point)
+            recipes.append((draft.sdfg, draft.steps))
         builder = Builder(Toolchain.detect(), tmp_path / "builds", tmp_path)
         baseline, *kernels = builder.build([Job(original), *(Job(sdfg) for sdfg, _ in recipes)])
     assert any(steps for _, steps in recipes)

@@ -12,6 +12,7 @@ from tuner.transforms.nests import affine, dependence, functions, reshape
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
 from tuner.transforms.nests.model import Item, Nest, Op, Plan
+from tuner.transforms.to_maps import as_maps
 
 
 def loop_into_maps(region: Region, depth: int) -> None:
@@ -51,6 +52,9 @@ def _inside_out(region: Region, depth: int) -> Nest:
     if _outlives(region, variable):
         raise Illegal(f"'{variable}' is used outside the loop")
     plan = lift(state, loops=True)
+    plan.items = as_maps(plan)
+    through = {access.data for item in plan.items for access in item.accesses}
+    plan.views = {name: memlet for name, memlet in plan.views.items() if name in through}
     plan.items = functions.scoped_items(plan)
     private = Liveness(region.sdfg).private(Region(state))
     fuse(plan, private, 8, related_only=False)

@@ -24,8 +24,15 @@ def to_maps(region: Region, config: None = None) -> None:
     views that are plain slices. A copy within one array, or between different shapes, stays.
     """
     plan = lift(region.state)
-    before, plan.items = plan.items, []
-    for item in before:
+    items = as_maps(plan)
+    if items == plan.items:
+        raise Illegal("the state has no reduction, copy or one-iteration map")
+    lower(replace(plan, items=items))
+
+
+def as_maps(plan: Plan) -> list[Item]:
+    result: list[Item] = []
+    for item in plan.items:
         if isinstance(item, Copy):
             items = _copy(plan, item)
         elif isinstance(item, Op) and isinstance(item.node, Reduce):
@@ -33,10 +40,8 @@ def to_maps(region: Region, config: None = None) -> None:
         else:
             items = [item]
         for each in items:
-            plan.items += _without_single_iterations(without_views(plan, each))
-    if plan.items == before:
-        raise Illegal("the state has no reduction, copy or one-iteration map")
-    lower(plan)
+            result += _without_single_iterations(without_views(plan, each))
+    return result
 
 
 def _long(access: Access) -> list[int]:

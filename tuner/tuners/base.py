@@ -104,7 +104,7 @@ class CutoutTuner:
         :param report_path: Where to write the report; by default under `./reports/`.
         """
         effort, clock = check_limits(measurements, apply, budget, timeout)
-        if type(self).rewrite is CutoutTuner.rewrite:
+        if getattr(self.rewrite, "__func__", None) is CutoutTuner.rewrite:
             raise TunerError(f"{type(self).__name__} must define rewrite(self, region, config).")
         check_program(self.sdfg)
         inputs, name = self._current_inputs(), transform_name(self)

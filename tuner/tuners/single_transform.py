@@ -1,5 +1,6 @@
 """Any one of the transforms that `tune` combines, as a tuner."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +9,8 @@ from dace import SDFG
 
 from tuner.apply.guard import ALL_TRANSFORMS, size_symbols
 from tuner.cutouts.cut import Cutout
-from tuner.cutouts.regions import Kind, Region
+from tuner.cutouts.regions import Kind, Region, address_of, at
+from tuner.dace_quirks import clone
 from tuner.errors import Illegal, TunerError
 from tuner.transforms.dace_pipelines import PIPELINES
 from tuner.transforms.schedule import SCHEDULES
@@ -67,6 +69,13 @@ class TransformTuner(CutoutTuner):
         if callable(self._space):
             return True
         return any(self._applies(cutout.fresh_copy()[1], config) for config in self._space)
+
+    def _match(self, region: Region, pattern: Any) -> list[Any]:
+        """Beyond single maps, the structure that matters is that the transform is legal."""
+        if self._kind == "map":
+            return super()._match(region, pattern)
+        config, address = json.loads(pattern[1]), address_of(region)
+        return [config] if self._applies(at(clone(region.sdfg), address.path), config) else []
 
     def _applies(self, region: Region, config: Any) -> bool:
         try:

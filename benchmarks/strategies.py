@@ -1,0 +1,33 @@
+"""The default strategy against random search, at an equal and short budget."""
+
+import statistics
+
+import numpy as np
+from harness import cold_store, compiled, interleaved, save
+from workloads import WORKLOADS
+
+from tuner import tune
+
+BUDGET = 20
+PROGRAMS = ["column_solver", "layer_norm", "contraction", "nearest_centre", "recursive_blur"]
+
+
+def main():
+    results = {}
+    for seed, name in enumerate(PROGRAMS):
+        program, make_inputs = WORKLOADS[name]
+        inputs, tuned = make_inputs(np.random.default_rng(0)), {}
+        for strategy in ("guided", "random"):
+            with cold_store():
+                tuned[strategy] = tune(program, inputs, BUDGET, strategy=strategy, seed=seed).sdfg
+        with cold_store():
+            times = interleaved({key: compiled(sdfg) for key, sdfg in tuned.items()}, inputs, 21)
+        results[name] = round(times["random"] / times["guided"], 2)
+        print(name, results[name], flush=True)
+    results["geometric mean"] = round(statistics.geometric_mean(results.values()), 2)
+    print(results)
+    save("strategies", results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""`tune` against the fastest correct one of DaCe's own pipelines.
+
+Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs the suite and the
+unseen programs, and writes reports/versus_dace.json.
+"""
+
+import contextlib
+import copy
+import statistics
+import sys
+import time
+import warnings
+
+import dace
+import numpy as np
+import unseen
+import workloads
+from dace.transformation.auto.auto_optimize import auto_optimize, set_fast_implementations
+from dace.transformation.dataflow import MapCollapse, MapFusionVertical
+from dace.transformation.interstate import LoopToMap
+from harness import agree, cold_store, compiled, interleaved, resized, save
+
+from tuner import tune
+
+BUDGET = 120
+CPU = dace.DeviceType.CPU
+SETS = {"suite": workloads.WORKLOADS, "unseen": unseen.WORKLOADS}
+
+
+def fused(sdfg):
+    sdfg.apply_transformations_repeated(MapFusionVertical)
+    set_fast_implementations(sdfg, CPU)
+
+
+def parallelized(sdfg):
+    sdfg.apply_transformations_repeated([LoopToMap, MapCollapse])
+    sdfg.simplify()
+    fused(sdfg)
+
+
+def auto_optimized_for_any_size(sdfg):
+    auto_optimize(sdfg, CPU)
+    for _, _, desc in sdfg.arrays_recursive():
+        if desc.lifetime == dace.AllocationLifetime.Persistent and desc.free_symbols:
+            desc.lifetime = dace.AllocationLifetime.Scope
+
+
+PIPELINES = {
+    "untouched": lambda sdfg: None,
+    "fusion": fused,
+    "loops and fusion": parallelized,
+    "auto_optimize, any size": auto_optimized_for_any_size,
+    "auto_optimize": lambda sdfg: auto_optimize(sdfg, CPU),
+}
+
+
+def baselines(original, inputs):
+    """Each pipeline that gives right results, compiled."""
+    found = {}
+    for name, pipeline in PIPELINES.items():
+        with contextlib.suppress(Exception):
+            sdfg = copy.deepcopy(original)
+            pipeline(sdfg)
+            program = compiled(sdfg)
+            if agree(found.get("untouched", program), program, inputs):
+                found[name] = program
+    return found
+
+
+def versus(rivals, tuned, inputs):
+    """The best rival's name and time, and ours. Rivals that are far behind leave after a heat."""
+    heat = interleaved(rivals, inputs, rounds=1)
+    finalists = {name: rivals[name] for name in rivals if heat[name] < 3 * min(heat.values())}
+    times = interleaved(finalists | {"tuned": tuned}, inputs, rounds=11)
+    best = min(finalists, key=times.get)
+    return best, times[best], times["tuned"]
+
+
+def measure(program, make_inputs):
+    original, inputs = program.to_sdfg(), make_inputs(np.random.default_rng(0))
+    with cold_store():
+        start = time.perf_counter()
+        result = tune(original, inputs, budget=BUDGET)
+        seconds = time.perf_counter() - start
+        result.sdfg.save("tuned.sdfg")
+        tuned, rivals = compiled(dace.SDFG.from_file("tuned.sdfg")), baselines(original, inputs)
+        best, theirs, ours = versus(rivals, tuned, inputs)
+        row = {
+            "baseline": best,
+            "baseline ms": round(theirs, 3),
+            "tuned ms": round(ours, 3),
+            "speedup": round(theirs / ours, 2),
+            "tuning seconds": round(seconds),
+            "candidates": result.report.data["summary"]["candidates"],
+            "right": agree(rivals["untouched"], tuned, inputs),
+        }
+        # Its persistent arrays keep the size of the first call.
+        rivals.pop("auto_optimize", None)
+        for name, factor in (("larger", 1.25), ("smaller", 0.6)):
+            other = resized(original, inputs, factor, seed=1)
+            row["right"] &= agree(rivals["untouched"], tuned, other)
+            _, theirs, ours = versus(rivals, tuned, other)
+            row[f"speedup, {name}"] = round(theirs / ours, 2)
+    return row
+
+
+def main():
+    warnings.simplefilter("ignore")
+    results = {}
+    for group, programs in SETS.items():
+        rows = {}
+        for name in (name for name in programs if name in (sys.argv[1:] or programs)):
+            rows[name] = measure(*programs[name])
+            print(name, rows[name], flush=True)
+        if rows:
+            mean = statistics.geometric_mean(row["speedup"] for row in rows.values())
+            results[group] = {"geometric mean": round(mean, 2), "programs": rows}
+            print(f"{group}: {mean:.2f}x", flush=True)
+    if not sys.argv[1:]:
+        save("versus_dace", results)
+    if not all(row["right"] for group in results.values() for row in group["programs"].values()):
+        sys.exit("A tuned program gave wrong results.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,197 @@
+"""The transforms that `tune` adds: what each does to the code, and what it refuses."""
+
+import copy
+
+import dace
+import numpy as np
+import pytest
+import workloads
+from programs import M, N, count_maps, f64, regions, smooth
+from running import assert_same, random_inputs
+
+from tuner import Illegal, TransformTuner, TunerError, transfer
+from tuner.transforms import TRANSFORMS
+
+SIZES = [{"N": 37, "M": 70}, {"N": 1, "M": 1}, {"N": 5, "M": 33}]
+
+
+def run(program, *steps):
+    """The original, and a copy after `(transform, kind, config)` on the first such region."""
+    original = program.to_sdfg()
+    sdfg = copy.deepcopy(original)
+    for transform, kind, config in steps:
+        TRANSFORMS[transform](regions(sdfg, kind)[0], config)
+    return original, sdfg
+
+
+def code(sdfg):
+    return sdfg.generate_code()[0].clean_code
+
+
+def check(original, sdfg):
+    assert_same(original, sdfg, *(random_inputs(original, **sizes) for sizes in SIZES))
+
+
+@dace.program
+def row_statistics(a: f64[N, M], total: f64[N], least: f64[N]):
+    for j, i in dace.map[0:M, 0:N]:
+        total[i] += a[i, j] * a[i, j]
+    least[:] = np.min(a, axis=1)
+
+
+@pytest.mark.parametrize("last", [("simd_reductions", 8), ("block", [0, 4])])
+def test_reductions_lose_their_atomics(last):
+    original, sdfg = run(row_statistics, ("to_maps", "state", None))
+    for region in regions(sdfg, "map"):
+        if len(region.map_entry.map.params) == 2:
+            TRANSFORMS["accumulate"](region, False)
+            TRANSFORMS[last[0]](region, last[1])
+    assert "atomic" in code(original) and "atomic" not in code(sdfg)
+    check(original, sdfg)
+
+
+@dace.program
+def grand_total(a: f64[N, M], total: f64[1]):
+    for i, j in dace.map[0:N, 0:M]:
+        total[0] += a[i, j]
+
+
+def test_a_sum_that_no_thread_owns_gets_partial_sums_unless_it_must_be_exact():
+    with pytest.raises(Illegal, match="reordered"):
+        run(grand_total, ("accumulate", "map", False))
+    original, sdfg = run(grand_total, ("accumulate", "map", True))
+    assert code(sdfg).count("reduce_atomic") == 1 == code(sdfg).count("::reduce(")
+    check(original, sdfg)
+
+
+@dace.program
+def recurrence(a: f64[N, M]):
+    for k in range(M - 2, -1, -1):
+        weighted = a[:, k + 1] * np.float64(0.5)
+        a[:, k] = a[:, k] + weighted
+
+
+@pytest.mark.parametrize("more", [[], [("block", "map", [0, 8]), ("outline", "map", None)]])
+def test_a_loop_moves_inside_its_maps_whole_or_in_blocks(more):
+    original, sdfg = run(recurrence, ("loop_into_maps", "loop", 1), *more)
+    assert not regions(sdfg, "loop") and code(sdfg).count("omp parallel") == 1
+    check(original, sdfg)
+
+
+@dace.program
+def spreads(a: f64[N, M]):
+    for k in range(1, M):
+        a[1:, k] = a[:-1, k - 1] + 1.0
+
+
+@dace.program
+def widens(a: f64[N, M]):
+    for k in range(M):
+        for i in dace.map[0:k]:
+            a[0, i] = a[0, i] + 1.0
+
+
+@pytest.mark.parametrize("program", [spreads, widens, workloads.string_wave])
+def test_a_loop_that_couples_iterations_stays_outside(program):
+    with pytest.raises(Illegal):
+        run(program, ("loop_into_maps", "loop", 1))
+
+
+@dace.program
+def mirrored_rows(a: f64[N, M], b: f64[N, M]):
+    t = a * a
+    for i, j in dace.map[0:N, 0:M]:
+        b[i, j] = t[i, j] - t[i, M - 1 - j]
+
+
+def test_fusion_by_rows_leaves_one_row_per_thread():
+    original, sdfg = run(mirrored_rows, ("fuse_rows", "state", 8))
+    arrays = [d for d in sdfg.arrays.values() if d.transient and isinstance(d, dace.data.Array)]
+    assert [str(desc.shape) for desc in arrays] == ["(M,)"]
+    check(original, sdfg)
+
+
+def test_rows_that_depend_on_their_neighbours_are_not_fused():
+    _, sdfg = run(smooth, ("fuse_rows", "state", 8))
+    assert len(regions(sdfg, "map")) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [("collapse", "collapse(2)"), ("dynamic", "schedule(dynamic)"), ("inner", "omp parallel")],
+)
+def test_schedules(kind, text):
+    original, sdfg = run(workloads.symmetrise, ("schedule", "map", kind))
+    assert code(sdfg).count(text) == 1
+    assert_same(original, sdfg, random_inputs(sdfg, N=9))
+
+
+def test_a_sequential_map_starts_no_threads_and_allocates_nothing_inside():
+    @dace.program
+    def with_buffer(a: f64[N, 4], b: f64[N, 4]):
+        for i in dace.map[0:N]:
+            t = a[i] * 2.0
+            b[i] = t + t[0]
+
+    _, sdfg = run(with_buffer, ("schedule", "map", "sequential"))
+    assert "omp parallel" not in code(sdfg) and "new_array" not in code(sdfg)
+
+
+def test_only_arrays_of_constant_size_outside_maps_become_persistent():
+    @dace.program
+    def temporaries(a: f64[N, 4], b: f64[4]):
+        fixed = b * 2.0
+        varying = a + 1.0
+        for i in dace.map[0:N]:
+            inner = varying[i] * fixed
+            a[i] = inner + inner[0]
+
+    _, sdfg = run(temporaries, ("allocate_once", "program", None))
+    lifetimes = {name: desc.lifetime.name for _, name, desc in sdfg.arrays_recursive()}
+    assert [lifetimes[n] for n in ("fixed", "varying", "inner")] == ["Persistent", "SDFG", "Scope"]
+
+
+def test_auto_optimize_is_made_safe_for_a_small_call_and_then_a_large_one():
+    original, sdfg = run(mirrored_rows, ("dace_pipeline", "program", "auto_optimize"))
+    assert any(desc.transient and desc.free_symbols for desc in sdfg.arrays.values())
+    assert_same(original, sdfg, random_inputs(sdfg, N=3, M=2), random_inputs(sdfg, N=700, M=900))
+
+
+def test_one_iteration_maps_go():
+    @dace.program
+    def single(a: f64[N, M]):
+        for i, j in dace.map[0:1, 0:1]:
+            a[i, j] = a[i, j] + 2.0
+
+    original, sdfg = run(single, ("to_maps", "state", None))
+    assert count_maps(sdfg) == 0
+    check(original, sdfg)
+
+
+def test_vector_math_keeps_special_values():
+    original, sdfg = run(workloads.saturation, ("vector_math", "program", None))
+    inputs = random_inputs(sdfg, N=67)
+    inputs["pressure"][:4] = [np.nan, 0, -1, np.inf]
+    assert "declare simd" in code(sdfg)
+    assert_same(original, sdfg, inputs)
+
+
+@pytest.mark.parametrize(
+    ("transform", "program"),
+    [
+        ("accumulate", row_statistics),
+        ("loop_into_maps", recurrence),
+        ("fuse_rows", mirrored_rows),
+        ("specialize", smooth),
+    ],
+)
+def test_a_transform_works_alone_and_through_transfer(transform, program):
+    tuner = TransformTuner(program.to_sdfg(), {"N": 20, "M": 30}, transform=transform)
+    for report in (tuner.optimize(2), transfer(program.to_sdfg(), tuner, measurements=2)):
+        tried = [c for cutout in report.data["cutouts"] for c in cutout["candidates"][1:]]
+        assert {(c["status"], c["recipe"][0]["transform"]) for c in tried} == {("ok", transform)}
+
+
+def test_an_unknown_transform_is_named():
+    with pytest.raises(TunerError, match="one of schedule"):
+        TransformTuner(smooth.to_sdfg(), transform="faster")

@@ -1,0 +1,159 @@
+"""`tune`, its space, and the promises that its results keep."""
+
+import functools
+import math
+import operator
+import pickle
+from pathlib import Path
+
+import dace
+import numpy as np
+import pytest
+import workloads
+from harness import resized
+from programs import M, N, f64, fixed_chain, regions
+from running import assert_same, compiled, outputs, random_inputs, run_script
+
+from tuner import TunerError, apply_report, dace_quirks, tune
+from tuner.apply import guard
+from tuner.cutouts.canonical import fingerprint
+from tuner.measure.lab import open_lab
+from tuner.pipeline.campaign import Campaign
+from tuner.pipeline.profile import profile, symptoms
+from tuner.pipeline.stages import Space
+from tuner.search.strategies import Point
+from tuner.tuners import inputs as arguments
+
+WITHOUT_THE_TUNER = """
+import copy, pickle, sys
+sys.modules["tuner"] = None
+import dace
+from harness import agree, compiled
+original, tuned = (compiled(dace.SDFG.from_file(name)) for name in ("original.sdfg", "tuned.sdfg"))
+print([agree(original, tuned, inputs) for inputs in pickle.load(open("calls", "rb"))])
+"""
+
+
+def assert_keeps_promises(original, tuned, inputs):
+    """From a file, without this package, one compiled object is right at one size after another."""
+    assert tuned.signature() == original.signature()
+    original.save("original.sdfg")
+    tuned.save("tuned.sdfg")
+    calls = [resized(original, inputs, 0.6, 1), inputs, resized(original, inputs, 2.5, 2), inputs]
+    Path("calls").write_bytes(pickle.dumps(calls))
+    assert run_script(WITHOUT_THE_TUNER).splitlines()[-1] == str([True] * 4)
+
+
+def small(name):
+    program, make_inputs = workloads.WORKLOADS[name]
+    sdfg, inputs = program.to_sdfg(), make_inputs(np.random.default_rng(0))
+    largest = max(value for key, value in inputs.items() if key in ("N", "NI", "M"))
+    inputs = resized(sdfg, inputs, 70 / largest, 0)
+    return sdfg, inputs | ({"STEPS": 3} if "STEPS" in inputs else {})
+
+
+@pytest.mark.parametrize("name", workloads.WORKLOADS)
+def test_the_expected_best_recipe_keeps_its_promises(name):
+    original, inputs = small(name)
+    sizes = {symbol: inputs[symbol] for symbol in guard.size_symbols(original)}
+    assert sizes and "STEPS" not in sizes
+    with dace_quirks.quiet():
+        large = dict.fromkeys(sizes, 500)
+        space = Space(original, guard.with_constant_sizes(original, sizes), large, exact=False)
+        fast, general = (space.build(Point(), general=flag).steps for flag in (False, True))
+        tuned = dace_quirks.clone(original)
+        recipes = {"fast": [s.to_json() for s in fast], "general": [s.to_json() for s in general]}
+        guard.specialize(regions(tuned, "program")[0], {"sizes": sizes} | recipes)
+    assert fast and general
+    assert_keeps_promises(original, tuned, inputs)
+
+
+def test_the_guard_handles_scalars_return_values_and_symbolic_strides():
+    stride = dace.symbol("stride", dace.int64)
+
+    @dace.program
+    def padded(a: dace.data.Array(f64, (N, M), strides=(stride, 1)), gain: f64, unused: f64[N]):
+        return a * gain + 1.0
+
+    original, tuned = padded.to_sdfg(), padded.to_sdfg()
+    guard.specialize(regions(tuned, "program")[0], {"sizes": {"N": 3, "M": 4, "stride": 4}})
+    assert tuned.signature() == original.signature()
+    calls = [
+        random_inputs(original, N=n, M=m, stride=m) | {"gain": 2.5} for n, m in [(3, 4), (5, 2)]
+    ]
+    assert_same(original, tuned, *calls)
+
+
+def test_tune_end_to_end():
+    program, _ = workloads.WORKLOADS["nearest_centre"]
+    original = program.to_sdfg()
+    inputs = random_inputs(original, N=900, M=40, D=6)
+    result = tune(original, inputs, budget=25)
+    data = result.report.data
+    assert fingerprint(original) == fingerprint(program.to_sdfg())
+    assert set(data["baselines"]) == {"fuse", "parallelize_and_fuse", "auto_optimize"}
+    assert {c["status"] for c in data["cutouts"][0]["candidates"]} == {"ok"}
+    assert "Applied reductions without atomics" in str(result.report)
+    assert_keeps_promises(original, result.sdfg, inputs)
+    replayed = program.to_sdfg()
+    apply_report(replayed, result.report.path)
+    assert fingerprint(replayed) == fingerprint(result.sdfg)
+
+
+def test_what_still_looks_slow_comes_with_source_lines():
+    @dace.program
+    def histogram(bins: dace.int32[N], counts: f64[8]):
+        for _ in range(500):
+            for i in dace.map[0:N]:
+                counts[bins[i]] += 1.0
+
+    sdfg = histogram.to_sdfg()
+    given = arguments.check(sdfg, {"bins": np.zeros(4, np.int32)})
+    with open_lab(sdfg) as lab:
+        (spot,) = profile(lab, sdfg, given.dataset(sdfg, lab.scratch), "key")
+        assert symptoms(spot) == ["parallel region entered 500 times", "atomic in an inner loop"]
+    assert {file for file, _ in spot.region.source_lines()} == {__file__}
+
+
+def test_exact_reorders_no_sum_and_uses_no_vector_math():
+    @dace.program
+    def log_sum(a: f64[N, M], s: f64[N]):
+        s[:] = np.sum(np.log(a), axis=1)
+
+    with dace_quirks.quiet():
+        drafts = [
+            Space(log_sum.to_sdfg(), None, {"N": 99, "M": 999}, exact=exact).build(Point())
+            for exact in (False, True)
+        ]
+    loose, exact = ({step.transform for step in draft.steps} for draft in drafts)
+    assert loose - exact == {"simd_reductions", "vector_math"}
+    inputs = random_inputs(log_sum.to_sdfg(), N=3, M=500)
+    expected = [functools.reduce(operator.add, map(math.log, row)) for row in inputs["a"]]
+    assert outputs(compiled(drafts[1].sdfg), inputs)["s"].tolist() == expected
+
+
+def test_ctrl_c_returns_the_best_confirmed_program(monkeypatch):
+    search = Campaign._round
+
+    def interrupt_after_one_round(campaign, strategy):
+        search(campaign, strategy)
+        campaign._settle()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Campaign, "_round", interrupt_after_one_round)
+    result = tune(fixed_chain)
+    assert "interrupted" in str(result.report)
+    assert bool(result.report.data["applied"]) == (result.report.speedup > 1)
+    assert_same(fixed_chain.to_sdfg(), result.sdfg, random_inputs(result.sdfg))
+
+
+def test_a_budget_too_short_for_the_baseline_says_so():
+    result = tune(fixed_chain, budget=0.01)
+    assert "too short" in str(result.report)
+    assert fingerprint(result.sdfg) == fingerprint(fixed_chain.to_sdfg())
+
+
+@pytest.mark.parametrize("options", [{"strategy": "best"}, {"budget": 0}, {"seed": "1"}])
+def test_bad_options(options):
+    with pytest.raises(TunerError, match=next(iter(options))):
+        tune(fixed_chain, **options)
