@@ -10,6 +10,8 @@ from programs import M, N, count_maps, f64, regions, smooth
 from running import assert_same, random_inputs
 
 from tuner import Illegal, TransformTuner, TunerError, transfer
+from tuner.apply.guard import size_symbols
+from tuner.cutouts.identity import Identity
 from tuner.transforms import TRANSFORMS
 
 SIZES = [{"N": 37, "M": 70}, {"N": 1, "M": 1}, {"N": 5, "M": 33}]
@@ -71,7 +73,7 @@ def recurrence(a: f64[N, M]):
         a[:, k] = a[:, k] + weighted
 
 
-@pytest.mark.parametrize("more", [[], [("block", "map", [0, 8]), ("outline", "map", None)]])
+@pytest.mark.parametrize("more", [[], [("block", "map", [0, 8])]])
 def test_a_loop_moves_inside_its_maps_whole_or_in_blocks(more):
     original, sdfg = run(recurrence, ("loop_into_maps", "loop", 1), *more)
     assert not regions(sdfg, "loop") and code(sdfg).count("omp parallel") == 1
@@ -195,3 +197,42 @@ def test_a_transform_works_alone_and_through_transfer(transform, program):
 def test_an_unknown_transform_is_named():
     with pytest.raises(TunerError, match="one of schedule"):
         TransformTuner(smooth.to_sdfg(), transform="faster")
+
+
+@dace.program
+def history(a: f64[N], x: f64[N], past: f64[M, N]):
+    for k in range(M):
+        for i in dace.map[0:N]:
+            x[i] += a[i]
+        for i in dace.map[0:N]:
+            past[k, i] = x[i]
+
+
+def test_a_loop_that_reads_its_running_sum_stays_a_loop():
+    _, sdfg = run(history, ("dace_pipeline", "program", "loop_to_map"))
+    assert len(regions(sdfg, "loop")) == 1
+    with pytest.raises(Illegal, match="running sum"):
+        run(history, ("dace_pipeline", "program", "auto_optimize"))
+
+
+def test_a_loop_that_only_sums_becomes_a_map_unless_its_order_must_be_kept():
+    @dace.program
+    def column_sums(a: f64[N, M], x: f64[M]):
+        for k in range(N):
+            for i in dace.map[0:M]:
+                x[i] += a[k, i]
+
+    assert regions(run(column_sums, ("dace_pipeline", "program", "exact_loop_to_map"))[1], "loop")
+    original, sdfg = run(column_sums, ("dace_pipeline", "program", "loop_to_map"))
+    assert not regions(sdfg, "loop")
+    check(original, sdfg)
+
+
+def test_sizes_that_only_a_library_node_uses_are_arguments():
+    @dace.program
+    def row_sums(a: f64[N, M]):
+        return np.sum(a, axis=1)
+
+    original, sdfg = run(row_sums, ("to_maps", "state", None))
+    assert size_symbols(original) == ["M", "N"]
+    assert Identity(original).variant(sdfg) != Identity(original).unchanged

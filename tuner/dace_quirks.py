@@ -75,6 +75,15 @@ def clone(sdfg: SDFG) -> SDFG:
     return copy.deepcopy(sdfg, memo)
 
 
+def argument_symbols(sdfg: SDFG) -> set[str]:
+    """The symbols that the compiled program takes. DaCe overlooks those of library nodes."""
+    if any(isinstance(node, nodes.LibraryNode) for node, _ in sdfg.all_nodes_recursive()):
+        sdfg = clone(sdfg)
+        with quiet():
+            sdfg.expand_library_nodes()
+    return set(sdfg.used_symbols(all_symbols=False))
+
+
 def adopt(target: SDFG, source: SDFG) -> None:
     """Make the object `target` hold the graph of `source`. DaCe has no assignment for SDFGs."""
     state = copy.deepcopy(source.__dict__, {id(source): target})

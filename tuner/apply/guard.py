@@ -27,7 +27,7 @@ def size_symbols(sdfg: SDFG) -> list[str]:
     if any(block.as_string for block in code) or lifetimes - _PER_CALL or sdfg.constants_prop:
         return []
     sizes = {symbol.name for desc in sdfg.arrays.values() for symbol in desc.free_symbols}
-    return sorted(sizes & sdfg.used_symbols(all_symbols=False) - assigned_symbols(sdfg))
+    return sorted(sizes & dace_quirks.argument_symbols(sdfg) - assigned_symbols(sdfg))
 
 
 def with_constant_sizes(sdfg: SDFG, sizes: Mapping[str, int]) -> SDFG:

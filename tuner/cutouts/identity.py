@@ -4,6 +4,7 @@ import functools
 
 from dace import SDFG
 
+from tuner import dace_quirks
 from tuner.cutouts.canonical import Writer
 from tuner.cutouts.steering import steering_arguments
 from tuner.dataset import Dataset
@@ -26,10 +27,10 @@ class Identity:
     @functools.cached_property
     def _symbols(self) -> set[str]:
         """The symbols that a caller passes. In a cutout, that includes those in shapes."""
+        if self._whole:
+            return dace_quirks.argument_symbols(self._sdfg)
         shapes = (map(str, desc.free_symbols) for desc in self._sdfg.arrays.values())
-        return set(self._sdfg.used_symbols(all_symbols=False)).union(
-            *(() if self._whole else shapes)
-        )
+        return set(self._sdfg.used_symbols(all_symbols=False)).union(*shapes)
 
     def call(self, dataset: Dataset) -> str:
         """Covers the graph, the symbols' values and the data that steers; no other data."""

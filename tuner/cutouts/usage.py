@@ -99,7 +99,7 @@ class Liveness:
             scopes = state.scope_dict()
             for node in state.data_nodes():
                 self._states.setdefault(node.data, set()).add(state)
-                if scopes[node] is None and _exposed(state, node):
+                if scopes[node] is None and is_exposed(state, node):
                     self._carried.add(node.data)
 
     def states_using(self, name: str) -> int:
@@ -130,7 +130,7 @@ class Liveness:
         }
 
 
-def _exposed(state: SDFGState, node: nodes.AccessNode) -> bool:
+def is_exposed(state: SDFGState, node: nodes.AccessNode) -> bool:
     desc = node.desc(state.sdfg)
     if isinstance(desc, dace.data.View):
         return False

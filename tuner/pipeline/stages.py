@@ -69,7 +69,8 @@ class Space:
     def _start(self, editor: Editor) -> None:
         whole = Region(editor.sdfg)
         has_loops = bool(editor.regions("loop"))
-        starts = (*(["loop_to_map"] if has_loops else []), None, *self._pipelines[::-1][:2])
+        parallelize = "exact_loop_to_map" if self._exact else "loop_to_map"
+        starts = (*([parallelize] if has_loops else []), None, *self._pipelines[::-1][:2])
         start = editor.choose("start", starts)
         if start not in BASELINES and any(
             isinstance(node, nodes.LibraryNode) and not isinstance(node, Reduce)

@@ -46,7 +46,7 @@ def tune(
 ) -> Result:
     """Search combinations of all transforms for the fastest program. The argument is untouched.
 
-    At the deadline, or on Ctrl-C, the best program confirmed so far is returned.
+    At the deadline, or on Ctrl-C during the search, the best program confirmed so far is returned.
 
     :param inputs: The program's arguments by name, as for the tuners.
     :param budget: The most seconds to take. The search ends sooner when it has nothing left to try.

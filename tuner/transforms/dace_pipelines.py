@@ -4,16 +4,17 @@ import dace
 from dace import SDFG, nodes
 from dace.libraries.standard import Reduce
 from dace.transformation.auto import auto_optimize
-from dace.transformation.dataflow import MapCollapse, MapFusionVertical
+from dace.transformation.dataflow import MapFusionVertical
 from dace.transformation.interstate import LoopToMap
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
+from tuner.transforms.loop_to_map import all_loops, loops_to_maps, shared_sums
 from tuner.transforms.storage import undo_unsafe_lifetimes
 
 #: What a user would try, and then what only prepares a program for our own transforms.
 BASELINES = ("fuse", "parallelize_and_fuse", "auto_optimize")
-PIPELINES = (*BASELINES, "loop_to_map", "expand", "fast_libraries")
+PIPELINES = (*BASELINES, "loop_to_map", "exact_loop_to_map", "expand", "fast_libraries")
 
 
 def dace_pipeline(region: Region, name: str) -> None:
@@ -21,6 +22,11 @@ def dace_pipeline(region: Region, name: str) -> None:
     sdfg, cpu = region.sdfg, dace.DeviceType.CPU
     if name not in PIPELINES or sdfg.parent is not None:
         raise Illegal(f"'{name}' is not a pipeline for this region")
+    if name == "auto_optimize" and any(
+        any(shared_sums(loop).values()) and LoopToMap.can_be_applied_to(loop.sdfg, loop=loop)
+        for loop in all_loops(sdfg)
+    ):
+        raise Illegal("auto_optimize would run a loop in parallel that uses a running sum")
     persistent = {
         array
         for _, array, desc in sdfg.arrays_recursive()
@@ -28,10 +34,8 @@ def dace_pipeline(region: Region, name: str) -> None:
     }
     if name == "expand":
         _expand(sdfg)
-    if name in ("parallelize_and_fuse", "loop_to_map"):
-        for _ in range(2):
-            if sdfg.apply_transformations_repeated([LoopToMap, MapCollapse], validate=False):
-                sdfg.simplify(validate=False)
+    if name in ("parallelize_and_fuse", "loop_to_map", "exact_loop_to_map"):
+        loops_to_maps(sdfg, reorder=name != "exact_loop_to_map")
     if name in ("fuse", "parallelize_and_fuse"):
         sdfg.apply_transformations_repeated(MapFusionVertical, validate=False)
     if name in ("fuse", "parallelize_and_fuse", "fast_libraries"):
