@@ -157,3 +157,18 @@ def test_a_budget_too_short_for_the_baseline_says_so():
 def test_bad_options(options):
     with pytest.raises(TunerError, match=next(iter(options))):
         tune(fixed_chain, **options)
+
+
+def test_saving_a_result_adds_no_atomics():
+    def has_atomics(sdfg):
+        return "atomic" in dace.SDFG.from_json(sdfg.to_json()).generate_code()[0].clean_code
+
+    original = workloads.sparse_iteration.to_sdfg()
+    assert "atomic" not in original.generate_code()[0].clean_code and has_atomics(original)
+    with dace_quirks.quiet():
+        space = Space(original, None, {"N": 10**5}, exact=False)
+        drafts = [
+            space.baselines()["fuse"],
+            space.build(Point({"own y": False, "function of y": False})),
+        ]
+        assert [has_atomics(draft.sdfg) for draft in drafts] == [False, False]

@@ -47,6 +47,7 @@ class Space:
             ),
             "allocating temporaries once": _allocate,
             "vector math": self._vector_math,
+            "keeping atomics out of the saved file": _pin_atomics,
         }
 
     def build(self, point: Point, *, general: bool = False) -> Draft:
@@ -60,6 +61,7 @@ class Space:
 
         def run(name: str, editor: Editor) -> None:
             editor.attempt("dace_pipeline", Region(editor.sdfg), name)
+            _pin_atomics(editor)
 
         return {
             name: self.general.through(f"DaCe's {name}", functools.partial(run, name), Point())
@@ -168,6 +170,10 @@ def _lay_out(editor: Editor) -> None:
                     layouts[name] = {"order": order, "pad": 0}
         if layouts:
             editor.attempt("lay_out", region, layouts)
+
+
+def _pin_atomics(editor: Editor) -> None:
+    editor.attempt("pin_atomics", Region(editor.sdfg))
 
 
 def _allocate(editor: Editor) -> None:

@@ -14,6 +14,7 @@ from tuner.transforms.layout import lay_out
 from tuner.transforms.loop_into_maps import loop_into_maps
 from tuner.transforms.merge_states import merge_states
 from tuner.transforms.permute import permute
+from tuner.transforms.pin_atomics import pin_atomics
 from tuner.transforms.schedule import outline, schedule
 from tuner.transforms.storage import allocate_once
 from tuner.transforms.tile import tile
@@ -39,6 +40,7 @@ TRANSFORMS: dict[str, Transform] = {
     "block": block,
     "schedule": schedule,
     "outline": outline,
+    "pin_atomics": pin_atomics,
     "allocate_once": allocate_once,
     "vector_math": vector_math,
     "dace_pipeline": dace_pipeline,

@@ -43,7 +43,7 @@ def all_loops(sdfg: SDFG) -> list[LoopRegion]:
 def shared_sums(loop: LoopRegion) -> dict[str, bool]:
     """The arrays into which several iterations add, and whether the loop also uses them otherwise.
 
-    `LoopToMap` overlooks that such a use sees the sum so far.
+    `LoopToMap` overlooks that such a use sees the sum so far, and that a sum may be without atomics.
     """
     memlets: dict[str, list[Memlet]] = {}
     for state in loop.states():
@@ -51,8 +51,14 @@ def shared_sums(loop: LoopRegion) -> dict[str, bool]:
             ends = {n.data for n in (edge.src, edge.dst) if isinstance(n, AccessNode)}
             for name in ends if not edge.data.is_empty() else ():
                 memlets.setdefault(name, []).append(edge.data)
+    counts_on_order = any(
+        getattr(edge.data, "wcr_nonatomic", False) and edge.data.wcr
+        for edge, _ in loop.all_edges_recursive()
+    )
     return {
-        name: not all(memlet.wcr for memlet in uses) or name in read_by_control_flow(loop)
+        name: counts_on_order
+        or not all(memlet.wcr for memlet in uses)
+        or name in read_by_control_flow(loop)
         for name, uses in memlets.items()
         if any(memlet.wcr for memlet in uses)
         and not _follows(name, uses, loop.loop_variable)
