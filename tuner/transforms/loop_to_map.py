@@ -43,7 +43,7 @@ def all_loops(sdfg: SDFG) -> list[LoopRegion]:
 def shared_sums(loop: LoopRegion) -> dict[str, bool]:
     """The arrays into which several iterations add, and whether the loop also uses them otherwise.
 
-    `LoopToMap` overlooks that such a use sees the sum so far, and that a sum may be without atomics.
+    `LoopToMap` overlooks that such a use sees the sum so far, and that a sum may lack atomics.
     """
     memlets: dict[str, list[Memlet]] = {}
     for state in loop.states():
