@@ -11,14 +11,18 @@ import numpy as np
 import pytest
 import workloads
 from harness import resized
-from programs import M, N, f64, fixed_chain, regions
+from programs import M, N, f64, fixed_chain, regions, scale, set_code, slow_scale
 from running import assert_same, compiled, outputs, random_inputs, run_script
 
 from tuner import TunerError, apply_report, dace_quirks, tune
 from tuner.apply import guard
+from tuner.apply.confirm import Program
 from tuner.cutouts.canonical import fingerprint
 from tuner.measure.lab import open_lab
 from tuner.pipeline.campaign import Campaign
+from tuner.pipeline.draft import Draft
+from tuner.pipeline.ladder import Entry
+from tuner.pipeline.other_sizes import best_at_other_sizes
 from tuner.pipeline.profile import profile, symptoms
 from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
@@ -169,3 +173,14 @@ def test_saving_a_result_adds_no_atomics():
         space = Space(original, None, {"N": 10**5}, exact=False)
         drafts = [space.baselines()["fuse"], space.build(Point())]
         assert [has_atomics(draft.sdfg) for draft in drafts] == [False, False]
+
+
+def test_a_general_branch_that_is_right_only_at_the_recorded_size_is_not_chosen():
+    sdfg, cheat = slow_scale(), slow_scale()
+    set_code(regions(cheat, "map")[0], "y = N == 200 ? 2 * x : 0;")
+    with open_lab(sdfg) as lab:
+        program = Program(lab, sdfg, arguments.check(sdfg, {"N": 200}).dataset(sdfg, lab.scratch))
+        graphs = {"slow": sdfg, "cheat": cheat, "honest": scale.to_sdfg()}
+        slow, wrong, honest = (Entry(key, Draft(graph), key) for key, graph in graphs.items())
+        assert best_at_other_sizes(lab, program, {"N": 200}, slow, [wrong]) is slow
+        assert best_at_other_sizes(lab, program, {"N": 200}, slow, [wrong, honest]) is honest

@@ -17,6 +17,7 @@ from tuner.measure import machine
 from tuner.measure.batch import Effort
 from tuner.measure.lab import Lab
 from tuner.pipeline.ladder import Entry, Ladder
+from tuner.pipeline.other_sizes import best_at_other_sizes
 from tuner.pipeline.profile import Spot, profile
 from tuner.pipeline.stages import Space
 from tuner.reporting.progress import progress_bar
@@ -88,7 +89,7 @@ class Campaign:
     @property
     def _reserve(self) -> float:
         """Seconds to keep for the general branch and the confirmation."""
-        return self.program.confirmation_seconds * 0.7 + 3 * self.pace
+        return self.program.confirmation_seconds + 4 * self.pace
 
     def _round(self, strategy: Strategy) -> int:
         """Propose, build and race one batch. Returns how many programs were new."""
@@ -157,7 +158,7 @@ class Campaign:
                     return
 
     def _general_branch(self, leader: Entry) -> Entry:
-        """The best program with symbolic sizes, among them the leader's own twin."""
+        """The best program with symbolic sizes, among them the leader's own twin and DaCe's."""
         twin = Point(self._points[leader].departures)
         entry = self.ladder.entry(
             self.space.build(twin, general=True), f"{_label(twin)} at any size"
@@ -169,7 +170,14 @@ class Campaign:
             entry.outcome, entry.cost = outcome, outcome.ratio * leader.cost
         entries = self.ladder.entries.values()
         general = [e for e in entries if e.draft.history[0] is self.space.general]
-        return min(general, key=lambda entry: entry.cost)
+        fastest = min(general, key=lambda entry: entry.cost)
+        safe = [self.ladder.unchanged, *self.baselines.values()]
+        reference = min(safe, key=lambda entry: entry.cost)
+        # The other pipelines of DaCe may lead at other sizes if they are close here.
+        rivals = [fastest, *(e for e in safe if e.cost < 1.2 * reference.cost)]
+        if self.budget.left < self.program.confirmation_seconds + 2 * self.pace:
+            return fastest
+        return best_at_other_sizes(self.lab, self.program, self.sizes, reference, rivals) or fastest
 
     def _guard(self, fast: Entry, general: Entry) -> Step:
         config = {

@@ -1,0 +1,57 @@
+"""Choose a guard's general branch where it will run: at other sizes than the recorded ones."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from tuner.apply.confirm import Program
+from tuner.dataset import Dataset
+from tuner.digest import digest
+from tuner.errors import TunerError
+from tuner.measure.batch import Effort
+from tuner.measure.lab import Lab, Request, Subject
+from tuner.pipeline.ladder import Entry
+from tuner.tuners import inputs
+
+_FACTORS = (0.5, 1.2)
+#: A program this much slower than the reference at one size is out, whatever it gains elsewhere.
+_WORST_RATIO = 1.05
+
+
+def best_at_other_sizes(
+    lab: Lab, program: Program, sizes: Mapping[str, int], reference: Entry, rivals: Sequence[Entry]
+) -> Entry | None:
+    """The fastest of `reference` and those rivals that are right and never clearly slower.
+
+    None if no other input can be made up, or the reference does not run on any.
+    """
+    ratios: dict[Entry, list[float]] = {entry: [] for entry in rivals if entry is not reference}
+    if not ratios:
+        return reference
+    effort = Effort(7, keep=None, settled=True)
+    for dataset in _datasets(lab, program, sizes):
+        key = digest(program.identity.call(dataset), reference.key)
+        subject = Subject(reference.draft.sdfg, dataset, key, whole=True)
+        request = Request(subject, {entry.key: entry.draft.sdfg for entry in ratios})
+        batches = list(lab.measure([request], effort, "other sizes"))
+        found = {name: outcome for _, batch in batches for name, outcome in batch.items()}
+        for entry in ratios if subject.runs else ():
+            ratios[entry].append(found[entry.key].ratio)
+    if not any(ratios.values()):
+        return None
+    scores = {entry: math.prod(own) for entry, own in ratios.items() if max(own) < _WORST_RATIO}
+    scores[reference] = 1.0
+    return min(scores, key=scores.__getitem__)
+
+
+def _datasets(lab: Lab, program: Program, sizes: Mapping[str, int]) -> Iterator[Dataset]:
+    """Random data at odd sizes. Index arrays and free strides cannot be made up."""
+    sdfg = program.sdfg
+    extents = [extent for desc in sdfg.arrays.values() for extent in desc.shape]
+    in_shapes = {symbol.name for e in extents for symbol in getattr(e, "free_symbols", ())}
+    for factor in _FACTORS if in_shapes.issuperset(sizes) else ():
+        scaled = {name: max(min(size, 7), int(size * factor) | 1) for name, size in sizes.items()}
+        try:
+            given = inputs.check(sdfg, program.dataset.scalars | scaled)
+        except TunerError:
+            continue
+        yield given.dataset(sdfg, lab.scratch)
