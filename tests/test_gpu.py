@@ -64,7 +64,7 @@ def test_a_gpu_cutout_is_timed_by_events_and_compiles():
         (kernel,) = builder.build([Job(cutout.sdfg, gpu_events=True)])
     assert code.count("cudaEventRecord") == 2
     assert "return Events::take_ms" in code
-    assert isinstance(kernel, Kernel), kernel
+    assert isinstance(kernel, Kernel), kernel.reason
 
 
 @pytest.mark.gpu

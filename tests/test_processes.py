@@ -2,15 +2,18 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import cmake
 import pytest
 from running import script_environment
 
+from tuner import dace_quirks
 from tuner.measure import machine
 
 # The last candidate waits for a file, which holds the run in its second batch.
@@ -70,3 +73,10 @@ def test_two_runs_share_a_store_and_agree():
     one, two = (json.loads(run.communicate()[0]) for run in [start(), start()])
     assert one == two
     assert len(one) == 18
+
+
+def test_an_older_cmake_on_the_path_is_passed_over(tmp_path, monkeypatch):
+    (tmp_path / "cmake").touch(mode=0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    dace_quirks.expose_build_tools()
+    assert Path(shutil.which("cmake")).parent == Path(cmake.CMAKE_BIN_DIR)

@@ -119,10 +119,15 @@ def pin_schedules(sdfg: SDFG) -> None:
 
 
 def expose_build_tools() -> None:
-    """DaCe installs CMake and Ninja but looks on PATH, where an unactivated venv has neither."""
-    for tool, folder in (("cmake", cmake.CMAKE_BIN_DIR), ("ninja", ninja.BIN_DIR)):
-        if folder and shutil.which(tool) is None:
-            os.environ["PATH"] = os.environ.get("PATH", "") + os.pathsep + folder
+    """DaCe installs CMake and Ninja but looks on PATH, where an unactivated venv has neither.
+
+    Its CMake goes first, as in an activated venv: one older than 3.25.2 cannot build CUDA as C++20.
+    """
+    path = os.environ.get("PATH", "")
+    if cmake.CMAKE_BIN_DIR not in path.split(os.pathsep):
+        os.environ["PATH"] = path = cmake.CMAKE_BIN_DIR + os.pathsep + path
+    if ninja.BIN_DIR and shutil.which("ninja") is None:
+        os.environ["PATH"] = path + os.pathsep + ninja.BIN_DIR
 
 
 #: `GPU_Events` keeps its timings in a protected member, and otherwise only writes them to a file.

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -173,7 +174,8 @@ class Builder:
         for trouble in ("No space left on device", "Disk quota exceeded", "signal terminated"):
             if trouble in output:
                 raise TunerError(f"The compiler could not work: {output.strip()[-500:]}")
-        errors = [line for line in output.splitlines() if "error" in line or "undefined" in line]
+        # CMake gives its reason on indented lines of their own.
+        errors = re.findall(r"CMake Error.*(?:\n +.*)*|.*(?:error|undefined).*", output)
         self._failures[source.key] = ("\n".join(errors) or output)[:2000]
 
     def _publish(self, library: Path, sources: list[Source]) -> None:
