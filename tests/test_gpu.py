@@ -63,7 +63,7 @@ def test_a_gpu_cutout_is_timed_by_events_and_compiles():
         builder = Builder(Toolchain.detect(), Path("builds").absolute(), Path.cwd())
         (kernel,) = builder.build([Job(cutout.sdfg, gpu_events=True)])
     assert code.count("cudaEventRecord") == 2
-    assert "return Events::take_ms" in code
+    assert "= Events::take_ms" in code
     assert isinstance(kernel, Kernel), kernel.reason
 
 

@@ -130,12 +130,27 @@ def expose_build_tools() -> None:
         os.environ["PATH"] = path + os.pathsep + ninja.BIN_DIR
 
 
+@contextlib.contextmanager
+def setting(*path: str, value: str) -> Iterator[None]:
+    """`dace.config.set_temporary`, which a `DACE_` environment variable would overrule."""
+    variable = "_".join(["DACE", *path])
+    before = os.environ.pop(variable, None)
+    try:
+        with dace.config.set_temporary(*path, value=value):
+            yield
+    finally:
+        if before is not None:
+            os.environ[variable] = before
+
+
 #: `GPU_Events` keeps its timings in a protected member, and otherwise only writes them to a file.
+#: A state's copies inherit its instrumentation, and must not count a second time.
 GPU_EVENT_READER = """
 struct Events : dace::perf::Report {
     static double take_ms(dace::perf::Report &report) {
         double micros = 0;
-        for (const auto &event : report.*(&Events::_events)) micros += event.tend - event.tstart;
+        for (const auto &event : report.*(&Events::_events))
+            if (event.element_id.el_id < 0) micros += event.tend - event.tstart;
         report.reset();
         return micros / 1e3;
     }

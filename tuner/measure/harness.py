@@ -10,6 +10,7 @@ from dace.codegen.codeobject import CodeObject
 
 from tuner import dace_quirks
 from tuner.digest import digest
+from tuner.measure import machine
 
 #: Every graph is generated under this name, so that equal graphs give equal code.
 _NAME = "dace_tuner_program"
@@ -27,6 +28,27 @@ extern "C" double run_{key}(void *handle, void **args) {{
 extern "C" int exit_{key}(void *handle) {{ return __dace_exit_{name}(({state} *)handle); }}
 """
 
+#: Kernels run on after the call returns, and a failed launch is only noted in the state.
+_DEVICE_HARNESS = """
+extern "C" int __dace_gpu_last_error({state} *);
+extern "C" void *init_{key}(void **args) {{ return __dace_init_{name}({init}); }}
+extern "C" double run_{key}(void *handle, void **args) {{
+    auto *state = ({state} *)handle;
+    cudaDeviceSynchronize();
+    auto start = std::chrono::steady_clock::now();
+    __program_{name}({call});
+    int waited = cudaDeviceSynchronize();
+    std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+    double milliseconds = {time};
+    int noted = __dace_gpu_last_error(state), pending = cudaGetLastError();
+    int error = noted ? noted : waited ? waited : pending;
+    return error ? -error : milliseconds;
+}}
+extern "C" int exit_{key}(void *handle) {{ return __dace_exit_{name}(({state} *)handle); }}
+"""
+
+_INCLUDE = re.compile(r"^\s*#include .*$", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -36,6 +58,8 @@ class Source:
     objects: list[CodeObject]
     #: Global code acts on a whole translation unit, so such a program gets its own.
     shareable: bool
+    #: Equal for programs whose device code may share a translation unit.
+    device_group: str
 
     @property
     def name(self) -> str:
@@ -43,10 +67,11 @@ class Source:
 
     @property
     def needs_cmake(self) -> bool:
-        """Device code and external libraries are left to DaCe's own build."""
+        """External libraries are left to DaCe's own build."""
         linked = [code for code in self.objects if code.linkable]
-        return len(linked) > 1 or any(
-            environment.cmake_packages or not _is_header_only(environment)
+        given = {"CUDA"} if self.device_code else set()
+        return len(linked) > 1 + len(given) or any(
+            set(environment.cmake_packages) - given or not _is_header_only(environment)
             for environment in dace.library.get_environments_and_dependencies(
                 self.objects[0].environments
             )
@@ -55,6 +80,10 @@ class Source:
     @property
     def host_code(self) -> str:
         return str(self.objects[0].code)
+
+    @property
+    def device_code(self) -> str:
+        return next((str(code.code) for code in self.objects if code.language == "cu"), "")
 
 
 def _is_header_only(environment: type) -> bool:
@@ -67,7 +96,8 @@ def generate(program: SDFG, toolchain_key: str, *, gpu_events: bool, saves_data:
     """With `saves_data`, DaCe's data instrumentation writes to `data/` in the current folder."""
     sdfg = dace_quirks.clone(program)
     sdfg.name, sdfg.build_folder = _NAME, _FOLDER
-    _set_instrumentation(sdfg, gpu_events, saves_data)
+    on_gpu = machine.uses_gpu(sdfg)
+    _set_instrumentation(sdfg, gpu_events and on_gpu, saves_data)
     has_global_code = any(
         code.as_string
         for inner in sdfg.all_sdfgs_recursive()
@@ -76,12 +106,18 @@ def generate(program: SDFG, toolchain_key: str, *, gpu_events: bool, saves_data:
         isinstance(node, nodes.Tasklet) and node.code_global.as_string
         for node, _ in sdfg.all_nodes_recursive()
     )
-    with dace.config.set_temporary("instrumentation", "report_each_invocation", value=False):
+    with (
+        dace.config.set_temporary("instrumentation", "report_each_invocation", value=False),
+        # Left to itself, DaCe starts nvidia-smi each time that it needs to know.
+        dace_quirks.setting("compiler", "cuda", "backend", value="cuda"),
+    ):
         objects = dace_quirks.generate_code(sdfg)
     objects = [code for code in objects if code.title not in ("CallHeader", "SampleMain")]
     texts = [code.clean_code.replace(f"{_FOLDER}/", "") for code in objects]
     texts[0] = texts[0].replace('#include "../../include/hash.h"', f'#define __HASH_{_NAME} ""')
-    key = digest(texts, _HARNESS, toolchain_key, sorted(objects[0].environments))
+    device_code = "".join(t for c, t in zip(objects, texts, strict=True) if c.language == "cu")
+    template = _DEVICE_HARNESS if device_code else _HARNESS
+    key = digest(texts, template, toolchain_key, sorted(objects[0].environments))
 
     state, *declared = _declarations(texts[0], f"void __program_{_NAME}")
     parameters = tuple(name for _, name in declared)
@@ -94,7 +130,7 @@ def generate(program: SDFG, toolchain_key: str, *, gpu_events: bool, saves_data:
 
     reports_events = gpu_events and "dace::perf::Report report;" in texts[0]
     texts[0] += dace_quirks.GPU_EVENT_READER if reports_events else ""
-    texts[0] += _HARNESS.format(
+    texts[0] += template.format(
         key=key,
         name=_NAME,
         state=state[0].rstrip("* "),
@@ -102,10 +138,27 @@ def generate(program: SDFG, toolchain_key: str, *, gpu_events: bool, saves_data:
         call=", ".join(["state", *arguments(declared)]),
         time="Events::take_ms(state->report)" if reports_events else "elapsed.count()",
     )
+    # These have C linkage and the same names in every program, which no namespace keeps apart.
+    if exported := set(re.findall(r"DACE_EXPORTED [^(;]*?\b(\w+)\(", device_code)):
+        pattern = re.compile(rf"\b({'|'.join(exported)})\b")
+        texts = [pattern.sub(rf"\1_{_NAME}", text) for text in texts]
     for code, text in zip(objects, texts, strict=True):
         code.name = code.name.replace(_NAME, f"p{key}")
         code.code = text.replace(_NAME, f"p{key}")
-    return Source(key, parameters, objects, not has_global_code)
+    # A stray brace would make the compiler blame the programs that follow in a unit.
+    whole = device_code.count("{") == device_code.count("}")
+    group = digest(_device_global_code(sdfg)) if whole else key
+    return Source(key, parameters, objects, not has_global_code, group)
+
+
+def _device_global_code(sdfg: SDFG) -> list[str]:
+    blocks = [
+        code
+        for inner in sdfg.all_sdfgs_recursive()
+        for location, code in inner.global_code.items()
+        if location != "frame"
+    ] + [n.code_global for n, _ in sdfg.all_nodes_recursive() if isinstance(n, nodes.Tasklet)]
+    return sorted({_INCLUDE.sub("", code.as_string or "").strip() for code in blocks} - {""})
 
 
 def _set_instrumentation(sdfg: SDFG, gpu_events: bool, saves_data: bool) -> None:
@@ -141,7 +194,17 @@ def translation_unit(sources: Sequence[Source]) -> str:
     """One file that holds several programs, each in a namespace since their constants collide."""
     if len(sources) == 1:
         return sources[0].host_code
-    include = re.compile(r"^\s*#include .*$", re.MULTILINE)
-    includes = dict.fromkeys(line for s in sources for line in include.findall(s.host_code))
-    bodies = [f"namespace {s.name} {{\n{include.sub('', s.host_code)}\n}}" for s in sources]
+    return _joined({source.name: source.host_code for source in sources})
+
+
+def device_unit(sources: Sequence[Source]) -> str:
+    """The same for device code. The compiler's messages and symbols name the program."""
+    if len(sources) == 1:
+        return sources[0].device_code
+    return _joined({s.name: f'#line 1 "{s.name}.cu"\n{s.device_code}' for s in sources})
+
+
+def _joined(codes: dict[str, str]) -> str:
+    includes = dict.fromkeys(line for code in codes.values() for line in _INCLUDE.findall(code))
+    bodies = [f"namespace {name} {{\n{_INCLUDE.sub('', code)}\n}}" for name, code in codes.items()]
     return "\n".join([*includes, *bodies])

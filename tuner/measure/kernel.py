@@ -4,6 +4,16 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Usage:
+    """What a program's CUDA kernels need, by the compiler's account."""
+
+    #: Per thread, in the kernel that needs most.
+    registers: int
+    #: Bytes stored to and loaded from local memory for want of registers, over all kernels.
+    spills: int
+
+
+@dataclass(frozen=True)
 class Kernel:
     """`library` exports `init_<key>`, `run_<key>` and `exit_<key>`."""
 
@@ -11,3 +21,4 @@ class Kernel:
     library: str
     #: The arguments, in the order in which those functions take their addresses.
     parameters: tuple[str, ...]
+    usage: Usage | None = None

@@ -4,12 +4,12 @@ import functools
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import dace
 import filelock
 
 from tuner.errors import TunerError
+from tuner.measure import device
 
 
 def cores() -> int:
@@ -52,7 +52,8 @@ def turn() -> filelock.BaseFileLock:
 
 
 def uses_gpu(sdfg: dace.SDFG) -> bool:
-    on_device = (dace.StorageType.GPU_Global, dace.StorageType.GPU_Shared)
+    storage = dace.StorageType
+    on_device = (storage.GPU_Global, storage.GPU_Shared, storage.CPU_Pinned)
     return any(desc.storage in on_device for _, _, desc in sdfg.arrays_recursive()) or any(
         getattr(node, "schedule", None) in dace.dtypes.GPU_SCHEDULES
         for node, _ in sdfg.all_nodes_recursive()
@@ -60,17 +61,5 @@ def uses_gpu(sdfg: dace.SDFG) -> bool:
 
 
 def gpu_name() -> str:
-    try:
-        import cupy
-    except ImportError:
-        raise TunerError(
-            "This program runs on a GPU, and measuring it needs a CUDA device and CuPy. "
-            "CuPy is not installed: install this package with its [gpu] extra."
-        ) from None
-    try:
-        properties: dict[str, Any] = cupy.cuda.runtime.getDeviceProperties(0)
-    except RuntimeError as error:
-        raise TunerError(
-            f"This program runs on a GPU, but no CUDA device is usable here ({error})."
-        ) from None
-    return str(properties["name"].decode())
+    """Raises a `TunerError` that names what is missing if no device is usable."""
+    return device.devices()[0].name

@@ -1,5 +1,6 @@
 """The compiler and flags that DaCe would use, and the environment that timings belong to."""
 
+import contextlib
 import functools
 import importlib.metadata
 import os
@@ -7,6 +8,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,9 @@ from tuner import dace_quirks
 from tuner.digest import digest
 from tuner.errors import TunerError
 from tuner.measure import machine
+from tuner.measure.nvcc import Nvcc
+
+RUNTIME_HEADERS = Path(dace.__file__).parent / "runtime" / "include"
 
 _THREADING_VARIABLES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "MALLOC_", "GLIBC_TUNABLES")
 
@@ -31,9 +36,12 @@ class Toolchain:
     direct: bool
     #: Equal for two toolchains that turn one source into the same machine code.
     key: str
+    #: The GPU and the CPU to build for; None means this machine's.
+    arch: str | None = None
+    host_arch: str | None = None
 
     @staticmethod
-    def detect() -> "Toolchain":
+    def detect(arch: str | None = None, host_arch: str | None = None) -> "Toolchain":
         wanted = compiler_family.host_compiler()
         executable = shutil.which(wanted)
         if executable is None:
@@ -48,7 +56,7 @@ class Toolchain:
             f"-std=c++{dace.Config.get('compiler', 'cpp_standard')}",
             "-fPIC",
             "-fopenmp",
-            *shlex.split(compiler_family.cpu_args() or ""),
+            *_cpu_args(host_arch),
             *compiler.build_type_flags(),
         )
         if {"-ffast-math", "-Ofast", "-ffinite-math-only"}.intersection(flags):
@@ -61,15 +69,52 @@ class Toolchain:
             for path in (["cpu", "libs"], ["extra_cmake_args"], ["linker", "args"])
         ] + [os.environ.get(name, "") for name in ("CXXFLAGS", "LDFLAGS")]
         version = _version(executable)
-        cuda = {name: dace.Config.get("compiler", "cuda", name) for name in settings["cuda"]}
-        key = digest(version, flags, extras, cuda, dace.__version__, compiler.host_isa_id())
-        return Toolchain(executable, version, flags, not any(extras), key)
+        cuda = {
+            name: dace.Config.get("compiler", "cuda", name)
+            for name in settings["cuda"]
+            if name not in ("backend", "cuda_arch", "path")  # These enter through nvcc's own key.
+        }
+        host = host_arch or compiler.host_isa_id()
+        key = digest(version, flags, extras, cuda, dace.__version__, host)
+        return Toolchain(executable, version, flags, not any(extras), key, arch, host_arch)
 
-    def header_flags(self) -> list[str]:
+    @functools.cached_property
+    def nvcc(self) -> Nvcc:
+        with self._host_settings():
+            return Nvcc.detect(self.arch, self.executable)
+
+    @contextlib.contextmanager
+    def settings(self, *, gpu: bool) -> Iterator[None]:
+        """Make DaCe's own build aim at the same targets."""
+        with self._host_settings(), contextlib.ExitStack() as stack:
+            if gpu:
+                number = self.nvcc.arch.removeprefix("sm_")
+                for name, value in (("backend", "cuda"), ("cuda_arch", number)):
+                    stack.enter_context(dace_quirks.setting("compiler", "cuda", name, value=value))
+            yield
+
+    def header_flags(self, *, gpu: bool = False) -> list[str]:
         """Flags that find DaCe's headers, precompiled if possible."""
-        flags = [f"-I{Path(dace.__file__).parent / 'runtime' / 'include'}"]
-        folder = compiler.prepare_precompiled_header(["cpu"])
+        cuda = self.nvcc.include_flags if gpu else ()
+        flags = [f"-I{RUNTIME_HEADERS}", *cuda, *(["-DWITH_CUDA"] if gpu else [])]
+        # DaCe's own attempt at a header for GPU programs fails, as it lacks CUDA's include folder.
+        with self._host_settings(*cuda):
+            folder = compiler.prepare_precompiled_header(["cpu", "cuda"] if gpu else ["cpu"])
         return flags if folder is None else [*flags, f"-I{folder}", "-include", "dace_prewarm.h"]
+
+    def _host_settings(self, *more: str) -> contextlib.AbstractContextManager[None]:
+        if self.host_arch is None and not more:
+            return contextlib.nullcontext()
+        value = shlex.join([*_cpu_args(self.host_arch), *more])
+        return dace_quirks.setting("compiler", "cpu", "args", value=value)
+
+
+def _cpu_args(host_arch: str | None) -> list[str]:
+    flags = shlex.split(compiler_family.cpu_args() or "")
+    if host_arch is None:
+        return flags
+    kept = [flag for flag in flags if not flag.startswith("-march=") and "=native" not in flag]
+    return [*kept, f"-march={host_arch}"]
 
 
 @functools.cache
