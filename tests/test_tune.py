@@ -171,7 +171,7 @@ def test_saving_a_result_adds_no_atomics():
     assert "atomic" not in original.generate_code()[0].clean_code and has_atomics(original)
     with dace_quirks.quiet():
         space = Space(original, None, {"N": 10**5}, exact=False)
-        drafts = [space.baselines()["fuse"], space.build(Point())]
+        drafts = [dict(space.baselines())["fuse"], space.build(Point())]
         assert [has_atomics(draft.sdfg) for draft in drafts] == [False, False]
 
 

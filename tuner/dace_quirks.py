@@ -13,6 +13,7 @@ import ninja
 from dace import SDFG, ScheduleType, nodes
 from dace.codegen import codegen
 from dace.codegen.codeobject import CodeObject
+from dace.sdfg import infer_types
 
 
 @contextlib.contextmanager
@@ -73,6 +74,13 @@ def clone(sdfg: SDFG) -> SDFG:
     """A deep copy without the transformation history, which holds a second SDFG."""
     memo: dict[int, object] = {id(sdfg.orig_sdfg): None, id(sdfg.transformation_hist): []}
     return copy.deepcopy(sdfg, memo)
+
+
+def with_schedules(sdfg: SDFG) -> SDFG:
+    """A copy in which defaults are resolved, which DaCe only does while it generates code."""
+    resolved = clone(sdfg)
+    infer_types.set_default_schedule_and_storage_types(resolved, None)
+    return resolved
 
 
 def argument_symbols(sdfg: SDFG) -> set[str]:

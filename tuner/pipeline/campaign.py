@@ -3,8 +3,9 @@
 import itertools
 import json
 import math
+from collections.abc import Iterator
 
-from dace import SDFG
+from dace import SDFG, AllocationLifetime
 
 from tuner import dace_quirks
 from tuner.apply import guard, recipe
@@ -32,6 +33,8 @@ _WORTH_A_GUARD = 0.97
 _WORTH_KEEPING_ARRAYS = 1.15
 #: The leader is confirmed on the way once it is this much faster than the last confirmed one.
 _CHECKPOINT = 0.7
+#: At most this part of the budget is kept for measuring what each stage bought.
+_EXPLAINING = 0.2
 #: The search ends after this many proposals in a row that give no new program.
 _PATIENCE = 200
 
@@ -49,6 +52,7 @@ class Campaign:
         self.confirmed = self.ladder.unchanged
         self.notes: list[str] = []
         self._points: dict[Entry, Point] = {}
+        self._spots: dict[Entry, list[Spot]] = {}
         self._settled: set[Entry] = {self.ladder.unchanged}
         #: Seconds for one candidate, from making it to timing it.
         self.pace = 0.0
@@ -81,10 +85,12 @@ class Campaign:
         self._settle()
 
     def spots(self, entry: Entry) -> list[Spot]:
-        program = self.program
-        key = entry.key + program.identity.call(program.dataset)
-        with self.budget.phase("profile"):
-            return profile(self.lab, entry.draft.sdfg, program.dataset, key)
+        if entry not in self._spots:
+            program = self.program
+            key = entry.key + program.identity.call(program.dataset)
+            with self.budget.phase("profile"):
+                self._spots[entry] = profile(self.lab, entry.draft.sdfg, program.dataset, key)
+        return self._spots[entry]
 
     @property
     def _reserve(self) -> float:
@@ -93,43 +99,57 @@ class Campaign:
 
     def _round(self, strategy: Strategy) -> int:
         """Propose, build and race one batch. Returns how many programs were new."""
-        spare = self.budget.left - self._reserve - (self.budget.seconds > 40) * 6 * self.pace
+        is_first = not self._points
+        explaining = min(6 * self.pace, _EXPLAINING * self.budget.seconds)
+        spare = self.budget.left - self._reserve - explaining
         size = min(max(8, 2 * machine.cores()), int(spare / self.pace), 16)
-        is_first = len(self.ladder.entries) == 1
         if size < 1 and not is_first:
             self.notes.append(f"the budget of {self.budget.seconds:g} s ended the search")
             return 0
-        best = min(self._points.values(), key=lambda point: point.cost, default=None)
-        best = self._points.get(self.ladder.leader, best if best and best.cost < math.inf else None)
-        spots = (
-            self.spots(self.ladder.leader) if best is not None and self._has_several_maps else []
-        )
+        best = self._best_point()
+        is_profiled = best is not None and size > 2 and self._has_several_maps
+        spots = self.spots(self.ladder.leader) if is_profiled else []
         started = self.budget.spent
         with self.budget.phase("candidates"):
-            made: dict[Point, Entry] = {}
-            new: list[Entry] = []
             points = strategy.propose(best, lambda knob: _weight(knob, spots))
-            for point in itertools.islice(points, _PATIENCE):
-                entry = made[point] = self.ladder.entry(self.space.build(point), _label(point))
-                if entry not in self._points and entry is not self.ladder.unchanged:
-                    self._points[entry] = point
-                    new.append(entry)
-                is_late = self.budget.spent - started > spare / 2
-                if is_first or len(new) >= size or is_late:
-                    break
-            if is_first and spare > 5 * self.pace:
-                drafts = self.space.baselines()
-                self.baselines = {n: self.ladder.entry(d, f"DaCe's {n}") for n, d in drafts.items()}
-                new += self.baselines.values()
+            made, new = self._make(points, 1 if is_first else size, started + spare / 2)
+            if is_first and not self.baselines:
+                new += self._make_baselines(started + spare / 2)
             self.ladder.race(new)
-        for point, entry in made.items():
-            point.cost = entry.cost
-        for entry, point in self._points.items():
+        for point, entry in [*made.items(), *((p, e) for e, p in self._points.items())]:
             point.cost = entry.cost
         strategy.learn(list(made))
         if new:
             self.pace = max(0.05, (self.budget.spent - started) / max(len(new), 2))
         return len(new)
+
+    def _best_point(self) -> Point | None:
+        """The leader's; where one of DaCe's pipelines leads, that of the best of our own."""
+        working = [point for point in self._points.values() if point.cost < math.inf]
+        best = min(working, key=lambda point: point.cost, default=None)
+        return self._points.get(self.ladder.leader, best)
+
+    def _make(
+        self, points: Iterator[Point], count: int, deadline: float
+    ) -> tuple[dict[Point, Entry], list[Entry]]:
+        """Build points until `count` of them gave new programs. All entries, and the new ones."""
+        made: dict[Point, Entry] = {}
+        new: list[Entry] = []
+        for point in itertools.islice(points, _PATIENCE):
+            entry = made[point] = self.ladder.entry(self.space.build(point), _label(point))
+            if entry not in self._points and entry is not self.ladder.unchanged:
+                self._points[entry] = point
+                new.append(entry)
+            if len(new) >= count or self.budget.spent > deadline:
+                break
+        return made, new
+
+    def _make_baselines(self, deadline: float) -> list[Entry]:
+        drafts = self.space.baselines()
+        while self.budget.spent < deadline and (found := next(drafts, None)):
+            name, draft = found
+            self.baselines[name] = self.ladder.entry(draft, f"DaCe's {name}")
+        return list(self.baselines.values())
 
     @property
     def _has_several_maps(self) -> bool:
@@ -137,18 +157,17 @@ class Campaign:
 
     def _settle(self) -> None:
         """Turn the leader into a program that is right at any size, and confirm that."""
-        leader = self.ladder.leader
+        leader, fast = self.ladder.leader, self._fast_branch()
         if leader in self._settled:
             return
         self._settled.add(leader)
         with self.budget.phase("confirm"):
             options = [(leader, leader.draft.steps)]
-            if leader.draft.history[0] is self.space.constant:
-                general = self._general_branch(leader)
+            if fast is not None:
+                general = self._general_branch(fast)
                 options = [(general, general.draft.steps)]
-                bar = _WORTH_KEEPING_ARRAYS if _keeps_arrays(leader) else _WORTH_A_GUARD
-                if leader.cost < bar * general.cost:
-                    options.insert(0, (leader, [self._guard(leader, general)]))
+                if _is_worth_a_guard(fast, general):
+                    options.insert(0, (fast, [self._guard(fast, general)]))
             fallback = min(self.baselines.values(), key=lambda e: e.cost, default=leader)
             options.append(
                 (fallback, fallback.draft.steps) if fallback is not leader else options[-1]
@@ -157,9 +176,18 @@ class Campaign:
                 if steps and entry.cost < self.confirmed.cost and self._confirm(entry, steps):
                     return
 
-    def _general_branch(self, leader: Entry) -> Entry:
-        """The best program with symbolic sizes, among them the leader's own twin and DaCe's."""
-        twin = Point(self._points[leader].departures)
+    def _fast_branch(self) -> Entry | None:
+        """The best program with constant sizes, unless the leader does as well without them."""
+        leader = self.ladder.leader
+        constant = [e for e in self._points if e.draft.history[0] is self.space.constant]
+        if leader in constant:
+            return leader
+        best = min(constant, key=lambda entry: entry.cost, default=None)
+        return best if best is not None and _is_worth_a_guard(best, leader) else None
+
+    def _general_branch(self, fast: Entry) -> Entry:
+        """The best program with symbolic sizes, among them the fast one's twin and DaCe's."""
+        twin = Point(self._points[fast].departures)
         entry = self.ladder.entry(
             self.space.build(twin, general=True), f"{_label(twin)} at any size"
         )
@@ -167,7 +195,7 @@ class Campaign:
             (outcome,) = self.ladder.compare(
                 [entry], Effort(6, keep=None, settled=True), "twin"
             ).values()
-            entry.outcome, entry.cost = outcome, outcome.ratio * leader.cost
+            entry.outcome, entry.cost = outcome, outcome.ratio * self.ladder.leader.cost
         entries = self.ladder.entries.values()
         general = [e for e in entries if e.draft.history[0] is self.space.general]
         fastest = min(general, key=lambda entry: entry.cost)
@@ -204,8 +232,12 @@ class Campaign:
         return verdict.reason is None
 
 
-def _keeps_arrays(entry: Entry) -> bool:
-    return any(step.transform == "allocate_once" for step in entry.draft.steps)
+def _is_worth_a_guard(fast: Entry, general: Entry) -> bool:
+    keeps_arrays = any(
+        desc.lifetime == AllocationLifetime.Persistent
+        for _, _, desc in fast.draft.sdfg.arrays_recursive()
+    )
+    return fast.cost < (_WORTH_KEEPING_ARRAYS if keeps_arrays else _WORTH_A_GUARD) * general.cost
 
 
 def _label(point: Point) -> str:

@@ -14,6 +14,9 @@ from tuner.outcome import Outcome
 from tuner.pipeline.draft import Draft
 from tuner.search import significance
 
+#: The leader runs about this long in a race, so a slow one gets fewer rounds.
+_HEAT_MS = 1000
+
 
 @dataclass(eq=False)
 class Entry:
@@ -56,15 +59,19 @@ class Ladder:
     def race(self, entries: Sequence[Entry]) -> None:
         """Measure the new ones, and let the best lead if it wins a second time."""
         new = [e for e in dict.fromkeys(entries) if e.outcome is None and e is not self.unchanged]
-        for entry, outcome in self.compare(new, Effort(12), "race").items():
+        leader_ms = self._program.median_ms * self.leader.cost
+        limit = max(1.0, 4 * leader_ms / 1e3)
+        heat = Effort(max(1, min(12, int(_HEAT_MS / leader_ms))), limit)
+        for entry, outcome in self.compare(new, heat, "race").items():
             entry.outcome, entry.cost = outcome, outcome.ratio * self.leader.cost
         bar = significance.GAIN_RATIO * self.leader.cost
         finalists = sorted((e for e in new if e.cost < bar), key=lambda e: e.cost)[:2]
         if finalists and finalists[0].cost < self.leader.cost / 2:
             self.leader = finalists[0]
             return
-        rounds = max(5, min(15, int(100 / (self._program.median_ms * self.leader.cost))))
-        again = self.compare(finalists, Effort(rounds, keep=1, settled=True), "final")
+        rounds = max(5, min(15, int(300 / leader_ms)))
+        final = Effort(rounds, limit, keep=1, settled=leader_ms < 100)
+        again = self.compare(finalists, final, "final")
         for entry, outcome in again.items():
             entry.cost = outcome.ratio * self.leader.cost
             entry.outcome = entry.outcome if outcome.ok else outcome
@@ -77,7 +84,7 @@ class Ladder:
         if leader not in self._subjects:
             key = digest(program.identity.call(program.dataset), leader.key)
             self._subjects[leader] = Subject(leader.draft.sdfg, program.dataset, key, whole=True)
-        limit = max(1.0, 10 * program.median_ms / 1e3)
+        limit = effort.timeout or max(1.0, 3 * program.median_ms / 1e3)
         request = Request(self._subjects[leader], {e.key: e.draft.sdfg for e in entries})
         found: dict[str, Outcome] = {}
         for _, outcomes in self._lab.measure([request], replace(effort, timeout=limit), stage):

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import dace
 from dace import SDFG, Memlet, nodes
 from dace.codegen.targets.cpp import is_write_conflicted
-from dace.sdfg import infer_types
 
 from tuner import dace_quirks
 from tuner.cutouts import regions
@@ -34,9 +33,8 @@ class Spot:
 
 def profile(lab: Lab, sdfg: SDFG, dataset: Dataset, key: str) -> list[Spot]:
     """Time each top-level map within a real run. Empty if the instrumented program fails."""
-    resolved = dace_quirks.clone(sdfg)
+    resolved = dace_quirks.with_schedules(sdfg)
     maps = [region for region, _ in regions.walk(resolved) if region.kind == "map"]
-    infer_types.set_default_schedule_and_storage_types(resolved, None)
     key = lab.key("profile", key)
     if maps and lab.store.get(key) is None and (counters := _run(lab, sdfg, dataset, len(maps))):
         lab.store.put({key: Outcome("ok", samples_ms=tuple(counters))})

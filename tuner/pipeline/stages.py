@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from dace import SDFG, nodes
@@ -56,17 +56,16 @@ class Space:
             draft = draft.through(name, stage, point)
         return draft
 
-    def baselines(self) -> dict[str, Draft]:
-        """DaCe's own pipelines by name, where they run."""
+    def baselines(self) -> Iterator[tuple[str, Draft]]:
+        """DaCe's own pipelines by name, the strongest first. Each is run when it is asked for."""
 
         def run(name: str, editor: Editor) -> None:
             editor.attempt("dace_pipeline", Region(editor.sdfg), name)
             _pin_atomics(editor)
 
-        return {
-            name: self.general.through(f"DaCe's {name}", functools.partial(run, name), Point())
-            for name in self._pipelines
-        }
+        for name in reversed(self._pipelines):
+            stage = functools.partial(run, name)
+            yield name, self.general.through(f"DaCe's {name}", stage, Point())
 
     def _start(self, editor: Editor) -> None:
         whole = Region(editor.sdfg)

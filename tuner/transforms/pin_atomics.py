@@ -2,7 +2,6 @@
 
 from dace import nodes
 from dace.codegen.targets.cpp import is_write_conflicted
-from dace.sdfg import infer_types
 
 from tuner import dace_quirks
 from tuner.cutouts.regions import Region
@@ -20,8 +19,7 @@ def pin_atomics(region: Region, config: None = None) -> None:
         getattr(edge.data, "wcr", None) for edge, _ in sdfg.all_edges_recursive()
     ):
         raise Illegal("the program accumulates nothing")
-    resolved = dace_quirks.clone(sdfg)
-    infer_types.set_default_schedule_and_storage_types(resolved, None)
+    resolved = dace_quirks.with_schedules(sdfg)
     pairs = zip(sdfg.all_edges_recursive(), resolved.all_edges_recursive(), strict=True)
     free = [
         edge.data
