@@ -134,7 +134,7 @@ def is_exposed(state: SDFGState, node: nodes.AccessNode) -> bool:
     desc = node.desc(state.sdfg)
     if isinstance(desc, dace.data.View):
         return False
-    if _overwrites(state, node):
+    if overwrites(state, node):
         return False
     reads = any(not edge.data.is_empty() for edge in state.out_edges(node)) or any(
         _may_read(inner)
@@ -145,12 +145,12 @@ def is_exposed(state: SDFGState, node: nodes.AccessNode) -> bool:
     return reads and not any(
         isinstance(earlier, nodes.AccessNode)
         and earlier.data == node.data
-        and _overwrites(state, earlier)
+        and overwrites(state, earlier)
         for earlier in networkx.ancestors(state.nx, node)
     )
 
 
-def _overwrites(state: SDFGState, node: nodes.AccessNode) -> bool:
+def overwrites(state: SDFGState, node: nodes.AccessNode) -> bool:
     """Whether one write certainly replaces every element.
 
     An outer memlet may cover more than is written, so its volume must match too.

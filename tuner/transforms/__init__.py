@@ -10,6 +10,15 @@ from tuner.transforms.dace_pipelines import dace_pipeline
 from tuner.transforms.fuse_on_the_fly import fuse_on_the_fly
 from tuner.transforms.fuse_rows import fuse_rows
 from tuner.transforms.fuse_subgraph import fuse_subgraph
+from tuner.transforms.gpu.adapt import also_on_kernels, before_kernels, host_only
+from tuner.transforms.gpu.coarsen import coarsen
+from tuner.transforms.gpu.dace_pipelines import gpu_auto_optimize, gpu_libraries
+from tuner.transforms.gpu.fuse_kernels import fuse_kernels
+from tuner.transforms.gpu.grid import fit_grid
+from tuner.transforms.gpu.launch import launch
+from tuner.transforms.gpu.move import to_gpu
+from tuner.transforms.gpu.separate import separate_kernels
+from tuner.transforms.gpu.to_kernels import to_kernels
 from tuner.transforms.layout import lay_out
 from tuner.transforms.loop_into_maps import loop_into_maps
 from tuner.transforms.merge_states import merge_states
@@ -44,4 +53,27 @@ TRANSFORMS: dict[str, Transform] = {
     "allocate_once": allocate_once,
     "vector_math": vector_math,
     "dace_pipeline": dace_pipeline,
+    "to_gpu": to_gpu,
+    "to_kernels": to_kernels,
+    "separate_kernels": separate_kernels,
+    "fuse_kernels": fuse_kernels,
+    "coarsen": coarsen,
+    "launch": launch,
+    "fit_grid": fit_grid,
+    "gpu_libraries": gpu_libraries,
+    "gpu_auto_optimize": gpu_auto_optimize,
 }
+
+_FOR_THE_HOST = (
+    "simd_reductions",
+    "fuse_rows",
+    "schedule",
+    "outline",
+    "pin_atomics",
+    "vector_math",
+)
+TRANSFORMS |= {name: host_only(TRANSFORMS[name]) for name in _FOR_THE_HOST}
+TRANSFORMS |= {
+    name: also_on_kernels(TRANSFORMS[name]) for name in ("accumulate", "loop_into_maps", "block")
+}
+TRANSFORMS["dace_pipeline"] = before_kernels(dace_pipeline)

@@ -11,6 +11,7 @@ from dace import nodes
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
+from tuner.transforms.gpu import kernels
 from tuner.transforms.nests import affine, buffers, dependence
 from tuner.transforms.nests.affine import Expr
 from tuner.transforms.nests.lift import lift, numbered_maps
@@ -127,6 +128,7 @@ def _fuse(plan: Plan, producer: Nest, stores: dict[str, Access], consumer: Item)
         raise Illegal(f"'{name}' is read by something other than the body of a map")
     if consumer.entry.map.schedule != producer.entry.map.schedule:
         raise Illegal(f"the maps that write and read '{name}' have different schedules")
+    kernels.require_alike(plan.state, producer.entry, consumer.entry)
     if (symbols_in(producer) - params_in(producer)) & params_in(consumer):
         raise Illegal("a parameter of the consumer hides a symbol that the producer uses")
     for written in (access for access in producer.crossing if access.write):

@@ -7,6 +7,7 @@ from dace import nodes
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
+from tuner.transforms.gpu import kernels
 from tuner.transforms.nests import affine, buffers, dependence
 from tuner.transforms.nests.lift import lift, numbered_maps
 from tuner.transforms.nests.lower import lower
@@ -59,6 +60,7 @@ def _align(plan: Plan, host: Nest, guest: Nest) -> Nest:
     """The guest, written in the host's parameters."""
     if host.entry.map.schedule != guest.entry.map.schedule:
         raise Illegal("the maps have different schedules")
+    kernels.require_alike(plan.state, host.entry, guest.entry)
     if len(host.params) != len(guest.params) or not all(
         affine.equal(a[1] - a[0], b[1] - b[0]) and affine.equal(a[2], b[2])
         for a, b in zip(host.ranges, guest.ranges, strict=True)

@@ -14,6 +14,7 @@ from dace.sdfg.utils import get_view_edge
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import reads_and_writes
 from tuner.errors import Illegal
+from tuner.transforms.gpu import grid, kernels
 from tuner.transforms.nests import affine
 from tuner.transforms.nests.views import slice_dims
 
@@ -24,7 +25,8 @@ def lay_out(region: Region, layouts: Mapping[str, Mapping[str, Any]]) -> None:
     A layout has an `order`, the dimensions from slowest to fastest, and a `pad`, the elements
     added to the fastest one. Slices and nested SDFGs follow. An argument keeps its layout: the
     program works on a copy, made on entry and, if it is written, copied back on exit. Illegal
-    where code sees the array as raw memory: reshapes, pointers in C++ tasklets, BLAS calls.
+    where code sees the array as raw memory: reshapes, pointers in C++ tasklets, BLAS calls, and
+    copies between the host and a GPU.
     """
     sdfg = region.sdfg
     for name, layout in layouts.items():
@@ -146,6 +148,8 @@ def _check_edge(state: SDFGState, edge: Any, name: str) -> None:
         ):
             raise Illegal(f"library node '{node.label}' may rely on the layout of '{name}'")
     if isinstance(edge.src, nodes.AccessNode) and isinstance(edge.dst, nodes.AccessNode):
+        if len({kernels.is_on_device(n.desc(state.sdfg)) for n in (edge.src, edge.dst)}) > 1:
+            raise Illegal(f"'{name}' is copied between the host and the GPU")
         other = edge.dst if edge.src.data == memlet.data else edge.src
         sizes = memlet.other_subset.size() if memlet.other_subset else other.desc(state.sdfg).shape
         if [str(s) for s in sizes if s != 1] != [str(s) for s in memlet.subset.size() if s != 1]:
@@ -175,13 +179,7 @@ def _work_on_copies(sdfg: SDFG, arguments: list[str]) -> dict[str, str]:
         return {}
     _, written = reads_and_writes(Region(sdfg))
     first, (last,) = sdfg.start_block, sdfg.sink_nodes()
-    working = {}
-    for name in arguments:
-        original = copy.deepcopy(sdfg.arrays[name])
-        working[name] = sdfg.find_new_symbol(f"{name.strip('_')}_laid_out")
-        sdfg.replace(name, working[name])
-        sdfg.arrays[working[name]].transient = True
-        sdfg.arrays[name] = original
+    working = {name: stand_in(sdfg, name, "laid_out") for name in arguments}
     entry = sdfg.add_state("copy_in", is_start_block=True)
     sdfg.add_edge(entry, first, dace.InterstateEdge())
     for name in arguments:
@@ -193,12 +191,22 @@ def _work_on_copies(sdfg: SDFG, arguments: list[str]) -> dict[str, str]:
     return working
 
 
+def stand_in(sdfg: SDFG, argument: str, role: str) -> str:
+    """The name of a new transient that the program uses wherever it used an argument."""
+    original = copy.deepcopy(sdfg.arrays[argument])
+    name = sdfg.find_new_symbol(f"{argument.strip('_')}_{role}")
+    sdfg.replace(argument, name)
+    sdfg.arrays[name].transient = True
+    sdfg.arrays[argument] = original
+    return str(name)
+
+
 def _copy(state: SDFGState, source: str, target: str) -> None:
     desc = state.sdfg.arrays[source]
     whole = dace.subsets.Range.from_array(desc)
     params = [f"__copy{dim}" for dim in range(len(desc.shape))]
     index = ", ".join(params)
-    state.add_mapped_tasklet(
+    _, entry, _ = state.add_mapped_tasklet(
         f"copy_{target.strip('_')}",
         dict(zip(params, whole.string_list(), strict=True)),
         {"__src": Memlet(f"{source}[{index}]")},
@@ -206,3 +214,6 @@ def _copy(state: SDFGState, source: str, target: str) -> None:
         {"__dst": Memlet(f"{target}[{index}]")},
         external_edges=True,
     )
+    if kernels.is_on_device(desc):
+        grid.make_kernel(entry)
+        grid.fit(state, entry)

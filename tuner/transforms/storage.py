@@ -6,6 +6,7 @@ from dace import SDFG, AllocationLifetime, nodes
 from tuner.cutouts.regions import Region, walk
 from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
+from tuner.transforms.gpu.kernels import is_on_device
 
 _ON_HEAP = (dace.StorageType.Default, dace.StorageType.CPU_Heap)
 
@@ -13,7 +14,8 @@ _ON_HEAP = (dace.StorageType.Default, dace.StorageType.CPU_Heap)
 def allocate_once(region: Region, config: None = None) -> None:
     """Allocate the arrays outside all maps once: for good if their size is constant, else per call.
 
-    Arrays inside maps stay with their iteration, and streams stay where they are.
+    Arrays inside maps stay with their iteration, and streams stay where they are. On a GPU even a
+    scalar is an allocation.
     """
     changed = False
     for owner in (r.sdfg for r, _ in walk(region.sdfg) if r.kind == "program"):
@@ -21,11 +23,12 @@ def allocate_once(region: Region, config: None = None) -> None:
         for name in _top_level_arrays(owner):
             desc = owner.arrays[name]
             symbols = {symbol.name for symbol in desc.free_symbols}
-            if desc.lifetime == AllocationLifetime.Scope and not symbols & varying:
-                desc.lifetime = (
-                    AllocationLifetime.SDFG if symbols else AllocationLifetime.Persistent
-                )
-                changed = True
+            wanted = AllocationLifetime.SDFG if symbols else AllocationLifetime.Persistent
+            # DaCe's move to the GPU leaves arrays that are allocated in each call.
+            is_per_call = desc.lifetime == AllocationLifetime.SDFG and is_on_device(desc)
+            is_repeated = desc.lifetime == AllocationLifetime.Scope or is_per_call
+            if is_repeated and desc.lifetime != wanted and not symbols & varying:
+                desc.lifetime, changed = wanted, True
     if not changed:
         raise Illegal("no array is allocated repeatedly")
 
@@ -41,9 +44,12 @@ def _top_level_arrays(sdfg: SDFG) -> list[str]:
         name
         for name, desc in sdfg.arrays.items()
         if name in outside - excluded
-        and type(desc) is dace.data.Array
         and desc.transient
-        and desc.storage in _ON_HEAP
+        and (
+            type(desc) in (dace.data.Array, dace.data.Scalar) and not getattr(desc, "pool", False)
+            if is_on_device(desc)
+            else type(desc) is dace.data.Array and desc.storage in _ON_HEAP
+        )
     ]
 
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
+from tuner.transforms.gpu import grid, kernels
+from tuner.transforms.gpu.threads import without_needless_atomics
 from tuner.transforms.nests import affine, reshape
 from tuner.transforms.nests.dependence import require_reorderable
 from tuner.transforms.nests.lift import lift
@@ -18,7 +20,7 @@ def tile(region: Region, sizes: Sequence[int]) -> None:
     With sizes `[32, 16]`, `for i, j` becomes `for ti, tj: for i in ti:ti+32, j in tj:tj+16`.
     A size of 1 leaves a dimension in the outer map, and 0 moves all of it to the inner map. The
     outer map keeps the schedule and the inner one is sequential. Tiles at the edge are cut short,
-    so the result holds for every extent.
+    so the result holds for every extent. In a kernel, a tile is the work of one thread.
     """
     plan = lift(region.state)
     nest = plan.nest(region.map_entry)
@@ -27,8 +29,9 @@ def tile(region: Region, sizes: Sequence[int]) -> None:
     if not any(sizes) or set(sizes) == {1}:
         raise Illegal(f"{sizes} leaves one of the two maps without a dimension")
     require_reorderable(nest)
-    if nest.entry.map.gpu_block_size is not None and 0 in sizes:
-        raise Illegal("the map's block size needs all of its dimensions")
+    kernels.require_plain(region.state, nest.entry)
+    if kernels.is_kernel(region.state, nest.entry):
+        plan.swap(nest, nest := without_needless_atomics(nest))
 
     outer: dict[str, affine.Bounds] = {}
     inner: dict[str, affine.Bounds] = {}
@@ -43,4 +46,5 @@ def tile(region: Region, sizes: Sequence[int]) -> None:
         [points], params=tuple(outer), ranges=tuple(outer.values()), locals=frozenset()
     )
     plan.swap(nest, replace(tiles, summary=nest.crossing))
-    lower(plan)
+    with grid.launchable(region):
+        lower(plan)

@@ -6,12 +6,14 @@ from collections.abc import Hashable
 from typing import Any
 
 from dace import SDFG, nodes
+from dace.data import Data
 
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import reads_and_writes
 from tuner.errors import Illegal
 from tuner.search.significance import GAIN_RATIO
+from tuner.transforms.gpu.kernels import is_on_device
 from tuner.transforms.layout import aliases, check_layout_is_free, lay_out
 from tuner.transforms.nests import affine
 from tuner.tuners.base import CutoutTuner
@@ -20,6 +22,7 @@ Order = tuple[int, ...]
 Layouts = dict[str, dict[str, Any]]
 
 _CACHE_LINE = 64
+_GPU_CACHE_LINE = 128
 #: Rows that are a multiple of this many bytes apart compete for a few cache sets.
 _CONFLICT_BYTES = 512
 _MOST_ALONE = 16
@@ -46,7 +49,7 @@ class DataLayoutTuner(CutoutTuner):
             return {
                 name: {
                     "order": list(order or current[name]),
-                    "pad": max(1, _CACHE_LINE // sdfg.arrays[name].dtype.bytes) if padded else 0,
+                    "pad": _padding(cutout, sdfg.arrays[name], order or current[name]) * padded,
                 }
                 for name in names
                 if padded or order != current[name]
@@ -102,6 +105,14 @@ class DataLayoutTuner(CutoutTuner):
             if (signature := _signature(region.sdfg, name, orders)) in wanted
         }
         return [config] if config else []
+
+
+def _padding(cutout: Cutout, desc: Data, order: Order) -> int:
+    """One cache line. On a GPU, what makes each row start on one."""
+    if not is_on_device(desc):
+        return max(1, int(_CACHE_LINE // desc.dtype.bytes))
+    line = max(1, int(_GPU_CACHE_LINE // desc.dtype.bytes))
+    return -(cutout.value(desc.shape[order[-1]]) or 0) % line or line
 
 
 def _signature(sdfg: SDFG, name: str, orders: set[Order]) -> str:

@@ -3,6 +3,7 @@
 import itertools
 
 from tuner.cutouts.cut import Cutout
+from tuner.transforms.gpu import kernels
 from tuner.transforms.permute import permute
 from tuner.tuners.base import CutoutTuner
 
@@ -14,8 +15,11 @@ class MapPermutationTuner(CutoutTuner):
 
     def space(self, cutout: Cutout) -> list[list[int]]:
         """Every order up to four dimensions; beyond, every choice of outermost and innermost."""
-        assert cutout.region.map_entry is not None
-        dims = list(range(len(cutout.region.map_entry.map.params)))
+        state, entry = cutout.region.state, cutout.region.map_entry
+        assert entry is not None
+        if kernels.is_kernel(state, entry) and not kernels.is_plain(state, entry):
+            return []
+        dims = list(range(len(entry.map.params)))
         if len(dims) <= 4:
             orders = [list(order) for order in itertools.permutations(dims)]
         else:

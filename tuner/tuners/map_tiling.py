@@ -5,6 +5,7 @@ import itertools
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.signature import walks
 from tuner.measure import machine
+from tuner.transforms.gpu import kernels
 from tuner.transforms.nests import affine
 from tuner.transforms.nests.lift import box
 from tuner.transforms.tile import tile
@@ -23,6 +24,8 @@ class MapTilingTuner(CutoutTuner):
         state, entry = cutout.region.state, cutout.region.map_entry
         assert entry is not None
         extents = [cutout.value(affine.iterations(b)) or 0 for b in box(entry.map.range)]
+        if kernels.is_kernel(state, entry):
+            return _per_thread(extents) if kernels.is_plain(state, entry) else []
         arrays = {}
         contiguous: set[int] = set()
         for memlet, _, walk in walks(state, entry):
@@ -55,3 +58,16 @@ class MapTilingTuner(CutoutTuner):
             for c in configs
         ]
         return [list(config) for config in dict.fromkeys(clamped) if max(config) > 1]
+
+
+def _per_thread(extents: list[int]) -> list[list[int]]:
+    """In a kernel a tile is one thread's work: a few rows, and few items along x, since a warp
+    then no longer reads adjacent elements."""
+    x = len(extents) - 1
+    tiles = [{dim: size} for dim in range(x)[-2:] for size in (2, 4, 8)] + [{x: 2}, {x: 4}]
+    tiles += [{dim: 2, dim + 1: 2} for dim in range(x)[-2:]]
+    return [
+        [tile.get(dim, 1) for dim in range(x + 1)]
+        for tile in tiles
+        if all(size < extents[dim] for dim, size in tile.items())
+    ]

@@ -13,6 +13,7 @@ from tuner.cutouts.regions import Kind, Region, address_of, at
 from tuner.dace_quirks import clone
 from tuner.errors import Illegal, TunerError
 from tuner.transforms.dace_pipelines import PIPELINES
+from tuner.transforms.gpu.kernels import is_kernel
 from tuner.transforms.schedule import SCHEDULES
 from tuner.tuners.base import CutoutTuner
 
@@ -20,7 +21,14 @@ from tuner.tuners.base import CutoutTuner
 def _blocks(cutout: Cutout) -> list[list[int]]:
     assert cutout.region.map_entry is not None
     dims = range(len(cutout.region.map_entry.map.params))
-    return [[dim, size] for dim in dims[-2:] for size in (4, 8, 32, 256)]
+    on_gpu = is_kernel(cutout.region.state, cutout.region.map_entry)
+    return [[dim, size] for dim in dims[-2:] for size in ((2, 4, 8) if on_gpu else (4, 8, 32, 256))]
+
+
+def _items(cutout: Cutout) -> list[list[int]]:
+    assert cutout.region.map_entry is not None
+    dims = range(len(cutout.region.map_entry.map.params))
+    return [[dim, items] for dim in dims[-3:] for items in (2, 4, 8)]
 
 
 def _sizes(cutout: Cutout) -> list[dict[str, Any]]:
@@ -42,6 +50,10 @@ _SPACES: dict[str, tuple[Kind, list[Any] | Callable[[Cutout], list[Any]]]] = {
     "vector_math": ("program", [None]),
     "dace_pipeline": ("program", list(PIPELINES)),
     "specialize": ("program", _sizes),
+    "coarsen": ("map", _items),
+    "to_kernels": ("state", [{"reductions": too, "fit": True} for too in (False, True)]),
+    "fuse_kernels": ("state", [64, 256, 1024]),
+    "gpu_libraries": ("program", [None]),
 }
 
 

@@ -63,6 +63,11 @@ class SubgraphFusionTuner(CutoutTuner):
         return [config] if config else []
 
 
+def related_groups(graph: MapGraph, kinds: list[str]) -> Groups:
+    """The largest legal groups of maps of which one `"feeds"` another or `"shares"` an input."""
+    return _grow(graph, _related_by(graph, kinds), len(graph.nests))
+
+
 def _relation(graph: MapGraph, earlier: int, later: int) -> str:
     if later in graph.consumers[earlier]:
         return "feeds"

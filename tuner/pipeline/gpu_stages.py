@@ -1,0 +1,114 @@
+"""The space that `tune` searches on a GPU. Building it needs no device."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dace import SDFG, nodes
+from dace.libraries.standard import Reduce
+from dace.transformation.interstate import LoopToMap
+
+from tuner.cutouts.regions import Region
+from tuner.pipeline import gpu_fusion, gpu_threads
+from tuner.pipeline.draft import Draft, Editor
+from tuner.pipeline.stages import Space, _allocate, _move_loops
+from tuner.search.strategies import Point
+from tuner.transforms.gpu import kernels
+from tuner.transforms.gpu.dace_pipelines import BASELINE_BLOCKS
+from tuner.transforms.gpu.fuse_kernels import is_small
+
+
+class GpuSpace(Space):
+    """For a program on the host, which moves first, and for one that is on the GPU already."""
+
+    def __init__(self, sdfg: SDFG, constant: SDFG | None, symbols: Mapping[str, Any]) -> None:
+        super().__init__(sdfg, constant, symbols, exact=False)
+        self._stages = {
+            "moving to the GPU": _move,
+            "merging states, writing copies as kernels": _prepare,
+            "on-the-fly fusion": gpu_fusion.recompute,
+            "moving loops inside their kernels": _move_loops,
+            "reductions without atomics": _accumulate,
+            "fusion of kernels with equal extents": gpu_fusion.merge,
+            "coalescing: dimension order and layout": functools.partial(
+                gpu_threads.choose_x, symbols=symbols
+            ),
+            "items per thread": functools.partial(gpu_threads.choose_items, symbols=symbols),
+            "block shapes and registers": functools.partial(
+                gpu_threads.choose_launch, symbols=symbols
+            ),
+            "launching small kernels together": _launch_together,
+            "one stream, libraries, and allocating once": _finish,
+        }
+
+    def baselines(self) -> Iterator[tuple[str, Draft]]:
+        """`auto_optimize` by its block, where it runs."""
+
+        def run(block: tuple[int, ...], editor: Editor) -> None:
+            if editor.attempt("gpu_auto_optimize", Region(editor.sdfg), block):
+                _allocate(editor)
+
+        for block in BASELINE_BLOCKS:
+            name = f"auto_optimize {block}"
+            draft = self.general.through(f"DaCe's {name}", functools.partial(run, block), Point())
+            if draft is not self.general:
+                yield name, draft
+
+
+def _move(editor: Editor) -> None:
+    whole = Region(editor.sdfg)
+    if kernels.is_scheduled(editor.sdfg):
+        return
+    has_libraries = any(
+        isinstance(node, nodes.LibraryNode) and not isinstance(node, Reduce)
+        for node, _ in editor.sdfg.all_nodes_recursive()
+    )
+    if has_libraries and editor.choose("expand libraries", [False, True]):
+        editor.attempt("dace_pipeline", whole, "expand")
+    loops = editor.regions("loop")
+    is_parallel = any(LoopToMap.can_be_applied_to(loop.sdfg, loop=loop.block) for loop in loops)
+    if is_parallel and editor.choose("loops to maps", [True, False]):
+        editor.attempt("dace_pipeline", whole, "loop_to_map")
+    editor.attempt("to_gpu", whole, {"fit": False})
+
+
+def _prepare(editor: Editor) -> None:
+    for region in editor.regions("program"):
+        editor.attempt("merge_states", region)
+    for region in editor.regions("state"):
+        sums = [node for node in region.state.nodes() if isinstance(node, Reduce)]
+        expected = not any(_is_along_rows(region, node) for node in sums)
+        options = [expected, not expected] if sums else [False]
+        reductions = editor.choose("reductions as kernels", options, region)
+        editor.attempt("to_kernels", region, {"reductions": reductions, "fit": False})
+
+
+def _is_along_rows(region: Region, reduction: Reduce) -> bool:
+    """Then one thread for each result would not be coalesced, and DaCe's warps do better."""
+    (source,) = (e.data for e in region.state.in_edges(reduction) if not e.data.is_empty())
+    strides = region.sdfg.arrays[source.data].strides
+    return reduction.axes is None or any(strides[axis] == 1 for axis in reduction.axes)
+
+
+def _accumulate(editor: Editor) -> None:
+    for region in editor.regions("map"):
+        sums = region.state.out_edges(region.state.exit_node(region.map_entry))
+        names = sorted(edge.data.data for edge in sums if edge.data.wcr)
+        if names and editor.choose(f"own {names[0]}", [True, False], region):
+            editor.attempt("accumulate", region, False)
+
+
+def _launch_together(editor: Editor) -> None:
+    for region in editor.regions("state"):
+        has_several = sum(map(is_small, kernels.kernels_in(region))) > 1
+        if has_several and (threads := editor.choose("launch together", [0, 256, 1024], region)):
+            editor.attempt("fuse_kernels", region, threads)
+
+
+def _finish(editor: Editor) -> None:
+    whole = Region(editor.sdfg)
+    editor.attempt("fit_grid", whole)
+    for region in editor.regions("state"):
+        editor.attempt("separate_kernels", region)
+    editor.attempt("gpu_libraries", whole)
+    _allocate(editor)

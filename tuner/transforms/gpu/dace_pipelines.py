@@ -1,0 +1,58 @@
+"""DaCe's own optimisations for the GPU. They can be wrong, so their output is checked."""
+
+import contextlib
+from collections.abc import Sequence
+
+import dace
+from dace import nodes
+from dace.transformation.auto import auto_optimize
+from dace.transformation.interstate import LoopToMap
+
+from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
+from tuner.transforms.gpu import grid, kernels
+from tuner.transforms.gpu.launch import check_block
+from tuner.transforms.gpu.move import on_device, steered_from_inside
+from tuner.transforms.gpu.threads import share_out
+from tuner.transforms.loop_to_map import all_loops, shared_sums
+from tuner.transforms.storage import undo_unsafe_lifetimes
+
+#: DaCe's default, and what a user would try next.
+BASELINE_BLOCKS = ((32, 1, 1), (32, 8, 1))
+
+
+def gpu_auto_optimize(region: Region, block: Sequence[int]) -> None:
+    """`auto_optimize` for the GPU with this default block, left safe at every size."""
+    check_block(block, 3)
+    for loop in all_loops(region.sdfg):
+        if steered_from_inside(loop):
+            raise Illegal(f"auto_optimize would not update the condition of '{loop.label}'")
+        if any(shared_sums(loop).values()) and LoopToMap.can_be_applied_to(loop.sdfg, loop=loop):
+            raise Illegal("auto_optimize would run a loop in parallel that uses a running sum")
+    with on_device(region) as sdfg:
+        persistent = {
+            name
+            for _, name, desc in sdfg.arrays_recursive()
+            if desc.lifetime == dace.AllocationLifetime.Persistent
+        }
+        for each in list(kernels.maps_in(Region(sdfg))):
+            share_out(each)
+        auto_optimize.auto_optimize(sdfg, dace.DeviceType.GPU, validate=False)
+        undo_unsafe_lifetimes(sdfg, persistent)
+        for kernel in kernels.kernels_in(Region(sdfg)):
+            entry = kernel.map_entry
+            assert entry is not None
+            if entry.map.gpu_block_size is None and kernels.is_plain(kernel.state, entry):
+                entry.map.gpu_block_size = list(kernels.for_rank(block, len(entry.map.params)))
+        with contextlib.suppress(Illegal):
+            grid.fit_grid(Region(sdfg))
+
+
+def gpu_libraries(region: Region, config: None = None) -> None:
+    """Let library nodes on the device use cuBLAS, CUB and DaCe's reductions by warps."""
+    if region.sdfg.parent is not None or not any(
+        isinstance(node, nodes.LibraryNode) and node.schedule == dace.ScheduleType.GPU_Device
+        for node, _ in region.sdfg.all_nodes_recursive()
+    ):
+        raise Illegal("this is not a whole program with library nodes on a GPU")
+    auto_optimize.set_fast_implementations(region.sdfg, dace.DeviceType.GPU)
