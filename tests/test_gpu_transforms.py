@@ -5,10 +5,10 @@ import json
 import re
 
 import dace
-import gpu_programs as examples
+import gpu_rewrites as examples
 import pytest
 from cuda import compile_all, generated, needs_nvcc
-from gpu_programs import REWRITES, apply, launches, moved, nested_kernels, on_host, parsed
+from gpu_rewrites import REWRITES, apply, launches, moved, nested_kernels, on_host, parsed
 from programs import regions, slow_scale, smooth
 from running import assert_same, random_inputs
 
