@@ -64,16 +64,17 @@ TRANSFORMS: dict[str, Transform] = {
     "gpu_auto_optimize": gpu_auto_optimize,
 }
 
-_FOR_THE_HOST = (
-    "simd_reductions",
-    "fuse_rows",
-    "schedule",
-    "outline",
-    "pin_atomics",
-    "vector_math",
+#: These see to kernels themselves. What is not named below refuses them.
+_FOR_ANY_DEVICE = (
+    *("tile", "permute", "lay_out", "fuse_on_the_fly", "fuse_subgraph", "merge_states", "to_maps"),
+    *("allocate_once", "to_gpu", "to_kernels", "separate_kernels", "fuse_kernels", "coarsen"),
+    *("launch", "fit_grid", "gpu_libraries", "gpu_auto_optimize"),
 )
-TRANSFORMS |= {name: host_only(TRANSFORMS[name]) for name in _FOR_THE_HOST}
-TRANSFORMS |= {
-    name: also_on_kernels(TRANSFORMS[name]) for name in ("accumulate", "loop_into_maps", "block")
+_ADAPTERS = dict.fromkeys(("accumulate", "loop_into_maps", "block"), also_on_kernels) | {
+    "dace_pipeline": before_kernels
 }
-TRANSFORMS["dace_pipeline"] = before_kernels(dace_pipeline)
+TRANSFORMS |= {
+    name: _ADAPTERS.get(name, host_only)(transform)
+    for name, transform in TRANSFORMS.items()
+    if name not in _FOR_ANY_DEVICE
+}

@@ -27,14 +27,14 @@ def host_only(transform: Rewrite) -> Rewrite:
     return checked
 
 
-def before_kernels(pipeline: Rewrite) -> Rewrite:
+def before_kernels(transform: Rewrite) -> Rewrite:
     """For DaCe's pipelines: a few only make maps, which suits arrays on the device too."""
 
-    @functools.wraps(pipeline)
+    @functools.wraps(transform)
     def checked(region: Region, name: str) -> None:
         makes_maps = name in ("loop_to_map", "exact_loop_to_map", "expand")
         is_neutral = makes_maps and not kernels.is_scheduled(region.sdfg)
-        (pipeline if is_neutral else host_only(pipeline))(region, name)
+        (transform if is_neutral else host_only(transform))(region, name)
 
     return checked
 
