@@ -31,9 +31,9 @@ def generated(sdfg, *, gpu_events=True):
 
 def build_all(jobs):
     """A `Kernel`, or the `Outcome` of its failure, for each job."""
-    folder = Path(tempfile.mkdtemp(dir="."))
+    folder = Path(tempfile.mkdtemp(dir=".")).absolute()
     with dace_quirks.quiet():
-        builder = Builder(Toolchain.detect(ARCH), folder.absolute() / "builds", folder.absolute())
+        builder = Builder(Toolchain.detect(ARCH), folder / "builds", folder)
         return builder.build(jobs)
 
 

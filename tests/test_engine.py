@@ -26,7 +26,11 @@ from running import ROOT, assert_same
 
 from tuner import CutoutTuner, Illegal, MapTilingTuner, TunerError
 from tuner.cutouts.canonical import fingerprint
+from tuner.measure import lab as laboratory
 from tuner.measure import machine
+from tuner.measure.batch import Effort
+from tuner.measure.runner import Runner
+from tuner.tuners import inputs
 
 FAULTS = {
     "fast": ("y = 2 * x;", "ok"),
@@ -272,3 +276,19 @@ def test_an_unusable_store_is_named_and_left_alone(damage):
     with pytest.raises(TunerError, match=r"store.sqlite"):
         CodeTuner(scale.to_sdfg(), scale_inputs()).optimize()
     assert path.read_bytes() == content
+
+
+def test_each_worker_gets_whole_batches_with_their_own_baseline(monkeypatch):
+    monkeypatch.setattr(laboratory, "BATCH_SIZE", 2)
+    sdfg, variants = scale.to_sdfg(), {}
+    for name, code in {"a": "x + x", "b": "3 * x", "c": "x * 2.0", "d": "4 * x / 2"}.items():
+        variants[name] = scale.to_sdfg()
+        set_code(regions(variants[name], "map")[0], f"y = {code};")
+    with laboratory.open_lab(sdfg) as lab:
+        lab.runners.append(Runner(lab.scratch))
+        dataset = inputs.check(sdfg, scale_inputs()).dataset(sdfg, lab.scratch)
+        request = laboratory.Request(laboratory.Subject(sdfg, dataset, "scale"), variants)
+        found = {n: o for _, b in lab.measure([request], Effort(2), "") for n, o in b.items()}
+        assert len(list(lab.scratch.glob("worker-*"))) == 2
+    assert [outcome.status for outcome in found.values()] == ["ok", "wrong", "ok", "ok"]
+    assert found["a"].batch != found["c"].batch == found["d"].batch

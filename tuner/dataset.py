@@ -27,6 +27,8 @@ class Dataset:
 
     buffers: dict[str, Buffer]
     scalars: dict[str, np.generic]
+    #: The bytes of device memory that the real program goes through between two such calls.
+    footprint: int = 0
 
     def content(self, name: str) -> str | None:
         """A text that is equal for two arguments exactly when their values are."""

@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass
 from typing import Literal
 
-Status = Literal["ok", "wrong", "illegal", "build_failed", "crashed", "timeout"]
+Status = Literal["ok", "wrong", "illegal", "build_failed", "crashed", "timeout", "built"]
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,11 @@ def evaluate(expression: Any, values: dict[str, Any]) -> int | None:
     return None if result.free_symbols else int(result)
 
 
+def by_value(desc: dace.data.Data) -> bool:
+    """Whether an argument is passed as a number. A scalar on the device goes by its address."""
+    return isinstance(desc, dace.data.Scalar) and desc.storage != dace.StorageType.GPU_Global
+
+
 def check_supported(sdfg: SDFG) -> None:
     """Refuse arguments that cannot be saved to a file and restored in another process."""
     for name, dtype in sdfg.symbols.items():
@@ -130,6 +135,9 @@ def _cut(region: Region, liveness: Liveness) -> tuple[SDFG, Region, dict[str, st
         sdfg = copy.deepcopy(owner)
         sdfg.reset_cfg_list()
         inner = Region(sdfg)
+        for name, desc in sdfg.arrays.items():
+            if not desc.transient and desc.storage == dace.StorageType.Default:
+                desc.storage = _argument_storage(owner, name)
     else:
         sdfg = SDFG("cutout")
         inner = _copy_region(region, sdfg)
@@ -138,7 +146,7 @@ def _cut(region: Region, liveness: Liveness) -> tuple[SDFG, Region, dict[str, st
     check_supported(sdfg)
     origins = {name: name for name, desc in sdfg.arrays.items() if not desc.transient}
     for name in sorted(reads_and_writes(inner)[1] & origins.keys()):
-        if isinstance(sdfg.arrays[name], dace.data.Scalar):
+        if by_value(sdfg.arrays[name]):
             origins[_pass_by_pointer(sdfg, name)] = origins.pop(name)
     for name in [name for name in origins if name.startswith("__return")]:
         renamed = sdfg.find_new_symbol(name.strip("_") + "_value")
@@ -209,8 +217,7 @@ def _declare(region: Region, inner: Region, private: set[str]) -> None:
         if name in outer and name not in private and not isinstance(desc, dace.data.View):
             desc.transient = False
             desc.lifetime = dace.AllocationLifetime.Scope
-            if desc.storage != dace.StorageType.GPU_Global:
-                desc.storage = dace.StorageType.Default
+            desc.storage = _argument_storage(owner, name)
     sdfg.constants_prop = copy.deepcopy(owner.constants_prop)
     defined = region.states()[0].defined_symbols() if region.states() else {}
     sdfg.symbols = {n: t for n, t in defined.items() if n not in sdfg.arrays}
@@ -218,6 +225,17 @@ def _declare(region: Region, inner: Region, private: set[str]) -> None:
     needed.update(*(map(str, desc.free_symbols) for desc in sdfg.arrays.values()))
     needed.update(*(edge.data.assignments for edge in sdfg.all_interstate_edges()))
     sdfg.symbols = {name: dtype for name, dtype in sdfg.symbols.items() if name in needed}
+
+
+def _argument_storage(owner: SDFG, name: str) -> dace.StorageType:
+    """The device or the host. A nested SDFG may leave that to the array connected from outside."""
+    desc, node = owner.arrays[name], owner.parent_nsdfg_node
+    if desc.storage == dace.StorageType.GPU_Global:
+        return desc.storage
+    if desc.storage == dace.StorageType.Default and not desc.transient and node is not None:
+        for edge in owner.parent.edges_by_connector(node, name):
+            return _argument_storage(owner.parent_sdfg, edge.data.data)
+    return dace.StorageType.Default
 
 
 def _inherit_code(owner: SDFG, sdfg: SDFG) -> None:

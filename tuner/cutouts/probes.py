@@ -18,7 +18,7 @@ from dace.properties import CodeBlock
 
 from tuner import dace_quirks
 from tuner.cutouts import regions
-from tuner.cutouts.cut import Cutout, evaluate
+from tuner.cutouts.cut import Cutout, by_value, evaluate
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import reads_and_writes
 from tuner.dataset import Buffer, Dataset, keep
@@ -131,9 +131,9 @@ def _add_probes(site: Site, index: int, region: Region, gate: SDFGState, varies:
     for name, origin in cutout.origins.items():
         if name not in reads:
             continue
-        desc = owner.arrays[origin]
+        desc, storage = owner.arrays[origin], cutout.sdfg.arrays[name].storage
         source = state.add_read(origin)
-        if isinstance(desc, dace.data.Scalar):
+        if isinstance(desc, dace.data.Scalar) and storage != dace.StorageType.GPU_Global:
             owner.add_scalar(new_name(name), desc.dtype, transient=True)
             saved = probe(state, name)
             state.add_nedge(source, saved, Memlet(origin))
@@ -142,7 +142,7 @@ def _add_probes(site: Site, index: int, region: Region, gate: SDFGState, varies:
                 new_name(name),
                 desc.shape,
                 desc.dtype,
-                desc.storage,
+                storage if storage == dace.StorageType.GPU_Global else desc.storage,
                 strides=desc.strides,
                 total_size=span(desc),
             )
@@ -182,12 +182,12 @@ def read_site(site: Site, count: int, recording: Path, folder: Path) -> Dataset:
         (recording / site.probes[name]).rmdir()
         return value.base
 
-    by_value = [n for n in site.cutout.origins if isinstance(sdfg.arrays[n], dace.data.Scalar)]
+    numbers = [name for name in site.cutout.origins if by_value(sdfg.arrays[name])]
     scalars = {name: load(name)[0] for name in site.cutout.symbols}
-    for name in by_value:
+    for name in numbers:
         scalars[name] = load(name)[0] if name in site.probes else sdfg.arrays[name].dtype.type(0)
     buffers = {}
-    for name in site.cutout.origins.keys() - by_value:
+    for name in site.cutout.origins.keys() - numbers:
         desc = sdfg.arrays[name]
         buffers[name] = Buffer(
             dtype=desc.dtype.as_numpy_dtype().str,

@@ -28,10 +28,17 @@ extern "C" double run_{key}(void *handle, void **args) {{
 extern "C" int exit_{key}(void *handle) {{ return __dace_exit_{name}(({state} *)handle); }}
 """
 
-#: Kernels run on after the call returns, and a failed launch is only noted in the state.
+#: Kernels run on after the call returns, and a failed launch or allocation is only noted in the
+#: state. An error that outlasts a wait is sticky: the context is lost, and so the process ends.
 _DEVICE_HARNESS = """
 extern "C" int __dace_gpu_last_error({state} *);
-extern "C" void *init_{key}(void **args) {{ return __dace_init_{name}({init}); }}
+extern "C" const char *error_{key}(int code) {{ return cudaGetErrorString((cudaError_t)code); }}
+extern "C" void *init_{key}(void **args) {{
+    auto *state = __dace_init_{name}({init});
+    if (state == nullptr || __dace_gpu_last_error(state) == 0) return state;
+    __dace_exit_{name}(state);
+    return nullptr;
+}}
 extern "C" double run_{key}(void *handle, void **args) {{
     auto *state = ({state} *)handle;
     cudaDeviceSynchronize();
@@ -41,6 +48,10 @@ extern "C" double run_{key}(void *handle, void **args) {{
     std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
     double milliseconds = {time};
     int noted = __dace_gpu_last_error(state), pending = cudaGetLastError();
+    if (int sticky = cudaDeviceSynchronize()) {{
+        std::fprintf(stderr, "CUDA error: %s\\n", error_{key}(sticky));
+        std::_Exit(1);
+    }}
     int error = noted ? noted : waited ? waited : pending;
     return error ? -error : milliseconds;
 }}

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 
 
+class RunFailed(Exception):
+    """A run failed in a way that leaves the worker fit for the next."""
+
+
 @dataclass(frozen=True)
 class Usage:
     """What a program's CUDA kernels need, by the compiler's account."""
@@ -15,7 +19,10 @@ class Usage:
 
 @dataclass(frozen=True)
 class Kernel:
-    """`library` exports `init_<key>`, `run_<key>` and `exit_<key>`."""
+    """`library` exports `init_<key>`, `run_<key>` and `exit_<key>`.
+
+    A run returns milliseconds, or the negative of a CUDA error that `error_<key>` puts in words.
+    """
 
     key: str
     library: str

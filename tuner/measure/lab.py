@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tuner import dace_quirks
 from tuner.dataset import Dataset
 from tuner.digest import digest
 from tuner.errors import TunerError
-from tuner.measure import machine, outputs
+from tuner.measure import device, machine, outputs
 from tuner.measure.batch import Batch, Effort
 from tuner.measure.builder import Builder, Job
 from tuner.measure.kernel import Kernel
@@ -55,16 +56,17 @@ class Request:
 class Lab:
     def __init__(self, scratch: Path, sdfg: SDFG, measurement: dace.InstrumentationType | None):
         toolchain, cache = Toolchain.detect(), cache_folder()
-        gpu = machine.gpu_name() if machine.uses_gpu(sdfg) else None
-        if gpu is None and measurement == dace.InstrumentationType.GPU_Events:
-            raise TunerError("GPU_Events cannot time this program: no part of it runs on a GPU.")
-        self.gpu_events = gpu is not None and measurement != dace.InstrumentationType.Timer
-        timer = "GPU_Events" if self.gpu_events else "steady_clock"
-        self.environment = environment(toolchain, gpu, timer)
+        self.gpu_events = uses_events(sdfg, measurement)
+        devices = device.devices() if machine.uses_gpu(sdfg) else []
+        self.environment = environment(
+            toolchain, devices[0].name if devices else None, gpu_events=self.gpu_events
+        )
         self.scratch = scratch
         self.store = Store(cache / "store.sqlite")
         self.builder = Builder(toolchain, cache / "builds", scratch)
-        self.runner = Runner(scratch)
+        #: One for each device. What is not a batch goes to the first, `runner`.
+        self.runners = [Runner(scratch, each) for each in devices] or [Runner(scratch)]
+        self.runner = self.runners[0]
         self.turn = machine.turn()
         #: Batches run so far, as opposed to found in the store.
         self.batches = 0
@@ -93,18 +95,26 @@ class Lab:
         if not missing or not go_on():
             return
         self.build(missing)
-        for request in missing:
-            subject, names = request.subject, list(request.variants)
-            for start in range(0, len(names), BATCH_SIZE):
-                if not go_on():
-                    return
-                outcomes = self.run(subject, names[start : start + BATCH_SIZE], effort)
+        batches = [
+            (request.subject, list(request.variants)[start : start + BATCH_SIZE])
+            for request in missing
+            for start in range(0, len(request.variants), BATCH_SIZE)
+        ]
+        while batches and go_on():
+            now, batches = batches[: len(self.runners)], batches[len(self.runners) :]
+            done = []
+            for (subject, _), (outcomes, ran) in zip(now, self._run_all(now, effort), strict=True):
                 keys = {name: self._key(subject, name, effort, stage) for name in outcomes}
-                self.store.put({keys[n]: o for n, o in outcomes.items() if subject.runs})
-                yield (
-                    subject,
-                    {name: self.store.get(keys[name]) or o for name, o in outcomes.items()},
+                self.store.put({keys[n]: o for n, o in outcomes.items() if ran})
+                done.append(
+                    (subject, {n: self.store.get(keys[n]) or o for n, o in outcomes.items()})
                 )
+            yield from done
+
+    def build_cutouts_with(self, toolchain: Toolchain) -> None:
+        """Use the builds of another machine. Whole programs keep this one's own flags."""
+        self.builder.shared_toolchain = toolchain
+        self._context = digest(self._context, toolchain.key)
 
     def job(self, sdfg: SDFG, *, whole: bool) -> Job:
         return Job(sdfg, alone=whole, gpu_events=self.gpu_events and not whole)
@@ -123,37 +133,70 @@ class Lab:
 
     def run(self, subject: Subject, names: Sequence[str], effort: Effort) -> dict[str, Outcome]:
         """Check and time variants that are built, whatever the store holds."""
-        self.batches += 1
-        entries = {name: subject.kernels[name] for name in names}
-        baseline = subject.kernels[BASELINE]
-        if isinstance(baseline, Outcome):
-            found, failure = {}, baseline
-        else:
-            kernels = [entry for entry in entries.values() if isinstance(entry, Kernel)]
-            with self.turn:
-                found = Batch(self.runner, subject.dataset, baseline, effort).run(kernels)
-            failure = found[baseline]
-        subject.runs = failure.ok
-        beside = dataclasses.replace(failure, reason=f"the baseline failed: {failure.reason}")
-        return {
-            name: entry if isinstance(entry, Outcome) else found.get(entry, beside)
-            for name, entry in entries.items()
-        }
+        return self._run_all([(subject, names)], effort)[0][0]
+
+    def _run_all(
+        self, batches: Sequence[tuple[Subject, Sequence[str]]], effort: Effort
+    ) -> list[tuple[dict[str, Outcome], bool]]:
+        """Each batch on a device of its own, all at once."""
+        self.batches += len(batches)
+        with self.turn:
+            if len(batches) == 1:
+                return [_run(self.runner, *batches[0], effort)]
+            with ThreadPoolExecutor(len(batches)) as pool:
+                pairs = zip(self.runners, batches, strict=False)
+                futures = [pool.submit(_run, runner, *batch, effort) for runner, batch in pairs]
+                try:
+                    return [future.result() for future in futures]
+                except BaseException:
+                    for runner in self.runners:
+                        runner.interrupt()
+                    raise
 
     def _key(self, subject: Subject, variant: str, effort: Effort, stage: str) -> str:
-        return self.key(subject.key, variant, dataclasses.astuple(effort), stage)
+        cache = ["flushed"] if self.runner.flushed_bytes(subject.dataset) else []
+        return self.key(subject.key, variant, dataclasses.astuple(effort), stage, *cache)
 
     def key(self, *parts: object) -> str:
         """A key for the store that holds in this environment only."""
         return digest(self._context, *parts)
 
 
+def _run(
+    runner: Runner, subject: Subject, names: Sequence[str], effort: Effort
+) -> tuple[dict[str, Outcome], bool]:
+    """A batch's outcomes, and whether its baseline ran. If not, the machine may be at fault."""
+    entries = {name: subject.kernels[name] for name in names}
+    baseline = subject.kernels[BASELINE]
+    if isinstance(baseline, Outcome):
+        found, failure = {}, baseline
+    else:
+        kernels = [entry for entry in entries.values() if isinstance(entry, Kernel)]
+        found = Batch(runner, subject.dataset, baseline, effort).run(kernels)
+        failure = found[baseline]
+    subject.runs = failure.ok
+    beside = dataclasses.replace(failure, reason=f"the baseline failed: {failure.reason}")
+    return {
+        name: entry if isinstance(entry, Outcome) else found.get(entry, beside)
+        for name, entry in entries.items()
+    }, failure.ok
+
+
+def uses_events(sdfg: SDFG, measurement: dace.InstrumentationType | None) -> bool:
+    """Whether the cutouts of a program are timed by `GPU_Events`."""
+    on_gpu = machine.uses_gpu(sdfg)
+    if not on_gpu and measurement == dace.InstrumentationType.GPU_Events:
+        raise TunerError("GPU_Events cannot time this program: no part of it runs on a GPU.")
+    return on_gpu and measurement != dace.InstrumentationType.Timer
+
+
 @contextlib.contextmanager
 def open_lab(sdfg: SDFG, measurement: dace.InstrumentationType | None = None) -> Iterator[Lab]:
-    """A lab for one run. Afterwards its worker is stopped and its recordings are gone."""
+    """A lab for one run. Afterwards its workers are stopped and its recordings are gone."""
     with dace_quirks.quiet(), scratch_folder() as scratch:
         lab = Lab(scratch, sdfg, measurement)
         try:
             yield lab
         finally:
-            lab.runner.close()
+            for runner in lab.runners:
+                runner.close()

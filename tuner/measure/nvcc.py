@@ -47,7 +47,8 @@ class Nvcc:
                 "This program runs on a GPU, but the CUDA compiler nvcc was not found. Install "
                 "the CUDA toolkit, and put its bin folder on PATH or set CUDA_HOME."
             )
-        arch, known = arch or _default_arch(), _ask(executable, "--list-gpu-code").split()
+        arch = _default_arch() if arch is None else arch
+        known = _ask(executable, "--list-gpu-code").split()
         if not isinstance(arch, str) or re.sub(r"(?<=\d)[af]$", "", arch) not in known:
             raise TunerError(f"{executable} cannot build for {arch!r}. It has {', '.join(known)}.")
         own = shlex.split(dace.Config.get("compiler", "cuda", "args"))

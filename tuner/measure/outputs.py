@@ -19,16 +19,8 @@ def mismatch(actual: np.ndarray, expected: np.ndarray, before: np.ndarray) -> st
     """
     if identical(actual, expected):
         return None
-    if expected.dtype.kind == "c":
-        real = expected.real.dtype
-        return mismatch(actual.view(real), expected.view(real), before.view(real))
-    if expected.dtype.kind == "f":
-        tolerance = TOLERANCES[expected.dtype.itemsize]
-        allowed = tolerance * _typical_size(expected, before)
-        with np.errstate(all="ignore"):
-            bad = ~np.isclose(actual, expected, rtol=tolerance, atol=allowed, equal_nan=True)
-    else:
-        bad = actual != expected
+    actual, expected = _parts(actual), _parts(expected)
+    bad = differing(actual, expected, typical_size(expected, before))
     if not bad.any():
         return None
     first = int(bad.argmax())
@@ -38,8 +30,25 @@ def mismatch(actual: np.ndarray, expected: np.ndarray, before: np.ndarray) -> st
     )
 
 
-def _typical_size(expected: np.ndarray, before: np.ndarray) -> float:
+def differing(actual: np.ndarray, expected: np.ndarray, typical: float) -> np.ndarray:
+    actual, expected = _parts(actual), _parts(expected)
+    if expected.dtype.kind != "f":
+        return np.not_equal(actual, expected)
+    tolerance = TOLERANCES[expected.dtype.itemsize]
+    with np.errstate(all="ignore"):
+        return ~np.isclose(actual, expected, tolerance, tolerance * typical, equal_nan=True)
+
+
+def typical_size(expected: np.ndarray, before: np.ndarray) -> float:
+    expected, before = _parts(expected), _parts(before)
+    if expected.dtype.kind != "f":
+        return 0.0
     results = expected[expected != before]
     results = np.abs(results[:: max(1, results.size // 10_000) | 1])
     results = results[np.isfinite(results) & (results > 0)]
     return float(np.median(results)) if results.size else 0.0
+
+
+def _parts(memory: np.ndarray) -> np.ndarray:
+    """Complex numbers are compared as pairs of real ones."""
+    return memory.view(memory.real.dtype) if memory.dtype.kind == "c" else memory

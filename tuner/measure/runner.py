@@ -13,7 +13,8 @@ from typing import Any
 
 from tuner.dataset import Dataset
 from tuner.errors import TunerError
-from tuner.measure.kernel import Kernel
+from tuner.measure.device import Device
+from tuner.measure.kernel import Kernel, RunFailed
 from tuner.outcome import Outcome
 
 # `multiprocessing` would import the user's script again. The stand-in for our package keeps its
@@ -29,6 +30,8 @@ serve(int(channel), int(progress))
 
 
 class WorkerDied(Exception):
+    """A request failed. After a CUDA error that is not sticky, the worker does live on."""
+
     def __init__(self, outcome: Outcome, sampling: str) -> None:
         super().__init__(outcome.reason)
         self.outcome = outcome
@@ -39,18 +42,24 @@ class WorkerDied(Exception):
 class Runner:
     """Calls the methods of `Worker` in a process that starts on demand."""
 
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
+    def __init__(self, scratch: Path, device: Device | None = None) -> None:
+        self._scratch, self._device = scratch, device
+        self._interrupted = False
         self._process: _Process | None = None
         self._spares: list[_Process] = []
         self._dataset: Dataset | None = None
         self._reference: tuple[Kernel, float] | None = None
 
+    def flushed_bytes(self, dataset: Dataset) -> int:
+        """The size of the device's cache, if the real program would not find the data in it."""
+        size = self._device.limits.l2_bytes if self._device else 0
+        return size if dataset.footprint > size else 0
+
     def use(self, dataset: Dataset) -> None:
         if dataset is not self._dataset:
             self._reference = None
             try:
-                self.call("load", dataset)
+                self.call("load", dataset, self.flushed_bytes(dataset))
             except WorkerDied as death:
                 raise TunerError(f"The worker could not load the data: {death}") from None
             self._dataset = dataset
@@ -65,11 +74,14 @@ class Runner:
         return self._reference[1]
 
     def call(self, request: str, *arguments: Any) -> Any:
+        if self._interrupted:
+            raise TunerError("The run was stopped.")
         if self._process is None:
-            self._process = self._spares.pop(0) if self._spares else _Process(self._scratch)
+            self.prepare(1)
+            self._process = self._spares.pop(0)
         try:
             self._process.connection.send((request, arguments))
-            return self._process.connection.recv()
+            answer = self._process.connection.recv()
         except (EOFError, OSError):
             death = self._process.cause_of_death()
             self.stop()
@@ -77,10 +89,20 @@ class Runner:
         except BaseException:
             self.stop()
             raise
+        if isinstance(answer, RunFailed):
+            raise WorkerDied(Outcome("crashed", str(answer)), self._process.sampling())
+        return answer
 
     def prepare(self, count: int) -> None:
         """Start workers ahead of need, so that they load while a compiler runs."""
-        self._spares += [_Process(self._scratch) for _ in range(count - len(self._spares))]
+        while len(self._spares) < count:
+            self._spares.append(_Process(self._scratch, self._device))
+
+    def interrupt(self) -> None:
+        """From another thread: end the current request, and refuse all later ones."""
+        self._interrupted = True
+        if process := self._process:
+            process.kill()
 
     def stop(self) -> None:
         """End the current worker. The next request goes to a fresh one."""
@@ -95,7 +117,9 @@ class Runner:
 
 
 class _Process:
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, device: Device | None) -> None:
+        # DaCe's programs always run on the first visible device.
+        chosen = {"CUDA_VISIBLE_DEVICES": device.selector} if device else {}
         self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
         ours, theirs = socket.socketpair()
         ours.setblocking(True)
@@ -110,6 +134,7 @@ class _Process:
             self._child = subprocess.Popen(
                 [sys.executable, "-c", _START, *map(str, handles), *paths],
                 cwd=self._folder,
+                env=os.environ | chosen,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -118,8 +143,11 @@ class _Process:
             )
         self.connection = Connection(ours.detach())
 
-    def end(self) -> None:
+    def kill(self) -> None:
         self._child.kill()
+
+    def end(self) -> None:
+        self.kill()
         self._child.communicate()
         self.connection.close()
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -132,4 +160,7 @@ class _Process:
         else:
             cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
             outcome = Outcome("crashed", f"{cause}: {log}" if log else cause)
-        return WorkerDied(outcome, (self._folder / "progress").read_text())
+        return WorkerDied(outcome, self.sampling())
+
+    def sampling(self) -> str:
+        return (self._folder / "progress").read_text()

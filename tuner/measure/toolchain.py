@@ -123,7 +123,7 @@ def _version(executable: str) -> str:
     return result.stdout.strip().partition("\n")[0] or executable
 
 
-def environment(toolchain: Toolchain, gpu: str | None, timer: str) -> dict[str, Any]:
+def environment(toolchain: Toolchain, gpu: str | None, *, gpu_events: bool) -> dict[str, Any]:
     """Everything outside the program that a timing depends on."""
     cpu = compiler.host_cpu()[0] or platform.machine()
     variables = {n: v for n, v in os.environ.items() if n.startswith(_THREADING_VARIABLES)}
@@ -139,5 +139,9 @@ def environment(toolchain: Toolchain, gpu: str | None, timer: str) -> dict[str, 
         "flags": list(toolchain.flags),
         "configuration": digest(toolchain.key, generation),
         "libraries": {name: importlib.metadata.version(name) for name in ("dace", "numpy")},
-        "timer": timer,
-    }
+        "timer": "GPU_Events" if gpu_events else "steady_clock",
+    } | ({"cuda": _cuda(toolchain.nvcc)} if gpu else {})
+
+
+def _cuda(nvcc: Nvcc) -> dict[str, Any]:
+    return {"arch": nvcc.arch, "compiler": nvcc.version, "flags": list(nvcc.flags)}

@@ -1,76 +1,31 @@
 """The process that runs kernels. It starts quickly because it never imports DaCe."""
 
+import contextlib
 import ctypes
 import os
 import resource
 import signal
 import statistics
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
-from typing import Any
 
 import numpy as np
 
-from tuner.dataset import Buffer, Dataset
-from tuner.measure import outputs
-from tuner.measure.kernel import Kernel
+from tuner.dataset import Dataset
+from tuner.measure import memory
+from tuner.measure.kernel import Kernel, RunFailed
 
-#: Bytes on each side of an array, in which a write out of bounds shows.
-_MARGIN = 512
-#: Fills margins and pure outputs. As a number of any type it is finite and unlikely.
-_MARKER = 0xC7
-
-
-class _Array:
-    """An argument's memory, its content before a run, and its content after the baseline's."""
-
-    def __init__(self, buffer: Buffer) -> None:
-        self.dtype, self.on_gpu = np.dtype(buffer.dtype), buffer.on_gpu
-        size = buffer.size * self.dtype.itemsize
-        self.inside = slice(_MARGIN, _MARGIN + size)
-        self.before = np.full(-(-size // 8) * 8 + 2 * _MARGIN, _MARKER, np.uint8)
-        if buffer.file is not None:
-            with open(buffer.file, "rb") as file:
-                if file.readinto(self.before[self.inside].data) != size:
-                    raise OSError(f"{buffer.file} is cut short")
-        self.expected = self.before
-        self.changes = False
-        self.original: Any = self.before
-        if self.on_gpu:
-            import cupy
-
-            self.original = cupy.asarray(self.before)
-        self.live = self.original.copy()
-        self.address = (self.live.data.ptr if self.on_gpu else self.live.ctypes.data) + _MARGIN
-
-    def restore(self) -> None:
-        self.live[...] = self.original
-        if self.on_gpu:
-            self.live.device.synchronize()
-
-    def content(self) -> np.ndarray:
-        return np.asarray(self.live.get() if self.on_gpu else self.live)
-
-    def mismatch(self) -> str | None:
-        content = self.content()
-        if outputs.identical(content, self.expected):
-            return None
-        self.changes = True
-        for margin in (slice(self.inside.start), slice(self.inside.stop, None)):
-            if not np.array_equal(content[margin], self.expected[margin]):
-                return "written out of bounds"
-        views = (
-            part[self.inside].view(self.dtype) for part in (content, self.expected, self.before)
-        )
-        return outputs.mismatch(*views)
+#: Seconds that setting a program up may take, whatever the limit for a run. On a device that
+#: includes making a context and loading code.
+_SET_UP_SECONDS = 30
 
 
 class _Loaded:
     """A kernel, initialised for one dataset."""
 
     def __init__(self, kernel: Kernel, addresses: dict[str, int]) -> None:
-        self.library = ctypes.CDLL(kernel.library)
+        self._key, self.library = kernel.key, ctypes.CDLL(kernel.library)
         pointer = ctypes.c_void_p
         self.arguments = (pointer * len(kernel.parameters))(*map(addresses.get, kernel.parameters))
         init, self.run, self.exit = (
@@ -79,7 +34,12 @@ class _Loaded:
         init.restype, self.run.restype = pointer, ctypes.c_double
         self.state = pointer(init(self.arguments))
         if not self.state:
-            raise RuntimeError("the program failed to initialise")
+            raise RunFailed("the program failed to initialise; on a GPU, memory may be short")
+
+    def failure(self, code: int) -> RunFailed:
+        describe = self.library[f"error_{self._key}"]
+        describe.restype = ctypes.c_char_p
+        return RunFailed(f"CUDA error: {describe(code).decode()}")
 
 
 class Worker:
@@ -87,15 +47,24 @@ class Worker:
 
     def __init__(self, progress: int) -> None:
         self._progress = progress
-        self._arrays: dict[str, _Array] = {}
+        self._arrays: dict[str, memory.Array] = {}
         self._scalars: dict[str, np.ndarray] = {}
         self._loaded: dict[str, _Loaded] = {}
+        self._on_device = False
+        self._cache: memory.DeviceCache | None = None
 
-    def load(self, dataset: Dataset) -> None:
+    def load(self, dataset: Dataset, flushed_bytes: int) -> None:
+        """With `flushed_bytes`, the device's cache of that size is emptied before each run."""
         self.release([])
-        self._arrays.clear()
-        self._arrays = {name: _Array(buffer) for name, buffer in dataset.buffers.items()}
+        self._arrays, self._cache = {}, None
+        self._free_temporaries()
+        self._on_device = flushed_bytes > 0 or any(b.on_gpu for b in dataset.buffers.values())
+        self._arrays = {
+            name: (memory.DeviceArray if buffer.on_gpu else memory.Array)(buffer)
+            for name, buffer in dataset.buffers.items()
+        }
         self._scalars = {name: np.array([value]) for name, value in dataset.scalars.items()}
+        self._cache = memory.DeviceCache(flushed_bytes) if flushed_bytes else None
 
     def release(self, kept: Sequence[Kernel]) -> None:
         """Free the persistent memory of all other kernels."""
@@ -107,8 +76,8 @@ class Worker:
         """Run the baseline and keep its results."""
         elapsed = self._run(kernel, limit, everything=True)
         for array in self._arrays.values():
-            if not outputs.identical(content := array.content(), array.before):
-                array.expected, array.changes = content.copy(), True
+            array.expect_as_is()
+        self._free_temporaries()
         return elapsed
 
     def check(self, kernel: Kernel, limit: float) -> tuple[float, str | None]:
@@ -117,6 +86,7 @@ class Worker:
         for name, array in self._arrays.items():
             if difference := array.mismatch():
                 return elapsed, f"'{name}': {difference}"
+        self._free_temporaries()
         return elapsed, None
 
     def sample(
@@ -135,27 +105,54 @@ class Worker:
         """Run an instrumented program in a folder, and read its exported counters."""
         counts = (ctypes.c_longlong * length).in_dll(ctypes.CDLL(kernel.library), counters)
         counts[:] = [0] * length
-        previous = os.getcwd()
-        os.chdir(folder)
-        self._run(kernel, 0, everything=True)
-        self.release([])
-        os.chdir(previous)
+        with contextlib.chdir(folder):
+            self._run(kernel, 0, everything=True)
+            self.release([])
         return list(counts)
 
     def _run(self, kernel: Kernel, limit: float, *, everything: bool = False) -> float:
+        """Restoring and flushing on the device are only queued; the kernel's harness waits."""
         for array in self._arrays.values():
             if everything or array.changes:
                 array.restore()
-        # The alarm's default action ends the process, even inside a loop in C++.
-        signal.setitimer(signal.ITIMER_REAL, limit)
         if kernel.key not in self._loaded:
-            addresses = {name: array.address for name, array in self._arrays.items()}
-            addresses |= {name: value.ctypes.data for name, value in self._scalars.items()}
-            self._loaded[kernel.key] = _Loaded(kernel, addresses)
+            with _alarm(limit and max(limit, _SET_UP_SECONDS)):
+                self._set_up(kernel)
+        if self._cache is not None:
+            self._cache.flush()
         loaded = self._loaded[kernel.key]
-        elapsed = loaded.run(loaded.state, loaded.arguments)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        with _alarm(limit):
+            elapsed = loaded.run(loaded.state, loaded.arguments)
+        if elapsed < 0:
+            self.release([])
+            for array in self._arrays.values():
+                array.restore()
+            raise loaded.failure(int(-elapsed))
         return max(float(elapsed), 1e-6)
+
+    def _set_up(self, kernel: Kernel) -> None:
+        addresses = {name: array.address for name, array in self._arrays.items()}
+        addresses |= {name: value.ctypes.data for name, value in self._scalars.items()}
+        try:
+            self._loaded[kernel.key] = _Loaded(kernel, addresses)
+        except RunFailed:
+            # The persistent buffers of a whole batch may not fit on the device together.
+            self.release([])
+            self._loaded[kernel.key] = _Loaded(kernel, addresses)
+
+    def _free_temporaries(self) -> None:
+        if self._on_device:
+            memory.release_device_temporaries()
+
+
+@contextlib.contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    """The alarm's default action ends the process, even inside a loop in C++."""
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def serve(channel: int, progress: int) -> None:
@@ -171,4 +168,8 @@ def serve(channel: int, progress: int) -> None:
     connection, worker = Connection(channel), Worker(progress)
     while True:
         request, arguments = connection.recv()
-        connection.send(getattr(worker, request)(*arguments))
+        try:
+            answer = getattr(worker, request)(*arguments)
+        except RunFailed as failure:
+            answer = failure
+        connection.send(answer)

@@ -7,23 +7,7 @@ _MOST_ROWS = 20
 
 
 def table(data: dict[str, Any]) -> str:
-    rows = [("Region", "Runs", "Share", "Time (ms)", "Tried", "Failed", "Gain", "Best")]
-    for cutout in data["cutouts"][:_MOST_ROWS]:
-        baseline, *others = cutout["candidates"]
-        working = [candidate for candidate in others if candidate["status"] == "ok"]
-        best = next((c for c in working if c["key"] == cutout["winner"]), baseline)
-        rows.append(
-            (
-                _shorten(cutout["label"], 36),
-                str(cutout["execution_count"]),
-                f"{cutout['share']:.0%}",
-                f"{baseline['median_ms']:.4g}",
-                str(len(others)),
-                str(len(others) - len(working)),
-                f"{1 / best['ratio']:.2f}x",
-                _shorten(best["key"], 40),
-            )
-        )
+    rows = (_built if data["program"]["median_ms"] is None else _measured)(data)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         "  ".join(
@@ -45,6 +29,46 @@ def table(data: dict[str, Any]) -> str:
         f"{summary['seconds']:.1f} s. Result: {summary['result']}."
     )
     return "\n".join(lines)
+
+
+def _measured(data: dict[str, Any]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [
+        ("Region", "Runs", "Share", "Time (ms)", "Tried", "Failed", "Gain", "Best")
+    ]
+    for cutout in data["cutouts"][:_MOST_ROWS]:
+        baseline, *others = cutout["candidates"]
+        working = [candidate for candidate in others if candidate["status"] == "ok"]
+        best = next((c for c in working if c["key"] == cutout["winner"]), baseline)
+        rows.append(
+            (
+                _shorten(cutout["label"], 36),
+                str(cutout["execution_count"]),
+                f"{cutout['share']:.0%}",
+                f"{baseline['median_ms']:.4g}",
+                str(len(others)),
+                str(len(others) - len(working)),
+                f"{1 / best['ratio']:.2f}x",
+                _shorten(best["key"], 40),
+            )
+        )
+    return rows
+
+
+def _built(data: dict[str, Any]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("Region", "Built", "Failed", "Spilling", "Registers")]
+    for cutout in data["cutouts"][:_MOST_ROWS]:
+        built = [candidate for candidate in cutout["candidates"] if candidate["status"] == "built"]
+        registers = sorted({c["registers"] for c in built if "registers" in c})
+        rows.append(
+            (
+                _shorten(cutout["label"], 36),
+                str(len(built)),
+                str(len(cutout["candidates"]) - len(built)),
+                str(sum(c.get("spills", 0) > 0 for c in built)),
+                " to ".join(map(str, registers[:1] + registers[1:][-1:])),
+            )
+        )
+    return rows if "cuda" in data["environment"] else [row[:3] for row in rows]
 
 
 def _insights(data: dict[str, Any]) -> list[str]:

@@ -19,13 +19,19 @@ from tuner.cutouts.regions import Kind, Region
 from tuner.cutouts.signature import map_signature
 from tuner.errors import TunerError, describe
 from tuner.measure.batch import Effort
+from tuner.measure.builder import Builder
 from tuner.measure.lab import open_lab
+from tuner.measure.scratch import scratch_folder
+from tuner.measure.toolchain import Toolchain
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
+from tuner.store import cache_folder
+from tuner.tuners import building
 from tuner.tuners import inputs as arguments
 from tuner.tuners.exploration import Exploration, Motif
 from tuner.tuners.findings import findings
+from tuner.tuners.plan import follow_plan
 from tuner.tuners.selection import select
 
 _TIMERS = (None, dace.InstrumentationType.Timer, dace.InstrumentationType.GPU_Events)
@@ -62,7 +68,7 @@ class CutoutTuner:
         check_program(sdfg)
         self.sdfg = sdfg
         self._measurement = measurement
-        self._inputs = None if inputs is None else arguments.check(sdfg, inputs)
+        self._inputs = None if inputs is None else arguments.accept(sdfg, inputs)
         self._superseded = arguments.remembered(sdfg)
         self._motifs: list[Motif] | None = None
 
@@ -94,6 +100,9 @@ class CutoutTuner:
         budget: float | None = None,
         timeout: float | None = None,
         report_path: str | os.PathLike[str] | None = None,
+        build_only: bool = False,
+        arch: str | None = None,
+        host_arch: str | None = None,
     ) -> Report:
         """Measure the candidates and confirm the winners on the whole program.
 
@@ -102,18 +111,28 @@ class CutoutTuner:
         :param budget: Seconds for the whole run. The hottest regions are tuned first.
         :param timeout: Seconds for one run of one candidate; by default it follows the baseline.
         :param report_path: Where to write the report; by default under `./reports/`.
+        :param build_only: Only compile the candidates into the cache, for a later run to measure.
+            This needs the sizes, but no data and no device.
+        :param arch: With `build_only`, the GPU of the later run, such as `"sm_90"`.
+        :param host_arch: With `build_only`, its processor as in `-march=`, if it is not this one.
         """
         effort, clock = check_limits(measurements, apply, budget, timeout)
         if getattr(self.rewrite, "__func__", None) is CutoutTuner.rewrite:
             raise TunerError(f"{type(self).__name__} must define rewrite(self, region, config).")
+        _check_build_options(build_only, apply, budget, arch, host_arch)
         check_program(self.sdfg)
+        if build_only:
+            return self._build(building.target(self.sdfg, arch, host_arch), clock, report_path)
         inputs, name = self._current_inputs(), transform_name(self)
         with open_lab(self.sdfg, self._measurement) as lab:
             path = reports.prepare_path(report_path, self.sdfg.name)
             program = Program(lab, self.sdfg, inputs.dataset(self.sdfg, lab.scratch))
-            exploration = Exploration(lab, program, self, effort, clock)
+            notes: list[str] = []
+            proposer = follow_plan(lab, program, self, name, notes)
+            exploration = Exploration(lab, program, proposer, effort, clock)
             exploration.run(list(self.cutouts()))
             chosen = select(exploration, name, clock)
+            chosen.notes += dict.fromkeys(notes)
             data = findings(lab, [exploration], chosen, name, clock, inputs.origin, applied=apply)
             report = reports.write(data, path)
             if apply and chosen.steps:
@@ -142,11 +161,24 @@ class CutoutTuner:
 
         return transfer(sdfg, tuner, k, **options)
 
+    def _build(
+        self, toolchain: Toolchain, clock: Budget, report_path: str | os.PathLike[str] | None
+    ) -> Report:
+        inputs, name = self._given_inputs(), transform_name(self)
+        with dace_quirks.quiet(), scratch_folder() as scratch:
+            builder = Builder(toolchain, cache_folder() / "builds", scratch)
+            run = building.Building(builder, self.sdfg, inputs, name, self._measurement)
+            path = reports.prepare_path(report_path, self.sdfg.name)
+            return reports.write(run.run(self, list(self.cutouts()), clock), path)
+
     def _current_inputs(self) -> arguments.Inputs:
+        return self._given_inputs().completed(self.sdfg)
+
+    def _given_inputs(self) -> arguments.Inputs:
         """The constructor's inputs, unless a dry run came after them."""
         if self._inputs is not None and arguments.remembered(self.sdfg) is self._superseded:
             return self._inputs
-        return arguments.fallback(self.sdfg)
+        return arguments.earlier(self.sdfg)
 
     def _has_options(self, cutout: Cutout) -> bool:
         """False where the space is sure to be empty, which saves recording the cutout."""
@@ -193,6 +225,22 @@ def check_program(sdfg: Any) -> None:
 def check_count(name: str, value: Any) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
         raise TunerError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+def _check_build_options(
+    build_only: Any, apply: bool, budget: float | None, arch: Any, host_arch: Any
+) -> None:
+    if build_only not in (True, False):
+        raise TunerError(f"build_only must be True or False, not {build_only!r}.")
+    if build_only and apply:
+        raise TunerError("build_only measures nothing, so there is nothing to apply.")
+    if build_only and budget is not None:
+        raise TunerError("build_only builds all candidates. Give the budget to the later run.")
+    if not build_only and (arch is not None or host_arch is not None):
+        raise TunerError(
+            "arch and host_arch go with build_only=True. A run that measures builds for the "
+            "machine that it runs on."
+        )
 
 
 def check_limits(measurements: Any, apply: Any, budget: Any, timeout: Any) -> tuple[Effort, Budget]:

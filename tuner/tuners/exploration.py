@@ -24,7 +24,7 @@ from tuner.tuners.recording import record
 
 _FINALISTS = 3
 _FINAL_ROUNDS = 20
-_NO_OPTIONS = "there is nothing to try"
+NO_OPTIONS = "there is nothing to try"
 _NO_TIME = "the budget ran out first"
 
 
@@ -75,6 +75,14 @@ class Motif:
         return sorted(working, key=lambda pair: pair[1])
 
 
+def variant(proposer: Proposer, cutout: Cutout, config: Any) -> tuple[str, SDFG]:
+    """A cutout rewritten, and its key."""
+    sdfg, region = cutout.fresh_copy()
+    recipe.rewrite(proposer.rewrite, region, copy.deepcopy(config))
+    key = cutout.identity.variant(sdfg)
+    return BASELINE if key == cutout.identity.unchanged else key, sdfg
+
+
 class Exploration:
     """`motifs` ends up hottest first; `skipped` holds the reason for each other cutout."""
 
@@ -101,16 +109,12 @@ class Exploration:
                     for motif in motifs:
                         self._pick_winner(motif)
         for motif in [motif for motif in self.motifs if not motif.candidates]:
-            reason = _NO_TIME if self.ran_out else _NO_OPTIONS
+            reason = _NO_TIME if self.ran_out else NO_OPTIONS
             self.skipped |= dict.fromkeys(motif.cutouts, reason)
             self.motifs.remove(motif)
 
     def variant(self, cutout: Cutout, config: Any) -> tuple[str, SDFG]:
-        """A cutout rewritten, and its key."""
-        sdfg, region = cutout.fresh_copy()
-        recipe.rewrite(self.proposer.rewrite, region, copy.deepcopy(config))
-        key = cutout.identity.variant(sdfg)
-        return BASELINE if key == cutout.identity.unchanged else key, sdfg
+        return variant(self.proposer, cutout, config)
 
     def _go_on(self) -> bool:
         reserve = min(1.5 * self.program.confirmation_seconds + 1, self._budget.seconds / 2)
@@ -124,7 +128,7 @@ class Exploration:
                 if self.proposer._has_options(cutout) and cutout.identity:
                     usable.append(cutout)
                 else:
-                    self.skipped[cutout] = _NO_OPTIONS
+                    self.skipped[cutout] = NO_OPTIONS
             except Exception as error:
                 self.skipped[cutout] = describe(error)
         if self._budget.left < 0:
@@ -193,7 +197,7 @@ class Exploration:
                     self._bar.update()
                     continue
                 request = requests.setdefault(motif.subject, Request(motif.subject, {}))
-                request.variants[candidate.variant] = sdfg
+                request.variants.setdefault(candidate.variant, sdfg)
                 waiting.setdefault((motif.subject, candidate.variant), []).append(
                     (motif, candidate)
                 )

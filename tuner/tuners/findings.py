@@ -1,7 +1,7 @@
 """Describe a run in the report's format."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,9 @@ import numpy as np
 from tuner.apply.confirm import Program
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
+from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
+from tuner.measure.kernel import Kernel
 from tuner.measure.lab import BASELINE, Lab
 from tuner.outcome import Outcome
 from tuner.reporting.report import FORMAT_VERSION
@@ -31,14 +33,11 @@ def findings(
 ) -> dict[str, Any]:
     """Each round explored the program that the one before left."""
     cutouts, skipped = [], []
-    for number, exploration in enumerate(rounds):
-        suffix = f" (round {number + 1})" if number else ""
+    for index, exploration in enumerate(rounds):
+        suffix = f" (round {index + 1})" if index else ""
         total_ms = max(exploration.program.median_ms, sum(m.total_ms for m in exploration.motifs))
         cutouts += [_motif(m, transform, total_ms, suffix) for m in exploration.motifs]
-        skipped += [
-            {"label": cutout.label + suffix, "source": source(cutout.region), "reason": reason}
-            for cutout, reason in exploration.skipped.items()
-        ]
+        skipped += [skip(cutout, reason, suffix) for cutout, reason in exploration.skipped.items()]
     notes = list(selection.notes)
     if any(exploration.ran_out for exploration in rounds):
         notes.append(f"the budget of {budget.seconds:g} s ran out before all was tried")
@@ -70,7 +69,7 @@ def document(
             "name": program.sdfg.name,
             "fingerprint": program.identity.fingerprint,
             "inputs": origin,
-            "symbols": {name: _number(program.dataset.scalars[name]) for name in sorted(symbols)},
+            "symbols": {name: number(program.dataset.scalars[name]) for name in sorted(symbols)},
             "median_ms": program.median_ms,
         },
         "environment": lab.environment,
@@ -95,7 +94,7 @@ def document(
     }
 
 
-def _number(value: np.generic) -> int | str:
+def number(value: np.generic) -> int | str:
     """Other numbers go as text, since JSON has no NaN and no complex numbers."""
     return int(value) if isinstance(value, np.integer) else str(value)
 
@@ -106,8 +105,10 @@ def _motif(motif: Motif, transform: str, total_ms: float, suffix: str) -> dict[s
         for c in motif.cutouts
     ]
     address = regions.address_of(motif.cutouts[0].region)
-    candidates = [candidate(BASELINE, None, [], motif.baseline)] + [
+    kernels = motif.subject.kernels
+    candidates = [candidate(BASELINE, None, [], motif.baseline) | usage(kernels.get(BASELINE))] + [
         candidate(c.key, c.config, [Step(transform, address, c.config)], c.outcome)
+        | usage(kernels.get(str(c.variant)))
         for c in motif.candidates.values()
         if c.outcome is not None
     ]
@@ -132,6 +133,15 @@ def candidate(key: str, config: Any, steps: list[Step], outcome: Outcome) -> dic
         "samples_ms": list(outcome.samples_ms),
         "reason": outcome.reason,
     }
+
+
+def usage(kernel: Kernel | Outcome | None) -> dict[str, int]:
+    """Registers and spills, where nvcc has told them."""
+    return asdict(kernel.usage) if isinstance(kernel, Kernel) and kernel.usage else {}
+
+
+def skip(cutout: Cutout, reason: str, suffix: str = "") -> dict[str, Any]:
+    return {"label": cutout.label + suffix, "source": source(cutout.region), "reason": reason}
 
 
 def source(region: Region) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import sys
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ import dace
 import numpy as np
 from dace import SDFG
 
-from tuner.cutouts.cut import call_symbols, check_supported, evaluate
+from tuner.cutouts.cut import by_value, call_symbols, check_supported, evaluate
+from tuner.cutouts.footprint import device_footprint
 from tuner.cutouts.probes import span
 from tuner.cutouts.regions import Region
 from tuner.cutouts.steering import steering_arguments
@@ -32,9 +34,28 @@ class Inputs:
 
     values: dict[str, Any]
     origin: Origin
+    #: Arguments that have no value yet.
+    missing: tuple[str, ...] = ()
+
+    def completed(self, sdfg: SDFG) -> "Inputs":
+        """The same, with what is missing drawn at random."""
+        if not self.missing:
+            return self
+        _refuse_guessing(sdfg, self.values, self.missing)
+        rng, values = np.random.default_rng(0), dict(self.values)
+        for name in self.missing:
+            desc = sdfg.arrays[name]
+            data = _random(rng, _shape(sdfg, desc, values), desc.dtype.as_numpy_dtype())
+            values[name] = data[0] if isinstance(desc, dace.data.Scalar) else data
+        return Inputs(values, "random")
 
     def dataset(self, sdfg: SDFG, folder: Path) -> Dataset:
-        scalars = {n: v for n, v in self.values.items() if isinstance(v, np.generic)}
+        scalars = {
+            name: value
+            for name, value in self.values.items()
+            if isinstance(value, np.generic)
+            and (name not in sdfg.arrays or by_value(sdfg.arrays[name]))
+        }
         known = sdfg.constants | scalars
         reads, writes = reads_and_writes(Region(sdfg))
         buffers = {}
@@ -47,12 +68,12 @@ class Inputs:
                 memory = np.zeros(size, dtype)
                 if name in self.values and self.values[name].size:
                     strides = [(evaluate(s, known) or 0) * dtype.itemsize for s in desc.strides]
-                    value = self.values[name]
+                    value = np.atleast_1d(self.values[name])
                     np.ndarray(value.shape, dtype, memory, strides=strides)[...] = value
                 file = keep(memory, folder)
             on_gpu = desc.storage == dace.StorageType.GPU_Global
             buffers[name] = Buffer(dtype.str, size, file, on_gpu)
-        return Dataset(buffers, scalars)
+        return Dataset(buffers, scalars, device_footprint(Region(sdfg), scalars))
 
 
 def remember(sdfg: SDFG, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
@@ -65,7 +86,7 @@ def remember(sdfg: SDFG, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None
     positional = dict(zip(names, args, strict=False))
     if twice := positional.keys() & kwargs.keys():
         raise TunerError(f"{_listed(twice)} given both by position and by name.")
-    _dry_runs[sdfg] = check(sdfg, positional | dict(kwargs), "dry_run")
+    _dry_runs[sdfg] = accept(sdfg, positional | dict(kwargs), "dry_run")
 
 
 def remembered(sdfg: SDFG) -> Inputs | None:
@@ -74,8 +95,13 @@ def remembered(sdfg: SDFG) -> Inputs | None:
 
 def fallback(sdfg: SDFG) -> Inputs:
     """The inputs of an earlier dry run, else DaCe's instrumented data, else random data."""
-    if earlier := remembered(sdfg):
-        return earlier
+    return earlier(sdfg).completed(sdfg)
+
+
+def earlier(sdfg: SDFG) -> Inputs:
+    """`fallback` without the random data."""
+    if dry_run := remembered(sdfg):
+        return dry_run
     saved = sdfg.get_instrumented_data()
     needed = _arguments(sdfg).keys() & reads_and_writes(Region(sdfg))[0]
     if saved is not None and needed and needed <= saved.keys():
@@ -84,14 +110,19 @@ def fallback(sdfg: SDFG) -> Inputs:
             return check(sdfg, values, "instrumented")
         except TunerError:
             pass
-    return check(sdfg, {}, "random")
+    return accept(sdfg, {}, "random")
 
 
 def check(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> Inputs:
-    """Complete and copy a call's arguments.
+    """Complete and copy a call's arguments."""
+    return accept(sdfg, given, origin).completed(sdfg)
 
-    Sizes follow from shapes where they can. If no floating-point array is given, all that is
-    missing is drawn at random.
+
+def accept(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> Inputs:
+    """Copy a call's arguments to the host.
+
+    Sizes follow from shapes where they can. Arguments may be missing if no floating-point array
+    is given.
     """
     try:
         check_supported(sdfg)
@@ -116,29 +147,35 @@ def check(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> Inp
     _infer_symbols(sdfg, values)
 
     missing = [n for n in arguments if n not in values and not n.startswith("__return")]
-    has_data = any(isinstance(v, np.ndarray) and v.dtype.kind in "fc" for v in values.values())
+    has_data = any(value.dtype.kind in "fc" for value in _arrays(values).values())
     if origin == "instrumented":
         missing = []
     if missing and has_data:
         hints = [f" '{n}' is the global array {n[4:]}." for n in missing if n.startswith("__g_")]
         raise TunerError(f"The inputs of {sdfg.name} lack {_listed(missing)}.{''.join(hints)}")
-    _refuse_guessing(sdfg, values, missing)
-    rng = np.random.default_rng(0)
+    if any(name not in values for name in call_symbols(sdfg)):
+        _refuse_guessing(sdfg, values, missing)
+    arrays = _arrays(values)
     for name, desc in arguments.items():
-        shape = tuple(evaluate(n, sdfg.constants | _numbers(values)) or 0 for n in desc.shape)
+        shape = _shape(sdfg, desc, values)
         if min(shape) < 0:
             raise TunerError(f"These sizes give '{name}' the shape {shape}.")
-        if name in missing:
-            data = _random(rng, shape, desc.dtype.as_numpy_dtype())
-            values[name] = data[0] if isinstance(desc, dace.data.Scalar) else data
-        elif isinstance(values.get(name), np.ndarray):
-            if values[name].shape != shape:
+        if (array := arrays.get(name)) is not None:
+            if array.shape != shape:
                 raise TunerError(
-                    f"'{name}' has shape {values[name].shape}, but {sdfg.name} expects "
+                    f"'{name}' has shape {array.shape}, but {sdfg.name} expects "
                     f"{desc.shape}, which is {shape}."
                 )
-            values[name] = values[name].copy()
-    return Inputs(values, "random" if missing else origin)
+            values[name] = array.copy() if isinstance(array, np.ndarray) else array.get()
+    return Inputs(values, origin, tuple(missing))
+
+
+def _shape(sdfg: SDFG, desc: dace.data.Data, values: Mapping[str, Any]) -> tuple[int, ...]:
+    return tuple(evaluate(n, sdfg.constants | _numbers(values)) or 0 for n in desc.shape)
+
+
+def _arrays(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if not isinstance(value, np.generic)}
 
 
 def _arguments(sdfg: SDFG) -> dict[str, dace.data.Data]:
@@ -149,10 +186,10 @@ def _numbers(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if isinstance(value, np.integer)}
 
 
-def _array(name: str, value: Any, desc: dace.data.Data) -> np.ndarray:
-    if hasattr(value, "__cuda_array_interface__"):
-        value = value.get(order="A")
-    if not isinstance(value, np.ndarray):
+def _array(name: str, value: Any, desc: dace.data.Data) -> Any:
+    """A CuPy array stays one for now, as its copy on the host would have other strides."""
+    cupy = sys.modules.get("cupy")
+    if not isinstance(value, np.ndarray) and not (cupy and isinstance(value, cupy.ndarray)):
         raise TunerError(f"'{name}' must be a NumPy or CuPy array, not a {type(value).__name__}.")
     if value.dtype.newbyteorder("=") != desc.dtype.as_numpy_dtype():
         raise TunerError(
@@ -164,7 +201,8 @@ def _array(name: str, value: Any, desc: dace.data.Data) -> np.ndarray:
 
 
 def _scalar(name: str, value: Any, dtype: dace.typeclass) -> np.generic:
-    if isinstance(value, np.ndarray) and value.size == 1:
+    is_array = isinstance(value, np.ndarray) or hasattr(value, "__cuda_array_interface__")
+    if is_array and value.size == 1:
         value = value.item()
     if isinstance(value, numbers.Number | np.bool_):
         try:
@@ -177,10 +215,13 @@ def _scalar(name: str, value: Any, dtype: dace.typeclass) -> np.generic:
 
 
 def _refuse_overlap(values: Mapping[str, Any], written: set[str]) -> None:
-    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    arrays = _arrays(values)
     for name in sorted(written & arrays.keys()):
         for other in sorted(arrays.keys() - {name}):
-            if np.shares_memory(arrays[name], arrays[other]):
+            pair = arrays[name], arrays[other]
+            same_side = isinstance(pair[0], np.ndarray) == isinstance(pair[1], np.ndarray)
+            # For device arrays the exact test takes much memory, so the bounds come first.
+            if same_side and np.may_share_memory(*pair) and np.shares_memory(*pair):
                 raise TunerError(
                     f"'{name}' is written and overlaps '{other}'. DaCe assumes that arguments "
                     "are separate, so pass a copy."
@@ -189,7 +230,7 @@ def _refuse_overlap(values: Mapping[str, Any], written: set[str]) -> None:
 
 def _infer_symbols(sdfg: SDFG, values: dict[str, Any]) -> None:
     """Solve shapes, then strides, wherever one unknown is left in them."""
-    arrays = [(sdfg.arrays[n], v) for n, v in values.items() if isinstance(v, np.ndarray)]
+    arrays = [(sdfg.arrays[name], value) for name, value in _arrays(values).items()]
     shapes = [pair for d, v in arrays for pair in zip(d.shape, v.shape, strict=True)]
     strides = [
         (stride, abs(step) // v.itemsize)
@@ -206,7 +247,7 @@ def _infer_symbols(sdfg: SDFG, values: dict[str, Any]) -> None:
                     values[name] = _scalar(name, (size - rest) // slope, sdfg.symbols[name])
 
 
-def _refuse_guessing(sdfg: SDFG, values: Mapping[str, Any], missing: list[str]) -> None:
+def _refuse_guessing(sdfg: SDFG, values: Mapping[str, Any], missing: Sequence[str]) -> None:
     symbols = [name for name in call_symbols(sdfg) if name not in values]
     steering = steering_arguments(sdfg, tasklet_branches=False) if missing else set()
     indices = [

@@ -1,12 +1,15 @@
 """Run the program once to give each cutout its inputs and its execution count."""
 
+import dataclasses
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tuner.apply.confirm import Program
 from tuner.cutouts import probes
 from tuner.cutouts.cut import Cutout
+from tuner.cutouts.footprint import device_footprint
 from tuner.cutouts.probes import Site
 from tuner.cutouts.usage import assigned_symbols
 from tuner.dataset import Dataset
@@ -35,7 +38,7 @@ def record(
         if not cutout.path:
             cutout.count, cutout.dataset = 1, program.dataset
             continue
-        key = _key_before_running(program, cutout, fixed)
+        key = key_before_running(cutout, program.dataset.scalars, fixed)
         if key is not None and leaders.setdefault(key, cutout) is not cutout:
             follows[cutout] = leaders[key]
         sites.append(Site(cutout, with_data=cutout not in follows))
@@ -55,12 +58,12 @@ def record(
     return list(groups.values()), skipped
 
 
-def _key_before_running(program: Program, cutout: Cutout, fixed: set[str]) -> str | None:
+def key_before_running(cutout: Cutout, values: dict[str, Any], fixed: set[str]) -> str | None:
     """A cutout's key, if the program's own inputs settle it. Equal ones are then saved once."""
     is_nested = cutout.region.sdfg.parent is not None
     if is_nested or not fixed.issuperset(cutout.symbols) or cutout.identity.steering:
         return None
-    scalars = {name: program.dataset.scalars[name] for name in cutout.symbols}
+    scalars = {name: values[name] for name in cutout.symbols}
     return cutout.identity.call(Dataset({}, scalars))
 
 
@@ -102,5 +105,9 @@ def _attempt(lab: Lab, program: Program, sites: list[Site], fixed: set[str]) -> 
         for site, count in zip(sites, counts, strict=True):
             site.cutout.count = count
             if count and site.with_data:
-                site.cutout.dataset = probes.read_site(site, count, recording, lab.scratch)
+                dataset = probes.read_site(site, count, recording, lab.scratch)
+                if any(buffer.on_gpu for buffer in dataset.buffers.values()):
+                    footprint = device_footprint(site.cutout.region, program.dataset.scalars)
+                    dataset = dataclasses.replace(dataset, footprint=footprint)
+                site.cutout.dataset = dataset
     return None
