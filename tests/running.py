@@ -27,7 +27,8 @@ def outputs(program, inputs):
     arguments = copy.deepcopy(inputs)
     returned = program(**arguments)
     arrays = {name: value for name, value in arguments.items() if isinstance(value, np.ndarray)}
-    return arrays if returned is None else arrays | {"returned": np.array(returned)}
+    values = returned if isinstance(returned, tuple) else [] if returned is None else [returned]
+    return arrays | {f"returned {k}": np.array(value) for k, value in enumerate(values)}
 
 
 def assert_same(original, changed, *inputs):

@@ -6,10 +6,11 @@ import dace
 import numpy as np
 import pytest
 import workloads
+from dace.sdfg.type_inference import infer_iteration_symbol_type
 from programs import M, N, count_maps, f64, regions, smooth
 from running import assert_same, random_inputs
 
-from tuner import Illegal, TransformTuner, TunerError, transfer
+from tuner import Illegal, TransformTuner, TunerError, dace_quirks, transfer
 from tuner.apply.guard import size_symbols
 from tuner.cutouts.identity import Identity
 from tuner.transforms import TRANSFORMS
@@ -236,3 +237,60 @@ def test_sizes_that_only_a_library_node_uses_are_arguments():
     original, sdfg = run(row_sums, ("to_maps", "state", None))
     assert size_symbols(original) == ["M", "N"]
     assert Identity(original).variant(sdfg) != Identity(original).unchanged
+
+
+@dace.program
+def scaled_product(a: f64[N, M], b: f64[M, M], c: f64[N, M]):
+    for i in dace.map[0:N]:
+        for j in dace.map[1:M]:
+            total = 0.0
+            for k in range(M):
+                total = total + a[i, k] * b[k, j]
+            c[i, j] = 0.5 * total
+
+
+def test_an_inner_map_that_runs_along_memory_is_blocked():
+    original, sdfg = run(scaled_product, ("block_inner", "map", 8))
+    assert "tile_j" in code(sdfg)
+    check(original, sdfg)
+
+
+def test_partial_minima_start_from_infinity():
+    @dace.program
+    def extremes(a: f64[N], k: dace.int64[N], low: f64[1], high: dace.int64[1]):
+        for i in dace.map[0:N]:
+            with dace.tasklet:
+                x << a[i]  # noqa: F821
+                n << k[i]  # noqa: F821
+                y >> low(1, lambda p, q: min(p, q))[0]  # noqa: F821
+                m >> high(1, lambda p, q: max(p, q))[0]  # noqa: F821
+                y = x  # noqa: F821, F841
+                m = n  # noqa: F821, F841
+
+    original, sdfg = run(extremes, ("accumulate", "map", True), ("simd_reductions", "map", 8))
+    assert code(sdfg).count("reduce_atomic") == 2 < code(sdfg).count("::reduce(")
+    least = np.iinfo(np.int64).min
+    edge = {"a": np.full(9, np.inf), "k": np.full(9, least), "N": 9}
+    edge |= {"low": np.array([np.inf]), "high": np.array([least])}
+    assert_same(original, sdfg, edge, random_inputs(sdfg, N=9000))
+
+
+def test_a_function_may_write_the_second_of_two_return_values():
+    @dace.program
+    def pair(a: f64[N, M]):
+        return a + 1.0, a[1:] * 2.0
+
+    original, sdfg = run(pair)
+    for region in regions(sdfg, "map"):
+        TRANSFORMS["outline"](region, None)
+    assert_same(original, sdfg, random_inputs(sdfg, N=4, M=3))
+
+
+def test_bounds_on_which_dace_may_fail_are_known():
+    parse, types = dace.symbolic.pystr_to_symbolic, dict.fromkeys("Npq", dace.int64)
+    for bound in ("N - p", "N - q", "N - p - 2 * q"):
+        assert not dace_quirks.is_fragile_bound(parse(bound))
+        infer_iteration_symbol_type(parse(bound), symbols=types)
+    assert dace_quirks.is_fragile_bound(parse("N - p - q"))
+    with pytest.raises(TypeError):
+        infer_iteration_symbol_type(parse("N - p - q"), symbols=types)

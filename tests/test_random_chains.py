@@ -2,20 +2,16 @@
 
 import contextlib
 import copy
-import ctypes
 import os
 import random
 
 import dace
-import numpy as np
 import pytest
+from batches import assert_variants_agree
 from programs import M, N, f64, regions
 
 from tuner import Illegal, dace_quirks
 from tuner.cutouts.regions import top_level_maps
-from tuner.measure.builder import Builder, Job
-from tuner.measure.kernel import Kernel
-from tuner.measure.toolchain import Toolchain
 from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
 from tuner.transforms import TRANSFORMS
@@ -119,18 +115,6 @@ def own_option(rng, knob):
     return None if knob.name == "start" else rng.choice(knob.options)
 
 
-def call(kernel, n):
-    """Call a batch-built kernel in this process, without the tuner's own output check."""
-    rng = np.random.default_rng(n)
-    values = {name: rng.random((n, n)) for name in "abc"} | {"N": np.array([n]), "M": np.array([3])}
-    arguments = (ctypes.c_void_p * 5)(*(values[name].ctypes.data for name in kernel.parameters))
-    library = ctypes.CDLL(kernel.library)
-    init = library[f"init_{kernel.key}"]
-    init.restype = ctypes.c_void_p
-    library[f"run_{kernel.key}"](ctypes.c_void_p(init(arguments)), arguments)
-    return np.stack([values[name] for name in "abc"])
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 def test_legal_recipes_keep_results(seed, tmp_path):
     rng = random.Random(seed)
@@ -144,12 +128,5 @@ def test_legal_recipes_keep_results(seed, tmp_path):
         ]:
             draft = space.build(point)
             recipes.append((draft.sdfg, draft.steps))
-        builder = Builder(Toolchain.detect(), tmp_path / "builds", tmp_path)
-        baseline, *kernels = builder.build([Job(original), *(Job(sdfg) for sdfg, _ in recipes)])
     assert any(steps for _, steps in recipes)
-    for kernel, (_, steps) in zip(kernels, recipes, strict=True):
-        assert isinstance(kernel, Kernel), (steps, kernel)
-        for n in (11, 2, 16):
-            np.testing.assert_allclose(
-                call(kernel, n), call(baseline, n), 1e-9, 1e-9, err_msg=str(steps)
-            )
+    assert_variants_agree(original, recipes, [(11, 3), (2, 3), (16, 3)], tmp_path)

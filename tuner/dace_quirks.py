@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import cmake
 import dace
 import ninja
+import sympy
 from dace import SDFG, ScheduleType, nodes
 from dace.codegen import codegen
 from dace.codegen.codeobject import CodeObject
@@ -90,6 +91,18 @@ def argument_symbols(sdfg: SDFG) -> set[str]:
         with quiet():
             sdfg.expand_library_nodes()
     return set(sdfg.used_symbols(all_symbols=False))
+
+
+def is_fragile_bound(bound: sympy.Expr) -> bool:
+    """Whether a loop bound has a sum like `N - i - j`, in which two terms have the same factor.
+
+    DaCe raises a `TypeError` on such a bound or not, depending on what SymPy has cached.
+    """
+    for total in bound.atoms(sympy.Add):
+        terms = [(t.args[0], len(t.args)) for t in total.args if t.is_Mul and t.args[0].is_Integer]
+        if len(set(terms)) < len(terms):
+            return True
+    return False
 
 
 def adopt(target: SDFG, source: SDFG) -> None:

@@ -1,9 +1,9 @@
 """The stage that arranges each map's loops, starting from what its accesses suggest."""
 
-import collections
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tuner.cutouts.cut import evaluate
@@ -11,9 +11,12 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.measure import machine
 from tuner.pipeline.draft import Editor
+from tuner.transforms.block import inside_out_maps
 from tuner.transforms.nests import affine
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.model import Nest, Op, descend
+from tuner.transforms.nests.rows import is_final
+from tuner.transforms.nests.strides import Strides, innermost
 
 #: Below this many operations, starting the threads costs more than they save.
 _PARALLEL_WORK = 40_000
@@ -22,7 +25,7 @@ _UNKNOWN_EXTENT = 16
 
 def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> None:
     functions = []
-    for region in editor.regions("map"):
+    for region in itertools.filterfalse(is_final, editor.regions("map")):
         try:
             profile = _Profile(region, symbols)
         except Illegal:
@@ -53,12 +56,13 @@ def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> Non
 
 def _block(editor: Editor, region: Region, profile: "_Profile", choose: Any) -> None:
     blocks = choose("block", profile.blocks())
-    if blocks is None:
-        return
-    others = [dim for dim in range(len(profile.extents)) if dim != blocks[0]]
-    if others and (rows := choose("second block", [0, 4, 2])):
-        editor.attempt("block", region, [others[-1], rows])
-    editor.attempt("block", region, blocks)
+    if blocks is not None:
+        others = [dim for dim in range(len(profile.extents)) if dim != blocks[0]]
+        if others and (rows := choose("second block", [0, 4, 2])):
+            editor.attempt("block", region, [others[-1], rows])
+        editor.attempt("block", region, blocks)
+    if profile.inside_out and (size := choose("inner block", [256, 16, 32, 8, 0])):
+        editor.attempt("block_inner", region, size)
 
 
 def _reduces_innermost(region: Region) -> bool:
@@ -66,18 +70,10 @@ def _reduces_innermost(region: Region) -> bool:
         nest = lift(region.state, loops=True).nest(region.map_entry)
         return any(
             access.wcr and access.whole == access.ranges
-            for inner, _ in _innermost(nest, [])
+            for inner, _ in innermost(nest)
             for access in inner.iteration
         )
     return False
-
-
-def _innermost(nest: Nest, around: list[Nest]) -> Iterator[tuple[Nest, list[Nest]]]:
-    inner = [item for item in nest.body if isinstance(item, Nest)]
-    if not inner:
-        yield nest, [*around, nest]
-    for item in inner:
-        yield from _innermost(item, [*around, nest])
 
 
 class _Profile:
@@ -89,43 +85,43 @@ class _Profile:
         self.name = min((a.root for a in nest.crossing if a.write), default=nest.entry.label)
         self.extents = [self._extent(bounds) for bounds in nest.ranges]
         self.has_atomics = any(access.wcr for access in nest.iteration)
-        self.inner = [loop for loop, _ in _innermost(nest, []) if loop is not nest]
-        self.work = 0
-        #: By parameter: the accesses that it moves by one element, and those that it makes jump.
-        self._near: collections.Counter[str] = collections.Counter()
-        self._far: collections.Counter[str] = collections.Counter()
-        for loop, around in _innermost(nest, []):
-            count = math.prod(self._extent(bounds) for each in around for bounds in each.ranges)
-            self.work += count * sum(
-                8 if isinstance(op, Op) and not op.is_python else 1 for op in loop.body
-            )
-            for access in loop.iteration:
-                strides = region.sdfg.arrays[access.data].strides
-                for index, stride in zip(access.index, strides, strict=True):
-                    (self._near if stride == 1 else self._far).update(affine.names(index))
+        self._strides = Strides(region.sdfg, nest)
+        self.inner = self._strides.inner
+        self.inside_out = inside_out_maps(region.sdfg, nest)
+        self.work = sum(
+            math.prod(self._extent(bounds) for each in around for bounds in each.ranges)
+            * sum(8 if isinstance(op, Op) and not op.is_python else 1 for op in loop.body)
+            for loop, around in innermost(nest)
+        )
 
     def _extent(self, bounds: affine.Bounds) -> int:
         return max(1, evaluate(affine.iterations(bounds), self._symbols) or _UNKNOWN_EXTENT)
 
-    def _score(self, param: str) -> int:
-        return self._near[param] - self._far[param]
-
-    def _best_dimension(self) -> int:
-        params = self._nest.params
-        return max(range(len(params)), key=lambda dim: (self._score(params[dim]), dim))
+    @property
+    def _shares_a_matrix(self) -> bool:
+        """Whether all iterations read the same array in two or more inner loops."""
+        own = set(self._nest.params)
+        return any(
+            len(names) > 1 and names.isdisjoint(own)
+            for loop in self.inner
+            for access in loop.iteration
+            for names in [set().union(*map(affine.names, access.index))]
+        )
 
     def orders(self) -> list[tuple[int, ...] | None]:
         dims = range(len(self.extents))
         to_end = [(*(d for d in dims if d != last), last) for last in dims]
         to_front = [(first, *(d for d in dims if d != first)) for first in dims]
-        orders = [to_end[self._best_dimension()], to_end[-1], *to_end[-2:-1], *to_front[1:2]]
+        orders = [to_end[self._strides.best_dimension], to_end[-1], *to_end[-2:-1], *to_front[1:2]]
         return [None if order == to_end[-1] else order for order in orders]
 
     def tiles(self) -> list[tuple[int, ...] | None]:
         """Square tiles where arrays run along different dimensions; else strips of long rows."""
         params, rank = self._nest.params, len(self.extents)
-        crossed = [d for d in range(rank - 1) if self._near[params[d]] and self.extents[d] > 32]
-        if crossed and self._far[params[-1]]:
+        crossed = [
+            d for d in range(rank - 1) if self._strides.near[params[d]] and self.extents[d] > 32
+        ]
+        if crossed and self._strides.far[params[-1]]:
             pair = (crossed[-1], rank - 1)
             return [
                 *(tuple(e if d in pair else 1 for d in range(rank)) for e in (16, 32, 8, 64)),
@@ -138,15 +134,16 @@ class _Profile:
 
     def blocks(self) -> list[tuple[int, int] | None]:
         """Long blocks where they make accesses contiguous; short ones to overlap recurrences."""
-        dim = self._best_dimension()
-        extent, score = self.extents[dim], self._score(self._nest.params[dim])
-        inside = max(self._score(loop.params[-1]) for loop in self.inner if loop.params)
+        dim = self._strides.best_dimension
+        extent = self.extents[dim]
         is_serial = any(loop.form in ("up", "down") for loop in self.inner)
         sizes: list[int | None] = [None, 8, 4, 16, 32]
-        if score > max(inside, 0):
+        if self._strides.is_inside_out:
             sizes = [256, 1024, 64, 32, None] if is_serial else [32, 64, 16, 256, 8, None]
         elif is_serial:
             sizes = [8, 4, 16, 32, None]
+        elif self._shares_a_matrix:
+            sizes = [4, None, 8, 2]
         most = extent if len(self.extents) > 1 else -(-extent // 2)
         return [None if size is None or most < 2 else (dim, min(size, most)) for size in sizes]
 

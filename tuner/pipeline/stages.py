@@ -9,9 +9,11 @@ from dace import SDFG, nodes
 from dace.libraries.standard import Reduce
 
 from tuner.cutouts.regions import Region
+from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
 from tuner.pipeline.draft import Draft, Editor
 from tuner.pipeline.loop_order import arrange_maps
+from tuner.pipeline.sweeps import fuse_stencils, skew_loops
 from tuner.search.strategies import Point
 from tuner.transforms.dace_pipelines import BASELINES
 from tuner.transforms.loop_into_maps import can_move
@@ -42,6 +44,8 @@ class Space:
             "reductions without atomics": self._accumulate,
             "fusion by rows": _fuse_rows,
             "layout of temporaries": _lay_out,
+            "several time steps in one sweep": functools.partial(skew_loops, symbols=symbols),
+            "fusion through rings of rows": fuse_stencils,
             "loop order, blocking, SIMD and threads": functools.partial(
                 arrange_maps, symbols=symbols, exact=exact
             ),
@@ -80,6 +84,8 @@ class Space:
             options = [None] if self._exact else ["expand", "fast_libraries", None]
             if libraries := editor.choose("libraries", options):
                 editor.attempt("dace_pipeline", whole, libraries)
+        if start == parallelize:
+            _remove_varying_arrays(editor)
         if start:
             editor.attempt("dace_pipeline", whole, start)
 
@@ -97,6 +103,32 @@ class Space:
             and editor.choose("vector math", [True, False])
         ):
             editor.attempt("vector_math", Region(editor.sdfg))
+
+
+def _remove_varying_arrays(editor: Editor) -> None:
+    """A temporary whose size changes within a loop would be allocated inside the loop's map, where
+    no transform reaches it. So it is computed on the fly first."""
+
+    def varying_states() -> list[Region]:
+        return [
+            region
+            for region in editor.regions("state")
+            for sizes in [assigned_symbols(region.sdfg)]
+            if any(
+                desc.transient and sizes & set(map(str, desc.free_symbols))
+                for desc in (node.desc(region.sdfg) for node in region.state.data_nodes())
+            )
+        ]
+
+    for owner in dict.fromkeys(region.sdfg for region in varying_states()):
+        editor.attempt("merge_states", Region(owner))
+    for region in varying_states():
+        editor.attempt("to_maps", region)
+        with contextlib.suppress(Illegal):
+            graph = MapGraph(region)
+            once = [p for p in graph.nests if graph.consumers[p] and not is_repeated(graph, p)]
+            if config := legal_part(graph, once):
+                editor.attempt("fuse_on_the_fly", region, config)
 
 
 def _prepare(editor: Editor) -> None:

@@ -5,11 +5,12 @@ from typing import Any
 
 from tuner.cutouts.regions import Region
 from tuner.transforms.accumulate import accumulate, simd_reductions
-from tuner.transforms.block import block
+from tuner.transforms.block import block, block_inner
 from tuner.transforms.dace_pipelines import dace_pipeline
 from tuner.transforms.fuse_on_the_fly import fuse_on_the_fly
 from tuner.transforms.fuse_rows import fuse_rows
 from tuner.transforms.fuse_subgraph import fuse_subgraph
+from tuner.transforms.fuse_tiles import fuse_tiles
 from tuner.transforms.gpu.adapt import also_on_kernels, before_kernels, host_only
 from tuner.transforms.gpu.coarsen import coarsen
 from tuner.transforms.gpu.dace_pipelines import gpu_auto_optimize, gpu_libraries
@@ -25,6 +26,7 @@ from tuner.transforms.merge_states import merge_states
 from tuner.transforms.permute import permute
 from tuner.transforms.pin_atomics import pin_atomics
 from tuner.transforms.schedule import outline, schedule
+from tuner.transforms.skew import skew
 from tuner.transforms.storage import allocate_once
 from tuner.transforms.tile import tile
 from tuner.transforms.to_maps import to_maps
@@ -45,8 +47,11 @@ TRANSFORMS: dict[str, Transform] = {
     "accumulate": accumulate,
     "simd_reductions": simd_reductions,
     "fuse_rows": fuse_rows,
+    "fuse_tiles": fuse_tiles,
     "loop_into_maps": loop_into_maps,
+    "skew": skew,
     "block": block,
+    "block_inner": block_inner,
     "schedule": schedule,
     "outline": outline,
     "pin_atomics": pin_atomics,

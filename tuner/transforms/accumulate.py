@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import dace
+import numpy as np
 from dace import nodes
 from dace.frontend.operations import detect_reduction_type
 
@@ -16,7 +17,7 @@ from tuner.transforms.nests.lower import lower
 from tuner.transforms.nests.model import Access, Item, Nest, Op, Plan, fresh, substituted
 
 _NEUTRAL = {dace.dtypes.ReductionType.Sum: "0", dace.dtypes.ReductionType.Product: "1"}
-_IDEMPOTENT = (dace.dtypes.ReductionType.Min, dace.dtypes.ReductionType.Max)
+_EXTREMES = (dace.dtypes.ReductionType.Min, dace.dtypes.ReductionType.Max)
 _PARTIAL_SUM = 4096
 
 
@@ -107,33 +108,37 @@ def _in_registers(plan: Plan, nest: Nest) -> Nest:
     return nest.with_body(body, locals=frozenset(own))
 
 
-def _start(total: Access, target: Access) -> Op:
+def _neutral(plan: Plan, total: Access) -> str | None:
+    """Code for a value that does not change the total."""
+    kind, dtype = detect_reduction_type(total.wcr), plan.state.sdfg.arrays[total.data].dtype
+    if kind in _EXTREMES and dtype in (dace.float32, dace.float64):
+        return "inf" if kind == dace.dtypes.ReductionType.Min else "-inf"
+    if kind in _EXTREMES and np.issubdtype(dtype.type, np.signedinteger):
+        highest = np.iinfo(dtype.type).max
+        return f"{highest}" if kind == dace.dtypes.ReductionType.Min else f"-{highest} - 1"
+    return _NEUTRAL.get(kind)
+
+
+def _start(plan: Plan, total: Access, target: Access) -> Op:
     """Set a partial result to a value that does not change the total."""
-    kind = detect_reduction_type(total.wcr)
-    if kind in _IDEMPOTENT:
-        return Op.assignment(_plain(target, write=True), _plain(total, write=False))
-    if kind not in _NEUTRAL:
-        raise Illegal("the reduction is not a sum, product, minimum or maximum")
-    tasklet = nodes.Tasklet("neutral", {}, {"__dst": None}, f"__dst = {_NEUTRAL[kind]}")
+    neutral = _neutral(plan, total)
+    if neutral is None:
+        raise Illegal("the reduction is not a sum, product, minimum or maximum of signed numbers")
+    tasklet = nodes.Tasklet("neutral", {}, {"__dst": None}, f"__dst = {neutral}")
     return Op(tasklet, (("__dst", _plain(target, write=True)),))
 
 
 def _partial_sums(plan: Plan, nest: Nest) -> Nest:
-    if len(nest.params) == 1:
-        name, starts, within = reshape.strip(plan, nest, nest.params[0], _PARTIAL_SUM)
-        block = Nest.sequential({nest.params[0]: within}, nest.body, nest.locals)
-        nest = nest.with_body([block], params=(name,), ranges=(starts,), locals=frozenset())
-    else:
-        nest = reshape.split(nest, nest.params[:1])
+    nest = reshape.two_levels(plan, nest, _PARTIAL_SUM)
     (inner,) = nest.body
     assert isinstance(inner, Nest)
-    totals = [t for t in _invariant_sums(inner) if detect_reduction_type(t.wcr) in _NEUTRAL]
+    totals = [t for t in _invariant_sums(inner) if _neutral(plan, t)]
     if not totals:
         raise Illegal("the map's iterations add into changing elements")
     before, after, item = [], [], reshape.in_sequence(inner)
     for total in totals:
         register = Access.scalar(plan.new_scalar(total.data), write=True)
-        before.append(_start(total, register))
+        before.append(_start(plan, total, register))
         after.append(Op.assignment(total, _plain(register, write=False)))
         item = _redirect(item, total, register)
     own = frozenset(op.accesses[0].data for op in before)
@@ -197,7 +202,7 @@ def _spread(
         buffer = buffers.new_buffer(plan, total.data, [affine.parse(lanes)])
         own.add(buffer)
         partial = buffers.element(plan, buffer, [affine.parse(lane)], total)
-        starts.append(_start(total, partial))
+        starts.append(_start(plan, total, partial))
         ends.append(Op.assignment(total, _plain(partial, write=False)))
         main = tuple(_redirect(item, total, partial) for item in main)
     count = last - first + 1

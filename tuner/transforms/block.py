@@ -2,17 +2,36 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 import dace
+import sympy
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine, buffers, reshape
-from tuner.transforms.nests.affine import Bounds, Expr
+from tuner.transforms.nests.affine import ONE, Bounds, Expr
 from tuner.transforms.nests.dependence import require_reorderable
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Access, Item, Nest, Op, Plan, params_in, symbols_in
+from tuner.transforms.nests.model import (
+    Access,
+    Item,
+    Nest,
+    Op,
+    Plan,
+    fresh,
+    locals_in,
+    ops_in,
+    params_in,
+    symbols_in,
+)
+from tuner.transforms.nests.strides import Strides
+
+#: A block up to this size can stay in registers, if the compiler knows its length.
+_REGISTER_BLOCK = 32
+#: Longer bodies are not written twice.
+_MOST_PEELED = 24
 
 
 def block(region: Region, config: Sequence[int]) -> None:
@@ -28,19 +47,69 @@ def block(region: Region, config: Sequence[int]) -> None:
     dim, size = config
     if dim not in range(len(nest.params)) or type(size) is not int or size < 2:
         raise Illegal(f"{config} is not a dimension and a block size")
+    plan.swap(nest, _blocked(plan, nest, nest, dim, size))
+    lower(plan)
+
+
+def block_inner(region: Region, size: int) -> None:
+    """`block` the maps inside a map that run along memory while their own inner loops jump."""
+    if type(size) is not int or size < 2:
+        raise Illegal(f"{size} is not a block size")
+    plan = lift(region.state, loops=True)
+    top = plan.nest(region.map_entry)
+    chosen = inside_out_maps(region.sdfg, top)
+    if not chosen:
+        raise Illegal("no inner map would gain contiguous accesses")
+
+    def rewrite(item: Item) -> Item:
+        if not isinstance(item, Nest):
+            return item
+        if item in chosen:
+            return _blocked(plan, top, item, Strides(region.sdfg, item).best_dimension, size)
+        return replace(item, body=tuple(map(rewrite, item.body)))
+
+    plan.swap(top, rewrite(top))
+    lower(plan)
+
+
+def inside_out_maps(sdfg: dace.SDFG, nest: Nest) -> list[Nest]:
+    found = []
+    for item in (item for item in nest.body if isinstance(item, Nest)):
+        if item.form == "map" and item.params and Strides(sdfg, item).crosses_inner_loops:
+            found.append(item)
+        else:
+            found += inside_out_maps(sdfg, item)
+    return found
+
+
+def _blocked(plan: Plan, top: Nest, nest: Nest, dim: int, size: int) -> Nest:
     require_reorderable(nest)
     param = nest.params[dim]
     if nest.ranges[dim][2] != 1 or any(param in params_in(item) for item in nest.body):
         raise Illegal("the dimension has a step, or an inner loop hides its name")
-    name, starts, within = reshape.strip(plan, nest, param, size)
+    taken = reshape.taken_names(plan, top)
+    name, starts, within = reshape.strip(plan, nest, param, size, taken)
     jammed = _Blocker(plan, param, within, size).sink(nest)
+    start, is_ragged = within[0], not affine.equal(within[1], within[0] + size - 1)
+    if is_ragged and size <= _REGISTER_BLOCK and len(ops_in(nest)) <= _MOST_PEELED:
+        # Whole blocks get code of their own. Each of the two maps runs once or not at all.
+        twin = nest.substituted({}, buffers.copy_locals(plan, locals_in(nest)))
+        whole = _Blocker(plan, param, (start, start + size - 1, ONE), size).sink(twin)
+        end, beyond, once = start + size - 1, starts[1] + 1, fresh(f"{name}_once", taken)
+        spans = [(end, within[1], ONE), (beyond, sympy.Min(beyond, end, evaluate=False), ONE)]
+        cases = [
+            Nest.sequential({once: span}, case.body, case.locals)
+            for case, span in zip((whole, jammed), spans, strict=True)
+        ]
+        body = [replace(case, summary=_maybe(jammed.iteration)) for case in cases]
+        jammed = jammed.with_body(body, locals=frozenset())
     ranges = [(name, starts) if p == param else (p, b) for p, b in nest.dimensions.items()]
     params, bounds = zip(*ranges, strict=True)
-    summary = nest.crossing
-    plan.swap(
-        nest, Nest(nest.entry, params, bounds, jammed.body, jammed.locals, nest.limits, summary)
-    )
-    lower(plan)
+    return Nest(nest.entry, params, bounds, jammed.body, jammed.locals, nest.limits, nest.crossing)
+
+
+def _maybe(accesses: Sequence[Access]) -> tuple[Access, ...]:
+    return tuple(replace(access, dynamic=True) for access in accesses)
 
 
 class _Blocker:

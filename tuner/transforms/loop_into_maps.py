@@ -9,9 +9,10 @@ from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
 from tuner.transforms.fuse_rows import fuse
 from tuner.transforms.nests import affine, dependence, functions, reshape
+from tuner.transforms.nests.affine import Bounds
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Item, Nest, Op, Plan
+from tuner.transforms.nests.model import Form, Item, Nest, Op, Plan
 from tuner.transforms.to_maps import as_maps
 
 
@@ -43,20 +44,26 @@ def can_move(region: Region) -> bool:
         return False
 
 
-def _inside_out(region: Region, depth: int) -> Nest:
+def loop_body(region: Region) -> tuple[Plan, Bounds, Form]:
+    """A counting loop's one state, fit to stand inside a map; its range and direction."""
     loop = region.block
     bounds, form = functions.loop_range(loop)
     if len(loop.nodes()) != 1 or not isinstance(state := loop.start_block, SDFGState):
         raise Illegal("the loop's body is not one state")
-    variable = loop.loop_variable
-    if _outlives(region, variable):
-        raise Illegal(f"'{variable}' is used outside the loop")
+    if _outlives(region, loop.loop_variable):
+        raise Illegal(f"'{loop.loop_variable}' is used outside the loop")
     plan = lift(state, loops=True)
     plan.items = as_maps(plan)
     through = {access.data for item in plan.items for access in item.accesses}
     plan.views = {name: memlet for name, memlet in plan.views.items() if name in through}
     plan.items = functions.scoped_items(plan)
-    private = Liveness(region.sdfg).private(Region(state))
+    return plan, bounds, form
+
+
+def _inside_out(region: Region, depth: int) -> Nest:
+    plan, bounds, form = loop_body(region)
+    variable = region.block.loop_variable
+    private = Liveness(region.sdfg).private(Region(plan.state))
     fuse(plan, private, 8, related_only=False)
     nest = _one_nest(plan, private)
     dependence.require_reorderable(nest)

@@ -92,9 +92,7 @@ def outline(region: Region, config: None = None) -> None:
         raise Illegal("the map uses a view")
     if len(nest.params) == 1 and is_simple:
         require_reorderable(nest)
-        name, starts, within = reshape.strip(plan, nest, nest.params[0], 1024)
-        strip = Nest.sequential({nest.params[0]: within}, nest.body, nest.locals)
-        outer = nest.with_body([strip], params=(name,), ranges=(starts,), locals=frozenset())
+        outer = reshape.two_levels(plan, nest, 1024)
     else:
         outer = reshape.split(nest, nest.params[:1])
     body = [reshape.in_sequence(item) for item in outer.body]

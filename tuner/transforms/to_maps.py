@@ -10,6 +10,7 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine
 from tuner.transforms.nests.affine import Bounds
+from tuner.transforms.nests.dependence import conflict
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
 from tuner.transforms.nests.model import Access, Copy, Item, Nest, Op, Plan, fresh, substituted
@@ -21,7 +22,7 @@ def to_maps(region: Region, config: None = None) -> None:
     """Replace a state's `Reduce` nodes and array copies by maps, which other rewrites can reach.
 
     Dimensions with one iteration are removed, and so are maps that have no other. Maps bypass
-    views that are plain slices. A copy within one array, or between different shapes, stays.
+    views that are plain slices. A copy that may overlap itself, or changes shape, stays.
     """
     plan = lift(region.state)
     items = as_maps(plan)
@@ -90,7 +91,7 @@ def _copy(plan: Plan, copy: Copy) -> list[Item]:
     source, target = copy.source, copy.target
     arrays = plan.state.sdfg.arrays
     if (
-        source.root == target.root
+        conflict(source, target)
         or arrays[source.data].dtype != arrays[target.data].dtype
         or not (_long(source) and _same_shape(source, _long(source), target))
         or not _on_host(plan, copy)

@@ -7,23 +7,32 @@ from dace import SDFG, nodes
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 
-_USES = re.compile(r"\b(exp|log|sin|cos|pow)\(|\*\* (?!(dace\.\w+\()?\d+\))")
+#: By the minor version of the first glibc that has them.
+_FUNCTIONS = {
+    22: "exp log sin cos pow",
+    35: "tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc exp2 expm1 log2 log10 "
+    "log1p cbrt hypot",
+}
+_BINARY = ("pow", "atan2", "hypot")
+_NAMES = "|".join(" ".join(_FUNCTIONS.values()).split())
+_USES = re.compile(rf"\b({_NAMES})\(|\*\* (?!(dace\.\w+\()?\d+\))")
 
-_DECLARATIONS = "".join(
-    f'#pragma omp declare simd notinbranch\nextern "C" {ctype} {name}{suffix}'
-    f"({', '.join([ctype] * (2 if name == 'pow' else 1))}) noexcept;\n"
-    for name in ("exp", "log", "sin", "cos", "pow")
-    for ctype, suffix in (("double", ""), ("float", "f"))
-)
-_CODE = (
-    "\n#if defined(__x86_64__) && defined(__GLIBC__) && __GLIBC_MINOR__ >= 22 && "
+_CODE = "".join(
+    f"\n#if defined(__x86_64__) && defined(__GLIBC__) && __GLIBC_MINOR__ >= {version} && "
     "!defined(__clang__) && !defined(__NVCOMPILER) && !defined(__CUDACC__)\n"
-    f"{_DECLARATIONS}#endif\n"
+    + "".join(
+        f'#pragma omp declare simd notinbranch\nextern "C" {ctype} {name}{suffix}'
+        f"({', '.join([ctype] * (2 if name in _BINARY else 1))}) noexcept;\n"
+        for name in names.split()
+        for ctype, suffix in (("double", ""), ("float", "f"))
+    )
+    + "#endif\n"
+    for version, names in _FUNCTIONS.items()
 )
 
 
 def vector_math(region: Region, config: None = None) -> None:
-    """Let loops call glibc's SIMD `exp`, `log`, `sin`, `cos` and `pow`, which err by up to 4 ulp.
+    """Let loops call glibc's SIMD `exp`, `log`, `sin` and the like, which err by up to 4 ulp.
 
     This acts on the whole program. With another C library or compiler it changes nothing.
     """

@@ -87,7 +87,8 @@ def opened(op: Op, lift: Callable[[SDFGState], Plan]) -> list[Item]:
     shapes = {symbol.name for desc in inner.arrays.values() for symbol in desc.free_symbols}
     code = [*inner.global_code.values(), *inner.init_code.values(), *inner.exit_code.values()]
     if (
-        any(str(op.symbols.get(name)) != name for name in shapes)
+        op.node.no_inline
+        or any(str(op.symbols.get(name)) != name for name in shapes)
         or any(block.as_string for block in code)
         or inner.constants_prop
         or any(d.lifetime != dace.AllocationLifetime.Scope for d in inner.arrays.values())

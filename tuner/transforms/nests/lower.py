@@ -11,6 +11,7 @@ import dace
 from dace import SDFG, Memlet, nodes
 from dace.properties import CodeBlock
 
+from tuner import dace_quirks
 from tuner.cutouts.usage import read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine, functions
@@ -146,6 +147,9 @@ class _Scope:
         return follows, waits
 
     def _add(self, item: Op | Nest) -> tuple[nodes.Node, nodes.Node, Sequence[Port]]:
+        bounds = [e for each in item.ranges for e in each] if isinstance(item, Nest) else []
+        if fragile := next(filter(dace_quirks.is_fragile_bound, bounds), None):
+            raise Illegal(f"DaCe may fail to infer the type of the bound {fragile}")
         if isinstance(item, Nest) and item.form != "map":
             item = self._function(item)
         if isinstance(item, Nest):
@@ -176,8 +180,14 @@ class _Scope:
             for write in (False, True)
             if (members := [a for a in nest.crossing if (a.data, a.write) == (name, write)])
         ]
+        # DaCe checks the names of return values in a nested SDFG as it does in a whole program.
+        names = {n: sdfg.find_new_symbol(n[2:]) for n, _ in ports if n.startswith("__return_")}
+        for name, other in names.items():
+            sdfg.replace(name, other)
+        ports = [(names.get(name, name), access) for name, access in ports]
         inputs, outputs = ({n: None for n, a in ports if a.write == w} for w in (False, True))
         node = nodes.NestedSDFG(sdfg.name, sdfg, inputs, outputs)
+        node.no_inline = nest.sealed
         return Op(node, tuple(ports), symbols)
 
     def _connect(

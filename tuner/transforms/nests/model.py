@@ -171,6 +171,8 @@ class Nest:
     #: Only a map's iterations are independent. A loop runs "up" or "down" its one range, and a
     #: "call" has no range and runs its body once, as a function.
     form: Form = "map"
+    #: A loop that is not opened again once it is a nested SDFG.
+    sealed: bool = False
 
     @staticmethod
     def sequential(
@@ -271,11 +273,11 @@ class Plan:
     def swap(self, old: Item, new: Item) -> None:
         self.items[self.items.index(old)] = new
 
-    def new_scalar(self, like: str) -> str:
+    def new_scalar(self, like: str, dtype: dace.typeclass | None = None) -> str:
         sdfg = self.state.sdfg
         name, _ = sdfg.add_scalar(
             f"{like.strip('_')[:24]}_v",
-            sdfg.arrays[like].dtype,
+            dtype or sdfg.arrays[like].dtype,
             dace.StorageType.Register,
             transient=True,
             find_new_name=True,

@@ -59,6 +59,15 @@ def strip(
     return name, (first, last, step * size), (start, end, step)
 
 
+def two_levels(plan: Plan, nest: Nest, size: int) -> Nest:
+    """A map over the first dimension, with the rest inside; or over strips of the only one."""
+    if len(nest.params) > 1:
+        return split(nest, nest.params[:1])
+    name, starts, within = strip(plan, nest, nest.params[0], size)
+    inner = Nest.sequential({nest.params[0]: within}, nest.body, nest.locals)
+    return nest.with_body([inner], params=(name,), ranges=(starts,), locals=frozenset())
+
+
 def taken_names(plan: Plan, item: Item) -> set[str]:
     sdfg = plan.state.sdfg
     return symbols_in(item) | plan.state.defined_symbols().keys() | sdfg.arrays.keys()

@@ -1,0 +1,63 @@
+"""The stages that take several stencils through memory together."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tuner.cutouts.cut import evaluate
+from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
+from tuner.measure import machine
+from tuner.pipeline.draft import Editor
+from tuner.transforms.fuse_tiles import has_groups
+from tuner.transforms.nests import rows
+from tuner.transforms.skew import Body, analyse
+
+_MOST_STEPS = 64
+#: A map should work on about this many elements each time that it is entered.
+_STRIP = 1024
+
+
+def skew_loops(editor: Editor, symbols: Mapping[str, Any]) -> None:
+    for region in editor.regions("loop"):
+        try:
+            body = analyse(region)
+        except Illegal:
+            continue
+        steps, height, footprint = _tile(region, body, symbols)
+        name = region.block.loop_variable
+        # Between small arrays, where it saves barriers, and large ones, where it saves traffic, a
+        # sweep costs more than it gains.
+        options = [0, steps] if 0.5 < footprint < 4 else [steps, 0]
+        options += [max(1, steps // 2), 2 * steps]
+        if steps := editor.choose(f"steps of {name} in one sweep", options, region):
+            heights = [height, 4 * height, max(1, height // 4)]
+            height = editor.choose(f"rows in the sweep of {name}", heights, region)
+            config = {"steps": steps, "rows": height, "chunks": machine.threads()}
+            editor.attempt("skew", region, config)
+
+
+def _tile(region: Region, body: Body, symbols: Mapping[str, Any]) -> tuple[int, int, float]:
+    """As many steps as leave the rows in use in the cache and the wedges small; the rows of a
+    strip; and a thread's data as a multiple of its cache."""
+    values = dict(symbols) | region.sdfg.constants
+    elements, row_bytes = 1, 0
+    for name in {name for each in body.passes for name in each.reaches}:
+        desc = region.sdfg.arrays[name]
+        others = [n for dim, n in enumerate(desc.shape) if dim != rows.row_dimension(desc)]
+        size = evaluate(math.prod(others), values) or 1
+        if name not in body.scalars and desc.total_size != 1:
+            elements, row_bytes = max(elements, size), row_bytes + size * desc.dtype.bytes
+    count = max(evaluate(p.ends[1] - p.ends[0] + 1, values) or _STRIP for p in body.passes)
+    chunk = max(1, count // machine.threads())
+    height = 1 if elements >= _STRIP // 8 else min(chunk, _STRIP // elements)
+    cached = machine.cache_bytes(2) // max(row_bytes, 1) - height
+    most = min(cached // max(body.slope[1], 1), chunk // (4 * max(sum(body.slope), 1)))
+    steps = 2 ** int(math.log2(max(2, min(_MOST_STEPS, most))))
+    return steps, height, chunk * row_bytes / machine.cache_bytes(2)
+
+
+def fuse_stencils(editor: Editor) -> None:
+    for region in editor.regions("state"):
+        if has_groups(region) and editor.choose("fuse tiles", [True, False], region):
+            editor.attempt("fuse_tiles", region, machine.threads())
