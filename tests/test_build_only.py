@@ -7,7 +7,7 @@ import dace
 import numpy as np
 import pytest
 import workloads
-from cuda import needs_nvcc
+from gpu_builds import needs_nvcc
 from gpu_programs import BlockTuner, on_gpu
 from programs import CodeTuner, candidates, scale, scale_inputs, slow_scale
 from running import run_script
@@ -36,7 +36,8 @@ class Combining(CodeTuner):
         return ["late"]
 
 
-def test_a_later_run_builds_only_its_recording_and_whole_programs():
+def test_a_later_run_builds_only_its_recording_and_whole_programs(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     ahead = build(Combining(slow_scale(), {"N": 200}, CODES), host_arch=OLD_HOST)
     assert {c["status"] for c in candidates(ahead).values()} == {"built"}
     assert f"-march={OLD_HOST}" in ahead.data["environment"]["flags"]

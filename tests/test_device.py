@@ -5,7 +5,7 @@ import json
 import dace
 import numpy as np
 import pytest
-from cuda import needs_device
+from gpu_builds import needs_device
 from gpu_programs import BlockTuner, coded, nested_kernels, on_gpu, padded, sweeps
 from programs import candidates, regions, smooth
 from running import assert_same, random_inputs, run_script

@@ -6,7 +6,7 @@ import re
 import dace
 import numpy as np
 import pytest
-from cuda import build_all, generated, needs_nvcc
+from gpu_builds import build_all, generated, needs_nvcc
 from gpu_programs import coded, nested_kernels, on_gpu, padded, resident, sweeps
 from programs import regions, smooth
 
