@@ -33,6 +33,20 @@ def compiled(sdfg):
     return sdfg.compile()
 
 
+def with_random_inputs(program, **sizes):
+    """A program and a maker of its inputs, as in `workloads.WORKLOADS`."""
+
+    def make(rng):
+        return sizes | {
+            name: rng.uniform(
+                0.1, 1, [int(dace.symbolic.evaluate(n, sizes)) for n in desc.shape]
+            ).astype(desc.dtype.type)
+            for name, desc in program.f.__annotations__.items()
+        }
+
+    return program, make
+
+
 def resized(sdfg, inputs, factor, seed):
     """Other data at other sizes, in the range of the given inputs. No tile divides the sizes."""
     rng = np.random.default_rng(seed)

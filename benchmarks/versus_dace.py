@@ -1,7 +1,7 @@
 """`tune` against the fastest correct one of DaCe's own pipelines.
 
-Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs the suite and the
-unseen programs, and writes reports/versus_dace.json.
+Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs the suite, the
+unseen and the published programs, and writes reports/versus_dace.json.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import warnings
 
 import dace
 import numpy as np
+import published
 import unseen
 import workloads
 from dace.transformation.auto.auto_optimize import auto_optimize, set_fast_implementations
@@ -24,7 +25,7 @@ from tuner import tune
 
 BUDGET = 120
 CPU = dace.DeviceType.CPU
-SETS = {"suite": workloads.WORKLOADS, "unseen": unseen.WORKLOADS}
+SETS = {"suite": workloads.WORKLOADS, "unseen": unseen.WORKLOADS, "published": published.WORKLOADS}
 
 
 def fused(sdfg):
