@@ -1,20 +1,27 @@
 """GPU graphs that several test files use, and ways to look at them without a device."""
 
+import contextlib
 import copy
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import dace
 import numpy as np
-from cuda import generated
+from gpu_builds import generated
 from programs import M, N, f64, regions, smooth
+from running import random_inputs
 
-from tuner import dace_quirks
+from tuner import Illegal, dace_quirks
 from tuner.apply import recipe
 from tuner.apply.guard import ALL_TRANSFORMS, with_constant_sizes
+from tuner.measure.batch import Effort
+from tuner.measure.lab import Request, Subject
 from tuner.pipeline.gpu_stages import GpuSpace
 from tuner.search.strategies import Point
+from tuner.transforms.layout import stand_in
+from tuner.tuners import inputs
 from tuner.tuners.map_fusion import legal_part
 from tuner.tuners.map_graph import MapGraph
 
@@ -98,6 +105,14 @@ def fork(a: f64[N], b: f64[N], c: f64[N], d: f64[N]):
     d[:] = c * 2.0
 
 
+@dace.program
+def staggered(a: f64[N, M], b: f64[N, M], c: f64[N, M]):
+    for i, j in dace.map[1:N, 0:M]:
+        b[i, j] += a[i, j] - a[i - 1, j]
+    for i, j in dace.map[0:N, 1:M]:
+        c[i, j] = a[i, j] - a[i, j - 1]
+
+
 def apply(sdfg, transform, kind, config=None, number=None):
     """Rewrite the region with this number, or the last one of its kind that has a map."""
     found = regions(sdfg, kind)
@@ -136,29 +151,6 @@ def moved(program, *, resident=False, **sizes):
 INNER_BLOCKS = [(None, None), (2, 2), (2, None)]
 
 
-def nested_kernels(first_block, second_block):
-    """One kernel of two parts, with or without thread-block maps. The second reads the first's."""
-    sdfg = dace.SDFG("nested_kernels")
-    for name in ("a", "b", "t"):
-        sdfg.add_array(name, [2, 10, 2], f64, Storage.GPU_Global, transient=name == "t")
-    state = sdfg.add_state()
-    outer = state.add_map("both", {"i": "0:2"}, Schedule.GPU_Device)
-    source, between, target = (state.add_access(name) for name in "atb")
-    parts = (
-        ("first", first_block, [source, outer[0]], "a[i, j, k]", [between], "y = x + 1"),
-        ("second", second_block, [between], "t[i, 9 - j, k]", [outer[1], target], "y = 3 * x"),
-    )
-    for label, block, before, read, after, code in parts:
-        kernel = state.add_map(label, {"j": "0:10"}, Schedule.GPU_Device)
-        schedule = Schedule.GPU_ThreadBlock if block else Schedule.Sequential
-        inner = state.add_map(f"{label}_inner", {"k": "0:2"}, schedule)
-        tasklet = state.add_tasklet(label, {"x"}, {"y"}, code)
-        load, store = dace.Memlet(read), dace.Memlet(f"{after[-1].data}[i, j, k]")
-        state.add_memlet_path(*before, kernel[0], inner[0], tasklet, dst_conn="x", memlet=load)
-        state.add_memlet_path(tasklet, inner[1], kernel[1], *after, src_conn="y", memlet=store)
-    return sdfg
-
-
 def on_host(sdfg):
     """The same dataflow for one CPU thread. It shows what a graph computes, but no race."""
     sdfg = copy.deepcopy(sdfg)
@@ -191,6 +183,65 @@ def staged(sdfg, sizes, wanted=None):
     return apply(copy.deepcopy(sdfg), "specialize", "program", config | {"sizes": sizes})
 
 
+def neighbourhood(sdfg, sizes):
+    """The first point of the space of `tune`, and for each knob the point with its next option."""
+    with dace_quirks.quiet():
+        space, first = GpuSpace(sdfg, with_constant_sizes(sdfg, sizes), sizes), Point()
+        drafts = [space.build(first)]
+        return drafts + [space.build(Point({k.name: k.options[1]})) for k in first.answers]
+
+
+@functools.cache
+def small_neighbourhood():
+    return neighbourhood(wave.to_sdfg(), {"N": 20, "M": 30})
+
+
+def proposals(tuner):
+    """Each legal configuration of a tuner at constant sizes, and the cutout after it."""
+    found = []
+    for cutout in tuner.cutouts():
+        with dace_quirks.quiet(), contextlib.suppress(Illegal):
+            for config in tuner.space(cutout):
+                sdfg, region = cutout.fresh_copy()
+                with contextlib.suppress(Illegal):
+                    recipe.rewrite(tuner.rewrite, region, config)
+                    dace_quirks.validate(sdfg)
+                    found.append((config, sdfg))
+    return found
+
+
+def with_host_arguments(sdfg):
+    """A graph that copies its arguments to the device and back, to compare with a CPU program."""
+    sdfg = copy.deepcopy(sdfg)
+    names = [
+        n for n, d in sdfg.arrays.items() if not d.transient and d.storage == Storage.GPU_Global
+    ]
+    before = sdfg.add_state_before(sdfg.start_block, is_start_block=True)
+    after = sdfg.add_state_after(*sdfg.sink_nodes())
+    for name in names:
+        twin = stand_in(sdfg, name, "copy")
+        sdfg.arrays[name].storage = Storage.Default
+        before.add_nedge(before.add_read(name), before.add_write(twin), dace.Memlet(name))
+        after.add_nedge(after.add_read(twin), after.add_write(name), dace.Memlet(twin))
+    return sdfg
+
+
+def failures(lab, cases):
+    """Run graphs against CPU programs in one build. A case is a program, its sizes and graphs."""
+    requests = []
+    for name, (program, all_sizes, graphs) in cases.items():
+        original = program.to_sdfg()
+        variants = {f"{name} {number}": graph for number, graph in enumerate(graphs)}
+        for sizes in all_sizes:
+            given = inputs.check(original, random_inputs(original, **sizes))
+            subject = Subject(original, given.dataset(original, lab.scratch), f"{name} {sizes}")
+            requests.append(Request(subject, variants))
+    batches = lab.measure(requests, Effort(1, keep=None), "")
+    outcomes = [pair for _, batch in batches for pair in batch.items()]
+    assert len(outcomes) == sum(len(request.variants) for request in requests)
+    return [(name, outcome.reason) for name, outcome in outcomes if not outcome.ok]
+
+
 @dataclass(frozen=True)
 class Rewrite:
     """A program, how it becomes a GPU graph, and the sizes at which the two must agree."""
@@ -198,10 +249,10 @@ class Rewrite:
     program: object
     change: Callable
     sizes: tuple = ({"N": 37, "M": 150}, {"N": 3, "M": 4})
-    #: False where the CPU's code generator has nothing new to show, or cannot follow.
-    check_on_host: bool = True
 
-    def make(self):
+    @functools.cached_property
+    def sdfg(self):
+        """Shared between tests, so not to be changed."""
         return self.change(self.program)
 
 
@@ -224,6 +275,14 @@ def inlinable(sdfg):
     return legal_part(graph, graph.nests)
 
 
+def _steered(program):
+    """The loop's header reads the array itself, as it may in a graph that was built by hand."""
+    sdfg = parsed(program)
+    (loop,) = regions(sdfg, "loop")
+    loop.block.loop_condition = dace.properties.CodeBlock("a[0] > 0.1")
+    return apply(sdfg, "to_gpu", "program", {"fit": True})
+
+
 def _limited(config):
     return lambda program: apply(_to_gpu(program), "launch", "map", config)
 
@@ -234,35 +293,32 @@ _KERNELS = {"reductions": True, "fit": True}
 _TURNED = {name: {"order": [1, 0], "pad": 3} for name in "ab"}
 
 REWRITES = {
-    "block and maxnreg": Rewrite(
-        stencil, _limited({"block": [64, 4, 1], "maxnreg": 32}), check_on_host=False
-    ),
-    "launch bounds": Rewrite(
-        stencil, _limited({"block": [16, 16, 1], "min_blocks": 4}), check_on_host=False
-    ),
+    "block and maxnreg": Rewrite(stencil, _limited({"block": [64, 4, 1], "maxnreg": 32})),
+    "launch bounds": Rewrite(stencil, _limited({"block": [16, 16, 1], "min_blocks": 4})),
     "x at any size": Rewrite(transposed, _then("permute", "map", [1, 0]), _TALL),
     "four dimensions": Rewrite(four_dimensions, _to_gpu, ({"N": 260, "M": 257, "K": 2},)),
     "rows per thread": Rewrite(stencil, _then("coarsen", "map", [0, 4])),
     "items along x": Rewrite(stencil, _then("coarsen", "map", [1, 2])),
-    "tiles": Rewrite(stencil, _then("tile", "map", [4, 2]), check_on_host=False),
-    "blocking": Rewrite(stencil, _then("block", "map", [0, 4]), check_on_host=False),
+    "tiles": Rewrite(stencil, _then("tile", "map", [4, 2])),
+    "blocking": Rewrite(stencil, _then("block", "map", [0, 4])),
     "layout": Rewrite(transposed, _then("lay_out", "program", _TURNED, resident=True)),
     "strided copy": Rewrite(planes, _then("to_kernels", "state", _KERNELS, resident=True), _CUBES),
     "reduction": Rewrite(column_sums, _then("to_kernels", "state", _KERNELS, resident=True)),
-    "library": Rewrite(column_sums, _then("gpu_libraries", "program"), check_on_host=False),
-    "shared sums": Rewrite(row_sums, _to_gpu, check_on_host=False),
-    "owned sums": Rewrite(row_sums, _then("accumulate", "map", False), check_on_host=False),
+    "library": Rewrite(column_sums, _then("gpu_libraries", "program")),
+    "shared sums": Rewrite(row_sums, _to_gpu),
+    "owned sums": Rewrite(row_sums, _then("accumulate", "map", False)),
     "ordered dimension": Rewrite(prefix_sums, _to_gpu),
     "no step": Rewrite(maybe_written, _to_gpu, ({"N": 9, "STEPS": 0}, {"N": 9, "STEPS": 2})),
-    "while loop": Rewrite(halving, _to_gpu, ({"N": 40},)),
+    "while loop": Rewrite(halving, _steered, ({"N": 40},)),
     "fused kernels": Rewrite(wave, _fused_kernels, ({"N": 20, "M": 30},)),
+    "siblings": Rewrite(staggered, _then("fuse_siblings", "state", [[0, 1]], resident=True)),
     "auto_optimize": Rewrite(
         wave, lambda program: apply(parsed(program), "gpu_auto_optimize", "program", [32, 8, 1])
     ),
     "guarded": Rewrite(
         smooth,
         lambda program: staged(program.to_sdfg(), {"N": 20, "M": 30}),
-        ({"N": 20, "M": 30}, {"N": 37, "M": 150}, {"N": 20, "M": 30}),
+        ({"N": 20, "M": 30}, {"N": 37, "M": 150}),
     ),
     "guarded sweep": Rewrite(
         sweep, lambda program: staged(with_device_arguments(program.to_sdfg()), _CUBES[0]), _CUBES

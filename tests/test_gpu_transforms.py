@@ -7,13 +7,14 @@ import re
 import dace
 import gpu_rewrites as examples
 import pytest
-from cuda import compile_all, generated, needs_nvcc
-from gpu_rewrites import REWRITES, apply, launches, moved, nested_kernels, on_host, parsed
+from gpu_builds import compile_all, generated, needs_nvcc
+from gpu_programs import nested_kernels
+from gpu_rewrites import REWRITES, apply, launches, moved, on_host, parsed
 from programs import regions, slow_scale, smooth
-from running import assert_same, random_inputs
 
 from tuner import Illegal
 from tuner.cutouts.canonical import fingerprint
+from tuner.measure.lab import open_lab
 
 FIT = {"fit": True}
 
@@ -30,17 +31,16 @@ def reloaded(sdfg):
 
 
 @needs_nvcc
-def test_every_rewrite_compiles():
-    graphs = [rewrite.make() for rewrite in REWRITES.values()]
-    assert len(compile_all(graphs)) == len(REWRITES)
+def test_every_rewrite_and_the_first_points_of_tune_compile():
+    graphs = [rewrite.sdfg for rewrite in REWRITES.values()]
+    graphs += [draft.sdfg for draft in examples.small_neighbourhood()]
+    assert len(compile_all(graphs)) == len(graphs)
 
 
-@pytest.mark.parametrize("name", [name for name in REWRITES if REWRITES[name].check_on_host])
-def test_the_dataflow_gives_the_same_results_on_a_cpu(name):
-    rewrite = REWRITES[name]
-    original = rewrite.program.to_sdfg()
-    inputs = [random_inputs(original, **sizes) for sizes in rewrite.sizes]
-    assert_same(original, on_host(rewrite.make()), *inputs)
+def test_the_dataflow_gives_the_same_results_on_a_cpu():
+    cases = {name: (own.program, own.sizes, [on_host(own.sdfg)]) for name, own in REWRITES.items()}
+    with open_lab(smooth.to_sdfg()) as lab:
+        assert not examples.failures(lab, cases)
 
 
 def test_launch_settings_reach_the_code_also_after_saving():
@@ -92,7 +92,7 @@ def test_a_dimension_that_leaves_x_still_fits_the_grid():
     assert launches(small) == [("4, 64, 1", "32, 1, 1")]
     large = apply(moved(examples.transposed, N=100_000, M=100), "permute", "map", [1, 0])
     assert launches(large) == [("4, 65535, 1", "32, 1, 1")]
-    ((grid, _),) = launches(REWRITES["x at any size"].make())
+    ((grid, _),) = launches(REWRITES["x at any size"].sdfg)
     assert grid == "int_ceil(M, 32), Min(65535, N), 1"
 
 
@@ -105,7 +105,7 @@ def test_a_sum_that_was_safe_on_the_cpu_gets_its_atomics_back():
 
 
 def test_dimensions_that_a_cpu_ran_in_order_stay_in_order():
-    assert launches(REWRITES["ordered dimension"].make()) == [("int_ceil(N, 32), 1, 1", "32, 1, 1")]
+    assert launches(REWRITES["ordered dimension"].sdfg) == [("int_ceil(N, 32), 1, 1", "32, 1, 1")]
 
 
 def test_an_output_is_copied_in_unless_every_call_overwrites_it():
@@ -124,13 +124,13 @@ def test_separated_kernels_share_one_stream():
 
 def test_a_strided_copy_becomes_one_launch():
     assert not regions(moved(examples.planes, resident=True), "map")
-    sdfg = REWRITES["strided copy"].make()
+    sdfg = REWRITES["strided copy"].sdfg
     assert [block for _, block in launches(sdfg)] == ["32, 8, 1"]
     assert "Memcpy" not in generated(sdfg).host_code
 
 
 def test_fused_kernels_are_one_cooperative_launch_with_a_barrier():
-    sdfg = reloaded(REWRITES["fused kernels"].make())
+    sdfg = reloaded(REWRITES["fused kernels"].sdfg)
     code = generated(sdfg).device_code
     assert launches(sdfg) == [("1, 5, 1", "1, 256, 1")]
     assert "cudaLaunchCooperativeKernel" in code
@@ -144,8 +144,14 @@ def test_kernels_that_may_not_all_fit_on_the_device_are_not_fused(sizes):
     assert_refused(sdfg, "fuse_kernels", "state", 256, "small and of constant size")
 
 
+def test_siblings_share_a_grid_and_dependent_kernels_do_not():
+    sdfg = moved(examples.staggered, resident=True, N=9, M=65)
+    assert launches(apply(sdfg, "fuse_siblings", "state", [[0, 1]])) == [("3, 9, 1", "32, 1, 1")]
+    assert_refused(moved(smooth), "fuse_siblings", "state", [[0, 1]], "must run before")
+
+
 def test_device_buffers_persist_only_behind_the_size_guard():
-    host = generated(REWRITES["guarded"].make()).host_code
+    host = generated(REWRITES["guarded"].sdfg).host_code
     sizes = re.findall(r"cudaMalloc\(\(void\*\*\)&(__state->)?\w+, (.*) \* sizeof", host)
     assert {size for persistent, size in sizes if persistent} == {"600"}
     assert {size for persistent, size in sizes if not persistent} == {"(M * N)"}

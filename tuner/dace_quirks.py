@@ -14,6 +14,7 @@ import sympy
 from dace import SDFG, ScheduleType, nodes
 from dace.codegen import codegen
 from dace.codegen.codeobject import CodeObject
+from dace.frontend.operations import detect_reduction_type
 from dace.sdfg import infer_types
 
 
@@ -103,6 +104,11 @@ def is_fragile_bound(bound: sympy.Expr) -> bool:
         if len(set(terms)) < len(terms):
             return True
     return False
+
+
+def reduces_by_warps(wcr: str) -> bool:
+    """DaCe's GPU reduction uses vector types at constant sizes, and then only a sum compiles."""
+    return bool(detect_reduction_type(wcr) == dace.dtypes.ReductionType.Sum)
 
 
 def adopt(target: SDFG, source: SDFG) -> None:

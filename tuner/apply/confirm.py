@@ -31,19 +31,20 @@ class Verdict:
 
 
 class Program:
-    """A whole program with its inputs."""
+    """A whole program with its inputs. One that cannot run as it is `runs_as` another graph."""
 
-    def __init__(self, lab: Lab, sdfg: SDFG, dataset: Dataset) -> None:
+    def __init__(self, lab: Lab, sdfg: SDFG, dataset: Dataset, runs_as: SDFG | None = None) -> None:
         self.sdfg, self.dataset, self._lab = dace_quirks.clone(sdfg), dataset, lab
         self.identity = Identity(self.sdfg)
-        self._subject = Subject(self.sdfg, dataset, self.identity.call(dataset), whole=True)
+        key = self.identity.call(dataset)
+        self._subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, whole=True)
 
     def check_it_runs(self) -> None:
         _ = self.median_ms
 
     @functools.cached_property
     def median_ms(self) -> float:
-        request = Request(self._subject, {BASELINE: self.sdfg})
+        request = Request(self._subject, {BASELINE: self._subject.sdfg})
         *_, (_, found) = self._lab.measure([request], Effort(2, keep=None), "program")
         if not found[BASELINE].ok:
             raise TunerError(

@@ -17,6 +17,7 @@ from tuner.errors import describe
 from tuner.measure import machine
 from tuner.measure.batch import Effort
 from tuner.measure.lab import Lab
+from tuner.pipeline.draft import Draft
 from tuner.pipeline.ladder import Entry, Ladder
 from tuner.pipeline.other_sizes import best_at_other_sizes
 from tuner.pipeline.profile import Spot, profile
@@ -40,15 +41,20 @@ _PATIENCE = 200
 
 
 class Campaign:
+    #: Seconds that a batch takes to build however small it is.
+    overhead = 0.0
+
     def __init__(self, lab: Lab, program: Program, budget: Budget, *, exact: bool) -> None:
         self.lab, self.program, self.budget = lab, program, budget
         scalars = program.dataset.scalars
         self.sizes = {name: int(scalars[name]) for name in guard.size_symbols(program.sdfg)}
-        self.space = Space(program.sdfg, self._constant_copy(), scalars, exact=exact)
-        self.ladder = Ladder(lab, program, self.space.general)
+        self.space, unchanged = self._space(exact)
+        self.ladder = Ladder(lab, program, unchanged)
         self.baselines: dict[str, Entry] = {}
         #: The best confirmed program, and the entry that it runs at the recorded sizes.
-        self.result = Selection(program.sdfg, Verdict("no candidate beat the program"))
+        self.result = Selection(
+            unchanged.sdfg, Verdict("no candidate beat the program"), unchanged.steps
+        )
         self.confirmed = self.ladder.unchanged
         self.notes: list[str] = []
         self._points: dict[Entry, Point] = {}
@@ -56,6 +62,15 @@ class Campaign:
         self._settled: set[Entry] = {self.ladder.unchanged}
         #: Seconds for one candidate, from making it to timing it.
         self.pace = 0.0
+
+    def _space(self, exact: bool) -> tuple[Space, Draft]:
+        """What to search, and the program to beat."""
+        program = self.program
+        space = Space(program.sdfg, self._constant_copy(), program.dataset.scalars, exact=exact)
+        return space, space.general
+
+    def _first_pace(self) -> float:
+        return max(0.5, self.budget.phases["baseline"])
 
     def _constant_copy(self) -> SDFG | None:
         if not self.sizes:
@@ -68,8 +83,8 @@ class Campaign:
         return sdfg
 
     def run(self, strategy: Strategy) -> None:
-        self.pace = max(0.5, self.budget.phases["baseline"])
-        if self.budget.left < self.pace + self._reserve:
+        self.pace = self._first_pace()
+        if self.budget.left < self.overhead + self.pace + self._reserve:
             self.notes.append(
                 f"the budget of {self.budget.seconds:g} s is too short to try anything: the "
                 f"unchanged program alone took {self.budget.spent:.1f} s to build and time"
@@ -95,32 +110,39 @@ class Campaign:
     @property
     def _reserve(self) -> float:
         """Seconds to keep for the general branch and the confirmation."""
-        return self.program.confirmation_seconds + 4 * self.pace
+        return self.program.confirmation_seconds + 4 * self.pace + self.overhead
 
     def _round(self, strategy: Strategy) -> int:
         """Propose, build and race one batch. Returns how many programs were new."""
         is_first = not self._points
-        explaining = min(6 * self.pace, _EXPLAINING * self.budget.seconds)
-        spare = self.budget.left - self._reserve - explaining
+        explaining = min(6 * self.pace, _EXPLAINING * self.budget.seconds) * (not self.overhead)
+        spare = self.budget.left - self._reserve - explaining - self.overhead
         size = min(max(8, 2 * machine.cores()), int(spare / self.pace), 16)
         if size < 1 and not is_first:
             self.notes.append(f"the budget of {self.budget.seconds:g} s ended the search")
             return 0
         best = self._best_point()
-        is_profiled = best is not None and size > 2 and self._has_several_maps
+        is_profiled = best is not None and size > 2 and self._is_worth_profiling
         spots = self.spots(self.ladder.leader) if is_profiled else []
         started = self.budget.spent
         with self.budget.phase("candidates"):
             points = strategy.propose(best, lambda knob: _weight(knob, spots))
             made, new = self._make(points, 1 if is_first else size, started + spare / 2)
             if is_first and not self.baselines:
-                new += self._make_baselines(started + spare / 2)
+                new += self._make_baselines(started + spare / 2 + self.overhead)
+            if is_first and self.overhead:
+                # Whatever is built later costs another batch.
+                new.append(self._twin(Point()))
+                more, others = self._make(points, size - len(new), started + spare / 2)
+                made, new = made | more, new + others
             self.ladder.race(new)
         for point, entry in [*made.items(), *((p, e) for e, p in self._points.items())]:
             point.cost = entry.cost
         strategy.learn(list(made))
         if new:
-            self.pace = max(0.05, (self.budget.spent - started) / max(len(new), 2))
+            seconds = self.budget.spent - started
+            self.overhead = min(self.overhead, 0.75 * seconds)
+            self.pace = max(0.05, (seconds - self.overhead) / max(len(new), 2))
         return len(new)
 
     def _best_point(self) -> Point | None:
@@ -152,7 +174,7 @@ class Campaign:
         return list(self.baselines.values())
 
     @property
-    def _has_several_maps(self) -> bool:
+    def _is_worth_profiling(self) -> bool:
         return sum(r.kind == "map" for r, _ in regions.walk(self.ladder.leader.draft.sdfg)) > 2
 
     def _settle(self) -> None:
@@ -187,10 +209,8 @@ class Campaign:
 
     def _general_branch(self, fast: Entry) -> Entry:
         """The best program with symbolic sizes, among them the fast one's twin and DaCe's."""
-        twin = Point(self._points[fast].departures)
-        entry = self.ladder.entry(
-            self.space.build(twin, general=True), f"{_label(twin)} at any size"
-        )
+        has_time = self.budget.left > self._reserve + self.overhead or not self.overhead
+        entry = self._twin(self._points[fast] if has_time else Point())
         if entry.outcome is None and entry is not self.ladder.unchanged:
             (outcome,) = self.ladder.compare(
                 [entry], Effort(6, keep=None, settled=True), "twin"
@@ -203,9 +223,15 @@ class Campaign:
         reference = min(safe, key=lambda entry: entry.cost)
         # The other pipelines of DaCe may lead at other sizes if they are close here.
         rivals = [fastest, *(e for e in safe if e.cost < 1.2 * reference.cost)]
-        if self.budget.left < self.program.confirmation_seconds + 2 * self.pace:
+        if self.budget.left < self.program.confirmation_seconds + 2 * self.pace + self.overhead:
             return fastest
         return best_at_other_sizes(self.lab, self.program, self.sizes, reference, rivals) or fastest
+
+    def _twin(self, point: Point) -> Entry:
+        """The same answers, with symbolic sizes."""
+        twin = Point(point.departures)
+        draft = self.space.build(twin, general=True)
+        return self.ladder.entry(draft, f"{_label(twin)} at any size")
 
     def _guard(self, fast: Entry, general: Entry) -> Step:
         config = {

@@ -21,7 +21,7 @@ def gains(campaign: Campaign) -> list[dict[str, Any]]:
     ]
     times: dict[Any, float] = {}
     seconds = len(entries) * (0.5 * campaign.pace + 2 * campaign.program.median_ms / 1e3)
-    if len(entries) > 1 and campaign.budget.left > seconds:
+    if len(entries) > 1 and campaign.budget.left > seconds + campaign.overhead:
         with campaign.budget.phase("explain"):
             outcomes = ladder.compare(entries, Effort(3, keep=None), "explain")
         times = {entry: outcome.ratio for entry, outcome in outcomes.items() if outcome.ok}
@@ -36,7 +36,7 @@ def gains(campaign: Campaign) -> list[dict[str, Any]]:
 
 
 def still_slow(campaign: Campaign) -> list[dict[str, Any]]:
-    if campaign.budget.left < campaign.pace:
+    if campaign.budget.left < campaign.pace + campaign.overhead:
         return []
     spots = sorted(campaign.spots(campaign.confirmed), key=lambda spot: -spot.share)
     return [

@@ -9,6 +9,7 @@ import networkx
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.pipeline.draft import Editor
+from tuner.transforms.gpu import fuse_siblings
 from tuner.tuners.map_fusion import is_repeated, legal_part
 from tuner.tuners.map_graph import MapGraph
 from tuner.tuners.subgraph_fusion import related_groups
@@ -42,6 +43,31 @@ def merge(editor: Editor) -> None:
             }
             if groups := _choose(editor, "fuse", policies, region):
                 editor.attempt("fuse_subgraph", region, groups)
+
+
+def merge_siblings(editor: Editor) -> None:
+    for region in editor.regions("state"):
+        with contextlib.suppress(Illegal):
+            groups = _siblings(MapGraph(region))
+            if groups and editor.choose("fuse siblings", [True, False], region):
+                editor.attempt("fuse_siblings", region, groups)
+
+
+def _siblings(graph: MapGraph) -> list[list[int]]:
+    """Groups of independent kernels in which each reads an array that the first one reads."""
+    plan, groups, free = graph.plan(), [], list(graph.nests)
+    while free:
+        group = [free.pop(0)]
+        shared = {a.root for a in graph.nests[group[0]].crossing if not (a.write or a.is_point)}
+        for other in [number for number in free if graph.reads[number] & shared]:
+            with contextlib.suppress(Illegal):
+                fuse_siblings.check(plan, [graph.entries[number] for number in (*group, other)])
+                group.append(other)
+                free.remove(other)
+        if len(group) > 1:
+            fuse_siblings.join(plan, [graph.entries[number] for number in group])
+            groups.append(group)
+    return groups
 
 
 def _choose(editor: Editor, knob: str, policies: Mapping[str, Any], region: Region) -> Any:

@@ -8,6 +8,7 @@ from dace import SDFG, nodes
 from dace.libraries.standard import Reduce
 from dace.transformation.interstate import LoopToMap
 
+from tuner import dace_quirks
 from tuner.cutouts.regions import Region
 from tuner.pipeline import gpu_fusion, gpu_threads
 from tuner.pipeline.draft import Draft, Editor
@@ -33,6 +34,7 @@ class GpuSpace(Space):
             "coalescing: dimension order and layout": functools.partial(
                 gpu_threads.choose_x, symbols=symbols
             ),
+            "fusion of kernels that read the same arrays": gpu_fusion.merge_siblings,
             "items per thread": functools.partial(gpu_threads.choose_items, symbols=symbols),
             "block shapes and registers": functools.partial(
                 gpu_threads.choose_launch, symbols=symbols
@@ -77,17 +79,20 @@ def _prepare(editor: Editor) -> None:
         editor.attempt("merge_states", region)
     for region in editor.regions("state"):
         sums = [node for node in region.state.nodes() if isinstance(node, Reduce)]
-        expected = not any(_is_along_rows(region, node) for node in sums)
+        expected = not any(_suits_library(region, node) for node in sums)
         options = [expected, not expected] if sums else [False]
         reductions = editor.choose("reductions as kernels", options, region)
         editor.attempt("to_kernels", region, {"reductions": reductions, "fit": False})
 
 
-def _is_along_rows(region: Region, reduction: Reduce) -> bool:
-    """Then one thread for each result would not be coalesced, and DaCe's warps do better."""
+def _suits_library(region: Region, reduction: Reduce) -> bool:
+    """With one thread for each result, there would be only one, or loads would not coalesce."""
     (source,) = (e.data for e in region.state.in_edges(reduction) if not e.data.is_empty())
     strides = region.sdfg.arrays[source.data].strides
-    return reduction.axes is None or any(strides[axis] == 1 for axis in reduction.axes)
+    if reduction.axes is None or len(reduction.axes) == len(strides):
+        return True
+    is_along_rows = any(strides[axis] == 1 for axis in reduction.axes)
+    return is_along_rows and dace_quirks.reduces_by_warps(reduction.wcr)
 
 
 def _accumulate(editor: Editor) -> None:

@@ -28,15 +28,34 @@ _HEAVY = 24
 Symbols = Mapping[str, Any]
 
 
+def _nest(region: Region) -> Nest:
+    try:
+        return lift(region.state, loops=True).nest(region.map_entry)
+    except Illegal:
+        return shell(region.state, region.map_entry)
+
+
+def uncoalesced(region: Region) -> list[str]:
+    """The arrays in which the threads of a plain kernel's warp do not use adjacent elements."""
+    nest, arrays = _nest(region), region.sdfg.arrays
+    own = locals_in(nest)
+    accesses = [a for op in ops_in(nest) for a in op.accesses if a.data not in own]
+    return sorted(
+        {
+            access.data
+            for access in (accesses if kernels.is_plain(region.state, nest.entry) else [])
+            for index, stride in zip(access.index, arrays[access.data].strides, strict=True)
+            if nest.params[-1] in affine.names(index) and stride != 1
+        }
+    )
+
+
 class _Kernel:
     """How the threads of a kernel move through memory."""
 
     def __init__(self, editor: Editor, region: Region, symbols: Symbols) -> None:
         self.region, self._editor = region, editor
-        try:
-            self.nest = lift(region.state, loops=True).nest(region.map_entry)
-        except Illegal:
-            self.nest = shell(region.state, region.map_entry)
+        self.nest = _nest(region)
         nest, known = self.nest, dict(symbols) | region.sdfg.constants
         self.name = min((a.root for a in nest.crossing if a.write), default=nest.entry.label)
         self.extents = [evaluate(affine.iterations(bounds), known) for bounds in nest.ranges]
@@ -64,13 +83,14 @@ class _Kernel:
         return score
 
     def reuse(self, dim: int) -> int:
-        """How many of a thread's loads its neighbour along a dimension makes too."""
+        """How many of a thread's loads its two next neighbours along a dimension make too."""
         param = self.nest.params[dim]
         loads = {(a.data, a.index) for a in self.accesses if not a.write and a.is_point}
-        shift = {param: affine.parse(param) + 1}
+        shifts = [{param: affine.parse(param) + distance} for distance in (1, 2)]
         return sum(
             (name, tuple(affine.substitute(e, shift) for e in index)) in loads
             for name, index in loads
+            for shift in shifts
             if any(map(affine.names, index))
         )
 

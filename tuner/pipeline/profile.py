@@ -13,10 +13,13 @@ from tuner.cutouts import regions
 from tuner.cutouts.regions import Region
 from tuner.cutouts.signature import walks
 from tuner.dataset import Dataset
+from tuner.measure import machine
 from tuner.measure.builder import Job
 from tuner.measure.lab import Lab
 from tuner.measure.runner import WorkerDied
 from tuner.outcome import Outcome
+from tuner.pipeline.gpu_threads import uncoalesced
+from tuner.transforms.gpu.kernels import inside, is_kernel
 
 _COUNTERS = "dace_tuner_profile"
 
@@ -51,13 +54,14 @@ def profile(lab: Lab, sdfg: SDFG, dataset: Dataset, key: str) -> list[Spot]:
 def _run(lab: Lab, program: SDFG, dataset: Dataset, maps: int) -> list[int] | None:
     sdfg = dace_quirks.clone(program)
     sdfg.append_global_code(f'\nextern "C" {{ long long {_COUNTERS}[{2 * maps}]; }}\n')
+    wait = "cudaDeviceSynchronize(); " if machine.uses_gpu(sdfg) else ""
     now = "std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count()"
     for index, region in enumerate([r for r, _ in regions.walk(sdfg) if r.kind == "map"]):
         state, entry = region.state, region.map_entry
         count, time = f"{_COUNTERS}[{2 * index}]", f"{_COUNTERS}[{2 * index + 1}]"
         start, stop = (
             state.add_tasklet("clock", {}, {}, code, dace.Language.CPP, side_effects=True)
-            for code in (f"++{count}; {time} -= {now};", f"{time} += {now};")
+            for code in (f"{wait}++{count}; {time} -= {now};", f"{wait}{time} += {now};")
         )
         leaving = state.exit_node(entry)
         links = [(node, start) for node in state.predecessors(entry)] + [(start, entry)]
@@ -79,6 +83,8 @@ def symptoms(spot: Spot) -> list[str]:
     """What about a map may be worth a look."""
     state, entry = spot.region.state, spot.region.map_entry
     assert entry is not None
+    if is_kernel(state, entry):
+        return _kernel_symptoms(spot)
     found = []
     is_parallel = entry.map.schedule != dace.ScheduleType.Sequential
     if is_parallel and spot.count >= 100 and spot.milliseconds / spot.count < 0.1:
@@ -97,14 +103,28 @@ def symptoms(spot: Spot) -> list[str]:
             if re.search(r"\b(exp|log|sin|cos|pow|tanh?)\(", node.code.as_string or ""):
                 found.append("elementary functions in an inner loop")
         elif isinstance(node, nodes.MapEntry):
-            inside = owner.scope_children()[node]
-            if not any(isinstance(n, nodes.MapEntry | nodes.NestedSDFG) for n in inside):
+            children = owner.scope_children()[node]
+            if not any(isinstance(n, nodes.MapEntry | nodes.NestedSDFG) for n in children):
                 found += _jumps(owner, node)
         elif isinstance(node, nodes.AccessNode):
             desc = node.desc(owner.sdfg)
             if desc.transient and desc.storage == dace.StorageType.CPU_Heap:
                 found.append("heap allocation in each iteration")
     return list(dict.fromkeys(found))
+
+
+def _kernel_symptoms(spot: Spot) -> list[str]:
+    found = [f"neighbouring threads stride through '{name}'" for name in uncoalesced(spot.region)]
+    if spot.count >= 100 and spot.milliseconds / spot.count < 0.02:
+        found.append(f"short kernel launched {spot.count:,} times")
+    if any(
+        edge.data.wcr and is_write_conflicted(owner, edge)
+        for node, owner in inside(spot.region.state, spot.region.map_entry)
+        if isinstance(node, nodes.Tasklet)
+        for edge in owner.out_edges(node)
+    ):
+        found.append("atomic in a kernel")
+    return found
 
 
 def _jumps(state: dace.SDFGState, entry: nodes.MapEntry) -> list[str]:

@@ -16,7 +16,7 @@ from tuner.errors import TunerError, describe
 from tuner.measure import machine
 from tuner.measure.lab import open_lab
 from tuner.outcome import Outcome
-from tuner.pipeline import explanation
+from tuner.pipeline import explanation, gpu_campaign
 from tuner.pipeline.campaign import Campaign
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
@@ -39,6 +39,7 @@ def tune(
     inputs: Mapping[str, Any] | None = None,
     budget: float = 120,
     *,
+    device: str | None = None,
     exact: bool = False,
     strategy: Any = "guided",
     seed: int = 0,
@@ -50,6 +51,8 @@ def tune(
 
     :param inputs: The program's arguments by name, as for the tuners.
     :param budget: The most seconds to take. The search ends sooner when it has nothing left to try.
+    :param device: `"cpu"` or `"gpu"`; by default where the program runs. A program for the CPU
+        moves to the GPU if that is faster, the copies of its arguments included.
     :param exact: Use no vector math and add the terms of every sum in their original order.
     :param strategy: `"guided"`, `"random"`, `"exhaustive"`, `"optuna"`, or an Optuna sampler.
     """
@@ -61,16 +64,20 @@ def tune(
     search = make_strategy(strategy, seed)
     sdfg = _as_sdfg(program, inputs)
     check_program(sdfg)
-    if machine.uses_gpu(sdfg):
-        raise TunerError("tune() is for CPU programs. Use the tuners on a GPU graph.")
+    on_gpu = _wants_gpu(sdfg, device, exact)
     if isinstance(program, DaceProgram) and isinstance(inputs, Mapping):
         global_arrays = program.__sdfg_closure__()
         inputs = {n: v for n, v in global_arrays.items() if n in sdfg.arrays} | dict(inputs)
     given = arguments.fallback(sdfg) if inputs is None else arguments.check(sdfg, inputs)
-    with open_lab(sdfg) as lab:
+    start = gpu_campaign.Start.of(sdfg) if on_gpu else None
+    with open_lab(start.on_gpu if start else sdfg) as lab:
         path = reports.prepare_path(report_path, sdfg.name)
-        whole = Program(lab, sdfg, given.dataset(sdfg, lab.scratch))
-        campaign = Campaign(lab, whole, clock, exact=exact)
+        whole = Program(lab, sdfg, given.dataset(sdfg, lab.scratch), start and start.stand_in)
+        campaign = (
+            gpu_campaign.GpuCampaign(lab, whole, clock, start)
+            if start
+            else Campaign(lab, whole, clock, exact=exact)
+        )
         insights: dict[str, Any] = {"gains": [], "still_slow": []}
         with clock.phase("baseline"):
             whole.check_it_runs()
@@ -88,6 +95,17 @@ def tune(
             for name, entry in campaign.baselines.items()
         }
         return Result(dace_quirks.clone(chosen.sdfg), reports.write(data | insights, path))
+
+
+def _wants_gpu(sdfg: SDFG, device: Any, exact: bool) -> bool:
+    if device not in (None, "cpu", "gpu"):
+        raise TunerError(f"device must be 'cpu' or 'gpu', not {device!r:.60}.")
+    is_there = machine.uses_gpu(sdfg)
+    if is_there and device == "cpu":
+        raise TunerError(f"{sdfg.name} has kernels or arrays on a GPU, so device cannot be 'cpu'.")
+    if exact and (is_there or device == "gpu"):
+        raise TunerError("exact=True is for the CPU: on a GPU, threads add in no fixed order.")
+    return is_there or device == "gpu"
 
 
 def _as_sdfg(program: Any, inputs: Mapping[str, Any] | None) -> Any:

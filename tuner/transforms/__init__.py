@@ -15,6 +15,7 @@ from tuner.transforms.gpu.adapt import also_on_kernels, before_kernels, host_onl
 from tuner.transforms.gpu.coarsen import coarsen
 from tuner.transforms.gpu.dace_pipelines import gpu_auto_optimize, gpu_libraries
 from tuner.transforms.gpu.fuse_kernels import fuse_kernels
+from tuner.transforms.gpu.fuse_siblings import fuse_siblings
 from tuner.transforms.gpu.grid import fit_grid
 from tuner.transforms.gpu.launch import launch
 from tuner.transforms.gpu.move import to_gpu
@@ -62,6 +63,7 @@ TRANSFORMS: dict[str, Transform] = {
     "to_kernels": to_kernels,
     "separate_kernels": separate_kernels,
     "fuse_kernels": fuse_kernels,
+    "fuse_siblings": fuse_siblings,
     "coarsen": coarsen,
     "launch": launch,
     "fit_grid": fit_grid,
@@ -73,7 +75,7 @@ TRANSFORMS: dict[str, Transform] = {
 _FOR_ANY_DEVICE = (
     *("tile", "permute", "lay_out", "fuse_on_the_fly", "fuse_subgraph", "merge_states", "to_maps"),
     *("allocate_once", "to_gpu", "to_kernels", "separate_kernels", "fuse_kernels", "coarsen"),
-    *("launch", "fit_grid", "gpu_libraries", "gpu_auto_optimize"),
+    *("fuse_siblings", "launch", "fit_grid", "gpu_libraries", "gpu_auto_optimize"),
 )
 _ADAPTERS = dict.fromkeys(("accumulate", "loop_into_maps", "block"), also_on_kernels) | {
     "dace_pipeline": before_kernels

@@ -38,7 +38,7 @@ def coarsen(region: Region, config: Sequence[int]) -> None:
         raise Illegal("the dimension has a step, or the map has data-dependent bounds")
     plan.swap(nest, nest := without_needless_atomics(nest))
     taken = reshape.taken_names(plan, nest)
-    thread, item, whole = (fresh(f"{w}_{param.strip('_')}", taken) for w in ("at", "item", "whole"))
+    thread, item, once = (fresh(f"{w}_{param.strip('_')}", taken) for w in ("at", "item", "once"))
     gap = kernels.WARP if dim == len(nest.params) - 1 else 1
     count, position, reach = last - first + 1, affine.parse(thread), (items - 1) * gap
     start = first + position * items
@@ -54,13 +54,16 @@ def coarsen(region: Region, config: Sequence[int]) -> None:
     unrolled.entry.map.unroll = True
     body: list[Item] = [unrolled]
     if not (count.is_Integer and count % (items * gap) == 0):
-        # 1 where all items exist, else 0. A plan has no branches, only loops.
-        is_whole = sympy.Min(sympy.Max(last - start - reach + 1, 0), 1)
-        rest = (start + is_whole * items * gap, sympy.Min(start + reach, last), affine.parse(gap))
+        # A plan has no branches. Exactly one of these two maps has an iteration.
+        end = start + reach
+        rest = Nest.sequential({param: (start, last, affine.parse(gap))}, nest.body, nest.locals)
         body = [
-            Nest.sequential({whole: (ZERO, is_whole - 1, ONE)}, body),
-            Nest.sequential({param: rest}, nest.body, nest.locals),
+            Nest.sequential({once: (low, sympy.Min(low, high, evaluate=False), ONE)}, [case])
+            for low, high, case in ((end, last, unrolled), (last + 1, end, rest))
         ]
+        for loop in (rest, *body):
+            assert isinstance(loop, Nest)
+            loop.entry.map.unroll, loop.entry.map.unroll_factor = True, 1
     threads = (ZERO, dace.symbolic.int_ceil(count, items * gap) * gap - 1, ONE)
     ranges = dict((thread, threads) if p == param else (p, b) for p, b in nest.dimensions.items())
     coarse = nest.with_body(

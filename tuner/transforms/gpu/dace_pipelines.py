@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import dace
 from dace import nodes
+from dace.libraries.standard import Reduce
 from dace.transformation.auto import auto_optimize
 from dace.transformation.interstate import LoopToMap
 
+from tuner import dace_quirks
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import grid, kernels
@@ -56,3 +58,19 @@ def gpu_libraries(region: Region, config: None = None) -> None:
     ):
         raise Illegal("this is not a whole program with library nodes on a GPU")
     auto_optimize.set_fast_implementations(region.sdfg, dace.DeviceType.GPU)
+    for node, state in region.sdfg.all_nodes_recursive():
+        is_by_warps = isinstance(node, Reduce) and node.implementation == "GPUAuto"
+        if is_by_warps and not dace_quirks.reduces_by_warps(node.wcr):
+            node.implementation = _instead_of_warps(node, state)
+
+
+def _instead_of_warps(node: Reduce, state: dace.SDFGState) -> str:
+    """CUB takes its input for contiguous, and sizes its workspace in the first call."""
+    (source,) = (edge.data for edge in state.in_edges(node) if not edge.data.is_empty())
+    desc, sizes = state.sdfg.arrays[source.data], source.subset.size()
+    if all(map(dace.symbolic.issymbolic, sizes)):
+        return "GPUAuto"
+    is_total = node.axes is None or len(node.axes) == len(sizes)
+    is_whole = type(desc) is dace.data.Array and source.num_elements() == desc.total_size
+    fits = is_total and is_whole and not desc.free_symbols and node.identity is not None
+    return "CUDA (device)" if fits else "pure"

@@ -53,7 +53,9 @@ def fit(state: SDFGState, entry: nodes.MapEntry) -> bool:
         count = sympy.Min(affine.iterations((first, last, step)), caps[param])
         outer[thread] = affine.ZERO, count - 1, affine.ONE
         inner[param] = first + affine.parse(thread) * step, last, step * caps[param]
-    loop_inside(state, entry, outer, inner)
+    loop = loop_inside(state, entry, outer, inner)
+    # It nearly always runs once, and nvcc would spend registers on unrolling it.
+    loop.unroll, loop.unroll_factor = True, 1
     return True
 
 
@@ -110,7 +112,7 @@ def loop_inside(
     entry: nodes.MapEntry,
     outer: Mapping[str, Bounds],
     inner: Mapping[str, Bounds],
-) -> None:
+) -> nodes.Map:
     """Give a map the `outer` dimensions, and put its body in a sequential map over the `inner`.
 
     Unlike lifting and lowering, this works whatever the body holds. Between the two maps each
@@ -139,3 +141,4 @@ def loop_inside(
     entry.map.params = list(outer)
     entry.map.range = dace.subsets.Range(list(outer.values()))
     entry.map.collapse = 1
+    return scope
