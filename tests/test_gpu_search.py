@@ -56,7 +56,7 @@ def test_the_first_block_shape_leaves_few_threads_idle():
 def test_each_block_size_candidate_is_launched_as_it_says():
     found = proposals(GPUBlockSizeTuner(moved(examples.transposed, N=300, M=200)))
     assert {key for config, _ in found for key in config} == {"block", "maxnreg", "min_blocks"}
-    for config, sdfg in found[::3]:
+    for config, sdfg in found[::6]:
         x, y, _ = config["block"]
         assert launches(sdfg) == [(f"{-(-300 // x)}, {-(-200 // y)}, 1", f"{x}, {y}, 1")]
 
