@@ -16,6 +16,8 @@ from tuner.search import racing
 _SAMPLE_MS = 0.5
 #: Kernels shorter than this get an untimed round, which also wakes the thread pool.
 _WARM_UP_MS = 2
+#: Beside a baseline longer than this, the runs that check the outputs count as the first round.
+SLOW_MS = 500
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ class Batch:
             hint = "A race, random numbers, or a parallel sum that cancels to almost zero does this"
             return {baseline: Outcome("wrong", f"two runs of it disagree in {difference}. {hint}")}
         self._limit = self._effort.timeout or max(2.0, 20 * first_ms / 1e3)
-        entrants = [k for k in dict.fromkeys(kernels) if k != baseline and self._passes(k)]
+        checked = {k: self._check(k) for k in dict.fromkeys(kernels) if k != baseline}
+        first_round = {kernel: ms for kernel, ms in checked.items() if ms is not None}
+        entrants, is_slow = list(first_round), warm_ms > SLOW_MS
 
         repeats = 1
         if warm_ms < _WARM_UP_MS:
@@ -63,8 +67,12 @@ class Batch:
             repeats = min(101, math.ceil(_SAMPLE_MS / warm_ms))
         times: dict[Kernel, list[float]] = {kernel: [] for kernel in [baseline, *entrants]}
         racing_on = entrants
-        for _ in range(self._effort.rounds):
-            for kernel, elapsed in self._round(racing_on, repeats).items():
+        for number in range(self._effort.rounds):
+            is_done = is_slow and number == 0
+            found = (
+                first_round | {baseline: warm_ms} if is_done else self._round(racing_on, repeats)
+            )
+            for kernel, elapsed in found.items():
                 times[kernel].append(elapsed)
             racing_on = [kernel for kernel in racing_on if kernel not in self._failures]
             if self._effort.keep is not None:
@@ -81,20 +89,21 @@ class Batch:
         # State kept between calls can spoil a later run, so the fastest are checked once more.
         for kernel in sorted(outcomes, key=lambda kernel: outcomes[kernel].ratio)[:3]:
             if outcomes[kernel].ratio < 1:
-                self._passes(kernel)
+                self._check(kernel)
         return outcomes | self._failures
 
-    def _passes(self, kernel: Kernel) -> bool:
+    def _check(self, kernel: Kernel) -> float | None:
+        """The time of one run, if its results are right."""
         self._runner.compare_with(self._baseline, self._dataset)
         try:
-            _, difference = self._runner.call("check", kernel, self._limit)
+            elapsed, difference = self._runner.call("check", kernel, self._limit)
         except WorkerDied as death:
             self._failures[kernel] = death.outcome
-            return False
+            return None
         if difference:
             self._failures[kernel] = Outcome("wrong", difference)
             self._runner.stop()
-        return not difference
+        return None if difference else float(elapsed)
 
     def _round(self, kernels: Sequence[Kernel], repeats: int) -> dict[Kernel, float]:
         """One sample of the baseline and each surviving kernel, in random order."""

@@ -59,16 +59,22 @@ class Ladder:
     def race(self, entries: Sequence[Entry]) -> None:
         """Measure the new ones, and let the best lead if it wins a second time."""
         new = [e for e in dict.fromkeys(entries) if e.outcome is None and e is not self.unchanged]
+        self._race(new)
+
+    def _race(self, entries: Sequence[Entry]) -> None:
         leader_ms = self._program.median_ms * self.leader.cost
         limit = max(1.0, 4 * leader_ms / 1e3)
         heat = Effort(max(1, min(12, int(_HEAT_MS / leader_ms))), limit)
-        for entry, outcome in self.compare(new, heat, "race").items():
+        for entry, outcome in self.compare(entries, heat, "race").items():
             entry.outcome, entry.cost = outcome, outcome.ratio * self.leader.cost
         bar = significance.GAIN_RATIO * self.leader.cost
-        finalists = sorted((e for e in new if e.cost < bar), key=lambda e: e.cost)[:2]
-        if finalists and finalists[0].cost < self.leader.cost / 2:
-            self.leader = finalists[0]
+        ranked = sorted((e for e in entries if e.cost < bar), key=lambda e: e.cost)
+        if ranked and ranked[0].cost < self.leader.cost / 2:
+            # The others have had few rounds beside a slow leader, so the close ones race again.
+            self.leader = ranked[0]
+            self._race([e for e in ranked[1:] if e.cost < 3 * self.leader.cost])
             return
+        finalists = ranked[:2]
         rounds = max(5, min(15, int(300 / leader_ms)))
         final = Effort(rounds, limit, keep=1, settled=leader_ms < 100)
         again = self.compare(finalists, final, "final")
