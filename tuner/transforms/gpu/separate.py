@@ -13,8 +13,8 @@ from tuner.transforms.nests.lower import lower
 def separate_kernels(region: Region, config: None = None) -> None:
     """Give each map, copy and call of a state a state of its own, in the order in which they run.
 
-    DaCe spreads a state over CUDA streams, and then lets only one reader wait for a kernel's second
-    output. Alone in their states, all kernels run on one stream.
+    DaCe spreads a state over CUDA streams, which costs events and waits on the host. Alone in their
+    states, kernels follow each other on one stream.
     """
     plan = lift(region.state)
     if len(plan.items) < 2 or plan.marked:
