@@ -1,4 +1,16 @@
+import os
+import tempfile
+
 import pytest
+
+# Tests run side by side, and threads that spin at a barrier would starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_machine_lock(tmp_path_factory):
+    """No test depends on a quiet machine, so each process takes its turns alone."""
+    os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("tmp"))
 
 
 @pytest.fixture(autouse=True)

@@ -179,12 +179,23 @@ def test_vector_math_keeps_special_values():
     assert_same(original, sdfg, inputs)
 
 
+@dace.program
+def relaxation(a: f64[N, M], b: f64[N, M]):
+    for _ in range(5):
+        for i, j in dace.map[1:N, 0:M]:
+            b[i, j] = a[i - 1, j]
+        for i, j in dace.map[1:N, 0:M]:
+            a[i, j] = 0.5 * b[i - 1, j]
+
+
 @pytest.mark.parametrize(
     ("transform", "program"),
     [
         ("accumulate", row_statistics),
         ("loop_into_maps", recurrence),
         ("fuse_rows", mirrored_rows),
+        ("fuse_tiles", smooth),
+        ("skew", relaxation),
         ("specialize", smooth),
     ],
 )
@@ -289,8 +300,8 @@ def test_a_function_may_write_the_second_of_two_return_values():
 def test_bounds_on_which_dace_may_fail_are_known():
     parse, types = dace.symbolic.pystr_to_symbolic, dict.fromkeys("Npq", dace.int64)
     for bound in ("N - p", "N - q", "N - p - 2 * q"):
-        assert not dace_quirks.is_fragile_bound(parse(bound))
+        assert not dace_quirks.fragile_sums([parse(bound)])
         infer_iteration_symbol_type(parse(bound), symbols=types)
-    assert dace_quirks.is_fragile_bound(parse("N - p - q"))
+    assert dace_quirks.fragile_sums([parse("N - p - q - 1")]) == {"N - p - q"}
     with pytest.raises(TypeError):
         infer_iteration_symbol_type(parse("N - p - q"), symbols=types)

@@ -94,9 +94,9 @@ def test_rings_of_rows_keep_the_results_of_a_chain(seed, tmp_path):
 
 
 @dace.program
-def flow(a: f64[N, M], b: f64[N, M], rate: f64):
+def flow(a: f64[N, M], b: f64[N, M], once: f64):
     for t in range(7):
-        weight = rate / (t + 20.0)
+        weight = once / (t + 20.0)
         b[1:-1] = a[1:-1] + weight * (a[2:] - a[:-2])
         b[0, :] = weight
         b[-1, :] = b[-2, :]
@@ -105,10 +105,11 @@ def flow(a: f64[N, M], b: f64[N, M], rate: f64):
 
 def test_a_skewed_loop_with_scalars_and_copies_survives_saving():
     sdfg = flow.to_sdfg()
+    sdfg.arrays["weight"].lifetime = dace.AllocationLifetime.Persistent
     TRANSFORMS["skew"](regions(sdfg, "loop")[0], {"steps": 3, "rows": 2, "chunks": 2})
     loaded = dace.SDFG.from_json(sdfg.to_json())
     assert loaded.generate_code()[0].clean_code.count("omp parallel") == 2
-    calls = [random_inputs(sdfg, N=n, M=4) | {"rate": 0.7} for n in (2, 90)]
+    calls = [random_inputs(sdfg, N=n, M=4) | {"once": 0.7} for n in (2, 90)]
     assert_same(flow.to_sdfg(), loaded, *calls)
 
 
@@ -134,11 +135,33 @@ def shrinks(a: f64[N, N], b: f64[N, N]):
             a[i, j] = a[i, j] * b[i, j]
 
 
+COUNT = dace.symbol("COUNT", dace.uint64)
+
+
+@dace.program
+def counts_unsigned(a: f64[N, N], b: f64[N, N]):
+    for _ in range(COUNT):
+        b[1:] = a[:-1] + 1.0
+        a[1:] = b[:-1] * 0.5
+
+
+@dace.program
+def hides_max(a: f64[N, N], max: f64[N, N]):
+    for _ in range(M):
+        max[1:] = a[:-1] + 1.0
+
+
 @pytest.mark.parametrize(
     ("program", "reason"),
-    [(mirrors, "fixed distance"), (normalises, "scalar code"), (shrinks, "step to step")],
+    [
+        (counts_unsigned, "unsigned"),
+        (hides_max, "min or max"),
+        (mirrors, "fixed distance"),
+        (normalises, "scalar code"),
+        (shrinks, "step to step"),
+    ],
 )
-def test_a_loop_without_fixed_distances_is_not_skewed(program, reason):
+def test_loops_that_are_not_skewed(program, reason):
     loop = regions(program.to_sdfg(), "loop")[0]
     with pytest.raises(Illegal, match=reason):
         TRANSFORMS["skew"](loop, {"steps": 2, "rows": 1, "chunks": 2})

@@ -184,3 +184,13 @@ def test_a_general_branch_that_is_right_only_at_the_recorded_size_is_not_chosen(
         slow, wrong, honest = (Entry(key, Draft(graph), key) for key, graph in graphs.items())
         assert best_at_other_sizes(lab, program, {"N": 200}, slow, [wrong]) is slow
         assert best_at_other_sizes(lab, program, {"N": 200}, slow, [wrong, honest]) is honest
+
+
+def test_a_slow_program_is_confirmed_in_few_runs():
+    sdfg, counter = scale.to_sdfg(), Path("runs").absolute()
+    note = f'FILE *f = fopen("{counter}", "a"); fputc(46, f); fclose(f);'
+    set_code(regions(sdfg, "map")[0], f"{note} usleep(520000); y = 2 * x;")
+    with open_lab(sdfg) as lab:
+        program = Program(lab, sdfg, arguments.check(sdfg, {"N": 1}).dataset(sdfg, lab.scratch))
+        assert program.confirm(scale.to_sdfg()).reason is None
+    assert len(counter.read_text()) == 3 + 3 * 2

@@ -5,7 +5,7 @@ import copy
 import os
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import cmake
 import dace
@@ -14,7 +14,6 @@ import sympy
 from dace import SDFG, ScheduleType, nodes
 from dace.codegen import codegen
 from dace.codegen.codeobject import CodeObject
-from dace.frontend.operations import detect_reduction_type
 from dace.sdfg import infer_types
 
 
@@ -94,16 +93,17 @@ def argument_symbols(sdfg: SDFG) -> set[str]:
     return set(sdfg.used_symbols(all_symbols=False))
 
 
-def is_fragile_bound(bound: sympy.Expr) -> bool:
-    """Whether a loop bound has a sum like `N - i - j`, in which two terms have the same factor.
+def fragile_sums(bounds: Iterable[sympy.Expr]) -> set[str]:
+    """The sums in loop bounds that, like `N - i - j`, have two terms with the same factor.
 
     DaCe raises a `TypeError` on such a bound or not, depending on what SymPy has cached.
     """
-    for total in bound.atoms(sympy.Add):
+    found = set()
+    for total in (total for bound in bounds for total in bound.atoms(sympy.Add)):
         terms = [(t.args[0], len(t.args)) for t in total.args if t.is_Mul and t.args[0].is_Integer]
         if len(set(terms)) < len(terms):
-            return True
-    return False
+            found.add(str(total.as_coeff_Add()[1]))
+    return found
 
 
 def reduces_by_warps(wcr: str) -> bool:

@@ -10,7 +10,7 @@ from tuner import dace_quirks
 from tuner.cutouts.identity import Identity
 from tuner.dataset import Dataset
 from tuner.errors import TunerError
-from tuner.measure.batch import Effort
+from tuner.measure.batch import SLOW_MS, Effort
 from tuner.measure.lab import BASELINE, Lab, Request, Subject
 from tuner.search import significance
 
@@ -19,6 +19,8 @@ from tuner.search import significance
 _PROCESSES = 3
 #: A longer program starts with fewer rounds and no settling runs.
 _LONG_MS = 100
+#: With one round in each of the first processes, every ratio must be below this.
+_BEYOND_DOUBT = 0.8
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,19 @@ class Program:
 
     @property
     def _rounds(self) -> int:
-        return 2 if self.median_ms > _LONG_MS else max(3, min(10, int(50 / self.median_ms)))
+        if self.median_ms > _LONG_MS:
+            return 1 if self.is_slow else 2
+        return max(3, min(10, int(50 / self.median_ms)))
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether its own runs take a large part of a budget."""
+        return self.median_ms > SLOW_MS
 
     @property
     def confirmation_seconds(self) -> float:
         """About how long `confirm` runs, apart from building."""
-        runs = self._rounds * (2 if self.median_ms > _LONG_MS else 4) + 4
+        runs = 3 if self.is_slow else self._rounds * (2 if self.median_ms > _LONG_MS else 4) + 4
         return _PROCESSES * (0.3 + runs * self.median_ms / 1e3)
 
     def confirm(self, tuned: SDFG) -> Verdict:
@@ -96,4 +105,5 @@ class Program:
 def _is_gain(ratios: list[float], medians: list[float]) -> bool:
     """Clear over all rounds, and seen in each of three processes or all but one of more."""
     slower = sum(median >= 1 for median in medians)
-    return significance.is_gain(ratios) and slower <= (len(medians) > _PROCESSES + 1)
+    is_enough = len(ratios) >= 2 * _PROCESSES or max(ratios) < _BEYOND_DOUBT
+    return is_enough and significance.is_gain(ratios) and slower <= (len(medians) > _PROCESSES + 1)

@@ -42,7 +42,15 @@ def as_json(config: Any) -> Any:
 
 
 def rewrite(transform: Transform, region: Region, config: Any) -> None:
-    transform(region, config)
+    """A refusal leaves nothing behind, not even the arrays that the transform had prepared."""
+    sdfg = region.sdfg
+    before = set(sdfg.arrays)
+    try:
+        transform(region, config)
+    except Illegal:
+        for name in sdfg.arrays.keys() - before:
+            sdfg.remove_data(name, validate=False)
+        raise
     dace_quirks.pin_schedules(region.sdfg)
 
 

@@ -22,6 +22,11 @@ _SHORT_LIVED = (
 )
 
 
+def is_short_lived(desc: dace.data.Data) -> bool:
+    """Whether data is a transient that keeps no value from one call to the next."""
+    return desc.transient and desc.lifetime in _SHORT_LIVED
+
+
 def control_flow_code(block: Any) -> Iterator[str]:
     """The conditions, loop headers and assignments inside a block."""
     if isinstance(block, AbstractControlFlowRegion):
@@ -122,11 +127,7 @@ class Liveness:
             name
             for name in names - self._steering
             if name not in self._carried
-            or (
-                once
-                and self._states[name] <= states
-                and self._sdfg.arrays[name].lifetime in _SHORT_LIVED
-            )
+            or (once and self._states[name] <= states and is_short_lived(self._sdfg.arrays[name]))
         }
 
 

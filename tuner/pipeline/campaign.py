@@ -70,7 +70,8 @@ class Campaign:
         return space, space.general
 
     def _first_pace(self) -> float:
-        return max(0.5, self.budget.phases["baseline"])
+        """The time for the unchanged program, less its own runs."""
+        return max(0.5, self.budget.phases["baseline"] - 3 * self.program.median_ms / 1e3)
 
     def _constant_copy(self) -> SDFG | None:
         if not self.sizes:
@@ -115,7 +116,8 @@ class Campaign:
     def _round(self, strategy: Strategy) -> int:
         """Propose, build and race one batch. Returns how many programs were new."""
         is_first = not self._points
-        explaining = min(6 * self.pace, _EXPLAINING * self.budget.seconds) * (not self.overhead)
+        stages = 6 * (self.pace + 2 * self.program.median_ms / 1e3)
+        explaining = 0 if self.overhead else min(stages, _EXPLAINING * self.budget.seconds)
         spare = self.budget.left - self._reserve - explaining - self.overhead
         size = min(max(8, 2 * machine.cores()), int(spare / self.pace), 16)
         if size < 1 and not is_first:
@@ -140,7 +142,8 @@ class Campaign:
             point.cost = entry.cost
         strategy.learn(list(made))
         if new:
-            seconds = self.budget.spent - started
+            # Only the first race runs the unchanged program, if that is slow.
+            seconds = self.budget.spent - started - is_first * self.program.median_ms / 1e3
             self.overhead = min(self.overhead, 0.75 * seconds)
             self.pace = max(0.05, (seconds - self.overhead) / max(len(new), 2))
         return len(new)

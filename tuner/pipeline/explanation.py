@@ -20,10 +20,13 @@ def gains(campaign: Campaign) -> list[dict[str, Any]]:
         ladder.entry(draft, f"up to: {draft.stage or 'constant sizes'}") for draft in history
     ]
     times: dict[Any, float] = {}
-    seconds = len(entries) * (0.5 * campaign.pace + 2 * campaign.program.median_ms / 1e3)
+    rounds = 1 if campaign.program.is_slow else 3
+    # A stage runs once more than it has rounds, and takes about half the unchanged program's time.
+    runs = (rounds + 1) / 2 * campaign.program.median_ms / 1e3
+    seconds = len(entries) * (0.5 * campaign.pace + runs)
     if len(entries) > 1 and campaign.budget.left > seconds + campaign.overhead:
         with campaign.budget.phase("explain"):
-            outcomes = ladder.compare(entries, Effort(3, keep=None), "explain")
+            outcomes = ladder.compare(entries, Effort(rounds, keep=None), "explain")
         times = {entry: outcome.ratio for entry, outcome in outcomes.items() if outcome.ok}
     return [
         {
@@ -36,7 +39,8 @@ def gains(campaign: Campaign) -> list[dict[str, Any]]:
 
 
 def still_slow(campaign: Campaign) -> list[dict[str, Any]]:
-    if campaign.budget.left < campaign.pace + campaign.overhead:
+    run = campaign.confirmed.cost * campaign.program.median_ms / 1e3
+    if campaign.budget.left < campaign.pace + campaign.overhead + run:
         return []
     spots = sorted(campaign.spots(campaign.confirmed), key=lambda spot: -spot.share)
     return [

@@ -83,9 +83,12 @@ class Body:
 
 
 def analyse(region: Region) -> Body:
-    plan, (_, last, stride), form = loop_body(region)
+    plan, (first, last, stride), form = loop_body(region)
     if form != "up" or stride != 1:
         raise Illegal("the loop does not count up by one")
+    rows.require_signed(
+        plan, {region.block.loop_variable} | affine.names(first) | affine.names(last)
+    )
     repeated = _scalar_work(plan.items, Liveness(region.sdfg).private(Region(plan.state)))
     parts = [item if item in repeated else rows.as_pass(plan, item) for item in plan.items]
     passes = [part for part in parts if isinstance(part, Pass)]

@@ -12,6 +12,7 @@ from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Kind, Region, address_of, at
 from tuner.dace_quirks import clone
 from tuner.errors import Illegal, TunerError
+from tuner.measure import machine
 from tuner.transforms.dace_pipelines import PIPELINES
 from tuner.transforms.gpu.kernels import is_kernel
 from tuner.transforms.schedule import SCHEDULES
@@ -31,6 +32,14 @@ def _items(cutout: Cutout) -> list[list[int]]:
     return [[dim, items] for dim in dims[-3:] for items in (2, 4, 8)]
 
 
+def _sweeps(cutout: Cutout) -> list[dict[str, int]]:
+    return [
+        {"steps": steps, "rows": rows, "chunks": machine.threads()}
+        for steps in (2, 8, 32)
+        for rows in (1, 1024)
+    ]
+
+
 def _sizes(cutout: Cutout) -> list[dict[str, Any]]:
     return [{"sizes": {name: cutout.value(name) for name in size_symbols(cutout.sdfg)}}]
 
@@ -42,9 +51,12 @@ _SPACES: dict[str, tuple[Kind, list[Any] | Callable[[Cutout], list[Any]]]] = {
     "accumulate": ("map", [True]),
     "simd_reductions": ("map", [8, 16, 32]),
     "block": ("map", _blocks),
+    "block_inner": ("map", [16, 32, 256]),
     "to_maps": ("state", [None]),
     "fuse_rows": ("state", [1, 2, 8]),
     "loop_into_maps": ("loop", [1, 8]),
+    "skew": ("loop", _sweeps),
+    "fuse_tiles": ("state", lambda cutout: [machine.threads()]),
     "merge_states": ("program", [None]),
     "allocate_once": ("program", [None]),
     "vector_math": ("program", [None]),

@@ -38,8 +38,7 @@ def skeleton(
     sdfg, own = SDFG(f"{nest.form}_{'_'.join(nest.params).strip('_')}"), locals_in(nest)
     for name in sorted(own | {access.data for access in nest.iteration}):
         desc = sdfg.arrays[name] = copy.deepcopy(outer.arrays[name])
-        if name not in own:
-            desc.transient, desc.lifetime = False, dace.AllocationLifetime.Scope
+        desc.transient, desc.lifetime = name in own, dace.AllocationLifetime.Scope
     used = symbols_in(nest).union(*(map(str, d.free_symbols) for d in sdfg.arrays.values()))
     needed = sorted((used - params_in(nest)) & known.keys())
     sdfg.symbols = {name: known[name] for name in needed}

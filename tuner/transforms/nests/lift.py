@@ -11,6 +11,7 @@ from dace.sdfg import utils
 
 from tuner.cutouts.regions import top_level_maps
 from tuner.cutouts.terms import IDENTIFIER
+from tuner.cutouts.usage import is_short_lived
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine, functions
 from tuner.transforms.nests.affine import Bounds
@@ -120,7 +121,7 @@ class _Lifter:
         ports = self._ports(entry, exit_node)
         crossing = {access.data for name, access in ports if name.startswith(("IN_", "OUT_"))}
         own = {access.data for item in body for access in item.accesses} - crossing
-        if not all(self.arrays[name].transient for name in own) or self._needs_params(entry, own):
+        if not all(is_short_lived(self.arrays[n]) for n in own) or self._needs_params(entry, own):
             raise _Closed
         limits = tuple(port for port in ports if not port[0].startswith(("IN_", "OUT_")))
         params, ranges = tuple(entry.map.params), box(entry.map.range)

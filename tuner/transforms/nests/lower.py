@@ -15,7 +15,17 @@ from tuner import dace_quirks
 from tuner.cutouts.usage import read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine, functions
-from tuner.transforms.nests.model import Access, Copy, Item, Nest, Op, Plan, Port, params_in
+from tuner.transforms.nests.model import (
+    Access,
+    Copy,
+    Item,
+    Nest,
+    Op,
+    Plan,
+    Port,
+    descend,
+    params_in,
+)
 
 #: A pretend array that every impure item writes, which keeps those items in order.
 _EFFECTS = "<effects>"
@@ -24,6 +34,7 @@ _EFFECTS = "<effects>"
 def lower(plan: Plan) -> None:
     """Replace the contents of the plan's state, and drop the transients that fell out of use."""
     state, sdfg = plan.state, plan.state.sdfg
+    _require_sound_bounds(plan)
     for node in state.nodes():
         state.remove_node(node)
     try:
@@ -36,6 +47,18 @@ def lower(plan: Plan) -> None:
     while root.parent_sdfg is not None:
         root = root.parent_sdfg
     root.reset_cfg_list()
+
+
+def _require_sound_bounds(plan: Plan) -> None:
+    """A rewrite may keep the bounds on which DaCe can fail, but may not add any."""
+    nests = [inner for item in plan.items for inner in descend(item) if isinstance(inner, Nest)]
+    fragile = dace_quirks.fragile_sums(e for n in nests for bounds in n.ranges for e in bounds)
+    # An empty state is new, and takes its items from elsewhere.
+    if fragile and plan.state.nodes():
+        maps = [n.map for n, _ in plan.state.all_nodes_recursive() if isinstance(n, nodes.MapEntry)]
+        old = (affine.parse(e) for scope in maps for bounds in scope.range for e in bounds)
+        if new := fragile - dace_quirks.fragile_sums(old):
+            raise Illegal(f"DaCe may fail to infer the type of a bound with {min(new)}")
 
 
 def _drop_unused(sdfg: SDFG) -> None:
@@ -147,9 +170,6 @@ class _Scope:
         return follows, waits
 
     def _add(self, item: Op | Nest) -> tuple[nodes.Node, nodes.Node, Sequence[Port]]:
-        bounds = [e for each in item.ranges for e in each] if isinstance(item, Nest) else []
-        if fragile := next(filter(dace_quirks.is_fragile_bound, bounds), None):
-            raise Illegal(f"DaCe may fail to infer the type of the bound {fragile}")
         if isinstance(item, Nest) and item.form != "map":
             item = self._function(item)
         if isinstance(item, Nest):

@@ -5,7 +5,7 @@ A row is one index of an array's slowest dimension: a plane, a line or a single 
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 import dace
@@ -80,7 +80,7 @@ def _with_range(plan: Plan, nest: Nest, first: Expr, last: Expr) -> Nest:
     limits = tuple((f"__{name}", Access.scalar(name, write=False)) for name in scalars.values())
     low, high = (affine.parse(name) for name, _ in limits)
     bounded = replace(nest, ranges=((low, high, ONE),), limits=limits)
-    once = {fresh("once", symbols_in(nest) | set(symbols)): (ZERO, ZERO, ONE)}
+    once = {fresh("once", reshape.taken_names(plan, nest) | set(symbols)): (ZERO, ZERO, ONE)}
     return Nest.sequential(once, [Op(tasklet, ports, symbols), bounded], scalars.values())
 
 
@@ -102,6 +102,12 @@ def row_dimension(desc: dace.data.Data) -> int:
     return len(desc.shape) - 1 if is_fortran else 0
 
 
+def require_signed(plan: Plan, symbols: Set[str]) -> None:
+    types = plan.state.defined_symbols()
+    if any(types[name].to_string().startswith("uint") for name in types.keys() & symbols):
+        raise Illegal("rows before the first cannot be counted with unsigned numbers")
+
+
 def as_pass(plan: Plan, item: Item) -> Pass:
     """A map along the rows that it writes, or a map or tasklet that writes only one row."""
     sdfg = plan.state.sdfg
@@ -115,9 +121,9 @@ def as_pass(plan: Plan, item: Item) -> Pass:
         raise Illegal("the map uses a view or a zeroed array")
     if any(sdfg.arrays[name].storage == dace.StorageType.GPU_Global for name in used):
         raise Illegal("the map runs on a GPU")
-    types = plan.state.defined_symbols()
-    if any(types[name].to_string().startswith("uint") for name in symbols_in(item) & types.keys()):
-        raise Illegal("rows before the first cannot be counted in unsigned sizes")
+    require_signed(plan, symbols_in(item))
+    if not reshape.taken_names(plan, item).isdisjoint(("min", "max")):
+        raise Illegal("an array or a symbol hides the function min or max")
     store = next((access for access in item.iteration if access.write), None)
     if store is None or any(access.wcr for access in item.iteration):
         raise Illegal("the map writes nothing, or accumulates")
