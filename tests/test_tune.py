@@ -1,5 +1,6 @@
 """`tune`, its space, and the promises that its results keep."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -115,7 +116,10 @@ def test_what_still_looks_slow_comes_with_source_lines():
     given = arguments.check(sdfg, {"bins": np.zeros(4, np.int32)})
     with open_lab(sdfg) as lab:
         (spot,) = profile(lab, sdfg, given.dataset(sdfg, lab.scratch), "key")
-        assert symptoms(spot) == ["parallel region entered 500 times", "atomic in an inner loop"]
+    assert spot.milliseconds > 0
+    brief, long = (symptoms(dataclasses.replace(spot, milliseconds=ms)) for ms in (1, 1000))
+    assert brief == ["parallel region entered 500 times", "atomic in an inner loop"]
+    assert long == ["atomic in an inner loop"]
     assert {file for file, _ in spot.region.source_lines()} == {__file__}
 
 

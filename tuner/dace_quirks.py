@@ -14,6 +14,7 @@ import sympy
 from dace import SDFG, ScheduleType, nodes
 from dace.codegen import codegen
 from dace.codegen.codeobject import CodeObject
+from dace.frontend.operations import detect_reduction_type
 from dace.sdfg import infer_types
 
 

@@ -12,7 +12,7 @@ from tuner import dace_quirks
 from tuner.cutouts.regions import Region
 from tuner.pipeline import gpu_fusion, gpu_threads
 from tuner.pipeline.draft import Draft, Editor
-from tuner.pipeline.stages import Space, _allocate, _move_loops
+from tuner.pipeline.stages import Space, allocate, move_loops
 from tuner.search.strategies import Point
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.dace_pipelines import BASELINE_BLOCKS
@@ -28,7 +28,7 @@ class GpuSpace(Space):
             "moving to the GPU": _move,
             "merging states, writing copies as kernels": _prepare,
             "on-the-fly fusion": gpu_fusion.recompute,
-            "moving loops inside their kernels": _move_loops,
+            "moving loops inside their kernels": move_loops,
             "reductions without atomics": _accumulate,
             "fusion of kernels with equal extents": gpu_fusion.merge,
             "coalescing: dimension order and layout": functools.partial(
@@ -48,7 +48,7 @@ class GpuSpace(Space):
 
         def run(block: tuple[int, ...], editor: Editor) -> None:
             if editor.attempt("gpu_auto_optimize", Region(editor.sdfg), block):
-                _allocate(editor)
+                allocate(editor)
 
         for block in BASELINE_BLOCKS:
             name = f"auto_optimize {block}"
@@ -116,4 +116,4 @@ def _finish(editor: Editor) -> None:
     for region in editor.regions("state"):
         editor.attempt("separate_kernels", region)
     editor.attempt("gpu_libraries", whole)
-    _allocate(editor)
+    allocate(editor)

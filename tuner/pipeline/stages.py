@@ -40,7 +40,7 @@ class Space:
             "starting point": self._start,
             "merging states, writing reductions and copies as maps": _prepare,
             "on-the-fly fusion": _recompute,
-            "moving loops inside their maps": _move_loops,
+            "moving loops inside their maps": move_loops,
             "reductions without atomics": self._accumulate,
             "fusion by rows": _fuse_rows,
             "layout of temporaries": _lay_out,
@@ -49,7 +49,7 @@ class Space:
             "loop order, blocking, SIMD and threads": functools.partial(
                 arrange_maps, symbols=symbols, exact=exact
             ),
-            "allocating temporaries once": _allocate,
+            "allocating temporaries once": allocate,
             "vector math": self._vector_math,
             "keeping atomics out of the saved file": _pin_atomics,
         }
@@ -169,7 +169,7 @@ def _recompute(editor: Editor) -> None:
                 editor.attempt("fuse_on_the_fly", region, config)
 
 
-def _move_loops(editor: Editor) -> None:
+def move_loops(editor: Editor) -> None:
     moved = False
     for region in reversed(editor.regions("loop")):
         if can_move(region):
@@ -207,5 +207,5 @@ def _pin_atomics(editor: Editor) -> None:
     editor.attempt("pin_atomics", Region(editor.sdfg))
 
 
-def _allocate(editor: Editor) -> None:
+def allocate(editor: Editor) -> None:
     editor.attempt("allocate_once", Region(editor.sdfg))
