@@ -2,8 +2,6 @@
 
 import copy
 import functools
-import subprocess
-import sys
 
 import dace
 import gpu_rewrites as examples
@@ -13,7 +11,7 @@ from gpu_builds import needs_device
 from gpu_programs import nested_kernels
 from gpu_rewrites import REWRITES, moved, on_host, with_device_arguments, with_host_arguments
 from programs import smooth
-from running import assert_same, random_inputs, script_environment
+from running import assert_same, random_inputs
 
 import tuner
 from tuner.cutouts.canonical import fingerprint
@@ -110,33 +108,7 @@ CASES |= {
 }
 
 
-@pytest.fixture(scope="module")
-def running(request, tmp_path_factory):
-    """The selected cases, all at once: they mostly wait for nvcc, and none asserts a time."""
-    items = [item for item in request.session.items if item.module is request.module]
-    processes = {}
-    for name in (item.callspec.params["name"] for item in items):
-        folder = tmp_path_factory.mktemp("case")
-        own = {"TMPDIR": str(folder), "TUNER_CACHE_DIR": str(folder / "cache")}
-        with (folder / "log").open("w") as log:
-            processes[name] = (
-                folder / "log",
-                subprocess.Popen(
-                    [sys.executable, "-c", f"import {__name__} as m; m.CASES[{name!r}]()"],
-                    cwd=folder,
-                    env=script_environment(OMP_NUM_THREADS="2", **own),
-                    stdout=log,
-                    stderr=subprocess.STDOUT,
-                ),
-            )
-    yield processes
-    for _, process in processes.values():
-        process.kill()
-        process.wait()
-
-
 @needs_device
 @pytest.mark.parametrize("name", CASES)
-def test_on_a_device(running, name):
-    log, process = running[name]
-    assert process.wait(timeout=420) == 0, log.read_text()[-4000:]
+def test_on_a_device(name):
+    CASES[name]()

@@ -10,7 +10,7 @@ import pytest
 from gpu_builds import compile_all, generated, needs_nvcc
 from gpu_programs import nested_kernels
 from gpu_rewrites import REWRITES, apply, launches, moved, on_host, parsed
-from programs import regions, slow_scale, smooth
+from programs import M, N, f64, regions, slow_scale, smooth
 
 from tuner import Illegal
 from tuner.cutouts.canonical import fingerprint
@@ -18,7 +18,7 @@ from tuner.measure.lab import open_lab
 
 FIT = {"fit": True}
 #: These show nvcc nothing new.
-LIKE_OTHERS = ("no step", "while loop", "ordered dimension", "owned sums", "guarded", "tiles")
+LIKE_OTHERS = ("no step", "while loop", "ordered dimension", "guarded")
 #: These change settings only, or rewrite as they do on a CPU.
 SAME_DATAFLOW = (
     *("block and maxnreg", "launch bounds", "library", "shared sums", "owned sums"),
@@ -212,3 +212,40 @@ def test_a_kernel_that_arranges_its_own_threads_is_not_reshaped(blocks):
     limited = apply(copy.deepcopy(sdfg), "launch", "map", {"maxnreg": 32})
     assert launches(limited) == launches(sdfg)
     assert len(regions(limited, "map")) == 1
+
+
+@dace.program
+def convolves(a: f64[N, M], s: f64[N, M + 3]):
+    for n, j, k in dace.map[0:N, 0:M, 0:3]:
+        s[n, j + k] = s[n, j + k] + a[n, j]
+
+
+@dace.program
+def counts(a: dace.int64[N, M], s: f64[N, 16]):
+    for n, j in dace.map[0:N, 0:M]:
+        s[n, a[n, j]] = s[n, a[n, j]] + 1.0
+
+
+@pytest.mark.parametrize("program", [convolves, counts])
+def test_inner_dimensions_that_meet_in_an_element_stay_in_one_thread(program):
+    assert launches(apply(parsed(program, N=64, M=9), "to_gpu", "program", FIT)) == [
+        ("2, 1, 1", "32, 1, 1")
+    ]
+
+
+def test_fitting_the_grid_adds_no_atomics():
+    @dace.program
+    def adds(a: f64[N, M], b: f64[N, M]):
+        for i, j in dace.map[0:N, 0:M]:
+            b[i, j] += a[i, j]
+
+    code = generated(apply(parsed(adds), "to_gpu", "program", FIT)).device_code
+    assert "65535" in code and "::reduce(" in code and "atomic" not in code
+
+
+def test_a_host_array_without_a_contiguous_dimension_cannot_move():
+    @dace.program
+    def doubles(a: dace.data.Array(f64, (N, M), strides=(2 * M, 2))):
+        a *= 2.0
+
+    assert_refused(parsed(doubles), "to_gpu", "program", FIT, "no stride of 1")

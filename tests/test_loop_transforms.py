@@ -305,3 +305,48 @@ def test_bounds_on_which_dace_may_fail_are_known():
     assert dace_quirks.fragile_sums([parse("N - p - q - 1")]) == {"N - p - q"}
     with pytest.raises(TypeError):
         infer_iteration_symbol_type(parse("N - p - q"), symbols=types)
+
+
+@dace.program
+def diagonal_sums(a: f64[N, M], s: f64[N + M]):
+    for i in range(N):
+        for j in range(M):
+            s[i + j] += a[i, j]
+
+
+@dace.program
+def last_on_diagonal(a: f64[N, M], s: f64[N + M]):
+    for i in range(N):
+        for j in range(M):
+            s[i + j] = a[i, j]
+
+
+@pytest.mark.parametrize("program", [diagonal_sums, last_on_diagonal])
+def test_a_loop_that_shares_an_index_with_an_inner_one_stays_a_loop(program):
+    _, sdfg = run(program, ("dace_pipeline", "program", "loop_to_map"))
+    assert [region.block.loop_variable for region in regions(sdfg, "loop")] == ["i"]
+    with pytest.raises(Illegal, match="running sum"):
+        run(program, ("dace_pipeline", "program", "auto_optimize"))
+
+
+def test_a_flattened_index_is_reordered_only_if_no_two_iterations_share_it():
+    def flattened(step):
+        @dace.program
+        def program(a: f64[N, 4], s: f64[4 * N]):
+            for i, j in dace.map[0:N, 0:4]:
+                s[step * i + j] = a[i, j]
+
+        return run(program, ("permute", "map", [1, 0]))
+
+    assert regions(flattened(4)[1], "map")[0].map_entry.map.params == ["j", "i"]
+    with pytest.raises(Illegal, match="depend on each other"):
+        flattened(3)
+
+
+def test_a_loop_over_blocks_that_do_not_overlap_becomes_a_map():
+    @dace.program
+    def in_pairs(a: f64[N, M], s: f64[2 * N]):
+        for i in range(N):
+            s[2 * i : 2 * i + 2] = a[i, 0]
+
+    assert not regions(run(in_pairs, ("dace_pipeline", "program", "loop_to_map"))[1], "loop")

@@ -18,8 +18,9 @@ from tuner.measure import machine
 
 # The last candidate waits for a file, which holds the run in its second batch.
 SCRIPT = """
-import json, os
+import json, os, signal
 from programs import *
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 here = os.getcwd()
 codes = {f"c{k}": f"double v{k} = x; y = 2 * v{k};" for k in range(16)}
 codes["waits"] = (

@@ -7,13 +7,12 @@ from typing import Any
 
 from tuner.cutouts.cut import evaluate
 from tuner.cutouts.regions import Region
-from tuner.errors import Illegal
 from tuner.measure import device
 from tuner.pipeline.draft import Editor
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.launch import threads_of
 from tuner.transforms.nests import affine
-from tuner.transforms.nests.lift import lift, shell
+from tuner.transforms.nests.lift import nest_or_shell
 from tuner.transforms.nests.model import Nest, descend, locals_in, ops_in
 from tuner.tuners import kernel_shapes
 from tuner.tuners.data_layout import free_arrays
@@ -28,16 +27,9 @@ _HEAVY = 24
 Symbols = Mapping[str, Any]
 
 
-def _nest(region: Region) -> Nest:
-    try:
-        return lift(region.state, loops=True).nest(region.map_entry)
-    except Illegal:
-        return shell(region.state, region.map_entry)
-
-
 def uncoalesced(region: Region) -> list[str]:
     """The arrays in which the threads of a plain kernel's warp do not use adjacent elements."""
-    nest, arrays = _nest(region), region.sdfg.arrays
+    nest, arrays = nest_or_shell(region.state, region.map_entry, loops=True), region.sdfg.arrays
     own = locals_in(nest)
     accesses = [a for op in ops_in(nest) for a in op.accesses if a.data not in own]
     return sorted(
@@ -55,7 +47,7 @@ class _Kernel:
 
     def __init__(self, editor: Editor, region: Region, symbols: Symbols) -> None:
         self.region, self._editor = region, editor
-        self.nest = _nest(region)
+        self.nest = nest_or_shell(region.state, region.map_entry, loops=True)
         nest, known = self.nest, dict(symbols) | region.sdfg.constants
         self.name = min((a.root for a in nest.crossing if a.write), default=nest.entry.label)
         self.extents = [evaluate(affine.iterations(bounds), known) for bounds in nest.ranges]

@@ -51,10 +51,10 @@ def accumulate(region: Region, reorder: bool) -> None:
     lower(plan)
     if owned:
         scope = region.state.scope_subgraph(nest.entry)
-        _drop_atomics(scope.edges(), {total.root for total in sums})
+        drop_atomics(scope.edges(), {total.root for total in sums})
 
 
-def _drop_atomics(edges: Iterable[Any], arrays: set[str]) -> None:
+def drop_atomics(edges: Iterable[Any], arrays: set[str]) -> None:
     for edge in (edge for edge in edges if edge.data.data in arrays):
         edge.data.wcr_nonatomic = edge.data.wcr is not None
         if isinstance(edge.src, nodes.NestedSDFG):
@@ -65,7 +65,7 @@ def _drop_atomics(edges: Iterable[Any], arrays: set[str]) -> None:
                 for node in inside
                 if isinstance(node, nodes.MapEntry)
             ):
-                _drop_atomics([e for s in inner.states() for e in s.edges()], {edge.src_conn})
+                drop_atomics([e for s in inner.states() for e in s.edges()], {edge.src_conn})
 
 
 def _invariant_sums(inner: Nest) -> list[Access]:

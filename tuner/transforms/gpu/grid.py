@@ -11,10 +11,12 @@ from dace import Memlet, SDFGState, nodes
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
+from tuner.transforms.accumulate import drop_atomics
 from tuner.transforms.gpu import kernels
 from tuner.transforms.nests import affine
 from tuner.transforms.nests.affine import Bounds
-from tuner.transforms.nests.lift import box
+from tuner.transforms.nests.dependence import owned_sums
+from tuner.transforms.nests.lift import box, nest_or_shell
 from tuner.transforms.nests.model import fresh
 
 _BLOCKS = 65_535
@@ -43,6 +45,8 @@ def fit(state: SDFGState, entry: nodes.MapEntry) -> bool:
             caps |= {p: cap for p, count in zip(group, counts, strict=True) if count > cap}
     if not caps:
         return False
+    owned = owned_sums(nest_or_shell(state, entry))
+    drop_atomics(state.scope_subgraph(entry).edges(), owned)
     taken = names_in(state, entry)
     outer, inner = {}, {}
     for param, (first, last, step) in ranges.items():

@@ -64,6 +64,9 @@ def on_device(region: Region) -> Iterator[SDFG]:
         if name in used - _in_ranges(sdfg) and type(desc) is dace.data.Array
         if not desc.transient and not kernels.is_on_device(desc)
     }
+    for name in storages:
+        if len(strides := sdfg.arrays[name].strides) > 1 and 1 not in strides:
+            raise Illegal(f"DaCe cannot copy '{name}' to a GPU, as it declares no stride of 1")
     needed = reads | (writes - _overwritten(sdfg))
     for name in storages:
         sdfg.arrays[name].storage = dace.StorageType.GPU_Global

@@ -11,8 +11,8 @@ from tuner.errors import Illegal
 from tuner.transforms.gpu import grid, kernels
 from tuner.transforms.nests.affine import ONE, ZERO
 from tuner.transforms.nests.buffers import rewrite_accesses
-from tuner.transforms.nests.dependence import require_reorderable, same_iteration
-from tuner.transforms.nests.lift import lift, shell
+from tuner.transforms.nests.dependence import owned_sums, require_reorderable
+from tuner.transforms.nests.lift import nest_or_shell
 from tuner.transforms.nests.model import Access, Nest, fresh
 
 
@@ -27,12 +27,12 @@ def share_out(region: Region) -> None:
     assert entry is not None
     if entry.map.schedule == ScheduleType.GPU_Device:
         return
-    nest = _nest(region)
+    nest = nest_or_shell(state, entry)
     sums = {access.data for access in nest.iteration if access.wcr}
-    _restore_atomics(state.scope_subgraph(entry).edges(), sums - _owned_sums(nest))
+    _restore_atomics(state.scope_subgraph(entry).edges(), sums - owned_sums(nest))
     entry.map.unroll = False
     try:
-        require_reorderable(_nest(region))
+        require_reorderable(nest_or_shell(state, entry))
     except Illegal:
         ranges = list(nest.dimensions.items())
         if entry.map.schedule == ScheduleType.Sequential:
@@ -47,27 +47,12 @@ def share_out(region: Region) -> None:
 
 def without_needless_atomics(nest: Nest) -> Nest:
     """Mark the sums of which each iteration has its own. In a loop DaCe no longer sees that."""
-    owned = _owned_sums(nest)
+    owned = owned_sums(nest)
 
     def mark(access: Access) -> Access:
         return replace(access, nonatomic=True) if access.wcr and access.data in owned else access
 
     return nest.with_body([rewrite_accesses(item, mark) for item in nest.body])
-
-
-def _owned_sums(nest: Nest) -> set[str]:
-    return {
-        total.data
-        for total in nest.iteration
-        if total.wcr and same_iteration([a for a in nest.iteration if a.root == total.root], nest)
-    }
-
-
-def _nest(region: Region) -> Nest:
-    try:
-        return lift(region.state).nest(region.map_entry)
-    except Illegal:
-        return shell(region.state, region.map_entry)
 
 
 def _restore_atomics(edges: Iterable[Any], arrays: set[str]) -> None:

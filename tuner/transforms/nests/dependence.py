@@ -1,5 +1,6 @@
 """Which items, and which iterations of a nest, must stay in order."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 import dace
@@ -87,21 +88,44 @@ def _carried(nest: Nest) -> str | None:
     """An array that shows the iterations not to be independent, as a map declares them to be.
 
     DaCe runs all but one dimension in order, and programs come to rely on that. A parallel map is
-    believed where its accesses are too vague to tell; a sequential one is not.
+    believed where its accesses are too vague to tell, unless it has several dimensions and reads
+    what it writes. A sequential one is not believed.
     """
     is_sequential = nest.entry.map.schedule == dace.ScheduleType.Sequential
     for write in (access for access in nest.iteration if access.write):
         for other in nest.iteration:
-            if (write.wcr and other.wcr) or not (
-                is_sequential or (write.is_point and other.is_point)
-            ):
+            if write.wcr and other.wcr:
                 continue
-            used = {name for e in write.index for name in affine.names(e)}
-            if not is_sequential and other.ranges == write.ranges and used >= set(nest.params):
-                continue
-            if crossing_conflict([write], [other], nest):
+            if write.is_point and other.is_point:
+                used = {name for e in write.index for name in affine.names(e)}
+                is_own = used >= set(nest.params) and not any(_folds(e, nest) for e in write.index)
+                is_believed = is_own and other.ranges == write.ranges
+            else:
+                is_believed = other.write or len(nest.params) == 1
+            if (is_sequential or not is_believed) and crossing_conflict([write], [other], nest):
                 return write.root
     return None
+
+
+def _folds(index: affine.Expr, nest: Nest) -> bool:
+    """Whether an index like `j + k` may be equal in two iterations. `M * j + k` is believed."""
+    slopes = {p: affine.slope(index, p) for p in nest.params if p in affine.names(index)}
+    steps = sorted((abs(slope), param) for param, slope in slopes.items() if slope)
+    reach = 0
+    for (slope, param), (larger, _) in itertools.pairwise(steps):
+        length = affine.difference(*nest.dimensions[param][1::-1])
+        if length is None or (reach := reach + slope * length) >= larger:
+            return True
+    return False
+
+
+def owned_sums(nest: Nest) -> set[str]:
+    """The arrays in which each iteration accumulates into elements of its own."""
+    return {
+        total.data
+        for total in nest.iteration
+        if total.wcr and same_iteration([a for a in nest.iteration if a.root == total.root], nest)
+    }
 
 
 def with_prerequisites(items: Sequence[Item], wanted: Iterable[Item]) -> list[Item]:

@@ -31,6 +31,13 @@ def shell(state: SDFGState, entry: nodes.MapEntry) -> Nest:
     return _Lifter(state, loops=False).shell(entry)
 
 
+def nest_or_shell(state: SDFGState, entry: nodes.MapEntry, *, loops: bool = False) -> Nest:
+    try:
+        return lift(state, loops=loops).nest(entry)
+    except Illegal:
+        return shell(state, entry)
+
+
 def numbered_maps(state: SDFGState, numbers: Sequence[int]) -> list[nodes.MapEntry]:
     """The maps that a configuration refers to."""
     entries = top_level_maps(state)
