@@ -19,7 +19,7 @@ from tuner.measure.batch import Effort
 from tuner.measure.lab import Lab
 from tuner.pipeline.draft import Draft
 from tuner.pipeline.ladder import Entry, Ladder
-from tuner.pipeline.other_sizes import best_at_other_sizes
+from tuner.pipeline.other_sizes import best_at_other_sizes, seconds_needed
 from tuner.pipeline.profile import Spot, profile
 from tuner.pipeline.stages import Space
 from tuner.reporting.progress import progress_bar
@@ -225,8 +225,10 @@ class Campaign:
         safe = [self.ladder.unchanged, *self.baselines.values()]
         reference = min(safe, key=lambda entry: entry.cost)
         # The other pipelines of DaCe may lead at other sizes if they are close here.
-        rivals = [fastest, *(e for e in safe if e.cost < 1.2 * reference.cost)]
-        if self.budget.left < self.program.confirmation_seconds + 2 * self.pace + self.overhead:
+        close = min(1.2 * reference.cost, 2 * fastest.cost)
+        rivals = [fastest, *(e for e in safe if e.cost < close)]
+        seconds = seconds_needed(self.program, reference, rivals) + 2 * self.pace + self.overhead
+        if self.budget.left < self.program.confirmation_seconds + seconds:
             return fastest
         return best_at_other_sizes(self.lab, self.program, self.sizes, reference, rivals) or fastest
 

@@ -27,7 +27,7 @@ def best_at_other_sizes(
     ratios: dict[Entry, list[float]] = {entry: [] for entry in rivals if entry is not reference}
     if not ratios:
         return reference
-    effort = Effort(7, keep=None, settled=True)
+    effort = _effort(program, reference, rivals)
     for dataset in _datasets(lab, program, sizes):
         key = digest(program.identity.call(dataset), reference.key)
         subject = Subject(reference.draft.sdfg, dataset, key, whole=True)
@@ -41,6 +41,22 @@ def best_at_other_sizes(
     scores = {entry: math.prod(own) for entry, own in ratios.items() if max(own) < _WORST_RATIO}
     scores[reference] = 1.0
     return min(scores, key=scores.__getitem__)
+
+
+def seconds_needed(program: Program, reference: Entry, rivals: Sequence[Entry]) -> float:
+    """About how long the programs run, if their time grows with the cube of the sizes."""
+    effort = _effort(program, reference, rivals)
+    runs = 2 + effort.rounds * (1 + effort.settled)
+    each = program.median_ms / 1e3 * sum(entry.cost for entry in {reference, *rivals})
+    return runs * each * sum(factor**3 for factor in _FACTORS)
+
+
+def _effort(program: Program, reference: Entry, rivals: Sequence[Entry]) -> Effort:
+    """A rival that is far ahead needs little more than the check of its outputs."""
+    is_clear = min(entry.cost for entry in rivals) < reference.cost / 2
+    is_long = program.median_ms * reference.cost > 100
+    rounds = 1 if is_clear and is_long else 3 if is_clear or is_long else 7
+    return Effort(rounds, keep=None, settled=not is_long)
 
 
 def _datasets(lab: Lab, program: Program, sizes: Mapping[str, int]) -> Iterator[Dataset]:
