@@ -51,6 +51,7 @@ class Campaign:
         self.space, unchanged = self._space(exact)
         self.ladder = Ladder(lab, program, unchanged)
         self.baselines: dict[str, Entry] = {}
+        self._pipelines = self.space.baselines()
         #: The best confirmed program, and the entry that it runs at the recorded sizes.
         self.result = Selection(
             unchanged.sdfg, Verdict("no candidate beat the program"), unchanged.steps
@@ -130,8 +131,7 @@ class Campaign:
         with self.budget.phase("candidates"):
             points = strategy.propose(best, lambda knob: _weight(knob, spots))
             made, new = self._make(points, 1 if is_first else size, started + spare / 2)
-            if is_first and not self.baselines:
-                new += self._make_baselines(started + spare / 2 + self.overhead)
+            new += self._make_baselines(started + spare / 2 + self.overhead)
             if is_first and self.overhead:
                 # Whatever is built later costs another batch.
                 new.append(self._twin(Point()))
@@ -170,11 +170,13 @@ class Campaign:
         return made, new
 
     def _make_baselines(self, deadline: float) -> list[Entry]:
-        drafts = self.space.baselines()
-        while self.budget.spent < deadline and (found := next(drafts, None)):
+        """DaCe's pipelines that no earlier round had time for."""
+        new = []
+        while self.budget.spent < deadline and (found := next(self._pipelines, None)):
             name, draft = found
             self.baselines[name] = self.ladder.entry(draft, f"DaCe's {name}")
-        return list(self.baselines.values())
+            new.append(self.baselines[name])
+        return new
 
     @property
     def _is_worth_profiling(self) -> bool:
