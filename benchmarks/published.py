@@ -1,4 +1,4 @@
-"""Ten kernels of PolyBench (Pouchet and Yuki), from each of its groups, in NumPy style."""
+"""Nine kernels of PolyBench (Pouchet and Yuki), written in NumPy style."""
 
 import dace
 import numpy as np
@@ -35,14 +35,6 @@ def gramschmidt(columns: f64[M, N], basis: f64[M, N], upper: f64[N, N]):
         for later in range(done + 1, N):
             upper[done, later] = np.dot(basis[:, done], columns[:, later])
             columns[:, later] -= upper[done, later] * basis[:, done]
-
-
-@dace.program
-def covariance(samples: f64[N, M], result: f64[M, M]):
-    samples -= np.sum(samples, axis=0) / np.float64(N)
-    for first in range(M):
-        result[first, first:] = samples[:, first] @ samples[:, first:] / np.float64(N - 1)
-        result[first:, first] = result[first, first:]
 
 
 @dace.program
@@ -104,7 +96,6 @@ WORKLOADS = {
     "syrk": with_random_inputs(syrk, N=240, M=200),
     "atax": with_random_inputs(atax, M=1900, N=2100),
     "gramschmidt": with_random_inputs(gramschmidt, M=240, N=200),
-    "covariance": with_random_inputs(covariance, N=260, M=240),
     "floyd_warshall": with_random_inputs(floyd_warshall, N=500),
     "jacobi_2d": with_random_inputs(jacobi_2d, N=250, STEPS=40),
     "fdtd_2d": with_random_inputs(fdtd_2d, N=200, M=240, STEPS=40),

@@ -1,11 +1,13 @@
 """`tune` against the fastest correct one of DaCe's own pipelines.
 
 Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs the suite, the
-unseen and the published programs, and writes reports/versus_dace.json.
+unseen and the published programs, and writes reports/versus_dace.json after each.
+With names, it replaces only their rows.
 """
 
 import contextlib
 import copy
+import json
 import statistics
 import sys
 import time
@@ -19,7 +21,7 @@ import workloads
 from dace.transformation.auto.auto_optimize import auto_optimize, set_fast_implementations
 from dace.transformation.dataflow import MapCollapse, MapFusionVertical
 from dace.transformation.interstate import LoopToMap
-from harness import agree, cold_store, compiled, interleaved, resized, save
+from harness import REPORTS, agree, cold_store, compiled, interleaved, resized, save
 
 from tuner import tune
 
@@ -107,18 +109,17 @@ def measure(program, make_inputs):
 
 def main():
     warnings.simplefilter("ignore")
-    results = {}
+    saved = REPORTS / "versus_dace.json"
+    results = json.loads(saved.read_text()) if sys.argv[1:] and saved.exists() else {}
     for group, programs in SETS.items():
-        rows = {}
         for name in (name for name in programs if name in (sys.argv[1:] or programs)):
-            rows[name] = measure(*programs[name])
-            print(name, rows[name], flush=True)
-        if rows:
-            mean = statistics.geometric_mean(row["speedup"] for row in rows.values())
+            row = measure(*programs[name])
+            print(name, row, flush=True)
+            rows = results.get(group, {}).get("programs", {}) | {name: row}
+            mean = statistics.geometric_mean(each["speedup"] for each in rows.values())
             results[group] = {"geometric mean": round(mean, 2), "programs": rows}
-            print(f"{group}: {mean:.2f}x", flush=True)
-    if not sys.argv[1:]:
-        save("versus_dace", results)
+            save("versus_dace", results)
+    print({group: found["geometric mean"] for group, found in results.items()})
     if not all(row["right"] for group in results.values() for row in group["programs"].values()):
         sys.exit("A tuned program gave wrong results.")
 

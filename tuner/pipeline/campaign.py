@@ -143,7 +143,7 @@ class Campaign:
         strategy.learn(list(made))
         if new:
             # Only the first race runs the unchanged program, if that is slow.
-            seconds = self.budget.spent - started - is_first * self.program.median_ms / 1e3
+            seconds = max(0, self.budget.spent - started - is_first * self.program.median_ms / 1e3)
             self.overhead = min(self.overhead, 0.75 * seconds)
             self.pace = max(0.05, (seconds - self.overhead) / max(len(new), 2))
         return len(new)
