@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,7 +54,13 @@ class Request:
 
 
 class Lab:
-    def __init__(self, scratch: Path, sdfg: SDFG, measurement: dace.InstrumentationType | None):
+    def __init__(
+        self,
+        scratch: Path,
+        sdfg: SDFG,
+        measurement: dace.InstrumentationType | None,
+        tolerances: outputs.Tolerances,
+    ):
         toolchain, cache = Toolchain.detect(), cache_folder()
         self.gpu_events = uses_events(sdfg, measurement)
         devices = device.devices() if machine.uses_gpu(sdfg) else []
@@ -65,12 +71,17 @@ class Lab:
         self.store = Store(cache / "store.sqlite")
         self.builder = Builder(toolchain, cache / "builds", scratch)
         #: One for each device. What is not a batch goes to the first, `runner`.
-        self.runners = [Runner(scratch, each) for each in devices] or [Runner(scratch)]
+        self.runners = [Runner(scratch, each, tolerances) for each in [*devices] or (None,)]
         self.runner = self.runners[0]
         self.turn = machine.turn()
         #: Batches run so far, as opposed to found in the store.
         self.batches = 0
-        self._context = digest(self.environment, outputs.TOLERANCES)
+        self._context = digest(self.environment, tolerances)
+
+    @property
+    def width(self) -> int:
+        """How many translation units can be compiled at once."""
+        return machine.cores()
 
     def measure(
         self,
@@ -191,10 +202,16 @@ def uses_events(sdfg: SDFG, measurement: dace.InstrumentationType | None) -> boo
 
 
 @contextlib.contextmanager
-def open_lab(sdfg: SDFG, measurement: dace.InstrumentationType | None = None) -> Iterator[Lab]:
+def open_lab(
+    sdfg: SDFG,
+    measurement: dace.InstrumentationType | None = None,
+    *,
+    executor: Executor | None = None,
+    tolerances: outputs.Tolerances | None = None,
+) -> Iterator[Lab]:
     """A lab for one run. Afterwards its workers are stopped and its recordings are gone."""
     with dace_quirks.quiet(), scratch_folder() as scratch:
-        lab = Lab(scratch, sdfg, measurement)
+        lab = Lab(scratch, sdfg, measurement, {**outputs.TOLERANCES, **(tolerances or {})})
         try:
             yield lab
         finally:

@@ -17,8 +17,8 @@ _MARKER = 0xC7
 class Array:
     """An argument's memory, its content before a run, and its content after the baseline's."""
 
-    def __init__(self, buffer: Buffer) -> None:
-        self._dtype = np.dtype(buffer.dtype)
+    def __init__(self, buffer: Buffer, tolerances: outputs.Tolerances) -> None:
+        self._dtype, self._tolerances = np.dtype(buffer.dtype), tolerances
         size = buffer.size * self._dtype.itemsize
         self._inside = slice(_MARGIN, _MARGIN + size)
         before = np.full(-(-size // 8) * 8 + 2 * _MARGIN, _MARKER, np.uint8)
@@ -55,7 +55,8 @@ class Array:
         return memory
 
     def _compare(self) -> str | None:
-        return outputs.mismatch(*map(self._values, (self._live, self._expected, self._before)))
+        live, expected, before = map(self._values, (self._live, self._expected, self._before))
+        return outputs.mismatch(live, expected, before, self._tolerances)
 
     def _values(self, memory: Any) -> Any:
         return memory[self._inside].view(self._dtype)
@@ -82,9 +83,10 @@ class DeviceArray(Array):
     def _compare(self) -> str | None:
         """Only a wrong result comes to the host, to be described."""
         live, expected = self._values(self._live), self._values(self._expected)
-        if not outputs.differing(live, expected, self._typical_size).any():
+        if not outputs.differing(live, expected, self._typical_size, self._tolerances).any():
             return None
-        return outputs.mismatch(live.get(), expected.get(), self._values(self._before).get())
+        before = self._values(self._before).get()
+        return outputs.mismatch(live.get(), expected.get(), before, self._tolerances)
 
     @functools.cached_property
     def _typical_size(self) -> float:

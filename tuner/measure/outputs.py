@@ -1,9 +1,12 @@
 """The output check."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 #: Relative tolerance by the bytes of a floating-point number. Everything else must match exactly.
-TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-9}
+Tolerances = Mapping[int, float]
+TOLERANCES: Tolerances = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 
 
 def identical(one: np.ndarray, two: np.ndarray) -> bool:
@@ -11,7 +14,12 @@ def identical(one: np.ndarray, two: np.ndarray) -> bool:
     return bool(np.array_equal(one.view(word), two.view(word)))
 
 
-def mismatch(actual: np.ndarray, expected: np.ndarray, before: np.ndarray) -> str | None:
+def mismatch(
+    actual: np.ndarray,
+    expected: np.ndarray,
+    before: np.ndarray,
+    tolerances: Tolerances = TOLERANCES,
+) -> str | None:
     """How flat memory differs from the baseline's result, if it does.
 
     A number may be off by the tolerance times the sum of its own size and the typical size of the
@@ -20,7 +28,7 @@ def mismatch(actual: np.ndarray, expected: np.ndarray, before: np.ndarray) -> st
     if identical(actual, expected):
         return None
     actual, expected = _parts(actual), _parts(expected)
-    bad = differing(actual, expected, typical_size(expected, before))
+    bad = differing(actual, expected, typical_size(expected, before), tolerances)
     if not bad.any():
         return None
     first = int(bad.argmax())
@@ -30,11 +38,13 @@ def mismatch(actual: np.ndarray, expected: np.ndarray, before: np.ndarray) -> st
     )
 
 
-def differing(actual: np.ndarray, expected: np.ndarray, typical: float) -> np.ndarray:
+def differing(
+    actual: np.ndarray, expected: np.ndarray, typical: float, tolerances: Tolerances
+) -> np.ndarray:
     actual, expected = _parts(actual), _parts(expected)
     if expected.dtype.kind != "f":
         return np.not_equal(actual, expected)
-    tolerance = TOLERANCES[expected.dtype.itemsize]
+    tolerance = tolerances[expected.dtype.itemsize]
     with np.errstate(all="ignore"):
         return ~np.isclose(actual, expected, tolerance, tolerance * typical, equal_nan=True)
 

@@ -15,6 +15,7 @@ from tuner.dataset import Dataset
 from tuner.errors import TunerError
 from tuner.measure.device import Device
 from tuner.measure.kernel import Kernel, RunFailed
+from tuner.measure.outputs import TOLERANCES, Tolerances
 from tuner.outcome import Outcome
 
 # `multiprocessing` would import the user's script again. The stand-in for our package keeps its
@@ -42,8 +43,10 @@ class WorkerDied(Exception):
 class Runner:
     """Calls the methods of `Worker` in a process that starts on demand."""
 
-    def __init__(self, scratch: Path, device: Device | None = None) -> None:
-        self._scratch, self._device = scratch, device
+    def __init__(
+        self, scratch: Path, device: Device | None = None, tolerances: Tolerances = TOLERANCES
+    ) -> None:
+        self._scratch, self._device, self._tolerances = scratch, device, tolerances
         self._interrupted = False
         self._process: _Process | None = None
         self._spares: list[_Process] = []
@@ -59,7 +62,7 @@ class Runner:
         if dataset is not self._dataset:
             self._reference = None
             try:
-                self.call("load", dataset, self.flushed_bytes(dataset))
+                self.call("load", dataset, self.flushed_bytes(dataset), self._tolerances)
             except WorkerDied as death:
                 raise TunerError(f"The worker could not load the data: {death}") from None
             self._dataset = dataset

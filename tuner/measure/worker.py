@@ -15,6 +15,7 @@ import numpy as np
 from tuner.dataset import Dataset
 from tuner.measure import memory
 from tuner.measure.kernel import Kernel, RunFailed
+from tuner.measure.outputs import Tolerances
 
 #: Seconds that setting a program up may take, whatever the limit for a run. On a device that
 #: includes making a context and loading code.
@@ -53,14 +54,14 @@ class Worker:
         self._on_device = False
         self._cache: memory.DeviceCache | None = None
 
-    def load(self, dataset: Dataset, flushed_bytes: int) -> None:
+    def load(self, dataset: Dataset, flushed_bytes: int, tolerances: Tolerances) -> None:
         """With `flushed_bytes`, the device's cache of that size is emptied before each run."""
         self.release([])
         self._arrays, self._cache = {}, None
         self._free_temporaries()
         self._on_device = flushed_bytes > 0 or any(b.on_gpu for b in dataset.buffers.values())
         self._arrays = {
-            name: (memory.DeviceArray if buffer.on_gpu else memory.Array)(buffer)
+            name: (memory.DeviceArray if buffer.on_gpu else memory.Array)(buffer, tolerances)
             for name, buffer in dataset.buffers.items()
         }
         self._scalars = {name: np.array([value]) for name, value in dataset.scalars.items()}

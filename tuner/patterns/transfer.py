@@ -15,7 +15,6 @@ from tuner.apply.confirm import Program
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.errors import TunerError
-from tuner.measure.lab import open_lab
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.tuners import inputs as arguments
@@ -53,7 +52,7 @@ def transfer(
     if tuner._motifs is None:
         tuner.optimize(measurements, budget=budget and budget / 2, timeout=timeout)
     name = transform_name(tuner)
-    with open_lab(sdfg, tuner._measurement) as lab:
+    with tuner._open_lab(sdfg) as lab:
         path = reports.prepare_path(report_path, sdfg.name)
         matcher = _Matcher(tuner, k)
         original = program = Program(lab, sdfg, given.dataset(sdfg, lab.scratch))

@@ -13,6 +13,7 @@ from tuner.apply import recipe
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.regions import Kind, Region
+from tuner.cutouts.traits import traits
 from tuner.errors import Illegal
 from tuner.search.strategies import Knob, Point
 from tuner.transforms import TRANSFORMS
@@ -73,15 +74,21 @@ class Editor:
     def regions(self, kind: Kind) -> list[Region]:
         return [region for region, _ in regions.walk(self.sdfg) if region.kind == kind]
 
-    def choose(self, name: str, options: Sequence[Any], region: Region | None = None) -> Any:
-        """The first option is the expected best. A name that comes up again gets a number."""
+    def choose(
+        self, kind: str, options: Sequence[Any], region: Region | None = None, of: str = ""
+    ) -> Any:
+        """The first option is the expected best. `of` names the array or loop that it is about.
+
+        A knob that comes up again gets a number.
+        """
         distinct = tuple(dict.fromkeys(options))
         if len(distinct) == 1:
             return distinct[0]
+        name = f"{kind} of {of}" if of else kind
         self._asked[name] += 1
         name += f" #{self._asked[name]}" if self._asked[name] > 1 else ""
         lines = frozenset(line for _, line in region.source_lines()) if region else frozenset()
-        knob = Knob(name, distinct, lines)
+        knob = Knob(name, distinct, lines, kind, traits(region) if region else {})
         self.answers[knob] = self._point.choose(knob)
         return self.answers[knob]
 

@@ -99,7 +99,7 @@ def _accumulate(editor: Editor) -> None:
     for region in editor.regions("map"):
         sums = region.state.out_edges(region.state.exit_node(region.map_entry))
         names = sorted(edge.data.data for edge in sums if edge.data.wcr)
-        if names and editor.choose(f"own {names[0]}", [True, False], region):
+        if names and editor.choose("ownership", [True, False], region, names[0]):
             editor.attempt("accumulate", region, False)
 
 

@@ -58,7 +58,7 @@ class _Kernel:
         self.accesses = [a for op in ops_in(nest) for a in op.accesses if a.data not in own]
 
     def choose(self, what: str, options: list[Any]) -> Any:
-        return self._editor.choose(f"{what} of {self.name}", options, self.region)
+        return self._editor.choose(what, options, self.region, self.name)
 
     def coalescing(self, dim: int, free: set[str]) -> float:
         """The accesses that a dimension moves by one element, less those that it makes jump.
@@ -138,7 +138,7 @@ def _lay_out(editor: Editor, region: Region, votes: dict[str, collections.Counte
     chosen: dict[str, Any] = {}
     for role, is_transient in (("temporaries", True), ("arguments", False)):
         own = {n: layouts[n] for n in sorted(layouts) if sdfg.arrays[n].transient == is_transient}
-        if own and editor.choose(f"layout of {role}", [is_transient, not is_transient]):
+        if own and editor.choose("layout", [is_transient, not is_transient], of=role):
             chosen |= own
     if chosen:
         editor.attempt("lay_out", region, chosen)

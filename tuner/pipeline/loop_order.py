@@ -32,7 +32,7 @@ def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> Non
             continue
 
         def choose(what: str, options: list[Any], p: _Profile = profile, r: Region = region) -> Any:
-            return editor.choose(f"{what} of {p.name}", options, r)
+            return editor.choose(what, options, r, p.name)
 
         if not (exact and profile.has_atomics):
             if order := choose("order", profile.orders()):

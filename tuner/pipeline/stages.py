@@ -15,6 +15,7 @@ from tuner.pipeline.draft import Draft, Editor
 from tuner.pipeline.loop_order import arrange_maps
 from tuner.pipeline.sweeps import fuse_stencils, skew_loops
 from tuner.search.strategies import Point
+from tuner.space.rules import Rules
 from tuner.transforms.dace_pipelines import BASELINES
 from tuner.transforms.loop_into_maps import can_move
 from tuner.transforms.vector_math import calls_math
@@ -27,8 +28,15 @@ class Space:
     """`constant` is the program with its sizes filled in, where it has any."""
 
     def __init__(
-        self, sdfg: SDFG, constant: SDFG | None, symbols: Mapping[str, Any], *, exact: bool
+        self,
+        sdfg: SDFG,
+        constant: SDFG | None,
+        symbols: Mapping[str, Any],
+        *,
+        exact: bool,
+        rules: Rules | None = None,
     ) -> None:
+        self._rules = rules or Rules()
         self.general = Draft(sdfg)
         self.constant = None if constant is None else Draft(constant)
         self._exact = exact
@@ -93,7 +101,7 @@ class Space:
         for region in editor.regions("map"):
             sums = region.state.out_edges(region.state.exit_node(region.map_entry))
             names = sorted(edge.data.data for edge in sums if edge.data.wcr)
-            if names and editor.choose(f"own {names[0]}", [True, False], region):
+            if names and editor.choose("ownership", [True, False], region, names[0]):
                 editor.attempt("accumulate", region, not self._exact)
 
     def _vector_math(self, editor: Editor) -> None:
@@ -163,7 +171,7 @@ def _recompute(editor: Editor) -> None:
                     min(graph.writes[producer]),
                     Region(region.state, graph.entries[producer]),
                 )
-                if editor.choose(f"recompute {name} differently", [False, True], place):
+                if editor.choose("other recomputation", [False, True], place, name):
                     kept = kept ^ {producer}
             if config := legal_part(graph, set(possible) - kept):
                 editor.attempt("fuse_on_the_fly", region, config)
@@ -173,7 +181,9 @@ def move_loops(editor: Editor) -> None:
     moved = False
     for region in reversed(editor.regions("loop")):
         if can_move(region):
-            depth = editor.choose(f"move loop {region.block.loop_variable}", [8, 1, 0], region)
+            depth = editor.choose(
+                "depth of the loop", [8, 1, 0], region, region.block.loop_variable
+            )
             moved |= bool(depth) and editor.attempt("loop_into_maps", region, depth)
     for region in editor.regions("program") if moved else []:
         editor.attempt("merge_states", region)
@@ -197,7 +207,7 @@ def _lay_out(editor: Editor) -> None:
             others = sorted(order for order in orders if desc.strides[order[-1]] != 1)
             if desc.transient and others and name not in scoped:
                 options = [*others, None] if len(orders) == 1 else [None, *others]
-                if order := editor.choose(f"layout of {name}", options):
+                if order := editor.choose("layout", options, of=name):
                     layouts[name] = {"order": order, "pad": 0}
         if layouts:
             editor.attempt("lay_out", region, layouts)

@@ -30,9 +30,9 @@ def skew_loops(editor: Editor, symbols: Mapping[str, Any]) -> None:
         # sweep costs more than it gains.
         options = [0, steps] if 0.5 < footprint < 4 else [steps, 0]
         options += [max(1, steps // 2), 2 * steps]
-        if steps := editor.choose(f"steps of {name} in one sweep", options, region):
+        if steps := editor.choose("steps in one sweep", options, region, name):
             heights = [height, 4 * height, max(1, height // 4)]
-            height = editor.choose(f"rows in the sweep of {name}", heights, region)
+            height = editor.choose("rows in the sweep", heights, region, name)
             config = {"steps": steps, "rows": height, "chunks": machine.threads()}
             editor.attempt("skew", region, config)
 

@@ -22,6 +22,10 @@ class Knob:
     options: tuple[Any, ...]
     #: The source lines that it affects; none for a knob of the whole program.
     lines: frozenset[int] = frozenset()
+    #: Its name without that of any array or loop, and the traits of its region. By these, what won
+    #: in one program is found for another.
+    kind: str = field(default="", compare=False)
+    traits: Mapping[str, int] = field(default_factory=dict, compare=False)
 
 
 @dataclass(eq=False)

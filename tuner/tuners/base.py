@@ -5,6 +5,8 @@ import math
 import numbers
 import os
 from collections.abc import Hashable, Iterable, Mapping
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
 from typing import Any
 
 import dace
@@ -20,12 +22,13 @@ from tuner.cutouts.signature import map_signature
 from tuner.errors import TunerError, describe
 from tuner.measure.batch import Effort
 from tuner.measure.builder import Builder
-from tuner.measure.lab import open_lab
+from tuner.measure.lab import Lab, open_lab
 from tuner.measure.scratch import scratch_folder
 from tuner.measure.toolchain import Toolchain
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
+from tuner.space.loading import SpaceSource, load_space
 from tuner.store import cache_folder
 from tuner.tuners import building
 from tuner.tuners import inputs as arguments
@@ -44,6 +47,8 @@ class CutoutTuner:
 
     :param inputs: The program's arguments by name. They are copied, never changed.
     :param measurement: `Timer` or `GPU_Events`; by default it follows from where the graph runs.
+    :param space: A search space: a YAML file, the name of one that ships, or its content.
+    :param executor: Builds and times batches elsewhere, such as on MPI ranks or Dask workers.
     """
 
     #: The regions that `cutouts()` returns.
@@ -55,6 +60,8 @@ class CutoutTuner:
         inputs: Mapping[str, Any] | None = None,
         *,
         measurement: dace.InstrumentationType | None = None,
+        space: SpaceSource = None,
+        executor: Executor | None = None,
     ) -> None:
         if hasattr(self, "pre_evaluate"):
             raise TunerError(
@@ -67,7 +74,8 @@ class CutoutTuner:
             raise TunerError(f"measurement must be Timer or GPU_Events, not {measurement!r}.")
         check_program(sdfg)
         self.sdfg = sdfg
-        self._measurement = measurement
+        self._measurement, self._executor = measurement, executor
+        self._rules = load_space(space)
         self._inputs = None if inputs is None else arguments.accept(sdfg, inputs)
         self._superseded = arguments.remembered(sdfg)
         self._motifs: list[Motif] | None = None
@@ -124,7 +132,7 @@ class CutoutTuner:
         if build_only:
             return self._build(building.target(self.sdfg, arch, host_arch), clock, report_path)
         inputs, name = self._current_inputs(), transform_name(self)
-        with open_lab(self.sdfg, self._measurement) as lab:
+        with self._open_lab(self.sdfg) as lab:
             path = reports.prepare_path(report_path, self.sdfg.name)
             program = Program(lab, self.sdfg, inputs.dataset(self.sdfg, lab.scratch))
             notes: list[str] = []
@@ -160,6 +168,10 @@ class CutoutTuner:
         from tuner.patterns.transfer import transfer
 
         return transfer(sdfg, tuner, k, **options)
+
+    def _open_lab(self, sdfg: SDFG) -> AbstractContextManager[Lab]:
+        tolerances = self._rules.tolerances
+        return open_lab(sdfg, self._measurement, executor=self._executor, tolerances=tolerances)
 
     def _build(
         self, toolchain: Toolchain, clock: Budget, report_path: str | os.PathLike[str] | None

@@ -13,7 +13,6 @@ from tuner.apply.confirm import Program
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.errors import describe
-from tuner.measure import machine
 from tuner.measure.batch import Effort
 from tuner.measure.lab import BASELINE, BATCH_SIZE, Lab, Request, Subject
 from tuner.outcome import Outcome
@@ -44,6 +43,8 @@ class Candidate:
     #: The key of the rewritten graph; None if there is no such graph.
     variant: str | None = None
     outcome: Outcome | None = None
+    #: Seconds into the run at which it was timed.
+    seconds: float | None = None
 
     @property
     def key(self) -> str:
@@ -177,7 +178,7 @@ class Exploration:
     @property
     def _build_size(self) -> int:
         """Under a budget, builds come in smaller lots, so that the deadline is not overrun."""
-        return machine.cores() * (BATCH_SIZE if self._budget.left > 60 else 4)
+        return self._lab.width * (BATCH_SIZE if self._budget.left > 60 else 4)
 
     def _combinations(self, motif: Motif) -> list[tuple[Motif, Any]]:
         ranked = [(candidate.config, ratio) for candidate, ratio in motif.ranked()]
@@ -205,7 +206,7 @@ class Exploration:
             for subject, outcomes in measured:
                 for variant, outcome in outcomes.items():
                     for motif, candidate in waiting[subject, variant]:
-                        candidate.outcome = outcome
+                        candidate.outcome, candidate.seconds = outcome, self._budget.spent
                         motif.candidates[candidate.key] = candidate
                         self._bar.update()
 

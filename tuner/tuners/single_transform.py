@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from typing import Any
 
 import dace
@@ -13,6 +14,7 @@ from tuner.cutouts.regions import Kind, Region, address_of, at
 from tuner.dace_quirks import clone
 from tuner.errors import Illegal, TunerError
 from tuner.measure import machine
+from tuner.space.loading import SpaceSource
 from tuner.transforms.dace_pipelines import PIPELINES
 from tuner.transforms.gpu.kernels import is_kernel
 from tuner.transforms.schedule import SCHEDULES
@@ -79,10 +81,12 @@ class TransformTuner(CutoutTuner):
         *,
         transform: str,
         measurement: dace.InstrumentationType | None = None,
+        space: SpaceSource = None,
+        executor: Executor | None = None,
     ) -> None:
         if transform not in _SPACES:
             raise TunerError(f"transform must be one of {', '.join(_SPACES)}; not {transform!r}.")
-        super().__init__(sdfg, inputs, measurement=measurement)
+        super().__init__(sdfg, inputs, measurement=measurement, space=space, executor=executor)
         self._kind, self._space = _SPACES[transform]
         self.rewrite = ALL_TRANSFORMS[transform]  # type: ignore[method-assign, assignment]
 
