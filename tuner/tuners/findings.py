@@ -107,7 +107,9 @@ def _motif(motif: Motif, transform: str, total_ms: float, suffix: str) -> dict[s
     address = regions.address_of(motif.cutouts[0].region)
     kernels = motif.subject.kernels
     candidates = [candidate(BASELINE, None, [], motif.baseline) | usage(kernels.get(BASELINE))] + [
-        candidate(c.key, c.config, [Step(transform, address, c.config)], c.outcome)
+        candidate(
+            c.key, c.config, [Step(transform, address, c.config)], c.outcome, seconds=c.seconds
+        )
         | usage(kernels.get(str(c.variant)))
         for c in motif.candidates.values()
         if c.outcome is not None
@@ -121,7 +123,9 @@ def _motif(motif: Motif, transform: str, total_ms: float, suffix: str) -> dict[s
     }
 
 
-def candidate(key: str, config: Any, steps: list[Step], outcome: Outcome) -> dict[str, Any]:
+def candidate(
+    key: str, config: Any, steps: list[Step], outcome: Outcome, *, seconds: float | None = None
+) -> dict[str, Any]:
     return {
         "key": key,
         "status": outcome.status,
@@ -132,6 +136,7 @@ def candidate(key: str, config: Any, steps: list[Step], outcome: Outcome) -> dic
         "recipe": [step.to_json() for step in steps],
         "samples_ms": list(outcome.samples_ms),
         "reason": outcome.reason,
+        "seconds": seconds and round(seconds, 3),
     }
 
 
