@@ -16,7 +16,7 @@ from dace import SDFG, SDFGState, nodes
 from dace.sdfg.state import ConditionalBlock, LoopRegion
 
 from tuner.cutouts import terms
-from tuner.cutouts.terms import Name, Term, render
+from tuner.cutouts.terms import AnyOf, Name, Term, render
 from tuner.digest import digest
 
 
@@ -46,12 +46,11 @@ class Dataflow:
 
     def __init__(self, state: SDFGState) -> None:
         self.state = state
-        sdfg = state.sdfg
         self.bound: dict[Any, dict[str, str]] = {None: {}}
         self.connectors: dict[Any, dict[str, str]] = {}
         self.terms: dict[Any, Term] = {}
         self._scopes = state.scope_dict()
-        self._known = _known_names(state) | sdfg.arrays.keys()
+        self._known = _known_names(state)
         topological = list(networkx.topological_sort(state.nx))
         for node in topological:
             self.terms[node] = self._node(node)
@@ -83,7 +82,7 @@ class Dataflow:
 
     def _node(self, node: nodes.Node) -> Term:
         outer = self.bound[self._scopes[node]]
-        known = self._known | outer.keys()
+        known = AnyOf(outer, self._known)
         if isinstance(node, nodes.ExitNode):
             return "exit"
         settings = terms.properties(node, known)
@@ -112,7 +111,8 @@ class Dataflow:
             order = [name for name in used if name in types]
             self.connectors[node] = {name: f"c{i}" for i, name in enumerate(order)}
             declared = tuple(str(types[name]) for name in order)
-            return settings, node.language.name, terms.code(source, known | set(types)), declared
+            code = terms.code(source, AnyOf(types, known))
+            return settings, node.language.name, code, declared
         self.connectors[node] = {name: name for name in types}
         return settings
 
@@ -158,15 +158,14 @@ class Dataflow:
         return list(done)
 
 
-def _known_names(block: Any) -> set[str]:
-    """The symbols and constants that code in a block may mention."""
-    sdfg = block.sdfg
-    names = sdfg.symbols.keys() | sdfg.constants_prop.keys()
+def _known_names(block: Any) -> AnyOf:
+    """The arrays, symbols and constants that code in a block may mention."""
+    sdfg, names = block.sdfg, set()
     while block is not sdfg:
         if isinstance(block, LoopRegion):
             names.add(block.loop_variable)
         block = block.parent_graph
-    return names
+    return AnyOf(names, sdfg.arrays, sdfg.symbols, sdfg.constants_prop)
 
 
 class Writer:
@@ -212,7 +211,7 @@ class Writer:
         self._lines.append("end")
 
     def _control_flow(self, region: Any) -> None:
-        known = _known_names(region) | self._sdfg.arrays.keys()
+        known = _known_names(region)
         if isinstance(region, LoopRegion):
             flags = [region.inverted, region.update_before_condition, region.unroll]
             header = [region.init_statement, region.loop_condition, region.update_statement]

@@ -65,7 +65,7 @@ def instrument(program: SDFG, sites: Sequence[Site], fixed_symbols: set[str]) ->
         region = places[site.cutout.path]
         if region.block not in gates:
             gates[region.block] = _add_gate(region.block)
-        varies = _range_symbols(site.cutout.sdfg) - fixed_symbols
+        varies = site.with_data and _range_symbols(site.cutout.sdfg) - fixed_symbols
         _add_probes(site, index, region, gates[region.block], bool(varies))
     sdfg.reset_cfg_list()
     return sdfg

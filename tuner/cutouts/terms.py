@@ -5,7 +5,7 @@ import enum
 import functools
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,16 @@ class Unordered:
     """Operands whose order carries no meaning."""
 
     terms: tuple["Term", ...]
+
+
+class AnyOf:
+    """A union of names that is never formed, since a program can have thousands."""
+
+    def __init__(self, *parts: Container[str]) -> None:
+        self._parts = parts
+
+    def __contains__(self, name: object) -> bool:
+        return any(name in part for part in self._parts)
 
 
 Term = str | Name | Unordered | tuple["Term", ...]
@@ -68,7 +78,7 @@ def expression(value: Any) -> Term:
     return value.func.__name__, operands
 
 
-def code(text: str, known: Collection[str]) -> Term:
+def code(text: str, known: Container[str]) -> Term:
     """Source text, in which the `known` identifiers are names."""
     pieces = IDENTIFIER.split(text)
     return tuple(Name(p) if i % 2 and p in known else p for i, p in enumerate(pieces))
@@ -83,7 +93,7 @@ def tidy(python: str) -> str:
         return python
 
 
-def properties(element: Any, known: Collection[str]) -> Term:
+def properties(element: Any, known: Container[str]) -> Term:
     """All of a DaCe object's settings that differ from their defaults."""
     found: list[Term] = [type(element).__name__]
     for prop, value in element.properties():
@@ -99,7 +109,7 @@ def _default(prop: dace.properties.Property) -> Term:
     return setting(prop.default, ())
 
 
-def setting(value: Any, known: Collection[str]) -> Term:
+def setting(value: Any, known: Container[str]) -> Term:
     if isinstance(value, str):
         return tidy(value) if "lambda " in value else value
     if value is None or isinstance(value, bool | float):

@@ -88,7 +88,8 @@ def _attempt(lab: Lab, program: Program, sites: list[Site], fixed: set[str]) -> 
         return describe(error)
     with lab.turn, tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
         # What the next steps need is built alongside, since one compiler leaves cores idle.
-        baselines = {s.cutout.identity.fingerprint: s.cutout.sdfg for s in reversed(sites)}
+        saved = [site.cutout for site in reversed(sites) if site.with_data]
+        baselines = {cutout.identity.fingerprint: cutout.sdfg for cutout in saved}
         jobs = [Job(instrumented, alone=True, saves_data=True), lab.job(program.sdfg, whole=True)]
         jobs += [lab.job(sdfg, whole=False) for sdfg in list(baselines.values())[-_BUILT_AHEAD:]]
         lab.runner.prepare(1)
