@@ -28,6 +28,7 @@ from tuner.transforms.permute import permute
 from tuner.transforms.pin_atomics import pin_atomics
 from tuner.transforms.schedule import outline, schedule
 from tuner.transforms.skew import skew
+from tuner.transforms.snapshot import snapshot_slices
 from tuner.transforms.storage import allocate_once
 from tuner.transforms.tile import tile
 from tuner.transforms.to_maps import to_maps
@@ -45,6 +46,7 @@ TRANSFORMS: dict[str, Transform] = {
     "fuse_subgraph": fuse_subgraph,
     "merge_states": merge_states,
     "to_maps": to_maps,
+    "snapshot_slices": snapshot_slices,
     "accumulate": accumulate,
     "simd_reductions": simd_reductions,
     "fuse_rows": fuse_rows,

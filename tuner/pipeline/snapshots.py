@@ -1,0 +1,45 @@
+"""The stage that copies slices, so that the next one can fuse an update into one pass."""
+
+import contextlib
+from collections.abc import Iterable
+
+from dace import nodes
+
+from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
+from tuner.pipeline.draft import Editor
+from tuner.transforms.fuse_on_the_fly import inline
+from tuner.transforms.nests.model import Plan
+from tuner.transforms.snapshot import take_snapshots
+from tuner.tuners.map_graph import MapGraph
+
+
+def snapshot(editor: Editor) -> None:
+    for region in editor.regions("state"):
+        if _lets_more_fuse(region) and editor.choose("snapshots", [True, False], region):
+            editor.attempt("snapshot_slices", region)
+
+
+def _lets_more_fuse(region: Region) -> bool:
+    sdfg = region.sdfg
+    arrays = set(sdfg.arrays)
+    try:
+        graph = MapGraph(region)
+        producers = [graph.entries[p] for p in reversed(graph.nests) if graph.consumers[p]]
+        before, after = graph.plan(), graph.plan()
+        return take_snapshots(after) and (
+            _inlined(after, producers, graph.private) > _inlined(before, producers, graph.private)
+        )
+    except Illegal:
+        return False
+    finally:
+        for name in sdfg.arrays.keys() - arrays:
+            sdfg.remove_data(name, validate=False)
+
+
+def _inlined(plan: Plan, producers: Iterable[nodes.MapEntry], private: set[str]) -> int:
+    count = len(plan.items)
+    for entry in producers:
+        with contextlib.suppress(Illegal):
+            inline(plan, entry, private)
+    return count - len(plan.items)
