@@ -14,7 +14,9 @@ from typing import Any
 import jsonschema
 
 from tuner.errors import TunerError
+from tuner.reporting import page
 from tuner.reporting.table import table
+from tuner.reporting.text import visible
 
 FORMAT_VERSION = 1
 
@@ -37,6 +39,13 @@ class Report(Mapping[str, Mapping[str, float]]):
         """The confirmed gain of the whole program; 1.0 if there is none."""
         return float(self.data["summary"]["speedup"])
 
+    def html(self) -> str:
+        """One self-contained page. A notebook shows it for a report that ends a cell."""
+        return page.html(self)
+
+    def _repr_html_(self) -> str:
+        return page.framed(self)
+
     def __getitem__(self, label: str) -> Mapping[str, float]:
         return {
             c["key"]: math.inf if c["median_ms"] is None else c["median_ms"]
@@ -50,7 +59,7 @@ class Report(Mapping[str, Mapping[str, float]]):
         return len(self.data["cutouts"])
 
     def __str__(self) -> str:
-        return f"{table(self.data)}\nReport: {self.path}"
+        return f"{table(self.data)}\nReport: {visible(str(self.path))}"
 
     __repr__ = __str__
 

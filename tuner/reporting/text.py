@@ -1,0 +1,27 @@
+"""Labels and compiler output as text that a terminal or a browser only shows."""
+
+import itertools
+from collections.abc import Iterable
+from pathlib import PureWindowsPath
+from typing import Any
+
+
+def visible(text: str, keep: str = "") -> str:
+    """Write control characters, direction marks and broken characters as escapes, as in Python."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def shorten(text: str, width: int) -> str:
+    """One line, with its end kept, since labels often differ only there."""
+    text = visible(" ".join(text.split()))
+    return text if len(text) <= width else f"{text[: width - 13]}...{text[-10:]}"
+
+
+def places(sources: Iterable[dict[str, Any] | None]) -> str:
+    """The first few source lines, as in `blur.py:12, 14`. Folders are left out."""
+    known = list(filter(None, sources))
+    files = itertools.groupby(known[:4], lambda source: PureWindowsPath(source["file"]).name)
+    parts = [f"{name}:" + ", ".join(str(s["line"]) for s in group) for name, group in files]
+    return ", ".join(parts + ["..."] * (len(known) > 4))
