@@ -64,7 +64,9 @@ def integrate(q: Field, density: Field, burden: f64[NI, NJ]):
     burden[:] = np.sum(q * density, axis=2)
 
 
-def written_out(tracers):
+def model(tracers):
+    """The SDFG, with 49 maps for each tracer."""
+
     @dace.program
     def transport(
         q: f64[tracers, NI, NJ, NK],
@@ -89,4 +91,22 @@ def written_out(tracers):
                 relax(q[t])
                 integrate(q[t], density, burden[t])
 
-    return transport
+    return transport.to_sdfg()
+
+
+def inputs(tracers, grid=(48, 48, 40), steps=2):
+    rng = np.random.default_rng(0)
+    ranges = {
+        "u": (-1, 1),
+        "v": (-1, 1),
+        "density": (0.5, 1.5),
+        "exchange": (0, 0.2),
+        "temperature": (220, 300),
+    }
+    return {name: rng.uniform(*bounds, grid) for name, bounds in ranges.items()} | {
+        "q": rng.uniform(0.5, 1.5, (tracers, *grid)),
+        "source": rng.random(grid[:2]),
+        "burden": np.zeros((tracers, *grid[:2])),
+        **dict(zip(("NI", "NJ", "NK"), grid, strict=True)),
+        "STEPS": steps,
+    }

@@ -1,6 +1,7 @@
 """Specialising a program on its sizes, behind a run-time test."""
 
 import copy
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from dace.properties import CodeBlock
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion
 
 from tuner import dace_quirks
+from tuner.apply.motifs import rewrite_motifs
 from tuner.apply.recipe import Step, replay
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import assigned_symbols, reads_and_writes
@@ -136,3 +138,4 @@ def _call(state: dace.SDFGState, inner: SDFG, *, as_views: bool) -> None:
 
 #: Every transform that a recipe may name.
 ALL_TRANSFORMS: dict[str, Transform] = TRANSFORMS | {"specialize": specialize}
+ALL_TRANSFORMS["motifs"] = functools.partial(rewrite_motifs, transforms=ALL_TRANSFORMS)

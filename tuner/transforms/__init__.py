@@ -29,6 +29,7 @@ from tuner.transforms.pin_atomics import pin_atomics
 from tuner.transforms.schedule import outline, schedule
 from tuner.transforms.skew import skew
 from tuner.transforms.snapshot import snapshot_slices
+from tuner.transforms.split import split_states
 from tuner.transforms.storage import allocate_once
 from tuner.transforms.tile import tile
 from tuner.transforms.to_maps import to_maps
@@ -61,6 +62,7 @@ TRANSFORMS: dict[str, Transform] = {
     "allocate_once": allocate_once,
     "vector_math": vector_math,
     "dace_pipeline": dace_pipeline,
+    "split_states": split_states,
     "to_gpu": to_gpu,
     "to_kernels": to_kernels,
     "separate_kernels": separate_kernels,
