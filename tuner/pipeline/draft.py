@@ -16,6 +16,7 @@ from tuner.cutouts.regions import Kind, Region
 from tuner.cutouts.traits import traits
 from tuner.errors import Illegal
 from tuner.search.strategies import Knob, Point
+from tuner.space.rules import Rules, Trespass
 from tuner.transforms import TRANSFORMS
 
 
@@ -38,7 +39,9 @@ class Draft:
     def steps(self) -> list[Step]:
         return [step for draft in self.history for step in draft.own_steps]
 
-    def through(self, stage: str, run: Callable[["Editor"], None], point: Point) -> "Draft":
+    def through(
+        self, stage: str, run: Callable[["Editor"], None], point: Point, rules: Rules | None = None
+    ) -> "Draft":
         """The draft after a stage. Points that answer a stage's knobs alike share the result."""
         known = self.results.setdefault(stage, [])
         for answers, draft in known:
@@ -46,7 +49,7 @@ class Draft:
                 return draft
         banned: set[int] = set()
         while True:
-            editor = Editor(dace_quirks.clone(self.sdfg), point, banned)
+            editor = Editor(dace_quirks.clone(self.sdfg), point, banned, rules)
             try:
                 run(editor)
                 break
@@ -64,8 +67,11 @@ class _Spoilt(Exception):
 class Editor:
     """What a stage works with: it asks about knobs and attempts transforms."""
 
-    def __init__(self, sdfg: SDFG, point: Point, banned: set[int]) -> None:
+    def __init__(
+        self, sdfg: SDFG, point: Point, banned: set[int], rules: Rules | None = None
+    ) -> None:
         self.sdfg, self._point, self._banned = sdfg, point, banned
+        self.rules = rules or Rules()
         self.steps: list[Step] = []
         self.answers: dict[Knob, Any] = {}
         self.attempts = 0
@@ -73,6 +79,30 @@ class Editor:
 
     def regions(self, kind: Kind) -> list[Region]:
         return [region for region, _ in regions.walk(self.sdfg) if region.kind == kind]
+
+    def places(self, transform: str, kind: Kind) -> list[Region]:
+        """The regions in which the rules allow a transform."""
+        return [region for region in self.regions(kind) if self.rules.allows(transform, region)]
+
+    def configs(self, transform: str, region: Region, own: Sequence[Any]) -> list[Any]:
+        """What the rules make of a stage's own configurations, as JSON values."""
+        if not self.rules.allows(transform, region):
+            return []
+        return self.rules.configs(transform, recipe.as_json(own), region)
+
+    def options(
+        self, transform: str, region: Region, own: Sequence[Any], off: Any = None
+    ) -> list[Any]:
+        """The same as the options of a knob, where `off` leaves the region as it is."""
+        distinct = list(dict.fromkeys(own))
+        wanted = [option for option in distinct if option != off]
+        found = [
+            tuple(c) if isinstance(c, list) else c for c in self.configs(transform, region, wanted)
+        ]
+        if found == wanted:
+            return distinct
+        found.insert(distinct.index(off) if off in distinct else len(found), off)
+        return found
 
     def choose(
         self, kind: str, options: Sequence[Any], region: Region | None = None, of: str = ""
@@ -94,11 +124,16 @@ class Editor:
 
     def attempt(self, transform: str, region: Region, config: Any = None) -> bool:
         self.attempts += 1
-        if self.attempts in self._banned:
+        if self.attempts in self._banned or not self.rules.allows(transform, region):
             return False
         try:
             step = Step(transform, regions.address_of(region), recipe.as_json(config))
-            recipe.rewrite(TRANSFORMS[transform], region, copy.deepcopy(step.config))
+            if not self.rules.admitted(transform, [step.config], region):
+                return False
+            with self.rules.guarding(region):
+                recipe.rewrite(TRANSFORMS[transform], region, copy.deepcopy(step.config))
+        except Trespass as error:
+            raise _Spoilt from error
         except Illegal:
             return False
         except Exception as error:

@@ -10,7 +10,7 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.pipeline.draft import Editor
 from tuner.transforms.gpu import fuse_siblings
-from tuner.tuners.map_fusion import is_repeated, legal_part
+from tuner.tuners.map_fusion import is_repeated, legal_part, producers
 from tuner.tuners.map_graph import MapGraph
 from tuner.tuners.subgraph_fusion import related_groups
 
@@ -19,10 +19,11 @@ _TRIES = 3
 
 
 def recompute(editor: Editor) -> None:
-    for region in editor.regions("state"):
+    for region in editor.places("fuse_on_the_fly", "state"):
         with contextlib.suppress(Illegal):
             graph = MapGraph(region)
-            possible = {p for p in graph.nests if graph.consumers[p] and legal_part(graph, [p])}
+            free = producers(graph, editor.rules.kept_maps(region))
+            possible = {p for p in free if legal_part(graph, [p])}
             rank = {number: len(nest.params) for number, nest in graph.nests.items()}
             spread = {p for p in possible if any(rank[c] > rank[p] for c in graph.consumers[p])}
             once = {p for p in possible if not is_repeated(graph, p)}
@@ -33,29 +34,29 @@ def recompute(editor: Editor) -> None:
 
 
 def merge(editor: Editor) -> None:
-    for region in editor.regions("state"):
+    for region in editor.places("fuse_subgraph", "state"):
         with contextlib.suppress(Illegal):
-            graph = MapGraph(region)
+            graph, kept = MapGraph(region), editor.rules.kept_maps(region)
             policies = {
-                "related": related_groups(graph, ["feeds", "shares"]),
+                "related": related_groups(graph, ["feeds", "shares"], kept),
                 "none": [],
-                "dependent": related_groups(graph, ["feeds"]),
+                "dependent": related_groups(graph, ["feeds"], kept),
             }
             if groups := _choose(editor, "fuse", policies, region):
                 editor.attempt("fuse_subgraph", region, groups)
 
 
 def merge_siblings(editor: Editor) -> None:
-    for region in editor.regions("state"):
+    for region in editor.places("fuse_siblings", "state"):
         with contextlib.suppress(Illegal):
-            groups = _siblings(MapGraph(region))
+            groups = _siblings(MapGraph(region), editor.rules.kept_maps(region))
             if groups and editor.choose("fuse siblings", [True, False], region):
                 editor.attempt("fuse_siblings", region, groups)
 
 
-def _siblings(graph: MapGraph) -> list[list[int]]:
+def _siblings(graph: MapGraph, kept: Set[int]) -> list[list[int]]:
     """Groups of independent kernels in which each reads an array that the first one reads."""
-    plan, groups, free = graph.plan(), [], list(graph.nests)
+    plan, groups, free = graph.plan(), [], [n for n in graph.nests if n not in kept]
     while free:
         group = [free.pop(0)]
         shared = {a.root for a in graph.nests[group[0]].crossing if not (a.write or a.is_point)}

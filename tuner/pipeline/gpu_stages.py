@@ -10,10 +10,12 @@ from dace.transformation.interstate import LoopToMap
 
 from tuner import dace_quirks
 from tuner.cutouts.regions import Region
+from tuner.errors import TunerError
 from tuner.pipeline import gpu_fusion, gpu_threads
 from tuner.pipeline.draft import Draft, Editor
-from tuner.pipeline.stages import Space, allocate, move_loops
+from tuner.pipeline.stages import Space, allocate, move_loops, permitted_pipelines
 from tuner.search.strategies import Point
+from tuner.space.rules import Rules
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.dace_pipelines import BASELINE_BLOCKS
 from tuner.transforms.gpu.fuse_kernels import is_small
@@ -22,8 +24,20 @@ from tuner.transforms.gpu.fuse_kernels import is_small
 class GpuSpace(Space):
     """For a program on the host, which moves first, and for one that is on the GPU already."""
 
-    def __init__(self, sdfg: SDFG, constant: SDFG | None, symbols: Mapping[str, Any]) -> None:
-        super().__init__(sdfg, constant, symbols, exact=False)
+    def __init__(
+        self,
+        sdfg: SDFG,
+        constant: SDFG | None,
+        symbols: Mapping[str, Any],
+        *,
+        rules: Rules | None = None,
+    ) -> None:
+        super().__init__(sdfg, constant, symbols, exact=False, rules=rules)
+        if not self._rules.allows("to_gpu") and not kernels.is_scheduled(sdfg):
+            raise TunerError(
+                f"The space leaves out regions of {sdfg.name}, but a program moves to a GPU as a "
+                "whole. Call its apply_gpu_transformations() first, or leave nothing out."
+            )
         self._stages = {
             "moving to the GPU": _move,
             "merging states, writing copies as kernels": _prepare,
@@ -50,9 +64,10 @@ class GpuSpace(Space):
             if editor.attempt("gpu_auto_optimize", Region(editor.sdfg), block):
                 allocate(editor)
 
-        for block in BASELINE_BLOCKS:
+        for block in BASELINE_BLOCKS if self._permitted(["auto_optimize"]) else ():
             name = f"auto_optimize {block}"
-            draft = self.general.through(f"DaCe's {name}", functools.partial(run, block), Point())
+            stage = functools.partial(run, block)
+            draft = self.general.through(f"DaCe's {name}", stage, Point(), self._rules)
             if draft is not self.general:
                 yield name, draft
 
@@ -65,9 +80,10 @@ def _move(editor: Editor) -> None:
         isinstance(node, nodes.LibraryNode) and not isinstance(node, Reduce)
         for node, _ in editor.sdfg.all_nodes_recursive()
     )
-    if has_libraries and editor.choose("expand libraries", [False, True]):
+    permitted = permitted_pipelines(editor.rules, editor.sdfg, ["expand", "loop_to_map"])
+    if has_libraries and "expand" in permitted and editor.choose("expand libraries", [False, True]):
         editor.attempt("dace_pipeline", whole, "expand")
-    loops = editor.regions("loop")
+    loops = editor.regions("loop") if "loop_to_map" in permitted else []
     is_parallel = any(LoopToMap.can_be_applied_to(loop.sdfg, loop=loop.block) for loop in loops)
     if is_parallel and editor.choose("loops to maps", [True, False]):
         editor.attempt("dace_pipeline", whole, "loop_to_map")
@@ -77,7 +93,7 @@ def _move(editor: Editor) -> None:
 def _prepare(editor: Editor) -> None:
     for region in editor.regions("program"):
         editor.attempt("merge_states", region)
-    for region in editor.regions("state"):
+    for region in editor.places("to_kernels", "state"):
         sums = [node for node in region.state.nodes() if isinstance(node, Reduce)]
         expected = not any(_suits_library(region, node) for node in sums)
         options = [expected, not expected] if sums else [False]
@@ -96,7 +112,7 @@ def _suits_library(region: Region, reduction: Reduce) -> bool:
 
 
 def _accumulate(editor: Editor) -> None:
-    for region in editor.regions("map"):
+    for region in editor.places("accumulate", "map"):
         sums = region.state.out_edges(region.state.exit_node(region.map_entry))
         names = sorted(edge.data.data for edge in sums if edge.data.wcr)
         if names and editor.choose("ownership", [True, False], region, names[0]):
@@ -104,15 +120,18 @@ def _accumulate(editor: Editor) -> None:
 
 
 def _launch_together(editor: Editor) -> None:
-    for region in editor.regions("state"):
+    for region in editor.places("fuse_kernels", "state"):
         has_several = sum(map(is_small, kernels.kernels_in(region))) > 1
-        if has_several and (threads := editor.choose("launch together", [0, 256, 1024], region)):
+        options = editor.options("fuse_kernels", region, [0, 256, 1024], 0)
+        if has_several and (threads := editor.choose("launch together", options, region)):
             editor.attempt("fuse_kernels", region, threads)
 
 
 def _finish(editor: Editor) -> None:
     whole = Region(editor.sdfg)
-    editor.attempt("fit_grid", whole)
+    # A kernel that is left out must not keep the others from being fitted.
+    for region in editor.places("fit_grid", "map") if editor.rules.left_out else [whole]:
+        editor.attempt("fit_grid", region)
     for region in editor.regions("state"):
         editor.attempt("separate_kernels", region)
     editor.attempt("gpu_libraries", whole)

@@ -9,6 +9,7 @@ from tuner.cutouts.cut import evaluate
 from tuner.cutouts.regions import Region
 from tuner.measure import device
 from tuner.pipeline.draft import Editor
+from tuner.pipeline.stages import lay_out_padded
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.launch import threads_of
 from tuner.transforms.nests import affine
@@ -97,12 +98,14 @@ def _kernels(editor: Editor, symbols: Symbols) -> Iterator[_Kernel]:
 def choose_x(editor: Editor, symbols: Symbols) -> None:
     """Which dimension is x, and then the layouts in which neighbouring threads meet."""
     temporaries = {
-        region.sdfg: {n for n in free_arrays(region.sdfg) if region.sdfg.arrays[n].transient}
-        for region in editor.regions("program")
+        region.sdfg: {
+            n for n in free_arrays(region.sdfg, editor.rules) if region.sdfg.arrays[n].transient
+        }
+        for region in editor.places("lay_out", "program")
     }
     for kernel in _kernels(editor, symbols):
         dims = range(len(kernel.extents))
-        free = temporaries[kernel.region.sdfg]
+        free = temporaries.get(kernel.region.sdfg, set())
         scores = sorted(((kernel.coalescing(dim, free), dim) for dim in dims), reverse=True)
         # A dimension that jumps wherever the best one is coalesced is not worth a build.
         best = scores[0][0]
@@ -110,6 +113,7 @@ def choose_x(editor: Editor, symbols: Symbols) -> None:
         orders = [(*(d for d in dims if d != x), x) for x in choices]
         if len(dims) > 2:
             orders.append((*orders[0][:-3], orders[0][-2], orders[0][-3], orders[0][-1]))
+        orders = editor.options("permute", kernel.region, orders, tuple(dims))
         if (order := kernel.choose("order", orders)) != tuple(dims):
             editor.attempt("permute", kernel.region, order)
     votes: dict[tuple[Any, str], collections.Counter[int]] = collections.defaultdict(
@@ -120,14 +124,14 @@ def choose_x(editor: Editor, symbols: Symbols) -> None:
             for dim, index in enumerate(access.index):
                 if kernel.nest.params[-1] in affine.names(index):
                     votes[kernel.region.sdfg, access.data][dim] += 1
-    for region in editor.regions("program"):
+    for region in editor.places("lay_out", "program"):
         _lay_out(editor, region, {n: v for (owner, n), v in votes.items() if owner is region.sdfg})
 
 
 def _lay_out(editor: Editor, region: Region, votes: dict[str, collections.Counter[int]]) -> None:
     """An argument needs two more copies, so by default it keeps its layout."""
     sdfg, layouts = region.sdfg, {}
-    for name in free_arrays(sdfg).keys() & votes.keys():
+    for name in free_arrays(sdfg, editor.rules).keys() & votes.keys():
         desc, ((fastest, _),) = sdfg.arrays[name], votes[name].most_common(1)
         if desc.strides[fastest] != 1 and kernels.is_on_device(desc):
             # What a thread loops over goes first, so that a warp reads one row of it at a time.
@@ -141,7 +145,7 @@ def _lay_out(editor: Editor, region: Region, votes: dict[str, collections.Counte
         if own and editor.choose("layout", [is_transient, not is_transient], of=role):
             chosen |= own
     if chosen:
-        editor.attempt("lay_out", region, chosen)
+        lay_out_padded(editor, region, chosen)
 
 
 def choose_items(editor: Editor, symbols: Symbols) -> None:
@@ -166,27 +170,35 @@ def choose_items(editor: Editor, symbols: Symbols) -> None:
                 and (kernel.extents[option[0]] or 0) >= option[1] * (128 if option[0] == x else 2)
             )
         ]
+        fitting = editor.options("coarsen", kernel.region, fitting)
         if items := kernel.choose("items per thread", fitting):
             editor.attempt("coarsen", kernel.region, items)
 
 
 def choose_launch(editor: Editor, symbols: Symbols) -> None:
     limits = device.limits()
-    for region in editor.regions("map"):
+    for region in editor.places("launch", "map"):
         state, entry = region.state, region.map_entry
         if not kernels.is_kernel(state, entry):
             continue
-        kernel, config = _Kernel(editor, region, symbols), {}
-        threads = threads_of(state, entry)
+        kernel = _Kernel(editor, region, symbols)
+        own: list[dict[str, Any]] = [{}]
         if kernels.is_plain(state, entry):
             shapes = kernel_shapes.blocks(kernel.extents, limits)[:6]
             if kernel.threads < _RESIDENT / 8:
                 # Small blocks spread few threads over more multiprocessors.
                 shapes = sorted(kernel_shapes.blocks(kernel.extents, limits), key=math.prod)[:3]
-            config["block"] = kernel.choose("block", shapes)
-            threads = math.prod(config["block"])
-        if kernel.operations >= _HEAVY:
-            options = kernel_shapes.register_limits(threads, limits)
-            config |= dict(kernel.choose("registers", [(), *(tuple(o.items()) for o in options)]))
-        if config:
-            editor.attempt("launch", region, config)
+            own = [{"block": shape} for shape in shapes]
+        for shape in list(own) if kernel.operations >= _HEAVY else []:
+            threads = math.prod(shape["block"]) if shape else threads_of(state, entry)
+            own += [shape | limit for limit in kernel_shapes.register_limits(threads, limits)]
+        by_block = collections.defaultdict(list)
+        for config in editor.configs("launch", region, own):
+            block = tuple(config.pop("block", ()))
+            by_block[block].append(tuple(config.items()))
+        if by_block:
+            block = kernel.choose("block", list(by_block))
+            config = {"block": block} if block else {}
+            config |= dict(kernel.choose("registers", by_block[block]))
+            if config:
+                editor.attempt("launch", region, config)

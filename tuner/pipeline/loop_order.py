@@ -26,6 +26,8 @@ _UNKNOWN_EXTENT = 16
 def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> None:
     functions = []
     for region in itertools.filterfalse(is_final, editor.regions("map")):
+        if editor.rules.kept(region):
+            continue
         try:
             profile = _Profile(region, symbols)
         except Illegal:
@@ -35,19 +37,22 @@ def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> Non
             return editor.choose(what, options, r, p.name)
 
         if not (exact and profile.has_atomics):
-            if order := choose("order", profile.orders()):
+            if order := choose("order", editor.options("permute", region, profile.orders())):
                 editor.attempt("permute", region, order)
                 profile = _Profile(region, symbols)
-            if profile.inner:
+            if profile.inner and any(map(editor.rules.allows, ("block", "block_inner"))):
                 _block(editor, region, profile, choose)
-            elif sizes := choose("tiles", profile.tiles()):
+            elif sizes := choose("tiles", editor.options("tile", region, profile.tiles())):
                 editor.attempt("tile", region, sizes)
-        if not exact and _reduces_innermost(region) and (lanes := choose("lanes", [16, 0, 32, 8])):
-            editor.attempt("simd_reductions", region, lanes)
-        schedule = choose("schedule", profile.schedules())
+        if not exact and _reduces_innermost(region):
+            widths = editor.options("simd_reductions", region, [16, 0, 32, 8], 0)
+            if lanes := choose("lanes", widths):
+                editor.attempt("simd_reductions", region, lanes)
+        schedule = choose("schedule", editor.options("schedule", region, profile.schedules()))
         if schedule:
             editor.attempt("schedule", region, schedule)
-        if schedule in (None, "guided", "dynamic") and choose("function", [True, False]):
+        may_outline = schedule in (None, "guided", "dynamic") and editor.rules.allows("outline")
+        if may_outline and choose("function", [True, False]):
             functions.append(region)
     # Last, since the other transforms open the functions of a state again.
     for region in functions:
@@ -55,13 +60,15 @@ def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> Non
 
 
 def _block(editor: Editor, region: Region, profile: "_Profile", choose: Any) -> None:
-    blocks = choose("block", profile.blocks())
+    blocks = choose("block", editor.options("block", region, profile.blocks()))
     if blocks is not None:
         others = [dim for dim in range(len(profile.extents)) if dim != blocks[0]]
-        if others and (rows := choose("second block", [0, 4, 2])):
+        seconds = editor.configs("block", region, [(d, n) for d in others[-1:] for n in (4, 2)])
+        if rows := choose("second block", [0, *(size for _, size in seconds)]):
             editor.attempt("block", region, [others[-1], rows])
         editor.attempt("block", region, blocks)
-    if profile.inside_out and (size := choose("inner block", [256, 16, 32, 8, 0])):
+    sizes = editor.options("block_inner", region, [256, 16, 32, 8, 0], 0)
+    if profile.inside_out and (size := choose("inner block", sizes)):
         editor.attempt("block_inner", region, size)
 
 

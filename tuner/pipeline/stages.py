@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dace import SDFG, nodes
@@ -20,12 +20,15 @@ from tuner.transforms.dace_pipelines import BASELINES
 from tuner.transforms.loop_into_maps import can_move
 from tuner.transforms.vector_math import calls_math
 from tuner.tuners.data_layout import free_arrays
-from tuner.tuners.map_fusion import is_repeated, legal_part
+from tuner.tuners.map_fusion import is_repeated, legal_part, producers
 from tuner.tuners.map_graph import MapGraph
 
 
 class Space:
-    """`constant` is the program with its sizes filled in, where it has any."""
+    """`constant` is the program with its sizes filled in, where it has any and the rules agree.
+
+    If `sdfg` is a part of a program, the rules must be bound to the whole of it first.
+    """
 
     def __init__(
         self,
@@ -36,9 +39,10 @@ class Space:
         exact: bool,
         rules: Rules | None = None,
     ) -> None:
-        self._rules = rules or Rules()
+        self._rules = (rules or Rules()).bound_to(sdfg, symbols).with_sizes(symbols)
         self.general = Draft(sdfg)
-        self.constant = None if constant is None else Draft(constant)
+        may_specialize = constant is not None and self._rules.allows("specialize")
+        self.constant = Draft(constant) if may_specialize else None
         self._exact = exact
         has_sums = any(isinstance(n, nodes.LibraryNode) for n, _ in sdfg.all_nodes_recursive())
         has_sums |= any(getattr(e.data, "wcr", None) for e, _ in sdfg.all_edges_recursive())
@@ -65,7 +69,7 @@ class Space:
     def build(self, point: Point, *, general: bool = False) -> Draft:
         draft = self.general if general or self.constant is None else self.constant
         for name, stage in self._stages.items():
-            draft = draft.through(name, stage, point)
+            draft = draft.through(name, stage, point, self._rules)
         return draft
 
     def baselines(self) -> Iterator[tuple[str, Draft]]:
@@ -75,22 +79,30 @@ class Space:
             editor.attempt("dace_pipeline", Region(editor.sdfg), name)
             _pin_atomics(editor)
 
-        for name in reversed(self._pipelines):
+        for name in self._permitted(self._pipelines[::-1]):
             stage = functools.partial(run, name)
-            yield name, self.general.through(f"DaCe's {name}", stage, Point())
+            draft = self.general.through(f"DaCe's {name}", stage, Point(), self._rules)
+            has_run = any(step.transform == "dace_pipeline" for step in draft.own_steps)
+            if has_run or not self._rules.left_out:
+                yield name, draft
+
+    def _permitted(self, pipelines: Sequence[str]) -> list[str]:
+        return permitted_pipelines(self._rules, self.general.sdfg, pipelines)
 
     def _start(self, editor: Editor) -> None:
         whole = Region(editor.sdfg)
         has_loops = bool(editor.regions("loop"))
         parallelize = "exact_loop_to_map" if self._exact else "loop_to_map"
         starts = (*([parallelize] if has_loops else []), None, *self._pipelines[::-1][:2])
-        start = editor.choose("start", starts)
+        options = editor.options("dace_pipeline", whole, starts)
+        # The rules may list pipelines that add in another order.
+        start = editor.choose("start", [s for s in options if s in starts or not self._exact])
         if start not in BASELINES and any(
             isinstance(node, nodes.LibraryNode) and not isinstance(node, Reduce)
             for node, _ in editor.sdfg.all_nodes_recursive()
         ):
-            options = [None] if self._exact else ["expand", "fast_libraries", None]
-            if libraries := editor.choose("libraries", options):
+            options = [] if self._exact else [*self._permitted(["expand", "fast_libraries"])]
+            if libraries := editor.choose("libraries", [*options, None]):
                 editor.attempt("dace_pipeline", whole, libraries)
         if start == parallelize:
             _remove_varying_arrays(editor)
@@ -98,7 +110,7 @@ class Space:
             editor.attempt("dace_pipeline", whole, start)
 
     def _accumulate(self, editor: Editor) -> None:
-        for region in editor.regions("map"):
+        for region in editor.places("accumulate", "map"):
             sums = region.state.out_edges(region.state.exit_node(region.map_entry))
             names = sorted(edge.data.data for edge in sums if edge.data.wcr)
             if names and editor.choose("ownership", [True, False], region, names[0]):
@@ -108,9 +120,16 @@ class Space:
         if (
             not self._exact
             and calls_math(editor.sdfg)
+            and editor.rules.allows("vector_math", Region(editor.sdfg))
             and editor.choose("vector math", [True, False])
         ):
             editor.attempt("vector_math", Region(editor.sdfg))
+
+
+def permitted_pipelines(rules: Rules, sdfg: SDFG, pipelines: Sequence[str]) -> list[str]:
+    whole = Region(sdfg)
+    is_allowed = rules.allows("dace_pipeline", whole)
+    return rules.admitted("dace_pipeline", pipelines, whole) if is_allowed else []
 
 
 def _remove_varying_arrays(editor: Editor) -> None:
@@ -134,13 +153,15 @@ def _remove_varying_arrays(editor: Editor) -> None:
         editor.attempt("to_maps", region)
         with contextlib.suppress(Illegal):
             graph = MapGraph(region)
-            once = [p for p in graph.nests if graph.consumers[p] and not is_repeated(graph, p)]
+            free = producers(graph, editor.rules.kept_maps(region))
+            once = [p for p in free if not is_repeated(graph, p)]
             if config := legal_part(graph, once):
                 editor.attempt("fuse_on_the_fly", region, config)
 
 
 def _prepare(editor: Editor) -> None:
-    if editor.choose("prepare", [True, False]):
+    is_allowed = editor.rules.allows("merge_states") or editor.rules.allows("to_maps")
+    if is_allowed and editor.choose("prepare", [True, False]):
         for region in editor.regions("program"):
             editor.attempt("merge_states", region)
         for region in editor.regions("state"):
@@ -148,10 +169,11 @@ def _prepare(editor: Editor) -> None:
 
 
 def _recompute(editor: Editor) -> None:
-    for region in editor.regions("state"):
+    for region in editor.places("fuse_on_the_fly", "state"):
         with contextlib.suppress(Illegal):
             graph = MapGraph(region)
-            possible = [p for p in graph.nests if graph.consumers[p] and legal_part(graph, [p])]
+            free = producers(graph, editor.rules.kept_maps(region))
+            possible = [p for p in free if legal_part(graph, [p])]
             if not possible:
                 continue
             rank = {number: len(nest.params) for number, nest in graph.nests.items()}
@@ -179,30 +201,29 @@ def _recompute(editor: Editor) -> None:
 
 def move_loops(editor: Editor) -> None:
     moved = False
-    for region in reversed(editor.regions("loop")):
+    for region in reversed(editor.places("loop_into_maps", "loop")):
         if can_move(region):
-            depth = editor.choose(
-                "depth of the loop", [8, 1, 0], region, region.block.loop_variable
-            )
+            depths = editor.options("loop_into_maps", region, [8, 1, 0], 0)
+            depth = editor.choose("depth of the loop", depths, region, region.block.loop_variable)
             moved |= bool(depth) and editor.attempt("loop_into_maps", region, depth)
     for region in editor.regions("program") if moved else []:
         editor.attempt("merge_states", region)
 
 
 def _fuse_rows(editor: Editor) -> None:
-    for region in editor.regions("state"):
+    for region in editor.places("fuse_rows", "state"):
         top = region.state.scope_children()[None]
         if sum(isinstance(node, nodes.MapEntry) for node in top) > 1:
-            depth = editor.choose("fuse rows", [8, 1, 0], region)
-            if depth:
+            depths = editor.options("fuse_rows", region, [8, 1, 0], 0)
+            if depth := editor.choose("fuse rows", depths, region):
                 editor.attempt("fuse_rows", region, depth)
 
 
 def _lay_out(editor: Editor) -> None:
-    for region in editor.regions("program"):
+    for region in editor.places("lay_out", "program"):
         sdfg, layouts = region.sdfg, {}
         scoped = {n.data for s in sdfg.states() for n in s.data_nodes() if s.entry_node(n)}
-        for name, orders in free_arrays(sdfg).items():
+        for name, orders in free_arrays(sdfg, editor.rules).items():
             desc = sdfg.arrays[name]
             others = sorted(order for order in orders if desc.strides[order[-1]] != 1)
             if desc.transient and others and name not in scoped:
@@ -210,7 +231,17 @@ def _lay_out(editor: Editor) -> None:
                 if order := editor.choose("layout", options, of=name):
                     layouts[name] = {"order": order, "pad": 0}
         if layouts:
-            editor.attempt("lay_out", region, layouts)
+            lay_out_padded(editor, region, layouts)
+
+
+def lay_out_padded(editor: Editor, region: Region, layouts: Mapping[str, Any]) -> None:
+    """The stages propose no padding, but the rules may."""
+    configs = {
+        max(layout["pad"] for layout in config.values()): config
+        for config in editor.configs("lay_out", region, [layouts])
+    }
+    if configs:
+        editor.attempt("lay_out", region, configs[editor.choose("padding", list(configs))])
 
 
 def _pin_atomics(editor: Editor) -> None:

@@ -19,7 +19,7 @@ _STRIP = 1024
 
 
 def skew_loops(editor: Editor, symbols: Mapping[str, Any]) -> None:
-    for region in editor.regions("loop"):
+    for region in editor.places("skew", "loop"):
         try:
             body = analyse(region)
         except Illegal:
@@ -28,10 +28,17 @@ def skew_loops(editor: Editor, symbols: Mapping[str, Any]) -> None:
         name = region.block.loop_variable
         # Between small arrays, where it saves barriers, and large ones, where it saves traffic, a
         # sweep costs more than it gains.
-        options = [0, steps] if 0.5 < footprint < 4 else [steps, 0]
-        options += [max(1, steps // 2), 2 * steps]
+        is_doubtful = 0.5 < footprint < 4
+        own = [
+            {"steps": count, "rows": strip, "chunks": machine.threads()}
+            for count in (steps, max(1, steps // 2), 2 * steps)
+            for strip in (height, 4 * height, max(1, height // 4))
+        ]
+        configs = editor.configs("skew", region, own)
+        options = [config["steps"] for config in configs]
+        options.insert(0 if is_doubtful else 1, 0)
         if steps := editor.choose("steps in one sweep", options, region, name):
-            heights = [height, 4 * height, max(1, height // 4)]
+            heights = [config["rows"] for config in configs if config["steps"] == steps]
             height = editor.choose("rows in the sweep", heights, region, name)
             config = {"steps": steps, "rows": height, "chunks": machine.threads()}
             editor.attempt("skew", region, config)
@@ -58,6 +65,6 @@ def _tile(region: Region, body: Body, symbols: Mapping[str, Any]) -> tuple[int, 
 
 
 def fuse_stencils(editor: Editor) -> None:
-    for region in editor.regions("state"):
+    for region in editor.places("fuse_tiles", "state"):
         if has_groups(region) and editor.choose("fuse tiles", [True, False], region):
             editor.attempt("fuse_tiles", region, machine.threads())

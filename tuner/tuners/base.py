@@ -4,9 +4,11 @@ import json
 import math
 import numbers
 import os
+import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import dace
@@ -29,12 +31,15 @@ from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
 from tuner.space.loading import SpaceSource, load_space
+from tuner.space.parameters import CUSTOM, choice_of
+from tuner.space.rules import Rules
 from tuner.store import cache_folder
 from tuner.tuners import building
 from tuner.tuners import inputs as arguments
-from tuner.tuners.exploration import Exploration, Motif
+from tuner.tuners.exploration import Exploration, Motif, Proposer
 from tuner.tuners.findings import findings
 from tuner.tuners.plan import follow_plan
+from tuner.tuners.restricted import Restricted
 from tuner.tuners.selection import select
 
 _TIMERS = (None, dace.InstrumentationType.Timer, dace.InstrumentationType.GPU_Events)
@@ -76,15 +81,28 @@ class CutoutTuner:
         self.sdfg = sdfg
         self._measurement, self._executor = measurement, executor
         self._rules = load_space(space)
+        self._rules.check_names(sdfg)
+        #: Of every program seen so far, also by copies of the tuner. Rewrites move regions, so a
+        #: label that selects one now may miss it in the next round of `transfer`.
+        self._left_out: set[Hashable] = set()
         self._inputs = None if inputs is None else arguments.accept(sdfg, inputs)
         self._superseded = arguments.remembered(sdfg)
         self._motifs: list[Motif] | None = None
 
     def cutouts(self, kind: Kind | None = None) -> list[Cutout]:
-        """The regions to tune: each top-level `"map"`, `"state"`, `"loop"` or `"program"`."""
+        """The regions to tune: each top-level `"map"`, `"state"`, `"loop"` or `"program"`.
+
+        Those that the space leaves out are not among them.
+        """
         if kind not in (None, "map", "state", "loop", "program"):
             raise TunerError(f"kind must be 'map', 'state', 'loop' or 'program', not {kind!r}.")
-        return find_cutouts(self.sdfg, kind or self._kind)
+        self._left_out |= self._rules.unselected(self.sdfg)
+        rules, name = self._restrictions, transform_name(self)
+        found = find_cutouts(self.sdfg, kind or self._kind)
+        if choice_of(name) == CUSTOM:
+            # A user's rewrite does not know how to work around a part of its region.
+            return [cutout for cutout in found if not rules.kept(cutout.region)]
+        return [cutout for cutout in found if rules.allows(name, cutout.region)]
 
     def space(self, cutout: Cutout) -> Iterable[Any]:
         """The configurations to try, as JSON values. The unchanged baseline is added for you."""
@@ -116,7 +134,8 @@ class CutoutTuner:
 
         :param measurements: The most timed runs a candidate gets; clear losers get fewer.
         :param apply: Change the SDFG, if the whole program is confirmed faster.
-        :param budget: Seconds for the whole run. The hottest regions are tuned first.
+        :param budget: Seconds for the whole run; by default the space's, if it has any. The hottest
+            regions are tuned first.
         :param timeout: Seconds for one run of one candidate; by default it follows the baseline.
         :param report_path: Where to write the report; by default under `./reports/`.
         :param build_only: Only compile the candidates into the cache, for a later run to measure.
@@ -124,19 +143,21 @@ class CutoutTuner:
         :param arch: With `build_only`, the GPU of the later run, such as `"sm_90"`.
         :param host_arch: With `build_only`, its processor as in `-march=`, if it is not this one.
         """
-        effort, clock = check_limits(measurements, apply, budget, timeout)
+        seconds = self._rules.budget if budget is None else budget
+        effort, clock = check_limits(measurements, apply, seconds, timeout)
         if getattr(self.rewrite, "__func__", None) is CutoutTuner.rewrite:
             raise TunerError(f"{type(self).__name__} must define rewrite(self, region, config).")
         _check_build_options(build_only, apply, budget, arch, host_arch)
         check_program(self.sdfg)
+        notes = self._check_space()
         if build_only:
             return self._build(building.target(self.sdfg, arch, host_arch), clock, report_path)
         inputs, name = self._current_inputs(), transform_name(self)
         with self._open_lab(self.sdfg) as lab:
             path = reports.prepare_path(report_path, self.sdfg.name)
             program = Program(lab, self.sdfg, inputs.dataset(self.sdfg, lab.scratch))
-            notes: list[str] = []
-            proposer = follow_plan(lab, program, self, name, notes)
+            restricted = self._restricted(self, self.sdfg, program.dataset.scalars)
+            proposer = follow_plan(lab, program, restricted, name, notes)
             exploration = Exploration(lab, program, proposer, effort, clock)
             exploration.run(list(self.cutouts()))
             chosen = select(exploration, name, clock)
@@ -169,6 +190,31 @@ class CutoutTuner:
 
         return transfer(sdfg, tuner, k, **options)
 
+    @property
+    def _restrictions(self) -> Rules:
+        return replace(self._rules, left_out=frozenset(self._left_out))
+
+    def _restricted(self, proposer: Proposer, sdfg: SDFG, sizes: Mapping[str, Any]) -> Proposer:
+        """This tuner within its space; or a stand-in, of whose candidates some are dropped."""
+        if self._rules.is_open and not self._rules.exact:
+            return proposer
+        self._left_out |= self._rules.unselected(sdfg)
+        rules = self._restrictions.with_sizes(sdfg.constants | dict(sizes))
+        return Restricted(proposer, transform_name(self), rules, adds=proposer is self)
+
+    def _check_space(self) -> list[str]:
+        """Returns notes. An entry that selects nothing may be meant for a target of `transfer`."""
+        choice = choice_of(transform_name(self))
+        if choice in self._rules.forbidden:
+            raise TunerError(
+                f"The space leaves out '{choice}', so {type(self).__name__} has nothing to try. "
+                "Allow it under 'tuners'."
+            )
+        notes = self._rules.unmatched(self.sdfg)
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
+        return notes
+
     def _open_lab(self, sdfg: SDFG) -> AbstractContextManager[Lab]:
         tolerances = self._rules.tolerances
         return open_lab(sdfg, self._measurement, executor=self._executor, tolerances=tolerances)
@@ -181,7 +227,8 @@ class CutoutTuner:
             builder = Builder(toolchain, cache_folder() / "builds", scratch)
             run = building.Building(builder, self.sdfg, inputs, name, self._measurement)
             path = reports.prepare_path(report_path, self.sdfg.name)
-            return reports.write(run.run(self, list(self.cutouts()), clock), path)
+            proposer = self._restricted(self, self.sdfg, inputs.values)
+            return reports.write(run.run(proposer, list(self.cutouts()), clock), path)
 
     def _current_inputs(self) -> arguments.Inputs:
         return self._given_inputs().completed(self.sdfg)

@@ -13,6 +13,7 @@ from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import reads_and_writes
 from tuner.errors import Illegal
 from tuner.search.significance import GAIN_RATIO
+from tuner.space.rules import Rules
 from tuner.transforms.gpu.kernels import is_on_device
 from tuner.transforms.layout import aliases, check_layout_is_free, lay_out
 from tuner.transforms.nests import affine
@@ -41,7 +42,7 @@ class DataLayoutTuner(CutoutTuner):
     def space(self, cutout: Cutout) -> list[Layouts]:
         """The orders in which some map walks an array, and one cache line of padding."""
         sdfg = cutout.region.sdfg
-        arrays = free_arrays(sdfg)
+        arrays = free_arrays(sdfg, self._restrictions)
         _, written = reads_and_writes(Region(sdfg))
         current = {name: _current_order(cutout, sdfg, name) for name in arrays}
 
@@ -80,7 +81,7 @@ class DataLayoutTuner(CutoutTuner):
         return list({json.dumps(config): config for config in configs}.values())
 
     def _has_options(self, cutout: Cutout) -> bool:
-        return bool(free_arrays(cutout.region.sdfg))
+        return bool(free_arrays(cutout.region.sdfg, self._restrictions))
 
     def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> list[Layouts]:
         """Add gaining layouts of further arrays to the best candidate, one after another."""
@@ -101,7 +102,7 @@ class DataLayoutTuner(CutoutTuner):
         wanted = dict(sorted(pattern))
         config = {
             name: json.loads(wanted[signature])
-            for name, orders in free_arrays(region.sdfg).items()
+            for name, orders in free_arrays(region.sdfg, self._restrictions).items()
             if (signature := _signature(region.sdfg, name, orders)) in wanted
         }
         return [config] if config else []
@@ -126,10 +127,11 @@ def _current_order(cutout: Cutout, sdfg: SDFG, name: str) -> Order:
     return tuple(sorted(range(len(strides)), key=lambda dim: -strides[dim]))
 
 
-def free_arrays(sdfg: SDFG) -> dict[str, set[Order]]:
+def free_arrays(sdfg: SDFG, rules: Rules | None = None) -> dict[str, set[Order]]:
     """The arrays whose layout may change, with the orders in which maps walk them."""
     found = {}
     used = {node.data for state in sdfg.states() for node in state.data_nodes()}
+    used -= rules.kept_arrays(Region(sdfg)) if rules else set()
     for name in sorted(used & sdfg.arrays.keys()):
         if len(sdfg.arrays[name].shape) > 1:
             try:

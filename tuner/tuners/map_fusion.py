@@ -1,7 +1,7 @@
 """Which intermediate arrays to recompute instead of storing."""
 
 import contextlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
 import networkx
@@ -28,9 +28,9 @@ class MapFusionTuner(CutoutTuner):
         Inlining a value that is read once is nearly always a gain, so the variations turn on the
         values that would be recomputed. Their number grows with the maps, not with their subsets.
         """
-        graph = MapGraph(cutout.fresh_copy()[1])
+        graph = MapGraph(region := cutout.fresh_copy()[1])
         links = networkx.DiGraph([(p, c) for p in graph.nests for c in graph.consumers[p]])
-        everything = {p for p in graph.nests if graph.consumers[p]}
+        everything = set(producers(graph, self._restrictions.kept_maps(region)))
         repeated = [p for p in graph.nests if p in everything and is_repeated(graph, p)]
         depth: dict[int, int] = {}
         for number in (n for n in graph.nests if n in links):
@@ -55,8 +55,9 @@ class MapFusionTuner(CutoutTuner):
         return configs
 
     def _has_options(self, cutout: Cutout) -> bool:
-        graph = MapGraph(cutout.fresh_copy()[1])
-        return any(legal_part(graph, [p]) for p in graph.nests if graph.consumers[p])
+        graph = MapGraph(region := cutout.fresh_copy()[1])
+        free = producers(graph, self._restrictions.kept_maps(region))
+        return any(legal_part(graph, [p]) for p in free)
 
     def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> list[list[int]]:
         """Keep in memory all that the best two, three and four candidates keep."""
@@ -71,8 +72,14 @@ class MapFusionTuner(CutoutTuner):
 
     def _match(self, region: Region, pattern: Any) -> list[Any]:
         graph = MapGraph(region)
-        config = legal_part(graph, [p for p in graph.nests if _link(graph, p) in pattern])
+        free = producers(graph, self._restrictions.kept_maps(region))
+        config = legal_part(graph, [p for p in free if _link(graph, p) in pattern])
         return [config] if config else []
+
+
+def producers(graph: MapGraph, kept: Set[int]) -> list[int]:
+    """The maps that others read from, and whose inlining would change none that is `kept`."""
+    return [p for p, users in graph.consumers.items() if users and kept.isdisjoint([p, *users])]
 
 
 def is_repeated(graph: MapGraph, producer: int) -> bool:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 import dace
@@ -18,7 +19,7 @@ from tuner.space.loading import SpaceSource
 from tuner.transforms.dace_pipelines import PIPELINES
 from tuner.transforms.gpu.kernels import is_kernel
 from tuner.transforms.schedule import SCHEDULES
-from tuner.tuners.base import CutoutTuner
+from tuner.tuners.base import CutoutTuner, transform_name
 
 
 def _blocks(cutout: Cutout) -> list[list[int]]:
@@ -96,7 +97,10 @@ class TransformTuner(CutoutTuner):
     def _has_options(self, cutout: Cutout) -> bool:
         if callable(self._space):
             return True
-        return any(self._applies(cutout.fresh_copy()[1], config) for config in self._space)
+        # Constraints need the sizes, which are not known yet.
+        rules = replace(self._rules, constraints={})
+        configs = rules.configs(transform_name(self), self._space, cutout.region)
+        return any(self._applies(cutout.fresh_copy()[1], config) for config in configs)
 
     def _match(self, region: Region, pattern: Any) -> list[Any]:
         """Beyond single maps, the structure that matters is that the transform is legal."""
@@ -107,7 +111,8 @@ class TransformTuner(CutoutTuner):
 
     def _applies(self, region: Region, config: Any) -> bool:
         try:
-            self.rewrite(region, config)
+            with self._restrictions.guarding(region):
+                self.rewrite(region, config)
         except Illegal:
             return False
         return True

@@ -1,7 +1,7 @@
 """Which maps to merge into one."""
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Set
 from typing import Any
 
 import networkx
@@ -30,17 +30,19 @@ class SubgraphFusionTuner(CutoutTuner):
         Large groups can run out of registers or memory streams, so each rule also comes with
         limits on a group's size, and with each of its groups left out.
         """
-        graph = MapGraph(cutout.fresh_copy()[1])
+        graph = MapGraph(region := cutout.fresh_copy()[1])
+        kept = self._restrictions.kept_maps(region)
         configs: list[Groups] = []
         for size in (len(graph.nests), 8, 4, 2):
             for kinds in (["feeds"], ["feeds", "shares"], ["feeds", "shares", "apart"], ["shares"]):
-                configs.append(_grow(graph, _related_by(graph, kinds), size))
+                configs.append(_grow(graph, _related_by(graph, kinds), size, kept))
         configs += [[g for g in configs[1] if g is not group] for group in configs[1]]
         distinct = {frozenset(map(frozenset, config)): config for config in configs if config}
         return list(distinct.values())[:_MOST_CANDIDATES]
 
     def _has_options(self, cutout: Cutout) -> bool:
-        return bool(_grow(MapGraph(cutout.fresh_copy()[1]), lambda a, b: True, 2))
+        graph = MapGraph(region := cutout.fresh_copy()[1])
+        return bool(_grow(graph, lambda a, b: True, 2, self._restrictions.kept_maps(region)))
 
     def _pattern(self, region: Region, config: Any) -> Hashable:
         """The kinds of pairs that hold the groups together, closest relations first."""
@@ -58,14 +60,14 @@ class SubgraphFusionTuner(CutoutTuner):
         return frozenset(pairs)
 
     def _match(self, region: Region, pattern: Any) -> list[Any]:
-        graph = MapGraph(region)
-        config = _grow(graph, lambda a, b: _pair(graph, a, b) in pattern, len(graph.nests))
+        graph, kept = MapGraph(region), self._restrictions.kept_maps(region)
+        config = _grow(graph, lambda a, b: _pair(graph, a, b) in pattern, len(graph.nests), kept)
         return [config] if config else []
 
 
-def related_groups(graph: MapGraph, kinds: list[str]) -> Groups:
+def related_groups(graph: MapGraph, kinds: list[str], kept: Set[int] = frozenset()) -> Groups:
     """The largest legal groups of maps of which one `"feeds"` another or `"shares"` an input."""
-    return _grow(graph, _related_by(graph, kinds), len(graph.nests))
+    return _grow(graph, _related_by(graph, kinds), len(graph.nests), kept)
 
 
 def _relation(graph: MapGraph, earlier: int, later: int) -> str:
@@ -84,11 +86,12 @@ def _pair(graph: MapGraph, earlier: int, later: int) -> Hashable:
     return kind, signatures if kind == "feeds" else frozenset(signatures)
 
 
-def _grow(graph: MapGraph, wanted: Callable[[int, int], bool], size: int) -> Groups:
+def _grow(graph: MapGraph, wanted: Callable[[int, int], bool], size: int, kept: Set[int]) -> Groups:
     """Merge wanted pairs greedily, those that feed each other first, into legal groups."""
     plan = graph.plan()
     group_of = {number: [number] for number in graph.nests}
-    pairs = [pair for pair in itertools.combinations(graph.nests, 2) if wanted(*pair)]
+    free = [number for number in graph.nests if number not in kept]
+    pairs = [pair for pair in itertools.combinations(free, 2) if wanted(*pair)]
     refused = set()
     for a, b in sorted(pairs, key=lambda pair: _relation(graph, *pair) != "feeds"):
         host, guest = group_of[a], group_of[b]
