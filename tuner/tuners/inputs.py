@@ -4,7 +4,7 @@ import difflib
 import numbers
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -21,11 +21,24 @@ from tuner.cutouts.steering import steering_arguments
 from tuner.cutouts.usage import reads_and_writes
 from tuner.dataset import Buffer, Dataset, keep
 from tuner.errors import Illegal, TunerError
-from tuner.transforms.nests import affine
+from tuner.files import limits
+from tuner.tuners.sizes import sizes_from
 
 Origin = Literal["given", "dry_run", "instrumented", "random"]
 
 _dry_runs: "weakref.WeakKeyDictionary[SDFG, Inputs]" = weakref.WeakKeyDictionary()
+
+
+class Unguessable(TunerError):
+    """Inputs are missing that random data cannot stand in for."""
+
+    def __init__(self, what: str, names: Iterable[str] = ()) -> None:
+        super().__init__(what, list(names))
+        self.what = what
+
+    def __str__(self) -> str:
+        call = ", ".join(f'"{name}": ...' for name in sorted(self.args[1]))
+        return f"Cannot guess {self.what}. Give them to the tuner: inputs={{{call}}}."
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,7 @@ class Inputs:
         if not self.missing:
             return self
         _refuse_guessing(sdfg, self.values, self.missing)
+        _check_size(sdfg, self.values)
         rng, values = np.random.default_rng(0), dict(self.values)
         for name in self.missing:
             desc = sdfg.arrays[name]
@@ -50,6 +64,7 @@ class Inputs:
         return Inputs(values, "random")
 
     def dataset(self, sdfg: SDFG, folder: Path) -> Dataset:
+        _check_size(sdfg, self.values)
         scalars = {
             name: value
             for name, value in self.values.items()
@@ -131,20 +146,22 @@ def accept(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> In
     if not isinstance(given, Mapping):
         raise TunerError(f"inputs must map argument names to values, not be a {type(given)}.")
     arguments = _arguments(sdfg)
-    known = arguments.keys() | sdfg.symbols.keys() | sdfg.constants.keys() | set(sdfg.arg_names)
+    known = argument_names(sdfg)
     values: dict[str, Any] = {}
     for name, value in given.items():
         if name not in known:
-            close = difflib.get_close_matches(str(name), sorted(known), n=1)
-            hint = f"Did you mean '{close[0]}'?" if close else f"It has {_listed(known)}."
-            raise TunerError(f"{sdfg.name} has no argument '{name}'. {hint}")
+            raise no_such_argument(sdfg.name, name, known)
+        fixed = sdfg.constants.get(name)
+        if all(isinstance(v, numbers.Integral) for v in (fixed, value)) and fixed != value:
+            raise TunerError(f"'{name}' is the constant {fixed} in {sdfg.name}, not {value}.")
         if name in arguments and not isinstance(arguments[name], dace.data.Scalar):
             values[name] = _array(name, value, arguments[name])
         elif name in arguments or name in sdfg.symbols:
             dtype = arguments[name].dtype if name in arguments else sdfg.symbols[name]
             values[name] = _scalar(name, value, dtype)
     _refuse_overlap(values, reads_and_writes(Region(sdfg))[1])
-    _infer_symbols(sdfg, values)
+    for name, size in sizes_from(sdfg, _arrays(values), _numbers(values)).items():
+        values[name] = _scalar(name, size, sdfg.symbols[name])
 
     missing = [n for n in arguments if n not in values and not n.startswith("__return")]
     has_data = any(value.dtype.kind in "fc" for value in _arrays(values).values())
@@ -156,6 +173,7 @@ def accept(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> In
     if any(name not in values for name in call_symbols(sdfg)):
         _refuse_guessing(sdfg, values, missing)
     arrays = _arrays(values)
+    limits.check_arguments(sum(a.nbytes for a in arrays.values()), f"The inputs of {sdfg.name}")
     for name, desc in arguments.items():
         shape = _shape(sdfg, desc, values)
         if min(shape) < 0:
@@ -168,6 +186,25 @@ def accept(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> In
                 )
             values[name] = array.copy() if isinstance(array, np.ndarray) else array.get()
     return Inputs(values, origin, tuple(missing))
+
+
+def argument_names(sdfg: SDFG) -> set[str]:
+    """Every name that a call may give a value for."""
+    return {*_arguments(sdfg), *sdfg.symbols, *sdfg.constants, *sdfg.arg_names}
+
+
+def no_such_argument(program: str, name: Any, known: Collection[str]) -> TunerError:
+    shown = sorted(each for each in known if not each.startswith("__") or each.startswith("__g_"))
+    lower = {each.lower(): each for each in shown}
+    close = difflib.get_close_matches(str(name).lower(), lower, n=1)
+    hint = f"Did you mean '{lower[close[0]]}'?" if close else f"It has {_listed(shown):.400}."
+    return TunerError(f"{program} has no argument '{name}'. {hint}")
+
+
+def _check_size(sdfg: SDFG, values: Mapping[str, Any]) -> None:
+    known = sdfg.constants | _numbers(values)
+    size = sum((evaluate(span(d), known) or 0) * d.dtype.bytes for d in _arguments(sdfg).values())
+    limits.check_arguments(size, f"The arguments of {sdfg.name}")
 
 
 def _shape(sdfg: SDFG, desc: dace.data.Data, values: Mapping[str, Any]) -> tuple[int, ...]:
@@ -228,25 +265,6 @@ def _refuse_overlap(values: Mapping[str, Any], written: set[str]) -> None:
                 )
 
 
-def _infer_symbols(sdfg: SDFG, values: dict[str, Any]) -> None:
-    """Solve shapes, then strides, wherever one unknown is left in them."""
-    arrays = [(sdfg.arrays[name], value) for name, value in _arrays(values).items()]
-    shapes = [pair for d, v in arrays for pair in zip(d.shape, v.shape, strict=True)]
-    strides = [
-        (stride, abs(step) // v.itemsize)
-        for d, v in arrays
-        for stride, step in zip(d.strides, v.strides, strict=True)
-    ]
-    for equations in (shapes, shapes, strides):
-        for formula, size in equations:
-            formula, known = affine.parse(formula), sdfg.constants | _numbers(values)
-            unknown = affine.names(formula) - known.keys()
-            if len(unknown) == 1 and (name := min(unknown)) in sdfg.symbols:
-                slope, rest = affine.slope(formula, name), evaluate(formula, known | {name: 0})
-                if slope and rest is not None and (size - rest) % slope == 0:
-                    values[name] = _scalar(name, (size - rest) // slope, sdfg.symbols[name])
-
-
 def _refuse_guessing(sdfg: SDFG, values: Mapping[str, Any], missing: Sequence[str]) -> None:
     symbols = [name for name in call_symbols(sdfg) if name not in values]
     steering = steering_arguments(sdfg, tasklet_branches=False) if missing else set()
@@ -256,10 +274,7 @@ def _refuse_guessing(sdfg: SDFG, values: Mapping[str, Any], missing: Sequence[st
     if symbols or indices:
         causes = [f"the value of {_listed(symbols)}"] if symbols else []
         causes += [f"{_listed(indices)}, which steer indexing or control flow"] if indices else []
-        call = ", ".join(f'"{name}": ...' for name in sorted([*values, *symbols, *indices]))
-        raise TunerError(
-            f"Cannot guess {', or '.join(causes)}. Give them to the tuner: inputs={{{call}}}."
-        )
+        raise Unguessable(", or ".join(causes), [*values, *symbols, *indices])
 
 
 def _random(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -1,0 +1,83 @@
+"""From a Python function and a call's arguments to an SDFG."""
+
+import inspect
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import dace
+from dace.frontend.python.parser import DaceProgram
+
+from tuner import dace_quirks
+from tuner.errors import TunerError, describe
+from tuner.tuners.inputs import Unguessable, no_such_argument
+
+
+def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[str, Any] | None]:
+    """The SDFG of a function or a `@dace.program`, and its inputs. Anything else passes through.
+
+    An argument without an annotation of DaCe's takes its type, shape and strides from its input.
+    The inputs gain the global arrays that the program reads, and lose what became a constant.
+    """
+    if inspect.isfunction(program):
+        program = dace.program(_with_dace_annotations(program))
+    if not isinstance(program, DaceProgram):
+        return program, inputs
+    if not isinstance(inputs, Mapping | None):
+        raise TunerError(f"inputs must map argument names to values, not be a {type(inputs)}.")
+    given = {name: v for name, v in (inputs or {}).items() if name in program.argnames}
+    try:
+        with dace_quirks.quiet():
+            sdfg = program.to_sdfg(**given)
+    except Exception as error:
+        _check_names(program, inputs or {})
+        raise TunerError(f"DaCe cannot parse {program.name}: {describe(error):.600}") from error
+    if inputs is None:
+        return sdfg, None
+    global_arrays = {n: v for n, v in program.__sdfg_closure__().items() if n in sdfg.arrays}
+    constants = given.keys() - set(sdfg.arg_names) - sdfg.symbols.keys()
+    return sdfg, global_arrays | {n: v for n, v in inputs.items() if n not in constants}
+
+
+def names(program: Any) -> set[str]:
+    """The arguments of a function or a `@dace.program`, and the symbols that it can see."""
+    program = dace.program(program) if inspect.isfunction(program) else program
+    seen = program.global_vars.values()
+    return {*program.argnames, *(each.name for each in seen if isinstance(each, dace.symbol))}
+
+
+def _with_dace_annotations(function: types.FunctionType) -> types.FunctionType:
+    """A copy without hints such as `np.ndarray`, which DaCe would take for callbacks."""
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__, copy.__module__ = function.__kwdefaults__, function.__module__
+    try:
+        hints = inspect.get_annotations(function, eval_str=True)
+    except Exception:  # Names that only a type checker imports.
+        hints = {}
+    copy.__annotations__ = {
+        name: hint
+        for name, hint in hints.items()
+        if isinstance(hint, dace.data.Data | dace.typeclass)
+        or (name != "return" and any(hint is each for each in (int, float, dace.compiletime)))
+    }
+    return copy
+
+
+def _check_names(program: DaceProgram, inputs: Mapping[str, Any]) -> None:
+    """Raise if parsing failed for want of an argument's type."""
+    untyped = [
+        name
+        for name, each in program.signature.parameters.items()
+        if name in program.argnames
+        and name not in inputs
+        and each.default is each.empty
+        and (each.annotation is each.empty or name in program.constant_args)
+    ]
+    if untyped:
+        known = names(program)
+        for name in [name for name in inputs if name not in known]:
+            raise no_such_argument(program.name, name, known)
+        listed = ", ".join(f"'{name}'" for name in untyped)
+        raise Unguessable(f"the type of {listed}", [*inputs, *untyped])
