@@ -9,13 +9,15 @@ import pytest
 from programs import M, N, f64, regions
 from running import assert_same, compiled, random_inputs
 
-from tuner import Illegal
+from tuner import Illegal, TransformTuner
 from tuner.apply import recipe
 from tuner.apply.guard import with_constant_sizes
 from tuner.cutouts.canonical import fingerprint
 from tuner.pipeline.draft import Draft
 from tuner.pipeline.snapshots import snapshot
+from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
+from tuner.space.loading import load_space
 from tuner.transforms import TRANSFORMS
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.model import Nest
@@ -161,3 +163,18 @@ def test_the_stage_asks_nothing_where_no_more_would_fuse():
     start = Draft(update("a[0, j]"))
     assert start.through("snapshots", snapshot, Point()) is start
     assert start.results["snapshots"] == [({}, start)]
+
+
+@pytest.mark.parametrize("excluded", [[], ["snapshot_slices"], ["fuse_on_the_fly"]])
+def test_the_first_draft_has_snapshots_unless_the_space_leaves_them_no_use(excluded):
+    rules = load_space({"tuners": {"exclude": excluded}})
+    space = Space(shortest_paths.to_sdfg(), None, {"N": 500}, exact=False, rules=rules)
+    steps = [step.transform for step in space.build(Point()).steps]
+    assert ("snapshot_slices" in steps) == (not excluded)
+
+
+def test_as_a_tuner():
+    tuner = TransformTuner(as_maps(shortest_paths), {"N": 12}, transform="snapshot_slices")
+    (cutout,) = tuner.optimize(measurements=3).data["cutouts"]
+    assert {candidate["status"] for candidate in cutout["candidates"]} == {"ok"}
+    assert any(candidate["recipe"] for candidate in cutout["candidates"])

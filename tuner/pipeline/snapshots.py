@@ -15,7 +15,9 @@ from tuner.tuners.map_graph import MapGraph
 
 
 def snapshot(editor: Editor) -> None:
-    for region in editor.regions("state"):
+    if not editor.rules.allows("fuse_on_the_fly"):
+        return
+    for region in editor.places("snapshot_slices", "state"):
         if _lets_more_fuse(region) and editor.choose("snapshots", [True, False], region):
             editor.attempt("snapshot_slices", region)
 

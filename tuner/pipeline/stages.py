@@ -13,6 +13,7 @@ from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
 from tuner.pipeline.draft import Draft, Editor
 from tuner.pipeline.loop_order import arrange_maps
+from tuner.pipeline.snapshots import snapshot
 from tuner.pipeline.sweeps import fuse_stencils, skew_loops
 from tuner.search.strategies import Point
 from tuner.space.rules import Rules
@@ -51,6 +52,7 @@ class Space:
         self._stages: dict[str, Callable[[Editor], None]] = {
             "starting point": self._start,
             "merging states, writing reductions and copies as maps": _prepare,
+            "copies of slices that an update reads": snapshot,
             "on-the-fly fusion": _recompute,
             "moving loops inside their maps": move_loops,
             "reductions without atomics": self._accumulate,

@@ -56,6 +56,7 @@ _SPACES: dict[str, tuple[Kind, list[Any] | Callable[[Cutout], list[Any]]]] = {
     "block": ("map", _blocks),
     "block_inner": ("map", [16, 32, 256]),
     "to_maps": ("state", [None]),
+    "snapshot_slices": ("state", [None]),
     "fuse_rows": ("state", [1, 2, 8]),
     "loop_into_maps": ("loop", [1, 8]),
     "skew": ("loop", _sweeps),
