@@ -19,18 +19,27 @@ def winner(cutout: dict[str, Any]) -> dict[str, Any] | None:
     return next((c for c in timed(cutout) if c["key"] == cutout["winner"]), None)
 
 
+def confirmed_winners(cutouts: list[dict[str, Any]], recipe: list[Any]) -> dict[str, Any]:
+    """By label, the winners that the recipe holds. The whole program may not gain from all."""
+    effects = set(map(_effect, recipe))
+    return {
+        cutout["label"]: best
+        for cutout in cutouts
+        if (best := winner(cutout)) and effects.intersection(map(_effect, best["recipe"]))
+    }
+
+
 def profile(data: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
     """Each region's time by its share, and the same after the winners that were confirmed."""
     total_ms = data["program"]["median_ms"]
-    confirmed = set(map(_effect, data["confirmed"]))
+    kept = confirmed_winners(data["cutouts"], data["confirmed"])
     before, ratios = [], dict[str, float]()
     for cutout in data["cutouts"] if total_ms else []:
         label, suffix = _split(cutout["label"])
         if not suffix:
             source = [place["source"] for place in cutout["occurrences"] if place["source"]]
             before.append({"label": label, "source": source, "ms": _share(cutout) * total_ms})
-        best = winner(cutout)
-        if best and confirmed.intersection(map(_effect, best["recipe"])):
+        if best := kept.get(cutout["label"]):
             ratios[label] = ratios.get(label, 1) * best["ratio"]
     if before and (rest := total_ms - sum(part["ms"] for part in before)) > 0.005 * total_ms:
         before.append({"label": "outside the tuned regions", "source": [], "ms": rest})

@@ -11,10 +11,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import jsonschema
-
 from tuner.errors import TunerError
-from tuner.reporting import page
+from tuner.reporting import page, reading
 from tuner.reporting.table import table
 from tuner.reporting.text import visible
 
@@ -67,7 +65,7 @@ class Report(Mapping[str, Mapping[str, float]]):
 def prepare_path(path: str | os.PathLike[str] | None, program: str) -> Path:
     """Where the report will go. Called first, so that a bad path costs no tuning time."""
     if path is None:
-        name = re.sub(r"\W", "_", program)[:80]
+        name = re.sub(r"\W", "_", program, flags=re.ASCII)[:80]
         path = f"reports/{name}-{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:4]}.json"
     path = Path(path).expanduser().absolute()
     try:
@@ -93,22 +91,29 @@ def write(data: dict[str, Any], path: Path) -> Report:
 
 
 def read(path: str | os.PathLike[str]) -> Report:
+    """A saved report, which any view can then show."""
     try:
-        data = json.loads(Path(path).read_bytes())
+        data = reading.load(Path(path).expanduser(), schema())
+        _check(data)
     except OSError as error:
-        raise TunerError(f"Cannot read the report {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise TunerError(f"{path} is not a whole JSON report: {error}.") from None
+        message = f"Cannot read the report {path}: {error.strerror}."
+    except ValueError as error:
+        message = f"{path} {error}."
+    else:
+        return Report(data, Path(path))
+    raise TunerError(visible(message))
+
+
+def _check(data: Any) -> None:
     version = data.get("format_version") if isinstance(data, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise TunerError(
-            f"{path} has report format {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade dace-tuner."
+    if isinstance(version, int | float) and version > FORMAT_VERSION:
+        raise ValueError(
+            f"has report format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade dace-tuner"
         )
-    errors = jsonschema.Draft202012Validator(schema()).iter_errors(data)
-    if fault := jsonschema.exceptions.best_match(errors):
-        raise TunerError(f"{path} is not a report: at {fault.json_path}, {fault.message[:200]}.")
-    return Report(data, Path(path))
+    if version is None:
+        raise ValueError("is not a report: it has no format_version")
+    reading.validate(data, schema())
 
 
 @functools.cache

@@ -1,9 +1,12 @@
 """A report as plain text."""
 
-from pathlib import Path
 from typing import Any
 
+from tuner.reporting import estimates
+from tuner.reporting.text import places, shorten, visible
+
 _MOST_ROWS = 20
+_MOST_REMARKS = 8
 
 
 def table(data: dict[str, Any]) -> str:
@@ -16,19 +19,23 @@ def table(data: dict[str, Any]) -> str:
         ).rstrip()
         for row in (rows if len(rows) > 1 else [])
     ]
-    if len(data["cutouts"]) > _MOST_ROWS:
-        lines.append(f"... and {len(data['cutouts']) - _MOST_ROWS} more regions")
-    lines += [f"Skipped {s['label']}: {_shorten(s['reason'], 100)}" for s in data["skipped"][:5]]
-    if len(data["skipped"]) > 5:
-        lines.append(f"... and {len(data['skipped']) - 5} more skipped regions")
+    if rest := data["cutouts"][_MOST_ROWS:]:
+        share = sum(cutout["share"] or 0 for cutout in rest)
+        winners = sum(cutout["winner"] is not None for cutout in rest)
+        detail = f": {share:.0%} of the time, {winners} with a winner" if share else ""
+        lines.append(f"... and {len(rest)} more regions{detail}")
+    skipped = [
+        f"Skipped {shorten(s['label'], 60)}: {shorten(s['reason'], 100)}" for s in data["skipped"]
+    ]
+    lines += _first(skipped, 5, "skipped regions")
     summary = data["summary"]
     lines += _insights(data)
-    lines += [f"Note: {note}" for note in summary["notes"]]
+    lines += _first([f"Note: {shorten(n, 400)}" for n in summary["notes"]], _MOST_REMARKS, "notes")
     lines.append(
         f"{summary['candidates']} candidates, {summary['built']} builds, "
-        f"{summary['seconds']:.1f} s. Result: {summary['result']}."
+        f"{summary['seconds']:.1f} s. Result: {shorten(summary['result'], 400)}."
     )
-    return "\n".join(lines)
+    return "\n".join(map(visible, lines))
 
 
 def _measured(data: dict[str, Any]) -> list[tuple[str, ...]]:
@@ -38,17 +45,17 @@ def _measured(data: dict[str, Any]) -> list[tuple[str, ...]]:
     for cutout in data["cutouts"][:_MOST_ROWS]:
         baseline, *others = cutout["candidates"]
         working = [candidate for candidate in others if candidate["status"] == "ok"]
-        best = next((c for c in working if c["key"] == cutout["winner"]), baseline)
+        best = estimates.winner(cutout) or baseline
         rows.append(
             (
-                _shorten(cutout["label"], 36),
+                shorten(cutout["label"], 36),
                 str(cutout["execution_count"]),
-                f"{cutout['share']:.0%}",
-                f"{baseline['median_ms']:.4g}",
+                f"{cutout['share'] or 0:.0%}",
+                f"{baseline['median_ms']:.4g}" if baseline["status"] == "ok" else "",
                 str(len(others)),
                 str(len(others) - len(working)),
-                f"{1 / best['ratio']:.2f}x",
-                _shorten(best["key"], 40),
+                f"{1 / best['ratio']:.2f}x" if best["status"] == "ok" else "",
+                shorten(best["key"], 40),
             )
         )
     return rows
@@ -61,7 +68,7 @@ def _built(data: dict[str, Any]) -> list[tuple[str, ...]]:
         registers = sorted({c["registers"] for c in built if "registers" in c})
         rows.append(
             (
-                _shorten(cutout["label"], 36),
+                shorten(cutout["label"], 36),
                 str(len(built)),
                 str(len(cutout["candidates"]) - len(built)),
                 str(sum(c.get("spills", 0) > 0 for c in built)),
@@ -80,13 +87,12 @@ def _insights(data: dict[str, Any]) -> list[str]:
     for stage in data.get("gains", []):
         gain = f"{stage['gain']:.2f}x" if stage["gain"] else "not measured"
         lines.append(f"Applied {stage['what']}: {gain}")
+    slow = []
     for spot in data.get("still_slow", []):
-        places = ", ".join(f"{Path(p['file']).name}:{p['line']}" for p in spot["source"][:4])
-        where = f"{spot['share']:.0%} of the time" + (f", {places}" if places else "")
-        lines.append(f"Still slow: {spot['what']} ({where})")
-    return lines
+        where = filter(None, [f"{spot['share']:.0%} of the time", places(spot["source"])])
+        slow.append(f"Still slow: {spot['what']} ({', '.join(where)})")
+    return lines + _first(slow, _MOST_REMARKS, "slow spots")
 
 
-def _shorten(text: str, width: int) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= width else f"{text[: width - 13]}...{text[-10:]}"
+def _first(lines: list[str], count: int, what: str) -> list[str]:
+    return lines[:count] + [f"... and {len(lines) - count} more {what}"] * (len(lines) > count)

@@ -1,5 +1,6 @@
 """Describe a run in the report's format."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -14,8 +15,11 @@ from tuner.cutouts.regions import Region
 from tuner.measure.kernel import Kernel
 from tuner.measure.lab import BASELINE, Lab
 from tuner.outcome import Outcome
+from tuner.reporting import estimates
+from tuner.reporting.recipes import outline
 from tuner.reporting.report import FORMAT_VERSION
 from tuner.search.budget import Budget
+from tuner.tuners.changes import allowance, entries, is_large
 from tuner.tuners.exploration import Exploration, Motif
 from tuner.tuners.inputs import Origin
 from tuner.tuners.selection import Selection
@@ -42,7 +46,37 @@ def findings(
     if any(exploration.ran_out for exploration in rounds):
         notes.append(f"the budget of {budget.seconds:g} s ran out before all was tried")
     selection, program = replace(selection, notes=notes), rounds[0].program
-    return document(lab, program, selection, budget, origin, cutouts, skipped, applied=applied)
+    changes = _changes(rounds, cutouts, selection, transform, allowance(budget))
+    data = document(
+        lab, program, selection, budget, origin, cutouts, skipped, applied=applied, changes=changes
+    )
+    return data | {"profile": estimates.profile(data)}
+
+
+def _changes(
+    rounds: Sequence[Exploration],
+    cutouts: list[dict[str, Any]],
+    selection: Selection,
+    transform: str,
+    budget: Budget,
+) -> list[dict[str, Any]]:
+    """Of the whole program; if that is large, of each confirmed winner's cutout."""
+    sdfg, transforms = rounds[0].program.sdfg, {transform: rounds[0].proposer.rewrite}
+    show = functools.partial(entries, transforms=transforms, budget=budget)
+    if not is_large(sdfg):
+        return show(sdfg.name, sdfg, selection.steps, after=selection.sdfg)
+    kept = estimates.confirmed_winners(cutouts, [step.to_json() for step in selection.steps])
+    motifs = (motif for exploration in rounds for motif in exploration.motifs)
+    found = []
+    for motif, cutout in zip(motifs, cutouts, strict=True):
+        label = cutout["label"]
+        if label in kept and budget.left < 0:
+            found += outline(label, kept[label]["recipe"])
+        elif label in kept:
+            own, region = motif.cutouts[0].fresh_copy()
+            step = Step(transform, regions.address_of(region), kept[label]["config"])
+            found += show(label, own, [step])
+    return found
 
 
 def document(
@@ -55,7 +89,12 @@ def document(
     skipped: list[dict[str, Any]],
     *,
     applied: bool,
+    changes: list[dict[str, Any]] | None = None,
 ) -> dict[str, Any]:
+    """`changes` come from `changes.entries`; by default they are those of the whole program."""
+    if changes is None:
+        name, before, after = program.sdfg.name, program.sdfg, selection.sdfg
+        changes = entries(name, before, selection.steps, after=after, budget=allowance(budget))
     verdict, notes = selection.verdict, list(selection.notes)
     if origin == "random":
         notes.append("tuned on seeded random data, since no inputs were given")
@@ -89,6 +128,7 @@ def document(
         },
         "cutouts": cutouts,
         "skipped": skipped,
+        "changes": changes,
         "confirmed": steps,
         "applied": steps if applied else [],
     }
