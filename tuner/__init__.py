@@ -6,6 +6,7 @@ from tuner.pipeline.tune import tune
 from tuner.reporting.report import Report
 from tuner.tuners.base import CutoutTuner
 from tuner.tuners.data_layout import DataLayoutTuner
+from tuner.tuners.distributed import DistributedCutoutTuner, DistributedSpaceTuner
 from tuner.tuners.gpu_block_size import GPUBlockSizeTuner
 from tuner.tuners.map_fusion import MapFusionTuner
 from tuner.tuners.map_permutation import MapPermutationTuner
@@ -19,6 +20,8 @@ OnTheFlyMapFusionTuner = MapFusionTuner
 __all__ = [
     "CutoutTuner",
     "DataLayoutTuner",
+    "DistributedCutoutTuner",
+    "DistributedSpaceTuner",
     "GPUBlockSizeTuner",
     "Illegal",
     "MapFusionTuner",

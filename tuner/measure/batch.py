@@ -3,8 +3,8 @@
 import math
 import random
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from tuner.dataset import Dataset
 from tuner.measure.kernel import Kernel
@@ -31,6 +31,27 @@ class Effort:
     #: Run each kernel once more before each of its samples. Whether its temporaries cost page
     #: faults then depends on itself, as in real use, and not on the kernel that ran before it.
     settled: bool = False
+
+
+def run_batch(
+    runner: Runner,
+    dataset: Dataset,
+    baseline: Kernel | Outcome,
+    entries: Mapping[str, Kernel | Outcome],
+    effort: Effort,
+) -> tuple[dict[str, Outcome], bool]:
+    """A batch's outcomes, and whether its baseline ran. If not, the machine may be at fault."""
+    if isinstance(baseline, Outcome):
+        found, failure = {}, baseline
+    else:
+        kernels = [entry for entry in entries.values() if isinstance(entry, Kernel)]
+        found = Batch(runner, dataset, baseline, effort).run(kernels)
+        failure = found[baseline]
+    beside = replace(failure, reason=f"the baseline failed: {failure.reason}")
+    return {
+        name: entry if isinstance(entry, Outcome) else found.get(entry, beside)
+        for name, entry in entries.items()
+    }, failure.ok
 
 
 class Batch:

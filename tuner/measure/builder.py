@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +37,16 @@ class Job:
     saves_data: bool = False
 
 
+@dataclass(frozen=True)
+class Code:
+    """What a job's graph was turned into. It can be compiled on another machine."""
+
+    source: Source | Outcome
+    alone: bool
+    gpu: bool
+    saves_data: bool
+
+
 class Builder:
     def __init__(self, toolchain: Toolchain, folder: Path, scratch: Path) -> None:
         self.toolchain = toolchain
@@ -52,31 +62,45 @@ class Builder:
     def build(self, jobs: Sequence[Job]) -> list[Kernel | Outcome]:
         """A kernel or a failure for each job. Code is generated while earlier units compile."""
         new = [job for job in jobs if job.sdfg not in self._known]
-        sources: dict[SDFG, Source | Outcome] = {}
+        results = self._compile(map(self.generate, new), [job.alone for job in new])
+        self._known.update(zip((job.sdfg for job in new), results, strict=True))
+        return [self._known[job.sdfg] for job in jobs]
+
+    def generate(self, job: Job) -> Code:
+        """The first half of `build`, and the only one that needs the graph."""
+        toolchain, gpu = self._toolchain(job.alone), machine.uses_gpu(job.sdfg)
+        return Code(_generate(job, toolchain, gpu), job.alone, gpu, job.saves_data)
+
+    def compile(self, codes: Sequence[Code]) -> list[Kernel | Outcome]:
+        """The second half, for code from a builder with the same toolchains."""
+        return self._compile(codes, [code.alone for code in codes])
+
+    def _compile(self, codes: Iterable[Code], alone: list[bool]) -> list[Kernel | Outcome]:
+        sources: list[Source | Outcome] = []
         self._units.stopping = False
         with ThreadPoolExecutor(machine.cores()) as pool:
             try:
-                for future in [pool.submit(task) for task in self._tasks(new, sources)]:
+                for future in [pool.submit(task) for task in self._tasks(codes, alone, sources)]:
                     future.result()
             except BaseException:
                 self._units.stop()
                 raise
-        for sdfg, source in sources.items():
-            self._known[sdfg] = source if isinstance(source, Outcome) else self._result(source)
-        return [self._known[job.sdfg] for job in jobs]
+        return [s if isinstance(s, Outcome) else self._result(s) for s in sources]
+
+    def _toolchain(self, alone: bool) -> Toolchain:
+        return self.toolchain if alone else self.shared_toolchain
 
     def _tasks(
-        self, jobs: Sequence[Job], sources: dict[SDFG, Source | Outcome]
+        self, codes: Iterable[Code], alone: list[bool], sources: list[Source | Outcome]
     ) -> Iterator[Callable[[], None]]:
-        """Generate each job's code into `sources`, and yield each unit as soon as it is full."""
-        host_size = _even_size(sum(not job.alone for job in jobs), 1, _UNIT_SIZE)
-        device_size = _even_size(len(jobs), *_DEVICE_UNIT_SIZES)
+        """Collect the code in `sources`, and yield each unit as soon as it is full."""
+        host_size = _even_size(alone.count(False), 1, _UNIT_SIZE)
+        device_size = _even_size(len(alone), *_DEVICE_UNIT_SIZES)
         started: set[str] = set()
         units: dict[object, tuple[list[Part], Callable[[], None]]] = {}
-        for job in jobs:
-            toolchain = self.toolchain if job.alone else self.shared_toolchain
-            gpu = machine.uses_gpu(job.sdfg)
-            source = sources[job.sdfg] = _generate(job, toolchain, gpu)
+        for code in codes:
+            toolchain, source, gpu = self._toolchain(code.alone), code.source, code.gpu
+            sources.append(source)
             if isinstance(source, Outcome) or source.key in started or self._done(source):
                 continue
             started.add(source.key)
@@ -86,9 +110,9 @@ class Builder:
                     self._units.with_cmake(source)
                 continue
             # A recording runs once, and optimising its serialiser takes longer than that.
-            flags = [*self._header_flags(toolchain, gpu=gpu), *(["-O1"] if job.saves_data else [])]
+            flags = self._header_flags(toolchain, gpu=gpu) + (["-O1"] if code.saves_data else [])
             command = (toolchain.executable, *toolchain.flags, *flags)
-            part = Part(source, command, alone=job.alone or not source.shareable)
+            part = Part(source, command, alone=code.alone or not source.shareable)
             parts: list[Part] = []
             if source.device_code:
                 group, size = (source.device_group, toolchain.key), device_size

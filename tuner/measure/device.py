@@ -24,7 +24,8 @@ except Exception as error:
     sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())}")
 print(json.dumps([
     [p["name"].decode(), f"sm_{p['major']}{p['minor']}", p["maxThreadsPerBlock"],
-     p["maxThreadsDim"], p["maxGridSize"], p["regsPerBlock"], p["l2CacheSize"]]
+     p["maxThreadsDim"], p["maxGridSize"], p["regsPerBlock"], p["l2CacheSize"],
+     "-".join(str(p.get(f"pci{part}ID")) for part in ("Domain", "Bus", "Device"))]
     for p in found
 ]))
 """
@@ -53,6 +54,8 @@ class Device:
     limits: Limits
     #: The value of CUDA_VISIBLE_DEVICES that leaves a process this device alone.
     selector: str
+    #: Its place on the PCI bus. Unlike the selector, that is the same for every process.
+    bus: str
 
 
 def devices() -> list[Device]:
@@ -100,8 +103,8 @@ def _query(visible: str | None) -> list[Device] | str:
     rows = json.loads(result.stdout.splitlines()[-1])
     selectors = visible.split(",") if visible else map(str, range(len(rows)))
     return [
-        Device(name, arch, Limits(threads, tuple(block), tuple(grid), registers, l2), selector)
-        for (name, arch, threads, block, grid, registers, l2), selector in zip(
+        Device(name, arch, Limits(threads, tuple(block), tuple(grid), registers, l2), which, bus)
+        for (name, arch, threads, block, grid, registers, l2, bus), which in zip(
             rows, selectors, strict=False
         )
     ]

@@ -25,6 +25,7 @@ class Kernel:
     """
 
     key: str
+    #: Empty if it was built on another machine.
     library: str
     #: The arguments, in the order in which those functions take their addresses.
     parameters: tuple[str, ...]

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -15,8 +17,10 @@ from tuner.dataset import Dataset
 from tuner.digest import digest
 from tuner.errors import TunerError
 from tuner.measure import device, machine, outputs
-from tuner.measure.batch import Batch, Effort
-from tuner.measure.builder import Builder, Job
+from tuner.measure.batch import Effort, run_batch
+from tuner.measure.builder import Builder, Code, Job
+from tuner.measure.cluster.dispatch import Cluster, Parcel, open_cluster
+from tuner.measure.cluster.messages import Order
 from tuner.measure.kernel import Kernel
 from tuner.measure.runner import Runner
 from tuner.measure.scratch import scratch_folder
@@ -41,6 +45,8 @@ class Subject:
     #: A whole program is built as DaCe would build it, and timed by the clock on any device.
     whole: bool = False
     kernels: dict[str, Kernel | Outcome] = field(default_factory=dict, repr=False)
+    #: The code of those variants that went to a cluster.
+    code: dict[str, Code] = field(default_factory=dict, repr=False)
     #: False after its baseline failed. That may be the machine's fault, so it is not stored.
     runs: bool = True
 
@@ -60,6 +66,7 @@ class Lab:
         sdfg: SDFG,
         measurement: dace.InstrumentationType | None,
         tolerances: outputs.Tolerances,
+        cluster: Cluster | None = None,
     ):
         toolchain, cache = Toolchain.detect(), cache_folder()
         self.gpu_events = uses_events(sdfg, measurement)
@@ -77,11 +84,12 @@ class Lab:
         #: Batches run so far, as opposed to found in the store.
         self.batches = 0
         self._context = digest(self.environment, tolerances)
+        self._cluster = cluster
 
     @property
     def width(self) -> int:
         """How many translation units can be compiled at once."""
-        return machine.cores()
+        return self._cluster.width if self._cluster else machine.cores()
 
     def measure(
         self,
@@ -92,35 +100,85 @@ class Lab:
     ) -> Iterator[tuple[Subject, dict[str, Outcome]]]:
         """Each batch's outcomes as they come, stored ones first. Stages do not share timings.
 
-        All that is missing is built at once, and then timed while `go_on()` holds.
+        All that is missing is built at once, and then timed while `go_on()` holds. On a cluster
+        each batch is built where it is timed.
         """
-        missing = []
+        here: list[Request] = []
+        away: list[Request] = []
         for request in requests:
             keys = {
                 name: self._key(request.subject, name, effort, stage) for name in request.variants
             }
             stored = {name: o for name, key in keys.items() if (o := self.store.get(key))}
             yield request.subject, stored
-            variants = {n: sdfg for n, sdfg in request.variants.items() if n not in stored}
-            missing += [Request(request.subject, variants)] if variants else []
-        if not missing or not go_on():
+            if variants := {n: sdfg for n, sdfg in request.variants.items() if n not in stored}:
+                (away if self._travels(request) else here).append(
+                    Request(request.subject, variants)
+                )
+        for subject, outcomes, ran in itertools.chain(
+            self._measure_here(here, effort, go_on), self._measure_away(away, effort, stage, go_on)
+        ):
+            keys = {name: self._key(subject, name, effort, stage) for name in outcomes}
+            self.store.put({keys[n]: o for n, o in outcomes.items() if ran})
+            yield subject, {n: self.store.get(keys[n]) or o for n, o in outcomes.items()}
+
+    def _travels(self, request: Request) -> bool:
+        """A baseline's own time, and one whole program against another, are measured here.
+
+        So is all that is asked for during a turn, for which workers on this machine would wait.
+        """
+        if self._cluster is None or self.turn.is_held:
+            return False
+        return len(request.variants.keys() - {BASELINE}) > (1 if request.subject.whole else 0)
+
+    def _measure_here(
+        self, requests: Sequence[Request], effort: Effort, go_on: Callable[[], bool]
+    ) -> Iterator[tuple[Subject, dict[str, Outcome], bool]]:
+        if not requests or not go_on():
             return
-        self.build(missing)
+        self._build_here(requests)
         batches = [
             (request.subject, list(request.variants)[start : start + BATCH_SIZE])
-            for request in missing
+            for request in requests
             for start in range(0, len(request.variants), BATCH_SIZE)
         ]
         while batches and go_on():
             now, batches = batches[: len(self.runners)], batches[len(self.runners) :]
-            done = []
             for (subject, _), (outcomes, ran) in zip(now, self._run_all(now, effort), strict=True):
-                keys = {name: self._key(subject, name, effort, stage) for name in outcomes}
-                self.store.put({keys[n]: o for n, o in outcomes.items() if ran})
-                done.append(
-                    (subject, {n: self.store.get(keys[n]) or o for n, o in outcomes.items()})
-                )
-            yield from done
+                yield subject, outcomes, ran
+
+    def _measure_away(
+        self, requests: Sequence[Request], effort: Effort, stage: str, go_on: Callable[[], bool]
+    ) -> Iterator[tuple[Subject, dict[str, Outcome], bool]]:
+        if self._cluster is None or not requests:
+            return
+        subjects: dict[Parcel, Subject] = {}
+        groups = self._cluster.split([list(request.variants) for request in requests], BATCH_SIZE)
+        for request, batches in zip(requests, groups, strict=True):
+            request.subject.runs = True
+            for names in batches:
+                order = functools.partial(self._order, request, names, effort)
+                subjects[Parcel(request.subject.dataset, order)] = request.subject
+        for parcel, result in self._cluster.run(list(subjects), stage, go_on):
+            subject = subjects[parcel]
+            subject.runs &= result.ran
+            subject.kernels = result.kernels | subject.kernels
+            self.batches += 1
+            self.builder.built += result.built
+            yield subject, result.outcomes, result.ran
+
+    def _order(self, request: Request, names: Sequence[str], effort: Effort) -> Order:
+        self._generate(request, names)
+        subject = request.subject
+        entries = {name: subject.code[name] for name in names}
+        host_arch = self.builder.shared_toolchain.host_arch
+        return Order(subject.dataset, subject.code[BASELINE], entries, effort, host_arch)
+
+    def _generate(self, request: Request, names: Sequence[str]) -> None:
+        subject = request.subject
+        graphs = {BASELINE: subject.sdfg} | {name: request.variants[name] for name in names}
+        for name in [name for name in graphs if name not in subject.code]:
+            subject.code[name] = self.builder.generate(self.job(graphs[name], whole=subject.whole))
 
     def build_cutouts_with(self, toolchain: Toolchain) -> None:
         """Use the builds of another machine. Whole programs keep this one's own flags."""
@@ -131,11 +189,18 @@ class Lab:
         return Job(sdfg, alone=whole, gpu_events=self.gpu_events and not whole)
 
     def build(self, requests: Sequence[Request]) -> None:
+        """Build ahead. Of what a cluster will compile, only the code is generated."""
+        self._build_here([request for request in requests if not self._travels(request)])
+        for request in filter(self._travels, requests):
+            with self.turn:
+                self._generate(request, list(request.variants))
+
+    def _build_here(self, requests: Sequence[Request]) -> None:
         wanted = [
             (request.subject, name, sdfg)
             for request in requests
             for name, sdfg in ({BASELINE: request.subject.sdfg} | request.variants).items()
-            if name not in request.subject.kernels
+            if not _is_here(request.subject.kernels.get(name))
         ]
         with self.turn:
             built = self.builder.build([self.job(g, whole=s.whole) for s, _, g in wanted])
@@ -143,7 +208,15 @@ class Lab:
             subject.kernels[name] = kernel
 
     def run(self, subject: Subject, names: Sequence[str], effort: Effort) -> dict[str, Outcome]:
-        """Check and time variants that are built, whatever the store holds."""
+        """Check and time variants on this machine, whatever the store holds.
+
+        They have been through `build`, or were measured.
+        """
+        self._build_here([Request(subject, {})])
+        if elsewhere := [name for name in names if not _is_here(subject.kernels.get(name))]:
+            with self.turn:
+                built = self.builder.compile([subject.code[name] for name in elsewhere])
+            subject.kernels |= zip(elsewhere, built, strict=True)
         return self._run_all([(subject, names)], effort)[0][0]
 
     def _run_all(
@@ -173,24 +246,16 @@ class Lab:
         return digest(self._context, *parts)
 
 
+def _is_here(kernel: Kernel | Outcome | None) -> bool:
+    return bool(kernel.library) if isinstance(kernel, Kernel) else kernel is not None
+
+
 def _run(
     runner: Runner, subject: Subject, names: Sequence[str], effort: Effort
 ) -> tuple[dict[str, Outcome], bool]:
-    """A batch's outcomes, and whether its baseline ran. If not, the machine may be at fault."""
-    entries = {name: subject.kernels[name] for name in names}
-    baseline = subject.kernels[BASELINE]
-    if isinstance(baseline, Outcome):
-        found, failure = {}, baseline
-    else:
-        kernels = [entry for entry in entries.values() if isinstance(entry, Kernel)]
-        found = Batch(runner, subject.dataset, baseline, effort).run(kernels)
-        failure = found[baseline]
-    subject.runs = failure.ok
-    beside = dataclasses.replace(failure, reason=f"the baseline failed: {failure.reason}")
-    return {
-        name: entry if isinstance(entry, Outcome) else found.get(entry, beside)
-        for name, entry in entries.items()
-    }, failure.ok
+    baseline, entries = subject.kernels[BASELINE], {name: subject.kernels[name] for name in names}
+    outcomes, subject.runs = run_batch(runner, subject.dataset, baseline, entries, effort)
+    return outcomes, subject.runs
 
 
 def uses_events(sdfg: SDFG, measurement: dace.InstrumentationType | None) -> bool:
@@ -210,8 +275,13 @@ def open_lab(
     tolerances: outputs.Tolerances | None = None,
 ) -> Iterator[Lab]:
     """A lab for one run. Afterwards its workers are stopped and its recordings are gone."""
-    with dace_quirks.quiet(), scratch_folder() as scratch:
-        lab = Lab(scratch, sdfg, measurement, {**outputs.TOLERANCES, **(tolerances or {})})
+    tolerances = {**outputs.TOLERANCES, **(tolerances or {})}
+    with (
+        open_cluster(executor, machine.uses_gpu(sdfg), tolerances) as cluster,
+        dace_quirks.quiet(),
+        scratch_folder() as scratch,
+    ):
+        lab = Lab(scratch, sdfg, measurement, tolerances, cluster)
         try:
             yield lab
         finally:

@@ -2,20 +2,29 @@
 
 import functools
 import os
+import socket
 import tempfile
 from pathlib import Path
 
 import dace
-import filelock
 
 from tuner.errors import TunerError
 from tuner.measure import device
+from tuner.measure.turns import Turn
+
+#: The variables that decide how kernels use threads and memory start with one of these.
+THREADING_VARIABLES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "MALLOC_", "GLIBC_TUNABLES")
+
+
+def own_cores() -> frozenset[int]:
+    """The numbers of the cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset(range(os.cpu_count() or 1))
 
 
 def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return len(own_cores())
 
 
 def threads() -> int:
@@ -38,17 +47,17 @@ def cache_bytes(level: int) -> int:
 
 
 def private_folder() -> Path:
-    """This user's folder for temporary files."""
-    folder = Path(tempfile.gettempdir()) / f"dace-tuner-{os.getuid()}"
+    """This user's folder for temporary files. The nodes of a cluster may share one TMPDIR."""
+    folder = Path(tempfile.gettempdir()) / f"dace-tuner-{os.getuid()}-{socket.gethostname()}"
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         raise TunerError(f"{folder} belongs to another user. Set TMPDIR to a folder of your own.")
     return folder
 
 
-def turn() -> filelock.BaseFileLock:
+def turn() -> Turn:
     """Held while building or timing, so that one run's compilers never disturb another's clock."""
-    return filelock.FileLock(private_folder() / "machine.lock")
+    return Turn.on_cores(private_folder(), own_cores().union(range(os.cpu_count() or 1)))
 
 
 def uses_gpu(sdfg: dace.SDFG) -> bool:

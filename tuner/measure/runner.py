@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -44,9 +45,14 @@ class Runner:
     """Calls the methods of `Worker` in a process that starts on demand."""
 
     def __init__(
-        self, scratch: Path, device: Device | None = None, tolerances: Tolerances = TOLERANCES
+        self,
+        scratch: Path,
+        device: Device | None = None,
+        tolerances: Tolerances = TOLERANCES,
+        environ: Mapping[str, str] = os.environ,
     ) -> None:
         self._scratch, self._device, self._tolerances = scratch, device, tolerances
+        self._environ = environ
         self._interrupted = False
         self._process: _Process | None = None
         self._spares: list[_Process] = []
@@ -99,7 +105,7 @@ class Runner:
     def prepare(self, count: int) -> None:
         """Start workers ahead of need, so that they load while a compiler runs."""
         while len(self._spares) < count:
-            self._spares.append(_Process(self._scratch, self._device))
+            self._spares.append(_Process(self._scratch, self._device, self._environ))
 
     def interrupt(self) -> None:
         """From another thread: end the current request, and refuse all later ones."""
@@ -120,7 +126,7 @@ class Runner:
 
 
 class _Process:
-    def __init__(self, scratch: Path, device: Device | None) -> None:
+    def __init__(self, scratch: Path, device: Device | None, environ: Mapping[str, str]) -> None:
         # DaCe's programs always run on the first visible device.
         chosen = {"CUDA_VISIBLE_DEVICES": device.selector} if device else {}
         self._folder = Path(tempfile.mkdtemp(prefix="worker-", dir=scratch))
@@ -137,7 +143,7 @@ class _Process:
             self._child = subprocess.Popen(
                 [sys.executable, "-c", _START, *map(str, handles), *paths],
                 cwd=self._folder,
-                env=os.environ | chosen,
+                env={**environ, **chosen},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

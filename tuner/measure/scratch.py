@@ -21,7 +21,7 @@ def scratch_folder() -> Iterator[Path]:
             with contextlib.suppress(filelock.Timeout, OSError), abandoned:
                 shutil.rmtree(other, ignore_errors=True)
         folder = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
-        in_use = filelock.FileLock(folder / "in-use")
+        in_use = filelock.FileLock(folder / "in-use", thread_local=False)
         in_use.acquire()
     try:
         yield folder

@@ -24,8 +24,6 @@ from tuner.measure.nvcc import Nvcc
 
 RUNTIME_HEADERS = Path(dace.__file__).parent / "runtime" / "include"
 
-_THREADING_VARIABLES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "MALLOC_", "GLIBC_TUNABLES")
-
 
 @dataclass(frozen=True)
 class Toolchain:
@@ -126,7 +124,7 @@ def _version(executable: str) -> str:
 def environment(toolchain: Toolchain, gpu: str | None, *, gpu_events: bool) -> dict[str, Any]:
     """Everything outside the program that a timing depends on."""
     cpu = compiler.host_cpu()[0] or platform.machine()
-    variables = {n: v for n, v in os.environ.items() if n.startswith(_THREADING_VARIABLES)}
+    variables = {n: v for n, v in os.environ.items() if n.startswith(machine.THREADING_VARIABLES)}
     generation = [dace.Config.get(section) for section in ("compiler", "library")]
     return {
         "device": gpu or cpu,

@@ -1,0 +1,1 @@
+"""Build and time batches on the workers of a `concurrent.futures.Executor`."""

@@ -1,0 +1,276 @@
+"""The coordinator's side: give each idle worker a batch, with the recordings that it lacks."""
+
+import collections
+import concurrent.futures
+import contextlib
+import logging
+import math
+import os
+import queue
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tuner import dataset as datasets
+from tuner.dataset import Dataset
+from tuner.errors import TunerError, describe
+from tuner.measure import machine
+from tuner.measure.cluster import node
+from tuner.measure.cluster.engines import Engine, Grain, Spread, engine_for
+from tuner.measure.cluster.messages import Failure, Missing, Order, Reply, Result, pack
+from tuner.measure.cluster.roster import Roster
+from tuner.measure.cluster.terms import Terms
+from tuner.measure.outputs import Tolerances
+from tuner.measure.turns import Turn
+
+#: How often a batch is submitted before the engine counts as broken.
+_ATTEMPTS = 3
+#: How long an engine may be without any worker, as while Dask restarts or starts one.
+_PATIENCE_SECONDS = 300
+_POLL_SECONDS = 5
+_RESUME = "All that was measured is in the store, and the next run goes on from there."
+
+_log = logging.getLogger("tuner.cluster")
+_BATCH_LINE = (
+    "%(stage)s: %(worker)s took %(seconds).2f s for %(candidates)d candidates, and was sent "
+    "%(code_bytes)d bytes of code and %(recording_bytes)d bytes of recordings"
+)
+
+
+@dataclass(eq=False)
+class Parcel:
+    """A batch whose code is generated when its turn is near."""
+
+    dataset: Dataset
+    make_order: Callable[[], Order]
+    order: Order | None = None
+    losses: int = 0
+    #: How often it reached a worker without the recordings.
+    bounces: int = 0
+
+
+@dataclass(frozen=True)
+class _Flight:
+    parcel: Parcel
+    #: The worker that is expected to take it.
+    worker: str | None
+    files: frozenset[str]
+    code_bytes: int
+
+
+class Cluster:
+    """No more tasks are out than there are workers, so it is known who takes the next one."""
+
+    def __init__(self, engine: Engine, grain: Grain, terms: Terms) -> None:
+        self._engine, self._grain, self._terms = engine, grain, terms
+        self._roster = Roster(terms.folder)
+        self._size = 0
+        self._flights: dict[Future[Reply], _Flight] = {}
+        self._landed: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
+        self._has_sent_files = False
+        self._turn = Turn.on_cores(Path(terms.folder), machine.own_cores())
+
+    @property
+    def width(self) -> int:
+        return max(self._size, self._roster.width)
+
+    def call_roll(self) -> None:
+        """Meet the workers that are new, and refuse the cluster if one of them does not fit."""
+        names = self._look_around()
+        new: list[str | None] = []
+        if names:
+            new += [name for name in names if name not in self._roster.members]
+        elif not self._roster.members:
+            new += [None] * self._size
+        message = pack(self._terms)
+        waiting = {self._submit(name, node.greet, message) for name in new}
+        while waiting:
+            future = self._next_landed()
+            if future in waiting:
+                waiting.remove(future)
+                with _engine_errors():
+                    self._hear(future.result())
+            else:
+                self._land(future)
+
+    def split(self, requests: Sequence[list[str]], most: int) -> list[list[list[str]]]:
+        """Each request's names, as even batches of at most `most`."""
+        self.call_roll()
+        total, batches = sum(map(len, requests)), []
+        for names in requests:
+            share = {"cutouts": 0, "candidates": 1, "auto": len(names) / total}[self._grain]
+            count = max(math.ceil(len(names) / most), min(len(names), round(share * self._size)))
+            batches.append([names[start::count] for start in range(count)])
+        return batches
+
+    def run(
+        self, parcels: Sequence[Parcel], stage: str, go_on: Callable[[], bool]
+    ) -> Iterator[tuple[Parcel, Result]]:
+        """Results as they come. Batches are sent in order, for as long as `go_on()` holds."""
+        waiting, open_parcels = collections.deque(parcels), set(parcels)
+        while open_parcels:
+            if waiting and not go_on():
+                open_parcels.difference_update(waiting)
+                waiting.clear()
+                continue
+            if self._landed.empty() and self._advance(waiting):
+                continue
+            flight, reply = self._land(self._next_landed())
+            parcel = flight.parcel
+            if parcel not in open_parcels:  # Left behind by a caller that stopped listening.
+                continue
+            if reply is None or not isinstance(reply.content, Result):
+                waiting.appendleft(parcel)
+                continue
+            open_parcels.remove(parcel)
+            facts = {
+                "stage": stage,
+                "worker": reply.sender.name,
+                "seconds": reply.content.seconds,
+                "candidates": len(reply.content.outcomes),
+                "code_bytes": flight.code_bytes,
+                "recording_bytes": sum(map(os.path.getsize, flight.files)),
+            }
+            _log.info(_BATCH_LINE, facts)
+            yield parcel, reply.content
+
+    def close(self) -> None:
+        """Have the workers drop their recordings. Those that miss this do so later on their own."""
+        for future in self._flights:
+            future.cancel()
+        if self._has_sent_files:
+            with contextlib.suppress(TunerError):
+                names = list(self._roster.members)
+                futures = [self._submit(name, node.forget, self._terms.run) for name in names]
+                concurrent.futures.wait(futures, 0 if self._flights else _POLL_SECONDS)
+
+    def _advance(self, waiting: collections.deque[Parcel]) -> bool:
+        """Send a batch, or generate code for the next round. False if there is only waiting."""
+        if waiting and waiting[0].order is not None and len(self._flights) < self._size:
+            self._send(waiting.popleft())
+            return True
+        for parcel, _ in zip(waiting, range(self._size), strict=False):
+            if parcel.order is None:
+                with self._turn:
+                    parcel.order = parcel.make_order()
+                return True
+        return False
+
+    def _send(self, parcel: Parcel) -> None:
+        busy = {flight.worker for flight in self._flights.values()}
+        idle = [name for name in self._roster.members if name not in busy]
+        worker, files = None, parcel.dataset.files
+        if idle:
+            worker = self._roster.nearest(idle, files) if self._engine.takes_names else idle[0]
+        # An engine that does not deal tasks out as expected gets everything in the end.
+        if parcel.bounces < 2:
+            files = self._roster.lacking(worker, files) if worker else frozenset()
+        self._has_sent_files |= bool(files)
+        message = pack(replace(self._terms, lock_folders=self._roster.lock_folders), parcel.order)
+        future = self._submit(worker, node.work, message, {f: datasets.mapped(f) for f in files})
+        self._flights[future] = _Flight(parcel, worker, files, len(message))
+
+    def _submit(self, worker: str | None, task: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        with _engine_errors():
+            future = self._engine.submit(worker, task, *arguments)
+        future.add_done_callback(self._landed.put)
+        return future
+
+    def _next_landed(self) -> Future[Reply]:
+        last_seen = time.monotonic()
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self._landed.get(timeout=_POLL_SECONDS)
+            if self._look_around() != []:
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > _PATIENCE_SECONDS:
+                raise TunerError(
+                    f"The cluster has had no worker for {_PATIENCE_SECONDS} s. Start some, and "
+                    f"wait for them with client.wait_for_workers(). {_RESUME}"
+                )
+
+    def _land(self, future: Future[Reply]) -> tuple[_Flight, Reply | None]:
+        """Take note of a batch's reply, or of its loss."""
+        flight = self._flights.pop(future)
+        with _engine_errors():
+            try:
+                reply = future.result()
+            except Exception as error:
+                flight.parcel.losses += 1
+                if isinstance(error, BrokenExecutor) or flight.parcel.losses == _ATTEMPTS:
+                    raise
+                _log.warning("A batch was lost, and runs again: %s", describe(error))
+                self._look_around()
+                return flight, None
+        self._hear(reply)
+        held = self._roster.files(reply.sender.name)
+        held |= flight.files
+        if isinstance(reply.content, Missing):
+            held -= reply.content.files
+            flight.parcel.bounces += 1
+        if reply.sender.name != flight.worker:
+            self._look_around()
+        return flight, reply
+
+    def _hear(self, reply: Reply) -> None:
+        if isinstance(reply.content, Failure):
+            raise TunerError(f"The worker {reply.sender.name} {reply.content.text}")
+        self._roster.heard_from(reply.sender)
+
+    def _look_around(self) -> list[str] | None:
+        """The workers that are there now, if the engine can tell. Lost ones are forgotten."""
+        with _engine_errors():
+            names = self._engine.names()
+            self._size = self._engine.size() if names is None else max(1, len(names))
+        if names is not None:
+            self._roster.keep_only(set(names))
+        return names
+
+
+@contextlib.contextmanager
+def _engine_errors() -> Iterator[None]:
+    try:
+        yield
+    except TunerError:
+        raise
+    except Exception as error:
+        cause = describe(error).rstrip(".")
+        raise TunerError(f"The executor failed: {cause}. {_RESUME}") from error
+
+
+@contextlib.contextmanager
+def open_cluster(
+    executor: Executor | None, gpu: bool, tolerances: Tolerances
+) -> Iterator[Cluster | None]:
+    """The executor stays the caller's, and is not shut down."""
+    if executor is None:
+        yield None
+        return
+    spread = executor if isinstance(executor, Spread) else Spread(executor, "auto")
+    engine = engine_for(spread.executor)
+    cluster = Cluster(engine, spread.grain, Terms.of_this_process(gpu, tolerances))
+    if not gpu:
+        _warn_of_one_thread()
+    with contextlib.closing(cluster):
+        cluster.call_roll()
+        yield cluster
+
+
+def _warn_of_one_thread() -> None:
+    """Launchers take threads away unasked, and the best code for one thread is other code."""
+    if machine.threads() > 1 or (os.cpu_count() or 1) == 1:
+        return
+    if "OMP_NUM_THREADS" not in os.environ:
+        cause = "this process is bound to one core. Give mpirun --bind-to none, or srun a larger -c"
+    elif os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536":
+        cause = (
+            "starting Dask's workers set OMP_NUM_THREADS=1 in this process. To prevent that, first "
+            'call dask.config.set({"distributed.nanny.pre-spawn-environ": {}})'
+        )
+    else:
+        return
+    warnings.warn(f"Tuning for a single thread, since {cause}.", stacklevel=2)

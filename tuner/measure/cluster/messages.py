@@ -1,0 +1,78 @@
+"""What travels between the coordinator and a worker."""
+
+import pickle
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.dataset import Dataset
+from tuner.measure.batch import Effort
+from tuner.measure.builder import Code
+from tuner.measure.cluster.terms import Terms
+from tuner.measure.kernel import Kernel
+from tuner.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class Order:
+    """A batch to build and time. Its dataset names the coordinator's files."""
+
+    dataset: Dataset
+    baseline: Code
+    entries: dict[str, Code]
+    effort: Effort
+    #: The processor that cutouts are built for, if it is not the worker's own.
+    host_arch: str | None
+
+
+@dataclass(frozen=True)
+class Result:
+    outcomes: dict[str, Outcome]
+    #: Whether the baseline ran.
+    ran: bool
+    #: The entries that compiled, without their libraries.
+    kernels: dict[str, Kernel]
+    built: int
+    #: Spent building and timing, without the wait for a turn.
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Missing:
+    """The recorded files that the worker needs and does not have."""
+
+    files: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Continues a sentence that starts with the worker's name."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Member:
+    """A worker, by its own account."""
+
+    name: str
+    host: str
+    cores: frozenset[int]
+    #: Its `private_folder`. With the coordinator's, it reads recordings where they are.
+    folder: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    sender: Member
+    content: Result | Missing | Failure | None
+
+
+def pack(terms: Terms, order: Order | None = None) -> bytes:
+    """As bytes, a message is safe from Dask, which searches a task's arguments for more tasks."""
+    return zlib.compress(pickle.dumps((terms, order)))
+
+
+def unpack(message: bytes) -> tuple[Terms, Any]:
+    terms, order = pickle.loads(zlib.decompress(message))
+    return terms, order
