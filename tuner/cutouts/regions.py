@@ -121,7 +121,7 @@ def address_of(region: Region) -> Address:
         else:
             parent = element.parent if isinstance(element, SDFG) else element.parent_graph
         if parent is None:
-            return Address(tuple(reversed(path)), _check(region))
+            return Address(tuple(reversed(path)), check_of(region))
         siblings = _children(parent)
         if element not in siblings:
             raise Illegal("an earlier rewrite removed the region")
@@ -131,12 +131,12 @@ def address_of(region: Region) -> Address:
 
 def locate(sdfg: SDFG, address: Address) -> Region:
     region = at(sdfg, address.path)
-    if _check(region) != address.check:
+    if check_of(region) != address.check:
         raise Illegal(f"the {region.kind} at this address has a different structure")
     return region
 
 
-def _check(region: Region) -> str:
+def check_of(region: Region) -> str:
     """Counts each kind of node and each map rank: enough to catch a shifted address."""
     shapes = [
         f"{type(node).__name__}{len(node.map.params) if isinstance(node, nodes.MapEntry) else ''}"

@@ -4,8 +4,10 @@ import contextlib
 import copy
 import json
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from concurrent.futures import Executor
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from dace import SDFG
@@ -13,12 +15,16 @@ from dace import SDFG
 from tuner.apply import recipe
 from tuner.apply.confirm import Program
 from tuner.cutouts.cut import Cutout
-from tuner.cutouts.regions import Region
+from tuner.cutouts.regions import Region, check_of
 from tuner.errors import TunerError
+from tuner.measure.batch import Effort
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
+from tuner.search.budget import Budget
+from tuner.tuners import carried, teachers
 from tuner.tuners import inputs as arguments
 from tuner.tuners.base import CutoutTuner, check_count, check_limits, check_program, transform_name
+from tuner.tuners.carried import Lesson, Verbatim
 from tuner.tuners.exploration import Exploration
 from tuner.tuners.findings import findings
 from tuner.tuners.selection import Selection, select
@@ -26,7 +32,7 @@ from tuner.tuners.selection import Selection, select
 
 def transfer(
     sdfg: SDFG,
-    tuner: CutoutTuner,
+    tuner: CutoutTuner | Report | str | os.PathLike[str],
     k: int = 5,
     *,
     inputs: Mapping[str, Any] | None = None,
@@ -34,32 +40,66 @@ def transfer(
     budget: float | None = None,
     timeout: float | None = None,
     report_path: str | os.PathLike[str] | None = None,
+    tuners: Iterable[type[CutoutTuner] | CutoutTuner] = (),
+    executor: Executor | None = None,
 ) -> Report:
     """Try a tuner's best configurations wherever `sdfg` has the same structure, and apply gains.
 
     The `k` best of each cutout become patterns. Each region of `sdfg` is measured with the `k`
     best patterns that match it, the winners are confirmed on the whole program, and this repeats
-    on the result until nothing gains. The tuner is run first if it has not run.
+    on the result until nothing gains.
 
-    :param inputs: The target's arguments; by default the tuner's, where they fit.
+    :param tuner: A tuner, which is run first if it has not run; or the report of its `optimize`
+        or of an earlier `transfer`, or that report's path.
+    :param inputs: The target's arguments; by default the tuner's, or the report's sizes, where
+        they fit.
+    :param tuners: Your own tuner that the report comes from, as a class or an instance.
+    :param executor: Builds and times batches elsewhere; by default the tuner's.
     """
     check_program(sdfg)
-    if not isinstance(tuner, CutoutTuner):
-        raise TunerError(f"Expected a tuner, such as MapFusionTuner(sdfg), not {tuner!r:.80}.")
+    if not isinstance(tuner, CutoutTuner | Report | str | os.PathLike):
+        raise TunerError(
+            f"Expected a tuner, such as MapFusionTuner(sdfg), or a report, not {tuner!r:.80}."
+        )
     check_count("k", k)
+    tuners = teachers.check_own(tuners)
+    lessons = None
+    if isinstance(tuner, CutoutTuner):
+        budget = tuner._rules.budget if budget is None else budget
+        given = _tuner_inputs(sdfg, tuner) if inputs is None else arguments.check(sdfg, inputs)
+    else:
+        source = tuner if isinstance(tuner, Report) else reports.read(tuner)
+        tuner, lessons = teachers.teacher(sdfg, source, tuners)
+        given = _report_inputs(sdfg, source) if inputs is None else arguments.check(sdfg, inputs)
     effort, clock = check_limits(measurements, True, budget, timeout)
-    given = _target_inputs(sdfg, tuner, inputs)
-    if tuner._motifs is None:
-        tuner.optimize(measurements, budget=budget and budget / 2, timeout=timeout)
+    path = reports.prepare_path(report_path, sdfg.name)
+    own = copy.copy(tuner)
+    own._executor = tuner._executor if executor is None else executor
+    if lessons is None:
+        if tuner._motifs is None:
+            own.optimize(measurements, budget=budget and budget / 2, timeout=timeout)
+            tuner._motifs = own._motifs
+        lessons = [e for motif in tuner._motifs or [] for e in carried.learnt(own, motif, k)]
+    return _apply_lessons(sdfg, _Matcher(own, lessons, k), given, effort, clock, path)
+
+
+def _apply_lessons(
+    sdfg: SDFG,
+    matcher: "_Matcher",
+    given: arguments.Inputs,
+    effort: Effort,
+    clock: Budget,
+    path: Path,
+) -> Report:
+    tuner = matcher._tuner
     name = transform_name(tuner)
     with tuner._open_lab(sdfg) as lab:
-        path = reports.prepare_path(report_path, sdfg.name)
-        matcher = _Matcher(tuner, k)
         original = program = Program(lab, sdfg, given.dataset(sdfg, lab.scratch))
+        proposer = tuner._restricted(matcher, sdfg, program.dataset.scalars)
         rounds: list[Exploration] = []
         gains: list[Selection] = []
         while True:
-            rounds.append(Exploration(lab, program, matcher, effort, clock))
+            rounds.append(Exploration(lab, program, proposer, effort, clock))
             rounds[-1].run(matcher.new_cutouts(program.sdfg))
             chosen = select(rounds[-1], name, clock)
             if not chosen.steps:
@@ -69,6 +109,8 @@ def transfer(
         if gains:
             chosen = _together(original, gains)
         data = findings(lab, rounds, chosen, name, clock, given.origin, applied=True)
+        if "patterns" not in data:
+            data["patterns"] = carried.patterns(rounds)
         report = reports.write(data, path)
         if chosen.steps:
             recipe.commit(sdfg, chosen.sdfg, chosen.steps, {name: tuner.rewrite})
@@ -84,11 +126,16 @@ def _together(original: Program, gains: list[Selection]) -> Selection:
     return replace(gains[-1], verdict=verdict, steps=steps, notes=notes)
 
 
-def _target_inputs(
-    sdfg: SDFG, tuner: CutoutTuner, inputs: Mapping[str, Any] | None
-) -> arguments.Inputs:
-    if inputs is not None:
-        return arguments.check(sdfg, inputs)
+def _report_inputs(sdfg: SDFG, report: Report) -> arguments.Inputs:
+    symbols = report.data["program"]["symbols"]
+    sizes = {n: v for n, v in symbols.items() if n in sdfg.symbols and isinstance(v, int)}
+    if sizes and arguments.remembered(sdfg) is None:
+        with contextlib.suppress(TunerError):
+            return arguments.check(sdfg, sizes, "random")
+    return arguments.fallback(sdfg)
+
+
+def _tuner_inputs(sdfg: SDFG, tuner: CutoutTuner) -> arguments.Inputs:
     if sdfg is tuner.sdfg:
         return tuner._current_inputs()
     if arguments.remembered(sdfg) is None:
@@ -105,17 +152,12 @@ def _target_inputs(
 class _Matcher:
     """Stands in for a tuner: its space holds only what the tuner's patterns suggest."""
 
-    def __init__(self, tuner: CutoutTuner, k: int) -> None:
+    def __init__(self, tuner: CutoutTuner, lessons: Iterable[Lesson], k: int) -> None:
         self._tuner, self._k = tuner, k
         self._spaces: dict[Cutout, list[Any]] = {}
         self._seen: set[str] = set()
-        best = [
-            (ratio, tuner._pattern(motif.cutouts[0].fresh_copy()[1], candidate.config))
-            for motif in tuner._motifs or []
-            for candidate, ratio in motif.ranked()[:k]
-        ]
-        best.sort(key=lambda pair: pair[0])
-        self._patterns: list[Hashable] = list(dict.fromkeys(pattern for _, pattern in best))
+        best = sorted((each for each in lessons if each.rank < k), key=lambda each: each.ratio)
+        self._patterns: list[Hashable] = list(dict.fromkeys(each.pattern for each in best))
 
     def new_cutouts(self, sdfg: SDFG) -> list[Cutout]:
         """The tuner's regions in another graph, less those that an earlier round saw."""
@@ -129,9 +171,14 @@ class _Matcher:
     def space(self, cutout: Cutout) -> list[Any]:
         if cutout not in self._spaces:
             _, region = cutout.fresh_copy()
-            configs = (c for p in self._patterns for c in self._tuner._match(region, p))
+            configs = (c for p in self._patterns for c in self._match(region, p))
             self._spaces[cutout] = list({json.dumps(c): c for c in configs}.values())[: self._k]
         return self._spaces[cutout]
+
+    def _match(self, region: Region, pattern: Hashable) -> list[Any]:
+        if isinstance(pattern, Verbatim):
+            return [json.loads(pattern.config)] if check_of(region) == pattern.check else []
+        return self._tuner._match(region, pattern)
 
     def rewrite(self, region: Region, config: Any) -> None:
         self._tuner.rewrite(region, config)
