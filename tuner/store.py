@@ -1,19 +1,21 @@
-"""Outcomes in SQLite, shared between runs."""
+"""Outcomes and patterns in SQLite, shared between runs."""
 
 import contextlib
 import dataclasses
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 from tuner.errors import TunerError
 from tuner.outcome import Outcome
 
-FORMAT_VERSION = 1
+#: Format 1 lacks the table of patterns, and gains it when it is opened.
+FORMAT_VERSION = 2
 
 
 def cache_folder() -> Path:
@@ -40,18 +42,19 @@ class Store:
                     f"The store {path} has format {version}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade dace-tuner, or set TUNER_CACHE_DIR."
                 )
-            if version == 0:
-                database.execute(
-                    "CREATE TABLE IF NOT EXISTS outcomes (key TEXT PRIMARY KEY, outcome TEXT)"
-                )
+            if version < FORMAT_VERSION:
+                for table in ("outcome", "pattern"):
+                    database.execute(
+                        f"CREATE TABLE IF NOT EXISTS {table}s (key TEXT PRIMARY KEY, {table} TEXT)"
+                    )
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def get(self, key: str) -> Outcome | None:
         with self._transaction() as database:
             row = database.execute("SELECT outcome FROM outcomes WHERE key = ?", [key]).fetchone()
-        if row is None:
-            return None
-        fields = json.loads(row[0])
+            if row is None:
+                return None
+            fields = json.loads(row[0])
         return Outcome(**fields | {n: tuple(fields[n]) for n in ("samples_ms", "baseline_ms")})
 
     def put(self, outcomes: Mapping[str, Outcome]) -> None:
@@ -59,13 +62,31 @@ class Store:
         with self._transaction() as database:
             database.executemany("INSERT OR IGNORE INTO outcomes VALUES (?, ?)", rows)
 
+    def patterns(self) -> list[Any]:
+        with self._transaction() as database:
+            rows = database.execute("SELECT pattern FROM patterns ORDER BY key").fetchall()
+            return [json.loads(text) for (text,) in rows]
+
+    def put_patterns(self, patterns: Mapping[str, Any], merit: Callable[[Any], Any]) -> int:
+        """Each replaces the one under its key only if it has more merit. Returns how many did."""
+        with self._transaction() as database:
+            database.execute("BEGIN IMMEDIATE")
+            known = dict(database.execute("SELECT key, pattern FROM patterns"))
+            rows = [
+                (key, json.dumps(pattern))
+                for key, pattern in patterns.items()
+                if key not in known or merit(pattern) > merit(json.loads(known[key]))
+            ]
+            database.executemany("INSERT OR REPLACE INTO patterns VALUES (?, ?)", rows)
+        return len(rows)
+
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         # The default journal, since write-ahead logging fails on clusters' shared file systems.
         try:
             with contextlib.closing(sqlite3.connect(self.path, timeout=120)) as database, database:
                 yield database
-        except sqlite3.Error as error:
+        except (sqlite3.Error, json.JSONDecodeError) as error:
             raise TunerError(
                 f"Cannot use the store {self.path}: {error}. Free some space or move the file "
                 "away if it is damaged, or set TUNER_CACHE_DIR to another folder."

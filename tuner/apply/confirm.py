@@ -33,21 +33,26 @@ class Verdict:
 
 
 class Program:
-    """A whole program with its inputs. One that cannot run as it is `runs_as` another graph."""
+    """A program with its inputs. One that cannot run as it is `runs_as` another graph.
 
-    def __init__(self, lab: Lab, sdfg: SDFG, dataset: Dataset, runs_as: SDFG | None = None) -> None:
+    One that is not `whole` was cut out of another, and may share a translation unit.
+    """
+
+    def __init__(
+        self, lab: Lab, sdfg: SDFG, dataset: Dataset, runs_as: SDFG | None = None, *, whole: bool = True
+    ) -> None:
         self.sdfg, self.dataset, self._lab = dace_quirks.clone(sdfg), dataset, lab
-        self.identity = Identity(self.sdfg)
+        self.identity, self.whole = Identity(self.sdfg, whole=whole), whole
         key = self.identity.call(dataset)
-        self._subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, whole=True)
+        self._subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, whole)
+        self.request = Request(self._subject, {BASELINE: self._subject.sdfg})
 
     def check_it_runs(self) -> None:
         _ = self.median_ms
 
     @functools.cached_property
     def median_ms(self) -> float:
-        request = Request(self._subject, {BASELINE: self._subject.sdfg})
-        *_, (_, found) = self._lab.measure([request], Effort(2, keep=None), "program")
+        *_, (_, found) = self._lab.measure([self.request], Effort(2, keep=None), "program")
         if not found[BASELINE].ok:
             raise TunerError(
                 f"The unchanged program cannot be tuned ({found[BASELINE].status}): "
@@ -72,8 +77,9 @@ class Program:
         runs = 3 if self.is_slow else self._rounds * (2 if self.median_ms > _LONG_MS else 4) + 4
         return _PROCESSES * (0.3 + runs * self.median_ms / 1e3)
 
-    def confirm(self, tuned: SDFG) -> Verdict:
-        lab, name = self._lab, self.identity.variant(tuned)
+    def confirm(self, tuned: SDFG, variant: str | None = None) -> Verdict:
+        """`variant` is the tuned program's key, if that is known."""
+        lab, name = self._lab, variant or self.identity.variant(tuned)
         request = Request(self._subject, {name: tuned})
         ratios: list[float] = []
         batches = lab.batches

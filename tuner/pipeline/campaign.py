@@ -1,105 +1,64 @@
-"""One run of `tune`: search within the budget, and keep a confirmed result at hand."""
-
-import itertools
-import json
-import math
-from collections.abc import Iterator
-
-from dace import SDFG, AllocationLifetime
+"""A search over a whole program: keep to the budget, and keep a confirmed result at hand."""
 
 from tuner import dace_quirks
 from tuner.apply import guard, recipe
 from tuner.apply.confirm import Program, Verdict
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
-from tuner.cutouts.regions import Region
 from tuner.errors import describe
-from tuner.measure import machine
-from tuner.measure.batch import Effort
-from tuner.measure.lab import Lab
-from tuner.pipeline.draft import Draft
-from tuner.pipeline.ladder import Entry, Ladder
+from tuner.patterns.pattern import Pattern
+from tuner.pipeline.climb import Climb, is_worth_a_guard
+from tuner.pipeline.ladder import Entry
+from tuner.pipeline.method import Method
 from tuner.pipeline.other_sizes import best_at_other_sizes, seconds_needed
 from tuner.pipeline.profile import Spot, profile
-from tuner.pipeline.stages import Space
 from tuner.reporting.progress import progress_bar
 from tuner.search.budget import Budget
-from tuner.search.strategies import Knob, Point, Strategy
+from tuner.search.strategies import Knob, Point
 from tuner.tuners.selection import Selection
 
-#: Constant sizes double the code, so they must buy at least this.
-_WORTH_A_GUARD = 0.97
-#: Allocating in each call can cost far more in the user's process than it did in the worker, so
-#: a program that keeps its arrays is preferred unless it is clearly slower.
-_WORTH_KEEPING_ARRAYS = 1.15
 #: The leader is confirmed on the way once it is this much faster than the last confirmed one.
-_CHECKPOINT = 0.7
+CHECKPOINT = 0.7
 #: At most this part of the budget is kept for measuring what each stage bought.
 _EXPLAINING = 0.2
-#: The search ends after this many proposals in a row that give no new program.
-_PATIENCE = 200
 
 
 class Campaign:
     #: Seconds that a batch takes to build however small it is.
     overhead = 0.0
 
-    def __init__(self, lab: Lab, program: Program, budget: Budget, *, exact: bool) -> None:
-        self.lab, self.program, self.budget = lab, program, budget
-        scalars = program.dataset.scalars
-        self.sizes = {name: int(scalars[name]) for name in guard.size_symbols(program.sdfg)}
-        self.space, unchanged = self._space(exact)
-        self.ladder = Ladder(lab, program, unchanged)
-        self.baselines: dict[str, Entry] = {}
-        self._pipelines = self.space.baselines()
+    def __init__(self, method: Method, climb: Climb) -> None:
+        self.lab, self.budget = method.lab, method.budget
+        self.climb, self.program, self.ladder = climb, climb.program, climb.ladder
+        unchanged = self.ladder.unchanged
         #: The best confirmed program, and the entry that it runs at the recorded sizes.
         self.result = Selection(
-            unchanged.sdfg, Verdict("no candidate beat the program"), unchanged.steps
+            unchanged.draft.sdfg, Verdict("no candidate beat the program"), unchanged.draft.steps
         )
-        self.confirmed = self.ladder.unchanged
+        self.confirmed = unchanged
         self.notes: list[str] = []
-        self._points: dict[Entry, Point] = {}
         self._spots: dict[Entry, list[Spot]] = {}
-        self._settled: set[Entry] = {self.ladder.unchanged}
+        self._settled: set[Entry] = {unchanged}
         #: Seconds for one candidate, from making it to timing it.
         self.pace = 0.0
 
-    def _space(self, exact: bool) -> tuple[Space, Draft]:
-        """What to search, and the program to beat."""
-        program = self.program
-        space = Space(program.sdfg, self._constant_copy(), program.dataset.scalars, exact=exact)
-        return space, space.general
-
-    def _first_pace(self) -> float:
-        """The time for the unchanged program, less its own runs."""
-        return max(0.5, self.budget.phases["baseline"] - 3 * self.program.median_ms / 1e3)
-
-    def _constant_copy(self) -> SDFG | None:
-        if not self.sizes:
-            return None
-        try:
-            sdfg = guard.with_constant_sizes(self.program.sdfg, self.sizes)
-            dace_quirks.validate(sdfg)
-        except Exception:  # DaCe cannot substitute into every graph; the search goes on without.
-            return None
-        return sdfg
-
-    def run(self, strategy: Strategy) -> None:
+    def run(self) -> None:
         self.pace = self._first_pace()
         if self.budget.left < self.overhead + self.pace + self._reserve:
-            self.notes.append(
-                f"the budget of {self.budget.seconds:g} s is too short to try anything: the "
-                f"unchanged program alone took {self.budget.spent:.1f} s to build and time"
-            )
+            self.notes.append(too_short(self.budget))
             return
         with progress_bar("Searching") as bar:
-            while count := self._round(strategy):
+            while count := self._round():
                 bar.update(count)
                 bar.set_postfix_str(f"{1 / self.ladder.leader.cost:.2f}x")
-                is_far_ahead = self.ladder.leader.cost < _CHECKPOINT * self.confirmed.cost
+                is_far_ahead = self.ladder.leader.cost < CHECKPOINT * self.confirmed.cost
                 if is_far_ahead and self.budget.left > 4 * self._reserve:
                     self._settle()
         self._settle()
+
+    def patterns(self, budget: float) -> list[Pattern]:
+        pattern = self.climb.pattern(self.program.sdfg.name, budget)
+        return [pattern] if pattern else []
 
     def spots(self, entry: Entry) -> list[Spot]:
         if entry not in self._spots:
@@ -109,38 +68,35 @@ class Campaign:
                 self._spots[entry] = profile(self.lab, entry.draft.sdfg, program.dataset, key)
         return self._spots[entry]
 
+    def _first_pace(self) -> float:
+        """The time for the unchanged program, less its own runs."""
+        return max(0.5, self.budget.phases["baseline"] - 3 * self.program.median_ms / 1e3)
+
     @property
     def _reserve(self) -> float:
         """Seconds to keep for the general branch and the confirmation."""
         return self.program.confirmation_seconds + 4 * self.pace + self.overhead
 
-    def _round(self, strategy: Strategy) -> int:
-        """Propose, build and race one batch. Returns how many programs were new."""
-        is_first = not self._points
+    @property
+    def _explaining(self) -> float:
+        """Seconds to keep for measuring what each stage bought."""
         stages = 6 * (self.pace + 2 * self.program.median_ms / 1e3)
-        explaining = 0 if self.overhead else min(stages, _EXPLAINING * self.budget.seconds)
-        spare = self.budget.left - self._reserve - explaining - self.overhead
-        size = min(max(8, 2 * machine.cores()), int(spare / self.pace), 16)
+        return min(stages, _EXPLAINING * self.budget.seconds)
+
+    def _round(self) -> int:
+        """Propose, build and race one batch. Returns how many programs were new."""
+        is_first = not self.climb.points
+        spare = self.budget.left - self._reserve - self._explaining - self.overhead
+        size = int(min(batch_size(self.lab.width), spare / self.pace))
         if size < 1 and not is_first:
             self.notes.append(f"the budget of {self.budget.seconds:g} s ended the search")
             return 0
-        best = self._best_point()
-        is_profiled = best is not None and size > 2 and self._is_worth_profiling
+        is_profiled = size > 2 and self.climb.has_choices and self._is_worth_profiling
         spots = self.spots(self.ladder.leader) if is_profiled else []
         started = self.budget.spent
         with self.budget.phase("candidates"):
-            points = strategy.propose(best, lambda knob: _weight(knob, spots))
-            made, new = self._make(points, 1 if is_first else size, started + spare / 2)
-            new += self._make_baselines(started + spare / 2 + self.overhead)
-            if is_first and self.overhead:
-                # Whatever is built later costs another batch.
-                new.append(self._twin(Point()))
-                more, others = self._make(points, size - len(new), started + spare / 2)
-                made, new = made | more, new + others
-            self.ladder.race(new)
-        for point, entry in [*made.items(), *((p, e) for e, p in self._points.items())]:
-            point.cost = entry.cost
-        strategy.learn(list(made))
+            new = self._entrants(size, started + spare / 2, spots)
+            self.climb.race(new)
         if new:
             # Only the first race runs the unchanged program, if that is slow.
             seconds = max(0, self.budget.spent - started - is_first * self.program.median_ms / 1e3)
@@ -148,43 +104,26 @@ class Campaign:
             self.pace = max(0.05, (seconds - self.overhead) / max(len(new), 2))
         return len(new)
 
-    def _best_point(self) -> Point | None:
-        """The leader's; where one of DaCe's pipelines leads, that of the best of our own."""
-        working = [point for point in self._points.values() if point.cost < math.inf]
-        best = min(working, key=lambda point: point.cost, default=None)
-        return self._points.get(self.ladder.leader, best)
-
-    def _make(
-        self, points: Iterator[Point], count: int, deadline: float
-    ) -> tuple[dict[Point, Entry], list[Entry]]:
-        """Build points until `count` of them gave new programs. All entries, and the new ones."""
-        made: dict[Point, Entry] = {}
-        new: list[Entry] = []
-        for point in itertools.islice(points, _PATIENCE):
-            entry = made[point] = self.ladder.entry(self.space.build(point), _label(point))
-            if entry not in self._points and entry is not self.ladder.unchanged:
-                self._points[entry] = point
-                new.append(entry)
-            if len(new) >= count or self.budget.spent > deadline:
-                break
-        return made, new
-
-    def _make_baselines(self, deadline: float) -> list[Entry]:
-        """DaCe's pipelines that no earlier round had time for."""
-        new = []
-        while self.budget.spent < deadline and (found := next(self._pipelines, None)):
-            name, draft = found
-            self.baselines[name] = self.ladder.entry(draft, f"DaCe's {name}")
-            new.append(self.baselines[name])
-        return new
+    def _entrants(self, size: int, deadline: float, spots: list[Spot]) -> list[Entry]:
+        """The first round has one program of our own, since it races the slow unchanged one."""
+        new = self.climb.propose(
+            size if self.climb.points else 1,
+            lambda: self.budget.spent < deadline,
+            lambda knob: _weight(knob, spots),
+        )
+        return new + self.climb.pipelines(lambda: self.budget.spent < deadline + self.overhead)
 
     @property
     def _is_worth_profiling(self) -> bool:
         return sum(r.kind == "map" for r, _ in regions.walk(self.ladder.leader.draft.sdfg)) > 2
 
+    @property
+    def _has_time_for_twin(self) -> bool:
+        return True
+
     def _settle(self) -> None:
         """Turn the leader into a program that is right at any size, and confirm that."""
-        leader, fast = self.ladder.leader, self._fast_branch()
+        leader, fast = self.ladder.leader, self.climb.fast_branch()
         if leader in self._settled:
             return
         self._settled.add(leader)
@@ -193,38 +132,27 @@ class Campaign:
             if fast is not None:
                 general = self._general_branch(fast)
                 options = [(general, general.draft.steps)]
-                if _is_worth_a_guard(fast, general):
-                    options.insert(0, (fast, [self._guard(fast, general)]))
-            fallback = min(self.baselines.values(), key=lambda e: e.cost, default=leader)
+                if is_worth_a_guard(fast, general):
+                    options.insert(0, (fast, [self.climb.guard(fast, general)]))
+            fallback = min(self.climb.baselines.values(), key=lambda e: e.cost, default=leader)
             options.append(
                 (fallback, fallback.draft.steps) if fallback is not leader else options[-1]
             )
             for entry, steps in dict(options).items():
-                if steps and entry.cost < self.confirmed.cost and self._confirm(entry, steps):
-                    return
-
-    def _fast_branch(self) -> Entry | None:
-        """The best program with constant sizes, unless the leader does as well without them."""
-        leader = self.ladder.leader
-        constant = [e for e in self._points if e.draft.history[0] is self.space.constant]
-        if leader in constant:
-            return leader
-        best = min(constant, key=lambda entry: entry.cost, default=None)
-        return best if best is not None and _is_worth_a_guard(best, leader) else None
+                if steps and entry.cost < self.confirmed.cost:
+                    chosen = replayed_and_confirmed(self.program, steps)
+                    if (reason := chosen.verdict.reason) is None:
+                        self.result, self.confirmed = chosen, entry
+                        return
+                    self.notes.append(f"candidate {entry.label} was not accepted: {reason}")
 
     def _general_branch(self, fast: Entry) -> Entry:
         """The best program with symbolic sizes, among them the fast one's twin and DaCe's."""
-        has_time = self.budget.left > self._reserve + self.overhead or not self.overhead
-        entry = self._twin(self._points[fast] if has_time else Point())
-        if entry.outcome is None and entry is not self.ladder.unchanged:
-            (outcome,) = self.ladder.compare(
-                [entry], Effort(6, keep=None, settled=True), "twin"
-            ).values()
-            entry.outcome, entry.cost = outcome, outcome.ratio * self.ladder.leader.cost
-        entries = self.ladder.entries.values()
-        general = [e for e in entries if e.draft.history[0] is self.space.general]
-        fastest = min(general, key=lambda entry: entry.cost)
-        safe = [self.ladder.unchanged, *self.baselines.values()]
+        climb = self.climb
+        if climb.may_add_twin:
+            climb.time_twin(climb.twin(climb.points[fast] if self._has_time_for_twin else Point()))
+        fastest = climb.fastest_at_any_size()
+        safe = [self.ladder.unchanged, *climb.baselines.values()]
         reference = min(safe, key=lambda entry: entry.cost)
         # The other pipelines of DaCe may lead at other sizes if they are close here.
         close = min(1.2 * reference.cost, 2 * fastest.cost)
@@ -232,49 +160,31 @@ class Campaign:
         seconds = seconds_needed(self.program, reference, rivals) + 2 * self.pace + self.overhead
         if self.budget.left < self.program.confirmation_seconds + seconds:
             return fastest
-        return best_at_other_sizes(self.lab, self.program, self.sizes, reference, rivals) or fastest
-
-    def _twin(self, point: Point) -> Entry:
-        """The same answers, with symbolic sizes."""
-        twin = Point(point.departures)
-        draft = self.space.build(twin, general=True)
-        return self.ladder.entry(draft, f"{_label(twin)} at any size")
-
-    def _guard(self, fast: Entry, general: Entry) -> Step:
-        config = {
-            "sizes": self.sizes,
-            "fast": [step.to_json() for step in fast.draft.steps],
-            "general": [step.to_json() for step in general.draft.steps],
-        }
-        return Step("specialize", regions.address_of(Region(self.program.sdfg)), config)
-
-    def _confirm(self, entry: Entry, steps: list[Step]) -> bool:
-        """The result comes from replaying the recipe, exactly as `apply_report` will."""
-        sdfg = dace_quirks.clone(self.program.sdfg)
-        try:
-            recipe.replay(sdfg, steps, guard.ALL_TRANSFORMS)
-            self.program.identity.variant(sdfg)
-        except Exception as error:
-            verdict = Verdict(f"its recipe does not replay: {describe(error)}")
-        else:
-            verdict = self.program.confirm(sdfg)
-        if verdict.reason is None:
-            self.result, self.confirmed = Selection(sdfg, verdict, steps), entry
-        else:
-            self.notes.append(f"candidate {entry.label} was not accepted: {verdict.reason}")
-        return verdict.reason is None
+        best = best_at_other_sizes(self.lab, self.program, climb.sizes, reference, rivals)
+        return best or fastest
 
 
-def _is_worth_a_guard(fast: Entry, general: Entry) -> bool:
-    keeps_arrays = any(
-        desc.lifetime == AllocationLifetime.Persistent
-        for _, _, desc in fast.draft.sdfg.arrays_recursive()
+def batch_size(width: int) -> int:
+    """How many programs to race at once, where `width` of them can be compiled side by side."""
+    return max(8, min(2 * width, 16), width)
+
+
+def too_short(budget: Budget) -> str:
+    return (
+        f"the budget of {budget.seconds:g} s is too short to try anything: the "
+        f"unchanged program alone took {budget.spent:.1f} s to build and time"
     )
-    return fast.cost < (_WORTH_KEEPING_ARRAYS if keeps_arrays else _WORTH_A_GUARD) * general.cost
 
 
-def _label(point: Point) -> str:
-    return json.dumps(point.departures)
+def replayed_and_confirmed(program: Program, steps: list[Step]) -> Selection:
+    """The result comes from replaying the recipe, exactly as `apply_report` will."""
+    sdfg = dace_quirks.clone(program.sdfg)
+    try:
+        recipe.replay(sdfg, steps, guard.ALL_TRANSFORMS)
+        name = program.identity.variant(sdfg)
+    except Exception as error:
+        return Selection(program.sdfg, Verdict(f"its recipe does not replay: {describe(error)}"))
+    return Selection(sdfg, program.confirm(sdfg, name), steps)
 
 
 def _weight(knob: Knob, spots: list[Spot]) -> float:

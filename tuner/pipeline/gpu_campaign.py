@@ -14,12 +14,13 @@ from tuner.cutouts.probes import span
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal, TunerError
 from tuner.measure import machine
-from tuner.measure.lab import Lab
 from tuner.pipeline.campaign import Campaign
 from tuner.pipeline.draft import Draft
 from tuner.pipeline.gpu_stages import GpuSpace
-from tuner.pipeline.stages import Space
-from tuner.search.budget import Budget
+from tuner.pipeline.ladder import Entry
+from tuner.pipeline.method import Method, constant_copy
+from tuner.pipeline.profile import Spot
+from tuner.search.strategies import Point
 from tuner.transforms import TRANSFORMS
 from tuner.transforms.gpu.kernels import is_scheduled
 
@@ -68,28 +69,39 @@ def _generates_code(sdfg: SDFG) -> bool:
 class GpuCampaign(Campaign):
     overhead = _NVCC_SECONDS
 
-    def __init__(self, lab: Lab, program: Program, budget: Budget, start: Start) -> None:
-        self._start = start
-        super().__init__(lab, program, budget, exact=False)
-        if start.steps:
-            self.notes.append(
-                "the program cannot run as it is, so the baseline has each of its maps as a kernel"
-            )
-
-    def _space(self, exact: bool) -> tuple[Space, Draft]:
-        sdfg, scalars = self.program.sdfg, self.program.dataset.scalars
+    def __init__(self, method: Method, program: Program, start: Start) -> None:
+        sdfg, scalars = program.sdfg, program.dataset.scalars
         # Over constant ranges DaCe computes indices in 32 bits.
         is_huge = any(
             (evaluate(span(desc), sdfg.constants | scalars) or 0) >= 2**31
             for desc in sdfg.arrays.values()
         )
-        space, start = (
-            GpuSpace(sdfg, None if is_huge else self._constant_copy(), scalars),
-            self._start,
-        )
-        if not start.steps:
-            return space, space.general
-        return space, Draft(start.on_gpu, space.general, "moving to the GPU", start.steps)
+        constant = None if is_huge else constant_copy(program)
+        space = GpuSpace(sdfg, constant, scalars, rules=method.rules)
+        moved = Draft(start.on_gpu, space.general, "moving to the GPU", start.steps)
+        super().__init__(method, method.climb_in(program, space, moved if start.steps else space.general))
+        if start.steps:
+            self.notes.append(
+                "the program cannot run as it is, so the baseline has each of its maps as a kernel"
+            )
+
+    def _entrants(self, size: int, deadline: float, spots: list[Spot]) -> list[Entry]:
+        """The first round is a full one too, as whatever is built later costs another batch."""
+        is_first = not self.climb.points
+        new = super()._entrants(size, deadline, spots)
+        if is_first and self.climb.room > 1:
+            new.append(self.climb.twin(Point()))
+            count = int(min(size - len(new), self.climb.room - 1))
+            new += self.climb.propose(count, lambda: self.budget.spent < deadline)
+        return new
+
+    @property
+    def _explaining(self) -> float:
+        return 0
+
+    @property
+    def _has_time_for_twin(self) -> bool:
+        return self.budget.left > self._reserve + self.overhead
 
     def _first_pace(self) -> float:
         if machine.uses_gpu(self.program.sdfg):

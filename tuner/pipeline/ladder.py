@@ -13,6 +13,7 @@ from tuner.measure.lab import Lab, Request, Subject
 from tuner.outcome import Outcome
 from tuner.pipeline.draft import Draft
 from tuner.search import significance
+from tuner.search.budget import Budget
 
 #: The leader runs about this long in a race, so a slow one gets fewer rounds.
 _HEAT_MS = 1000
@@ -27,13 +28,15 @@ class Entry:
     label: str
     outcome: Outcome | None = None
     cost: float = math.inf
+    #: Seconds into the run at which it was timed.
+    seconds: float | None = None
 
 
 class Ladder:
     """Timing against the leader keeps batches short, and shows a small gain over it directly."""
 
-    def __init__(self, lab: Lab, program: Program, unchanged: Draft) -> None:
-        self._lab, self._program = lab, program
+    def __init__(self, lab: Lab, program: Program, unchanged: Draft, clock: Budget) -> None:
+        self._lab, self.program, self._clock = lab, program, clock
         self._identities: dict[Draft, Identity] = {}
         self._by_draft: dict[Draft, Entry] = {}
         self._subjects: dict[Entry, Subject] = {}
@@ -62,11 +65,11 @@ class Ladder:
         self._race(new)
 
     def _race(self, entries: Sequence[Entry]) -> None:
-        leader_ms = self._program.median_ms * self.leader.cost
+        leader_ms = self.program.median_ms * self.leader.cost
         limit = max(1.0, 4 * leader_ms / 1e3)
         heat = Effort(max(1, min(12, int(_HEAT_MS / leader_ms))), limit)
         for entry, outcome in self.compare(entries, heat, "race").items():
-            entry.outcome, entry.cost = outcome, outcome.ratio * self.leader.cost
+            self._note(entry, outcome)
         bar = significance.GAIN_RATIO * self.leader.cost
         ranked = sorted((e for e in entries if e.cost < bar), key=lambda e: e.cost)
         if ranked and ranked[0].cost < self.leader.cost / 2:
@@ -84,14 +87,25 @@ class Ladder:
         winners = [e for e, o in again.items() if o.ok and significance.is_likely_gain(o.ratios)]
         self.leader = min(winners, key=lambda e: e.cost, default=self.leader)
 
-    def compare(self, entries: Sequence[Entry], effort: Effort, stage: str) -> dict[Entry, Outcome]:
-        """Outcomes relative to the leader."""
-        program, leader = self._program, self.leader
+    def rate(self, entry: Entry, effort: Effort, stage: str) -> None:
+        """Measure one that is not to lead."""
+        self._note(entry, self.compare([entry], effort, stage)[entry])
+
+    def _note(self, entry: Entry, outcome: Outcome) -> None:
+        entry.outcome, entry.cost = outcome, outcome.ratio * self.leader.cost
+        entry.seconds = self._clock.spent
+
+    def request(self, entries: Sequence[Entry]) -> Request:
+        program, leader = self.program, self.leader
         if leader not in self._subjects:
             key = digest(program.identity.call(program.dataset), leader.key)
-            self._subjects[leader] = Subject(leader.draft.sdfg, program.dataset, key, whole=True)
-        limit = effort.timeout or max(1.0, 3 * program.median_ms / 1e3)
-        request = Request(self._subjects[leader], {e.key: e.draft.sdfg for e in entries})
+            self._subjects[leader] = Subject(leader.draft.sdfg, program.dataset, key, program.whole)
+        return Request(self._subjects[leader], {e.key: e.draft.sdfg for e in entries})
+
+    def compare(self, entries: Sequence[Entry], effort: Effort, stage: str) -> dict[Entry, Outcome]:
+        """Outcomes relative to the leader."""
+        limit = effort.timeout or max(1.0, 3 * self.program.median_ms / 1e3)
+        request = self.request(entries)
         found: dict[str, Outcome] = {}
         for _, outcomes in self._lab.measure([request], replace(effort, timeout=limit), stage):
             found |= outcomes

@@ -52,7 +52,10 @@ class Point:
 
 class Strategy(Protocol):
     def propose(self, best: Point | None, weigh: Callable[[Knob], float]) -> Iterator[Point]:
-        """Points for the next batch. Each is answered before the next is asked for."""
+        """Points for the next batch. Each is answered before the next is asked for.
+
+        `weigh` tells how much there is to gain at a knob.
+        """
 
     def learn(self, points: list[Point]) -> None: ...
 
@@ -134,6 +137,7 @@ class Guided:
         singles = [
             (-weigh(knob) / rank, self._rng.random(), ((knob.name, option),))
             for knob, answer in best.answers.items()
+            if weigh(knob) > 0
             for rank, option in enumerate((o for o in knob.options if o != answer), 1)
         ]
         moves: list[Move] = [move for _, _, move in sorted(singles, key=lambda s: s[:2])]

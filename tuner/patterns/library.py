@@ -1,0 +1,113 @@
+"""The patterns in the store, and files of them that a team can share."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jsonschema
+
+from tuner.errors import TunerError
+from tuner.patterns.pattern import SCHEMA, Pattern
+from tuner.store import Store, cache_folder
+
+FORMAT = "dace-tuner patterns"
+FORMAT_VERSION = 1
+_MOST_BYTES = 64 * 2**20
+
+
+def stored(store: Store) -> list[Pattern]:
+    return parse(store.patterns(), f"The store {store.path}")
+
+
+def keep(store: Store, patterns: Iterable[Pattern]) -> int:
+    """Add patterns, each unless the store has a better one for its setting. Returns how many."""
+    rows = {pattern.setting.key: pattern.to_json() for pattern in merged(patterns)}
+    return store.put_patterns(rows, lambda fields: _order(Pattern.from_json(fields)))
+
+
+def merged(patterns: Iterable[Pattern]) -> list[Pattern]:
+    """The best one for each setting. Neither the choice nor the order depends on the given order."""
+    best = {pattern.setting.key: pattern for pattern in sorted(patterns, key=_order)}
+    return sorted(best.values(), key=lambda pattern: (pattern.name, pattern.setting.key))
+
+
+def _order(pattern: Pattern) -> tuple[Any, ...]:
+    return *pattern.merit, json.dumps(pattern.to_json(), sort_keys=True)
+
+
+def parse(entries: Iterable[Any], origin: str) -> list[Pattern]:
+    validator, found = jsonschema.Draft202012Validator(SCHEMA), []
+    for number, fields in enumerate(entries, 1):
+        if fault := jsonschema.exceptions.best_match(validator.iter_errors(fields)):
+            where = f"pattern {number}, at {fault.json_path}"
+            raise TunerError(f"{origin} has a damaged {where}: {fault.message[:200]}.")
+        found.append(Pattern.from_json(fields))
+    return found
+
+
+def export_patterns(path: str | os.PathLike[str]) -> int:
+    """Write the store's patterns to a JSON file, merged with those that it already holds.
+
+    Returns how many the file then has.
+    """
+    file = _as_path(path)
+    earlier = _read(file) if file.exists() else []
+    patterns = merged([*earlier, *stored(_store())])
+    # One pattern to a line, for diffs.
+    lines = ",\n".join(json.dumps(pattern.to_json(), sort_keys=True) for pattern in patterns)
+    text = f'{{"format": "{FORMAT}", "format_version": {FORMAT_VERSION}, "patterns": [\n{lines}\n]}}\n'
+    staging = file.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        staging.write_text(text, encoding="utf-8")
+        staging.replace(file)
+    except OSError as error:
+        raise TunerError(f"Cannot write the patterns to {file}: {error.strerror}.") from None
+    finally:
+        staging.unlink(missing_ok=True)
+    return len(patterns)
+
+
+def import_patterns(path: str | os.PathLike[str]) -> int:
+    """Merge a file of `export_patterns` into the store. Returns how many were new or better."""
+    return keep(_store(), _read(_as_path(path)))
+
+
+def _store() -> Store:
+    return Store(cache_folder() / "store.sqlite")
+
+
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TunerError(f"Expected the path of a pattern library, not a {type(path).__name__}.")
+    return Path(path).expanduser()
+
+
+def _read(file: Path) -> list[Pattern]:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise TunerError(f"{file} is over {_MOST_BYTES >> 20} MiB, too large for a library.")
+        data = json.loads(content, parse_constant=_refuse)
+    except OSError as error:
+        raise TunerError(f"Cannot read the pattern library {file}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise TunerError(f"{file} is not a whole pattern library: {error}.") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise TunerError(f"{file} is not a pattern library.")
+    version = data.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise TunerError(
+            f"{file} has library format {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade dace-tuner."
+        )
+    if version != FORMAT_VERSION or not isinstance(data.get("patterns"), list):
+        raise TunerError(f"{file} is a pattern library without its format_version or patterns.")
+    return parse(data["patterns"], str(file))
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is no JSON number")

@@ -1,0 +1,182 @@
+"""The search over one program, and the recipes that come of it. Its caller sets the pace."""
+
+import collections
+import itertools
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+from dace import AllocationLifetime
+
+from tuner.apply import guard
+from tuner.apply.confirm import Program
+from tuner.apply.recipe import Step
+from tuner.cutouts import regions
+from tuner.cutouts.regions import Region
+from tuner.measure.batch import Effort
+from tuner.patterns.advice import Advised
+from tuner.patterns.pattern import Choice, Pattern
+from tuner.pipeline.ladder import Entry, Ladder
+from tuner.pipeline.stages import Space
+from tuner.search.strategies import Knob, Point
+
+#: Constant sizes double the code, so they must buy at least this.
+_WORTH_A_GUARD = 0.97
+#: Allocating in each call can cost far more in the user's process than it did in the worker, so
+#: a program that keeps its arrays is preferred unless it is clearly slower.
+_WORTH_KEEPING_ARRAYS = 1.15
+#: The search ends after this many proposals in a row that give no new program.
+_PATIENCE = 200
+
+
+def recorded_sizes(program: Program) -> dict[str, int]:
+    return {name: int(program.dataset.scalars[name]) for name in guard.size_symbols(program.sdfg)}
+
+
+class Climb:
+    """At most `limit` programs are measured, the unchanged one included."""
+
+    def __init__(self, space: Space, ladder: Ladder, strategy: Advised, limit: float) -> None:
+        self.space, self.ladder, self.program = space, ladder, ladder.program
+        self._strategy, self._limit = strategy, limit
+        self.sizes = recorded_sizes(self.program)
+        self.points: dict[Entry, Point] = {}
+        #: DaCe's own pipelines, by name.
+        self.baselines: dict[str, Entry] = {}
+        self._pipelines = space.baselines()
+        self._made: dict[Point, Entry] = {}
+        self._tried: dict[str, set[Any]] = collections.defaultdict(set)
+
+    @property
+    def room(self) -> float:
+        """How many more programs may be tried, with one kept for the general branch."""
+        return self._limit - self._used - (self.space.constant is not None)
+
+    @property
+    def _used(self) -> int:
+        measured = [entry for entry in self.ladder.entries.values() if entry.outcome is not None]
+        return len({self.ladder.unchanged, *self.points, *self.baselines.values(), *measured})
+
+    @property
+    def may_add_twin(self) -> bool:
+        return self._used < self._limit
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether there is a best point, with knobs that are still open."""
+        best = self.best_point
+        return best is not None and self.room > 0 and self._strategy.goes_on_from(best)
+
+    @property
+    def best_point(self) -> Point | None:
+        """The leader's; where one of DaCe's pipelines leads, that of the best of our own."""
+        working = [point for point in self.points.values() if point.cost < math.inf]
+        best = min(working, key=lambda point: point.cost, default=None)
+        return self.points.get(self.ladder.leader, best)
+
+    def propose(
+        self, count: int, go_on: Callable[[], bool], weigh: Callable[[Knob], float] = lambda _: 1
+    ) -> list[Entry]:
+        """Make points until `count` of them gave new programs, or after one if time is up."""
+        new: list[Entry] = []
+        count = int(min(count, self.room))
+        points = self._strategy.propose(self.best_point, weigh)
+        for point in itertools.islice(points, _PATIENCE if count > 0 else 0):
+            entry = self._made[point] = self.ladder.entry(self.space.build(point), _label(point))
+            if entry not in self.points and entry is not self.ladder.unchanged:
+                self.points[entry] = point
+                new.append(entry)
+            if len(new) >= count or not go_on():
+                break
+        return new
+
+    def pipelines(self, go_on: Callable[[], bool]) -> list[Entry]:
+        """Those of DaCe's pipelines that have not been tried, and are not known to lose.
+
+        Under a limit they leave most of the room to our own programs.
+        """
+        new = []
+        kept = self._limit // 2 if self._limit < math.inf else 0
+        while not self._strategy.advice.lead and self.room > kept and go_on():
+            if (found := next(self._pipelines, None)) is None:
+                break
+            name, draft = found
+            self.baselines[name] = self.ladder.entry(draft, f"DaCe's {name}")
+            new.append(self.baselines[name])
+        return new
+
+    def race(self, new: list[Entry]) -> None:
+        self.ladder.race(new)
+        for point, entry in [*self._made.items(), *((p, e) for e, p in self.points.items())]:
+            point.cost = entry.cost
+        for knob, answer in (pair for point in self._made for pair in point.answers.items()):
+            self._tried[knob.name].add(answer)
+        self._strategy.learn(list(self._made))
+        self._made = {}
+
+    def twin(self, point: Point) -> Entry:
+        """The same answers, with symbolic sizes."""
+        twin = Point(point.departures)
+        draft = self.space.build(twin, general=True)
+        return self.ladder.entry(draft, f"{_label(twin)} at any size")
+
+    def time_twin(self, entry: Entry) -> None:
+        if entry.outcome is None and entry is not self.ladder.unchanged:
+            self.ladder.rate(entry, Effort(6, keep=None, settled=True), "twin")
+
+    def fast_branch(self) -> Entry | None:
+        """The best program with constant sizes, unless the leader does as well without them."""
+        leader = self.ladder.leader
+        constant = [entry for entry in self.points if self.is_constant(entry)]
+        if leader in constant:
+            return leader
+        best = min(constant, key=lambda entry: entry.cost, default=None)
+        return best if best is not None and is_worth_a_guard(best, leader) else None
+
+    def is_constant(self, entry: Entry) -> bool:
+        return entry.draft.history[0] is self.space.constant
+
+    def fastest_at_any_size(self) -> Entry:
+        entries = self.ladder.entries.values()
+        return min((e for e in entries if not self.is_constant(e)), key=lambda e: e.cost)
+
+    def guard(self, fast: Entry, general: Entry) -> Step:
+        config = {
+            "sizes": self.sizes,
+            "fast": [step.to_json() for step in fast.draft.steps],
+            "general": [step.to_json() for step in general.draft.steps],
+        }
+        return Step("specialize", regions.address_of(Region(self.program.sdfg)), config)
+
+    def pattern(self, name: str, budget: float) -> Pattern | None:
+        """The best point, for later searches. `budget` is what this one was allowed."""
+        best, advice = self.best_point, self._strategy.advice
+        if best is None:
+            return None
+        choices = tuple(
+            Choice.of(
+                knob,
+                answer,
+                is_settled=self._tried[knob.name].issuperset(knob.options)
+                or advice.was_exhausted(knob),
+            )
+            for knob, answer in best.answers.items()
+        )
+        theirs = min((entry.cost for entry in self.baselines.values()), default=math.inf)
+        lead = theirs / self.fastest_at_any_size().cost if theirs < math.inf else advice.lead
+        is_full = self._limit == math.inf and self._strategy.searches
+        allowed = max(budget if is_full else 0, advice.own.budget if advice.own else 0)
+        return Pattern(name, advice.setting, choices, 1 / best.cost, lead, allowed)
+
+
+def is_worth_a_guard(fast: Entry, general: Entry) -> bool:
+    keeps_arrays = any(
+        desc.lifetime == AllocationLifetime.Persistent
+        for _, _, desc in fast.draft.sdfg.arrays_recursive()
+    )
+    return fast.cost < (_WORTH_KEEPING_ARRAYS if keeps_arrays else _WORTH_A_GUARD) * general.cost
+
+
+def _label(point: Point) -> str:
+    return json.dumps(point.departures)
