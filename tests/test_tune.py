@@ -93,11 +93,12 @@ def test_tune_end_to_end():
     program, _ = workloads.WORKLOADS["nearest_centre"]
     original = program.to_sdfg()
     inputs = random_inputs(original, N=900, M=40, D=6)
-    result = tune(original, inputs, budget=25)
+    result = tune(original, inputs, budget=900, candidates=12)
     data = result.report.data
     assert fingerprint(original) == fingerprint(program.to_sdfg())
     assert set(data["baselines"]) == {"fuse", "parallelize_and_fuse", "auto_optimize"}
     assert {c["status"] for c in data["cutouts"][0]["candidates"]} == {"ok"}
+    assert data["profile"]["before"] and data["profile"]["after"]
     assert "Applied reductions without atomics" in str(result.report)
     assert_keeps_promises(original, result.sdfg, inputs)
     replayed = program.to_sdfg()
@@ -143,8 +144,8 @@ def test_exact_reorders_no_sum_and_uses_no_vector_math():
 def test_ctrl_c_returns_the_best_confirmed_program(monkeypatch):
     search = Campaign._round
 
-    def interrupt_after_one_round(campaign, strategy):
-        search(campaign, strategy)
+    def interrupt_after_one_round(campaign):
+        search(campaign)
         campaign._settle()
         raise KeyboardInterrupt
 

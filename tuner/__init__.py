@@ -1,6 +1,7 @@
 """An empirical autotuner for DaCe programs."""
 
 from tuner.errors import Illegal, TunerError
+from tuner.patterns.library import export_patterns, import_patterns
 from tuner.patterns.transfer import transfer
 from tuner.pipeline.tune import tune
 from tuner.reporting.report import Report
@@ -33,6 +34,8 @@ __all__ = [
     "TransformTuner",
     "TunerError",
     "apply_report",
+    "export_patterns",
+    "import_patterns",
     "transfer",
     "tune",
 ]

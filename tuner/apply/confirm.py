@@ -39,7 +39,13 @@ class Program:
     """
 
     def __init__(
-        self, lab: Lab, sdfg: SDFG, dataset: Dataset, runs_as: SDFG | None = None, *, whole: bool = True
+        self,
+        lab: Lab,
+        sdfg: SDFG,
+        dataset: Dataset,
+        runs_as: SDFG | None = None,
+        *,
+        whole: bool = True,
     ) -> None:
         self.sdfg, self.dataset, self._lab = dace_quirks.clone(sdfg), dataset, lab
         self.identity, self.whole = Identity(self.sdfg, whole=whole), whole

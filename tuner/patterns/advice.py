@@ -30,7 +30,7 @@ class Advice:
         alike = {id(p): similarity(p.setting.traits, setting.traits) for p in self._patterns}
         self._nearest = sorted(
             (p for p in self._patterns if alike[id(p)] >= _RELATED),
-            key=lambda p: (0.02 * self._doublings(p) + 0.01 * self._is_foreign(p) - alike[id(p)]),
+            key=lambda p: 0.02 * self._doublings(p) + 0.01 * self._is_foreign(p) - alike[id(p)],
         )
         self._trusted = [
             p
@@ -77,7 +77,9 @@ class Advice:
 
     def promise(self, knob: Knob) -> float:
         """How often the expected best lost at this kind of knob, relative to no knowledge."""
-        known = [c for p in self._patterns for c in p.choices if c.kind == knob.kind and c.is_settled]
+        known = [
+            c for p in self._patterns for c in p.choices if c.kind == knob.kind and c.is_settled
+        ]
         return 4 * (sum(choice.rank > 0 for choice in known) + 1) / (len(known) + 4)
 
     def distrust(self) -> None:
@@ -119,7 +121,9 @@ class Advised:
         return self._strategy is not None
 
     def goes_on_from(self, best: Point) -> bool:
-        is_decided = isinstance(self._strategy, Guided) and all(map(self.advice.is_settled, best.answers))
+        is_decided = isinstance(self._strategy, Guided) and all(
+            map(self.advice.is_settled, best.answers)
+        )
         return self.searches and not is_decided
 
     def propose(self, best: Point | None, weigh: Callable[[Knob], float]) -> Iterator[Point]:

@@ -29,7 +29,7 @@ def keep(store: Store, patterns: Iterable[Pattern]) -> int:
 
 
 def merged(patterns: Iterable[Pattern]) -> list[Pattern]:
-    """The best one for each setting. Neither the choice nor the order depends on the given order."""
+    """The best one for each setting. The result does not depend on the given order."""
     best = {pattern.setting.key: pattern for pattern in sorted(patterns, key=_order)}
     return sorted(best.values(), key=lambda pattern: (pattern.name, pattern.setting.key))
 
@@ -58,7 +58,9 @@ def export_patterns(path: str | os.PathLike[str]) -> int:
     patterns = merged([*earlier, *stored(_store())])
     # One pattern to a line, for diffs.
     lines = ",\n".join(json.dumps(pattern.to_json(), sort_keys=True) for pattern in patterns)
-    text = f'{{"format": "{FORMAT}", "format_version": {FORMAT_VERSION}, "patterns": [\n{lines}\n]}}\n'
+    text = (
+        f'{{"format": "{FORMAT}", "format_version": {FORMAT_VERSION}, "patterns": [\n{lines}\n]}}\n'
+    )
     staging = file.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         staging.write_text(text, encoding="utf-8")

@@ -55,7 +55,9 @@ class Choice:
 
     @staticmethod
     def of(knob: Knob, answer: Any, *, is_settled: bool) -> "Choice":
-        return Choice(knob.kind, knob.traits, _plain(answer), knob.options.index(answer), is_settled)
+        return Choice(
+            knob.kind, knob.traits, _plain(answer), knob.options.index(answer), is_settled
+        )
 
     def answer(self, knob: Knob) -> Any:
         """The like answer to a knob of another program, whose options follow from that program."""

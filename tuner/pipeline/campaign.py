@@ -7,6 +7,7 @@ from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.errors import describe
 from tuner.patterns.pattern import Pattern
+from tuner.pipeline import races
 from tuner.pipeline.climb import Climb, is_worth_a_guard
 from tuner.pipeline.ladder import Entry
 from tuner.pipeline.method import Method
@@ -96,7 +97,7 @@ class Campaign:
         started = self.budget.spent
         with self.budget.phase("candidates"):
             new = self._entrants(size, started + spare / 2, spots)
-            self.climb.race(new)
+            races.alone(self.lab, self.climb.race(new))
         if new:
             # Only the first race runs the unchanged program, if that is slow.
             seconds = max(0, self.budget.spent - started - is_first * self.program.median_ms / 1e3)
@@ -150,7 +151,8 @@ class Campaign:
         """The best program with symbolic sizes, among them the fast one's twin and DaCe's."""
         climb = self.climb
         if climb.may_add_twin:
-            climb.time_twin(climb.twin(climb.points[fast] if self._has_time_for_twin else Point()))
+            twin = climb.twin(climb.points[fast] if self._has_time_for_twin else Point())
+            races.alone(self.lab, climb.time_twin(twin))
         fastest = climb.fastest_at_any_size()
         safe = [self.ladder.unchanged, *climb.baselines.values()]
         reference = min(safe, key=lambda entry: entry.cost)

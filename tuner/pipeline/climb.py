@@ -18,6 +18,7 @@ from tuner.measure.batch import Effort
 from tuner.patterns.advice import Advised
 from tuner.patterns.pattern import Choice, Pattern
 from tuner.pipeline.ladder import Entry, Ladder
+from tuner.pipeline.races import Race
 from tuner.pipeline.stages import Space
 from tuner.search.strategies import Knob, Point
 
@@ -106,8 +107,8 @@ class Climb:
             new.append(self.baselines[name])
         return new
 
-    def race(self, new: list[Entry]) -> None:
-        self.ladder.race(new)
+    def race(self, new: list[Entry]) -> Race[None]:
+        yield from self.ladder.race(new)
         for point, entry in [*self._made.items(), *((p, e) for e, p in self.points.items())]:
             point.cost = entry.cost
         for knob, answer in (pair for point in self._made for pair in point.answers.items()):
@@ -121,9 +122,9 @@ class Climb:
         draft = self.space.build(twin, general=True)
         return self.ladder.entry(draft, f"{_label(twin)} at any size")
 
-    def time_twin(self, entry: Entry) -> None:
+    def time_twin(self, entry: Entry) -> Race[None]:
         if entry.outcome is None and entry is not self.ladder.unchanged:
-            self.ladder.rate(entry, Effort(6, keep=None, settled=True), "twin")
+            yield from self.ladder.rate(entry, Effort(6, keep=None, settled=True), "twin")
 
     def fast_branch(self) -> Entry | None:
         """The best program with constant sizes, unless the leader does as well without them."""

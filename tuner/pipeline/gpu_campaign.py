@@ -79,7 +79,9 @@ class GpuCampaign(Campaign):
         constant = None if is_huge else constant_copy(program)
         space = GpuSpace(sdfg, constant, scalars, rules=method.rules)
         moved = Draft(start.on_gpu, space.general, "moving to the GPU", start.steps)
-        super().__init__(method, method.climb_in(program, space, moved if start.steps else space.general))
+        super().__init__(
+            method, method.climb_in(program, space, moved if start.steps else space.general)
+        )
         if start.steps:
             self.notes.append(
                 "the program cannot run as it is, so the baseline has each of its maps as a kernel"

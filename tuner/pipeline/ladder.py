@@ -9,9 +9,10 @@ from tuner.cutouts.identity import Identity
 from tuner.digest import digest
 from tuner.errors import describe
 from tuner.measure.batch import Effort
-from tuner.measure.lab import Lab, Request, Subject
+from tuner.measure.lab import Request, Subject
 from tuner.outcome import Outcome
 from tuner.pipeline.draft import Draft
+from tuner.pipeline.races import Heat, Race
 from tuner.search import significance
 from tuner.search.budget import Budget
 
@@ -35,8 +36,8 @@ class Entry:
 class Ladder:
     """Timing against the leader keeps batches short, and shows a small gain over it directly."""
 
-    def __init__(self, lab: Lab, program: Program, unchanged: Draft, clock: Budget) -> None:
-        self._lab, self.program, self._clock = lab, program, clock
+    def __init__(self, program: Program, unchanged: Draft, clock: Budget) -> None:
+        self.program, self._clock = program, clock
         self._identities: dict[Draft, Identity] = {}
         self._by_draft: dict[Draft, Entry] = {}
         self._subjects: dict[Entry, Subject] = {}
@@ -59,54 +60,51 @@ class Ladder:
             self._by_draft[draft] = self.entries.setdefault(key, Entry(key, draft, label, failure))
         return self._by_draft[draft]
 
-    def race(self, entries: Sequence[Entry]) -> None:
+    def race(self, entries: Sequence[Entry]) -> Race[None]:
         """Measure the new ones, and let the best lead if it wins a second time."""
         new = [e for e in dict.fromkeys(entries) if e.outcome is None and e is not self.unchanged]
-        self._race(new)
+        yield from self._race(new)
 
-    def _race(self, entries: Sequence[Entry]) -> None:
+    def _race(self, entries: Sequence[Entry]) -> Race[None]:
         leader_ms = self.program.median_ms * self.leader.cost
         limit = max(1.0, 4 * leader_ms / 1e3)
         heat = Effort(max(1, min(12, int(_HEAT_MS / leader_ms))), limit)
-        for entry, outcome in self.compare(entries, heat, "race").items():
+        for entry, outcome in (yield from self.compare(entries, heat, "race")).items():
             self._note(entry, outcome)
         bar = significance.GAIN_RATIO * self.leader.cost
         ranked = sorted((e for e in entries if e.cost < bar), key=lambda e: e.cost)
         if ranked and ranked[0].cost < self.leader.cost / 2:
             # The others have had few rounds beside a slow leader, so the close ones race again.
             self.leader = ranked[0]
-            self._race([e for e in ranked[1:] if e.cost < 3 * self.leader.cost])
+            yield from self._race([e for e in ranked[1:] if e.cost < 3 * self.leader.cost])
             return
         finalists = ranked[:2]
         rounds = max(5, min(15, int(300 / leader_ms)))
         final = Effort(rounds, limit, keep=1, settled=leader_ms < 100)
-        again = self.compare(finalists, final, "final")
+        again = yield from self.compare(finalists, final, "final")
         for entry, outcome in again.items():
             entry.cost = outcome.ratio * self.leader.cost
             entry.outcome = entry.outcome if outcome.ok else outcome
         winners = [e for e, o in again.items() if o.ok and significance.is_likely_gain(o.ratios)]
         self.leader = min(winners, key=lambda e: e.cost, default=self.leader)
 
-    def rate(self, entry: Entry, effort: Effort, stage: str) -> None:
+    def rate(self, entry: Entry, effort: Effort, stage: str) -> Race[None]:
         """Measure one that is not to lead."""
-        self._note(entry, self.compare([entry], effort, stage)[entry])
+        self._note(entry, (yield from self.compare([entry], effort, stage))[entry])
 
     def _note(self, entry: Entry, outcome: Outcome) -> None:
         entry.outcome, entry.cost = outcome, outcome.ratio * self.leader.cost
         entry.seconds = self._clock.spent
 
-    def request(self, entries: Sequence[Entry]) -> Request:
+    def compare(
+        self, entries: Sequence[Entry], effort: Effort, stage: str
+    ) -> Race[dict[Entry, Outcome]]:
+        """Outcomes relative to the leader."""
         program, leader = self.program, self.leader
         if leader not in self._subjects:
             key = digest(program.identity.call(program.dataset), leader.key)
             self._subjects[leader] = Subject(leader.draft.sdfg, program.dataset, key, program.whole)
-        return Request(self._subjects[leader], {e.key: e.draft.sdfg for e in entries})
-
-    def compare(self, entries: Sequence[Entry], effort: Effort, stage: str) -> dict[Entry, Outcome]:
-        """Outcomes relative to the leader."""
-        limit = effort.timeout or max(1.0, 3 * self.program.median_ms / 1e3)
-        request = self.request(entries)
-        found: dict[str, Outcome] = {}
-        for _, outcomes in self._lab.measure([request], replace(effort, timeout=limit), stage):
-            found |= outcomes
+        request = Request(self._subjects[leader], {e.key: e.draft.sdfg for e in entries})
+        limit = effort.timeout or max(1.0, 3 * program.median_ms / 1e3)
+        found = yield Heat(request, replace(effort, timeout=limit), stage)
         return {entry: found[entry.key] for entry in entries}

@@ -26,13 +26,16 @@ class Method:
     lab: Lab
     budget: Budget
     rules: Rules
-    exact: bool
     #: Makes the strategy that follows the advice; without one, only the advice is tried.
     strategy: Callable[[], Strategy | None]
     patterns: Sequence[Pattern]
     #: The most programs to measure, and the most patterns among them.
     limit: float = math.inf
     hints: int = 3
+
+    @property
+    def exact(self) -> bool:
+        return bool(self.rules.exact)
 
     def setting(self, program: Program) -> Setting:
         return Setting.of(program, self.lab.environment, exact=self.exact)
@@ -46,7 +49,7 @@ class Method:
 
     def climb_in(self, program: Program, space: Space, unchanged: Draft, share: float = 1) -> Climb:
         advice = Advice(self.patterns, self.setting(program), share * self.budget.seconds)
-        ladder = Ladder(self.lab, program, unchanged, self.budget)
+        ladder = Ladder(program, unchanged, self.budget)
         return Climb(space, ladder, Advised(advice, self.strategy(), self.hints), self.limit)
 
 
