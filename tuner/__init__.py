@@ -2,7 +2,7 @@
 
 from tuner.errors import Illegal, TunerError
 from tuner.patterns.library import export_patterns, import_patterns
-from tuner.patterns.transfer import transfer
+from tuner.pipeline.transfer import transfer
 from tuner.pipeline.tune import tune
 from tuner.reporting.report import Report
 from tuner.tuners.base import CutoutTuner

@@ -2,6 +2,7 @@
 
 import functools
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dace import SDFG
@@ -21,6 +22,7 @@ _PROCESSES = 3
 _LONG_MS = 100
 #: With one round in each of the first processes, every ratio must be below this.
 _BEYOND_DOUBT = 0.8
+_FIRST_LOOK = Effort(2, keep=None)
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,20 @@ class Program:
         self.identity, self.whole = Identity(self.sdfg, whole=whole), whole
         key = self.identity.call(dataset)
         self._subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, whole)
-        self.request = Request(self._subject, {BASELINE: self._subject.sdfg})
+        self._request = Request(self._subject, {BASELINE: self._subject.sdfg})
+
+    @staticmethod
+    def time_together(lab: Lab, programs: Sequence["Program"]) -> None:
+        """Build and time several at once, which is quicker than asking each for its time."""
+        for _ in lab.measure([program._request for program in programs], _FIRST_LOOK, "program"):
+            pass
 
     def check_it_runs(self) -> None:
         _ = self.median_ms
 
     @functools.cached_property
     def median_ms(self) -> float:
-        *_, (_, found) = self._lab.measure([self.request], Effort(2, keep=None), "program")
+        *_, (_, found) = self._lab.measure([self._request], _FIRST_LOOK, "program")
         if not found[BASELINE].ok:
             raise TunerError(
                 f"The unchanged program cannot be tuned ({found[BASELINE].status}): "

@@ -3,7 +3,8 @@
 import copy
 import functools
 import itertools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,10 +53,26 @@ class Piece:
     def identity(self) -> Identity:
         return Identity(self.sdfg, whole=False)
 
+    @functools.cached_property
+    def lines(self) -> list[tuple[str, int]]:
+        return sorted(
+            {line for state in states_in(self.run) for line in Region(state).source_lines()}
+        )
+
+    @property
+    def label(self) -> str:
+        name = f"{os.path.basename(self.lines[0][0])}:{self.lines[0][1]}" if self.lines else "motif"
+        return f"{name}@{'.'.join(map(str, self.path))}"
+
+    @property
+    def numbers(self) -> Mapping[str, Any]:
+        """For each array and symbol, a number that is the same in equal pieces."""
+        return self.identity._writer.numbers
+
     def names_in(self, other: "Piece") -> dict[str, str]:
         """What an equal piece calls each of this one's arrays and symbols."""
-        theirs = {number: name for name, number in other.identity._writer.numbers.items()}
-        return {name: theirs[number] for name, number in self.identity._writer.numbers.items()}
+        theirs = {number: name for name, number in other.numbers.items()}
+        return {name: theirs[number] for name, number in self.numbers.items()}
 
     @functools.cached_property
     def _parts(self) -> tuple[SDFG, dict[str, Argument]]:

@@ -120,6 +120,11 @@ class Advised:
     def searches(self) -> bool:
         return self._strategy is not None
 
+    @property
+    def waiting(self) -> int:
+        """How many points of the advice have not been proposed."""
+        return len(self._waiting)
+
     def goes_on_from(self, best: Point) -> bool:
         is_decided = isinstance(self._strategy, Guided) and all(
             map(self.advice.is_settled, best.answers)

@@ -12,7 +12,7 @@ from tuner.pipeline.campaign import Campaign
 from tuner.pipeline.climb import Climb
 from tuner.pipeline.ladder import Entry
 from tuner.pipeline.profile import Spot, symptoms
-from tuner.tuners import findings
+from tuner.tuners import changes, findings
 
 #: Maps below this share of the time are not worth a remark.
 NOTEWORTHY = 0.05
@@ -38,6 +38,11 @@ class Account:
     def baselines(self) -> dict[str, Any]:
         entries = self.campaign.climb.baselines
         return {"baselines": {name: 1 / entry.cost or None for name, entry in entries.items()}}
+
+    def changes(self) -> list[dict[str, Any]]:
+        before, result = self.campaign.program.sdfg, self.campaign.result
+        budget = changes.allowance(self.campaign.budget)
+        return changes.entries(before.name, before, result.steps, after=result.sdfg, budget=budget)
 
     def insights(self) -> Iterator[tuple[str, Any]]:
         """The fields that need further measurements, as far as the budget allows."""

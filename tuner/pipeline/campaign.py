@@ -8,10 +8,10 @@ from tuner.cutouts import regions
 from tuner.errors import describe
 from tuner.patterns.pattern import Pattern
 from tuner.pipeline import races
-from tuner.pipeline.climb import Climb, is_worth_a_guard
+from tuner.pipeline.climb import Climb
 from tuner.pipeline.ladder import Entry
 from tuner.pipeline.method import Method
-from tuner.pipeline.other_sizes import best_at_other_sizes, seconds_needed
+from tuner.pipeline.other_sizes import general_branch
 from tuner.pipeline.profile import Spot, profile
 from tuner.reporting.progress import progress_bar
 from tuner.search.budget import Budget
@@ -131,10 +131,7 @@ class Campaign:
         with self.budget.phase("confirm"):
             options = [(leader, leader.draft.steps)]
             if fast is not None:
-                general = self._general_branch(fast)
-                options = [(general, general.draft.steps)]
-                if is_worth_a_guard(fast, general):
-                    options.insert(0, (fast, [self.climb.guard(fast, general)]))
+                options = self.climb.options(fast, self._general_branch(fast))
             fallback = min(self.climb.baselines.values(), key=lambda e: e.cost, default=leader)
             options.append(
                 (fallback, fallback.draft.steps) if fallback is not leader else options[-1]
@@ -153,17 +150,8 @@ class Campaign:
         if climb.may_add_twin:
             twin = climb.twin(climb.points[fast] if self._has_time_for_twin else Point())
             races.alone(self.lab, climb.time_twin(twin))
-        fastest = climb.fastest_at_any_size()
-        safe = [self.ladder.unchanged, *climb.baselines.values()]
-        reference = min(safe, key=lambda entry: entry.cost)
-        # The other pipelines of DaCe may lead at other sizes if they are close here.
-        close = min(1.2 * reference.cost, 2 * fastest.cost)
-        rivals = [fastest, *(e for e in safe if e.cost < close)]
-        seconds = seconds_needed(self.program, reference, rivals) + 2 * self.pace + self.overhead
-        if self.budget.left < self.program.confirmation_seconds + seconds:
-            return fastest
-        best = best_at_other_sizes(self.lab, self.program, climb.sizes, reference, rivals)
-        return best or fastest
+        needed = self.program.confirmation_seconds + 2 * self.pace + self.overhead
+        return general_branch(self.lab, climb, self.budget.left - needed)
 
 
 def batch_size(width: int) -> int:

@@ -46,6 +46,7 @@ class Climb:
         #: DaCe's own pipelines, by name.
         self.baselines: dict[str, Entry] = {}
         self._pipelines = space.baselines()
+        self._has_pipelines = True
         self._made: dict[Point, Entry] = {}
         self._tried: dict[str, set[Any]] = collections.defaultdict(set)
 
@@ -92,6 +93,20 @@ class Climb:
                 break
         return new
 
+    def first_entrants(self) -> list[Entry]:
+        """The advice, or else the expected best. Where no search follows, also DaCe's pipelines
+        if they were close before."""
+        new = self.propose(max(1, self._strategy.waiting), lambda: True)
+        is_last = not self._strategy.searches and self._strategy.advice.own is not None
+        return new + (self.pipelines(lambda: True) if is_last and self.awaits_pipelines else [])
+
+    @property
+    def awaits_pipelines(self) -> bool:
+        """False also for code that an earlier search found not worth them."""
+        own = self._strategy.advice.own
+        is_wanted = own is None or (own.lead > 0 and not self._strategy.advice.lead)
+        return self._has_pipelines and is_wanted
+
     def pipelines(self, go_on: Callable[[], bool]) -> list[Entry]:
         """Those of DaCe's pipelines that have not been tried, and are not known to lose.
 
@@ -101,6 +116,7 @@ class Climb:
         kept = self._limit // 2 if self._limit < math.inf else 0
         while not self._strategy.advice.lead and self.room > kept and go_on():
             if (found := next(self._pipelines, None)) is None:
+                self._has_pipelines = False
                 break
             name, draft = found
             self.baselines[name] = self.ladder.entry(draft, f"DaCe's {name}")
@@ -133,7 +149,7 @@ class Climb:
         if leader in constant:
             return leader
         best = min(constant, key=lambda entry: entry.cost, default=None)
-        return best if best is not None and is_worth_a_guard(best, leader) else None
+        return best if best is not None and _is_worth_a_guard(best, leader) else None
 
     def is_constant(self, entry: Entry) -> bool:
         return entry.draft.history[0] is self.space.constant
@@ -142,7 +158,12 @@ class Climb:
         entries = self.ladder.entries.values()
         return min((e for e in entries if not self.is_constant(e)), key=lambda e: e.cost)
 
-    def guard(self, fast: Entry, general: Entry) -> Step:
+    def options(self, fast: Entry, general: Entry) -> list[tuple[Entry, list[Step]]]:
+        """Recipes that are right at any size, the best first, each with what it runs here."""
+        guarded = [(fast, [self._guard(fast, general)])] if _is_worth_a_guard(fast, general) else []
+        return [*guarded, (general, general.draft.steps)]
+
+    def _guard(self, fast: Entry, general: Entry) -> Step:
         config = {
             "sizes": self.sizes,
             "fast": [step.to_json() for step in fast.draft.steps],
@@ -171,7 +192,7 @@ class Climb:
         return Pattern(name, advice.setting, choices, 1 / best.cost, lead, allowed)
 
 
-def is_worth_a_guard(fast: Entry, general: Entry) -> bool:
+def _is_worth_a_guard(fast: Entry, general: Entry) -> bool:
     keeps_arrays = any(
         desc.lifetime == AllocationLifetime.Persistent
         for _, _, desc in fast.draft.sdfg.arrays_recursive()

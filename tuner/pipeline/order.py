@@ -11,13 +11,18 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply.confirm import Program
+from tuner.errors import TunerError, describe
 from tuner.measure.lab import open_lab
-from tuner.patterns import library
+from tuner.patterns import library, partition
+from tuner.patterns.division import divide
 from tuner.patterns.pattern import Pattern
+from tuner.pipeline import motifs
 from tuner.pipeline.account import Account
 from tuner.pipeline.campaign import Campaign
 from tuner.pipeline.gpu_campaign import GpuCampaign, Start
 from tuner.pipeline.method import Method
+from tuner.pipeline.motif_account import MotifAccount
+from tuner.pipeline.motif_campaign import MotifCampaign
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
@@ -76,9 +81,17 @@ def carry_out(
             campaign.notes.append("interrupted: this is the best program confirmed until then")
         learnt = campaign.patterns(clock.seconds if is_finished else 0)
         chosen = replace(campaign.result, notes=campaign.notes)
-        cutouts, skipped = account.cutouts(), account.skipped()
+        cutouts, skipped, changes = account.cutouts(), account.skipped(), account.changes()
         data = findings.document(
-            lab, program, chosen, clock, given.origin, cutouts, skipped, applied=True
+            lab,
+            program,
+            chosen,
+            clock,
+            given.origin,
+            cutouts,
+            skipped,
+            applied=True,
+            changes=changes,
         )
         origin = {"tuner": "tune", "exact": method.exact}
         data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
@@ -88,12 +101,28 @@ def carry_out(
         return Result(dace_quirks.clone(chosen.sdfg), report)
 
 
-def _prepare(method: Method, program: Program, start: Start | None) -> Account:
+def _prepare(method: Method, program: Program, start: Start | None) -> Account | MotifAccount:
     """Up to the point at which the unchanged program is known to run."""
-    if start is not None:
-        campaign: Campaign = GpuCampaign(method, program, start)
-    else:
-        campaign = Campaign(method, method.climb(program))
+    notes = []
+    if start is None and partition.is_large(program.sdfg):
+        try:
+            return _by_motifs(method, program)
+        except TunerError:
+            raise
+        except Exception as error:
+            notes.append(f"the program is large, but is searched as a whole: {describe(error)}")
+    campaign = (
+        GpuCampaign(method, program, start) if start else Campaign(method, method.climb(program))
+    )
+    campaign.notes += notes
     with method.budget.phase("baseline"):
         program.check_it_runs()
     return Account(campaign)
+
+
+def _by_motifs(method: Method, program: Program) -> MotifAccount:
+    with method.budget.phase("divide"):
+        division = divide(program.sdfg, program.dataset.scalars, method.rules)
+    with method.budget.phase("baseline and recording"):
+        found, skipped = motifs.record(method.lab, program, division)
+    return MotifAccount(MotifCampaign(method, program, division, found), division.skipped | skipped)

@@ -9,12 +9,26 @@ from tuner.digest import digest
 from tuner.errors import TunerError
 from tuner.measure.batch import Effort
 from tuner.measure.lab import Lab, Request, Subject
+from tuner.pipeline.climb import Climb
 from tuner.pipeline.ladder import Entry
 from tuner.tuners import inputs
 
 _FACTORS = (0.5, 1.2)
 #: A program this much slower than the reference at one size is out, whatever it gains elsewhere.
 _WORST_RATIO = 1.05
+
+
+def general_branch(lab: Lab, climb: Climb, seconds: float) -> Entry:
+    """The best program with symbolic sizes. It is run at other sizes if that fits in `seconds`."""
+    fastest = climb.fastest_at_any_size()
+    safe = [climb.ladder.unchanged, *climb.baselines.values()]
+    reference = min(safe, key=lambda entry: entry.cost)
+    # The other pipelines of DaCe may lead at other sizes if they are close here.
+    close = min(1.2 * reference.cost, 2 * fastest.cost)
+    rivals = [fastest, *(entry for entry in safe if entry.cost < close)]
+    if seconds < _seconds_needed(climb.program, reference, rivals):
+        return fastest
+    return best_at_other_sizes(lab, climb.program, climb.sizes, reference, rivals) or fastest
 
 
 def best_at_other_sizes(
@@ -30,7 +44,7 @@ def best_at_other_sizes(
     effort = _effort(program, reference, rivals)
     for dataset in _datasets(lab, program, sizes):
         key = digest(program.identity.call(dataset), reference.key)
-        subject = Subject(reference.draft.sdfg, dataset, key, whole=True)
+        subject = Subject(reference.draft.sdfg, dataset, key, program.whole)
         request = Request(subject, {entry.key: entry.draft.sdfg for entry in ratios})
         batches = list(lab.measure([request], effort, "other sizes"))
         found = {name: outcome for _, batch in batches for name, outcome in batch.items()}
@@ -43,7 +57,7 @@ def best_at_other_sizes(
     return min(scores, key=scores.__getitem__)
 
 
-def seconds_needed(program: Program, reference: Entry, rivals: Sequence[Entry]) -> float:
+def _seconds_needed(program: Program, reference: Entry, rivals: Sequence[Entry]) -> float:
     """About how long the programs run, if their time grows with the cube of the sizes."""
     effort = _effort(program, reference, rivals)
     runs = 2 + effort.rounds * (1 + effort.settled)
