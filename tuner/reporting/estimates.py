@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from tuner.reporting.recipes import flattened
+
 #: `transfer` tunes in rounds. A round's shares are of the program that the round before left.
 _ROUND = re.compile(r"(.*?)( \(round \d+\))?", re.DOTALL)
 
@@ -21,7 +23,7 @@ def winner(cutout: dict[str, Any]) -> dict[str, Any] | None:
 
 def confirmed_winners(cutouts: list[dict[str, Any]], recipe: list[Any]) -> dict[str, Any]:
     """By label, the winners that the recipe holds. The whole program may not gain from all."""
-    effects = set(map(_effect, recipe))
+    effects = set(map(_effect, flattened(recipe)))
     return {
         cutout["label"]: best
         for cutout in cutouts

@@ -54,7 +54,9 @@ def framed(report: "Report") -> str:
 
 def _compared(data: dict[str, Any]) -> list[float]:
     summary, baselines = data["summary"], data.get("baselines", {})
-    return [summary["speedup"], *summary["speedup_interval"], *filter(None, baselines.values())]
+    # An interval that reaches far must not shrink the bars to nothing.
+    high = min(summary["speedup_interval"][1], 1.5 * summary["speedup"])
+    return [summary["speedup"], high, *filter(None, baselines.values())]
 
 
 def _sides(data: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
@@ -62,11 +64,12 @@ def _sides(data: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
     total_ms = data["program"]["median_ms"]
     if not total_ms:
         return {}
-    profile = data.get("profile") or estimates.profile(data)
+    measured, estimated = data.get("profile", {}), estimates.profile(data)
     totals = {"before": total_ms, "after": total_ms / data["summary"]["speedup"]}
     sides = {}
     for side in ("before", "after") if data["confirmed"] else ("before",):
-        parts = [part for part in profile[side] if part["label"] != data["program"]["name"]]
+        parts = measured.get(side) or estimated[side]
+        parts = [part for part in parts if part["label"] != data["program"]["name"]]
         parts.sort(key=lambda part: -part["ms"])
         if len(rest := parts[_PARTS - 1 :]) > 1:
             others = {"label": f"{len(rest):,} more", "ms": sum(part["ms"] for part in rest)}

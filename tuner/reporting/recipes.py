@@ -1,6 +1,6 @@
 """The steps that a reader wants to see, which `specialize` and `motifs` hold inside them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 
@@ -17,8 +17,21 @@ def outline(label: str, steps: list[Any]) -> list[dict[str, Any]]:
         if recipes := _recipes_in(step):
             inner += [e for name, recipe in recipes for e in outline(f"{label} {name}", recipe)]
         else:
-            own.append({"transform": step["transform"], "config": step["config"], "diff": None})
-    return [{"label": label, "diff": None, "steps": own}] * bool(own or not inner) + inner
+            own.append(step)
+    return [listed(label, own)] * bool(own or not inner) + inner
+
+
+def listed(label: str, steps: list[Any]) -> dict[str, Any]:
+    shown = [{"transform": s["transform"], "config": s["config"], "diff": None} for s in steps]
+    return {"label": label, "diff": None, "steps": shown}
+
+
+def flattened(steps: list[Any]) -> Iterator[Any]:
+    """Each step, and after it those inside it."""
+    for step in steps:
+        yield step
+        for _, recipe in _recipes_in(step):
+            yield from flattened(recipe)
 
 
 def _recipes_in(step: dict[str, Any]) -> list[tuple[str, list[Any]]]:
@@ -34,6 +47,11 @@ def _recipes_in(step: dict[str, Any]) -> list[tuple[str, list[Any]]]:
 
 
 def _is_recipe(value: Any) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(step, dict) and {"transform", "config"} <= step.keys() for step in value
-    )
+    return isinstance(value, list) and all(map(_is_step, value))
+
+
+def _is_step(value: Any) -> bool:
+    match value:
+        case {"transform": str(), "address": {"check": _}, "config": _}:
+            return True
+    return False

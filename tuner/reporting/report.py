@@ -1,10 +1,12 @@
 """What a run found, as a mapping and as a JSON file."""
 
+import contextlib
 import functools
 import json
 import math
 import os
 import re
+import stat
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -67,12 +69,15 @@ def prepare_path(path: str | os.PathLike[str] | None, program: str) -> Path:
     if path is None:
         name = re.sub(r"\W", "_", program, flags=re.ASCII)[:80]
         path = f"reports/{name}-{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:4]}.json"
-    path = Path(path).expanduser().absolute()
+    path = Path(os.path.expanduser(path)).absolute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise _unwritable(path, error.strerror) from None
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        is_folder = stat.S_ISDIR(path.stat().st_mode)
+    except FileNotFoundError:
+        is_folder = False
+    except (OSError, ValueError) as error:
+        raise _unwritable(path, getattr(error, "strerror", str(error))) from None
+    if is_folder or not os.access(path.parent, os.W_OK):
         raise _unwritable(path, "it is a folder, or its folder is read-only")
     return path
 
@@ -86,21 +91,22 @@ def write(data: dict[str, Any], path: Path) -> Report:
     except OSError as error:
         raise _unwritable(path, error.strerror) from None
     finally:
-        staging.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            staging.unlink()
     return Report(json.loads(text), path)
 
 
 def read(path: str | os.PathLike[str]) -> Report:
     """A saved report, which any view can then show."""
     try:
-        data = reading.load(Path(path).expanduser(), schema())
+        data = reading.load(Path(os.path.expanduser(path)), schema())
         _check(data)
     except OSError as error:
         message = f"Cannot read the report {path}: {error.strerror}."
     except ValueError as error:
         message = f"{path} {error}."
     else:
-        return Report(data, Path(path))
+        return Report(data, Path(os.path.expanduser(path)))
     raise TunerError(visible(message))
 
 
@@ -125,4 +131,5 @@ def schema() -> dict[str, Any]:
 
 
 def _unwritable(path: Path, why: str | None) -> TunerError:
-    return TunerError(f"Cannot write the report to {path}: {why}. Pass another report_path=.")
+    message = f"Cannot write the report to {path}: {why}. Pass another report_path=."
+    return TunerError(visible(message))

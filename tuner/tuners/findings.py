@@ -19,7 +19,7 @@ from tuner.reporting import estimates
 from tuner.reporting.recipes import outline
 from tuner.reporting.report import FORMAT_VERSION
 from tuner.search.budget import Budget
-from tuner.tuners.changes import allowance, entries, is_large
+from tuner.tuners.changes import allowance, entries, is_large, of_program
 from tuner.tuners.exploration import Exploration, Motif
 from tuner.tuners.inputs import Origin
 from tuner.tuners.selection import Selection
@@ -93,8 +93,8 @@ def document(
 ) -> dict[str, Any]:
     """`changes` come from `changes.entries`; by default they are those of the whole program."""
     if changes is None:
-        name, before, after = program.sdfg.name, program.sdfg, selection.sdfg
-        changes = entries(name, before, selection.steps, after=after, budget=allowance(budget))
+        before, after = program.sdfg, selection.sdfg
+        changes = of_program(before, selection.steps, after, cutouts, allowance(budget))
     verdict, notes = selection.verdict, list(selection.notes)
     if origin == "random":
         notes.append("tuned on seeded random data, since no inputs were given")
