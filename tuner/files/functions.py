@@ -74,7 +74,8 @@ def _run(path: Path) -> types.ModuleType:
 @contextlib.contextmanager
 def _as_import(module: types.ModuleType, file: Path) -> Iterator[None]:
     """Let the file import its neighbours and its package, but never shadow ours afterwards."""
-    root, package = file.parent, []
+    root = file.parent
+    package: list[str] = []
     while (root / "__init__.py").exists() and root != root.parent:
         package.insert(0, root.name)
         root = root.parent

@@ -1,0 +1,58 @@
+"""`dace-tune apply`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tuner.cli import options
+from tuner.cli.printing import show
+
+
+@click.command()
+@click.argument("program")
+@click.argument("report", type=options.FILE)
+@options.inputs
+@options.defines
+@options.output(required=True)
+@options.as_json
+def apply(
+    program: str,
+    report: Path,
+    inputs: Path | None,
+    defines: dict[str, Any],
+    output: Path,
+    as_json: bool,
+) -> None:
+    """Make the tuned program again from its report.
+
+    Nothing is built or measured. PROGRAM must be the one that REPORT was made for. Only a function
+    without DaCe's annotations needs its inputs, for their types and shapes.
+
+    \b
+    Examples:
+      dace-tune apply step.sdfg out.json -o tuned.sdfg
+      dace-tune apply model.py:step out.json --inputs data.npz -o tuned.sdfg
+    """
+    from tuner.cli import results
+    from tuner.cli.program import Source, working
+    from tuner.files import outputs
+    from tuner.reporting import report as reports
+    from tuner.tuners.replay import apply_report
+
+    source = Source.named(program)
+    outputs.check([output], [source.file, report, inputs])
+    saved = reports.read(report)
+    with working():
+        sdfg, _ = source.load(inputs, defines)
+        apply_report(sdfg, saved)
+        results.save_program(sdfg, output)
+    changed = bool(saved.data["confirmed"])
+    outcome = (
+        f"Applied the recipe, which was measured as {saved.speedup:.2f}x faster."
+        if changed
+        else "The report has no gain, so the program is unchanged."
+    )
+    files = {"program": str(output.absolute())}
+    value = {"changed": changed, "speedup": saved.speedup, "files": files}
+    show(f"{outcome}\nProgram: {output}", value, as_json=as_json)

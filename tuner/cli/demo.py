@@ -1,0 +1,85 @@
+"""`dace-tune demo`."""
+
+import io
+import shlex
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tuner.cli import options
+from tuner.cli.printing import show
+from tuner.errors import TunerError
+
+_PROGRAM = b'''"""The program of `dace-tune demo`."""
+
+import numpy as np
+
+
+def normalize_rows(x, out):
+    length = np.sqrt(np.sum(x * x, axis=1))
+    out[:] = x / length[:, None]
+'''
+
+
+@click.command()
+@click.argument("folder", type=options.FILE, default="dace-tune-demo", metavar="[FOLDER]")
+@options.budget("30")
+@options.as_json
+def demo(folder: Path, budget: float | None, as_json: bool) -> None:
+    """Tune a small NumPy function, and check the result.
+
+    The function, its inputs, the tuned program, the report and its page go into FOLDER, by default
+    dace-tune-demo.
+
+    \b
+    Example:
+      dace-tune demo --budget 20
+    """
+    import numpy as np
+
+    from tuner.cli import results
+    from tuner.cli.program import Source, working
+    from tuner.files import functions, outputs
+    from tuner.pipeline.tune import tune
+    from tuner.reporting.progress import announce
+
+    names = ("normalize.py", "inputs.npz", "tuned.sdfg", "report.json", "report.html")
+    file, inputs, output, report, html = paths = [folder / name for name in names]
+    is_ours = file.is_file() and file.read_bytes() == _PROGRAM
+    if not is_ours and (taken := [path for path in paths if path.exists()]):
+        raise TunerError(f"The demo would overwrite {taken[0]}. Give it another folder.")
+    outputs.check(paths, [])
+    x, archive = np.random.default_rng(0).random((2000, 600), np.float32), io.BytesIO()
+    np.savez(archive, x=x, out=np.zeros_like(x))
+    outputs.write(file, _PROGRAM)
+    outputs.write(inputs, archive.getvalue())
+
+    with working():
+        sdfg, given = Source(file, "normalize_rows").load(inputs, {})
+        announce(f"Building and timing {sdfg.name}")
+        result = tune(sdfg, given, budget or 30, report_path=report)
+        results.save(result.sdfg, result.report, output, html)
+        announce("Checking the saved program against NumPy")
+        expected, actual = np.zeros_like(x), np.zeros_like(x)
+        functions.read(file, "normalize_rows")(x, expected)
+        _call(output, x=x, out=actual)
+    if not np.allclose(actual, expected, rtol=1e-4, atol=0):
+        raise TunerError(f"{output} gives other results than NumPy.")
+    text, value = results.described(result.report, output, html)
+    command = ["dace-tune", "run", f"{file}:normalize_rows", "--inputs", str(inputs)]
+    command += ["-o", str(output), "--html", str(html)]
+    text += f"\nThe tuned program matches NumPy. To do the same yourself:\n  {shlex.join(command)}"
+    show(text, value, as_json=as_json)
+
+
+def _call(saved: Path, **arguments: Any) -> None:
+    """Compile and run a saved program with DaCe alone, as its user would."""
+    from tuner.files import sdfgs
+
+    sdfg = sdfgs.read(saved)
+    with tempfile.TemporaryDirectory() as folder:
+        sdfg.name, sdfg.build_folder = f"demo_{uuid.uuid4().hex}", folder
+        sdfg(**arguments)

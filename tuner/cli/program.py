@@ -1,0 +1,70 @@
+"""From PROGRAM, `--inputs` and `-D` to an SDFG and its arguments."""
+
+import contextlib
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dace
+from dace import SDFG
+
+from tuner import dace_quirks
+from tuner.cli.options import home_expanded
+from tuner.errors import TunerError
+from tuner.files import arrays, functions, sdfgs
+from tuner.reporting.progress import announce
+from tuner.tuners import parsing
+from tuner.tuners.base import check_program
+from tuner.tuners.inputs import Unguessable, argument_names
+
+
+@dataclass(frozen=True)
+class Source:
+    file: Path
+    #: None for a saved SDFG.
+    function: str | None
+
+    @staticmethod
+    def named(text: str) -> "Source":
+        file, colon, function = text.rpartition(":")
+        if colon and file.lower().endswith(".py"):
+            return Source(home_expanded(file), function)
+        return Source(home_expanded(text), "" if text.lower().endswith(".py") else None)
+
+    def load(self, inputs: Path | None, defines: Mapping[str, Any]) -> tuple[SDFG, dict[str, Any]]:
+        announce(f"Loading {self.file.name}")
+        saved = {} if inputs is None else arrays.read(inputs)
+        if self.function is None:
+            program = sdfgs.read(self.file)
+        else:
+            program = functions.read(self.file, self.function)
+        names = argument_names(program) if isinstance(program, SDFG) else parsing.names(program)
+        sdfg, given = parsing.parse(program, _recased(saved, names) | _recased(defines, names))
+        check_program(sdfg)
+        return sdfg, dict(given or {})
+
+
+def _recased(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """A key in another letter case stands for the one name that it can mean."""
+    result = {}
+    for key, value in values.items():
+        meant = [name for name in names if name.lower() == key.lower()]
+        rivals = [other for other in values if other.lower() == key.lower()]
+        result[meant[0] if len(meant) == len(rivals) == 1 else key] = value
+    return result
+
+
+@contextlib.contextmanager
+def working() -> Iterator[None]:
+    """Keep stdout for the result, whatever the user's code and DaCe print."""
+    no_bars = dace.config.set_temporary("progress", value=False)
+    with contextlib.redirect_stdout(sys.stderr), dace_quirks.quiet(), no_bars:
+        try:
+            yield
+        except Unguessable as error:
+            raise TunerError(
+                f"Cannot guess {error.what}. Give arrays with --inputs FILE.npz, and numbers "
+                "with -D NAME=VALUE."
+            ) from None

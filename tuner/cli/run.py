@@ -1,0 +1,69 @@
+"""`dace-tune run`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tuner.cli import options
+from tuner.cli.failures import INTERRUPTED
+from tuner.cli.printing import show
+
+
+@click.command()
+@click.argument("program")
+@options.inputs
+@options.defines
+@options.budget("the space's, or 2m")
+@click.option("--space", metavar="FILE", help="A YAML search space, or a name such as quick.")
+@click.option(
+    "--device",
+    type=click.Choice(["cpu", "gpu"], case_sensitive=False),
+    help="What to tune for. Default: where the program runs.",
+)
+@options.output()
+@options.report
+@options.html
+@options.as_json
+def run(
+    program: str,
+    inputs: Path | None,
+    defines: dict[str, Any],
+    budget: float | None,
+    space: str | None,
+    device: str | None,
+    output: Path | None,
+    report: Path | None,
+    html: Path | None,
+    as_json: bool,
+) -> None:
+    """Search for a faster version of a program.
+
+    PROGRAM is a .sdfg, a .sdfgz or file.py:function. Without --inputs it is tuned on random
+    data. Ctrl-C during the search saves the best program confirmed until then.
+
+    \b
+    Examples:
+      dace-tune run model.py:step --inputs data.npz -o tuned.sdfg --html page.html
+      dace-tune run step.sdfgz -D N=512 --budget 5m -o tuned.sdfgz
+      dace-tune run step.sdfg -D N=512 --space quick --report out.json
+    """
+    from tuner.cli import results
+    from tuner.cli.program import Source, working
+    from tuner.files import outputs
+    from tuner.pipeline.tune import tune
+    from tuner.reporting.progress import announce
+    from tuner.space.loading import load_space
+
+    source = Source.named(program)
+    space_file = None if space is None else options.home_expanded(space)
+    outputs.check([output, report, html], [source.file, inputs, space_file])
+    load_space(space)  # A slip in it shows before a long parse.
+    with working():
+        sdfg, given = source.load(inputs, defines)
+        announce(f"Building and timing {sdfg.name}")
+        result = tune(sdfg, given, budget, space=space, device=device, report_path=report)
+        results.save(result.sdfg, result.report, output, html)
+    show(*results.described(result.report, output, html), as_json=as_json)
+    if any(note.startswith("interrupted") for note in result.report.data["summary"]["notes"]):
+        raise click.exceptions.Exit(INTERRUPTED)

@@ -1,0 +1,57 @@
+"""`dace-tune transfer`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tuner.cli import options
+from tuner.cli.printing import show
+
+
+@click.command()
+@click.argument("program")
+@click.argument("earlier", metavar="REPORT", type=options.FILE)
+@options.inputs
+@options.defines
+@options.budget("no limit")
+@options.output()
+@options.report
+@options.html
+@options.as_json
+def transfer(
+    program: str,
+    earlier: Path,
+    inputs: Path | None,
+    defines: dict[str, Any],
+    budget: float | None,
+    output: Path | None,
+    report: Path | None,
+    html: Path | None,
+    as_json: bool,
+) -> None:
+    """Try what won in a report on another program.
+
+    The patterns in REPORT are measured wherever PROGRAM has their structure, and kept if the whole
+    program gets faster.
+
+    \b
+    Example:
+      dace-tune transfer model.py:year step.json --inputs year.npz -o year.sdfg
+    """
+    import tuner
+    from tuner.cli import results
+    from tuner.cli.program import Source, working
+    from tuner.files import outputs
+    from tuner.reporting import report as reports
+    from tuner.reporting.progress import announce
+
+    source = Source.named(program)
+    outputs.check([output, report, html], [source.file, earlier, inputs])
+    learnt = reports.read(earlier)
+    with working():
+        sdfg, given = source.load(inputs, defines)
+        announce(f"Building and timing {sdfg.name}")
+        found = tuner.transfer(sdfg, learnt, inputs=given, budget=budget, report_path=report)
+        results.save(sdfg, found, output, html)
+    show(*results.described(found, output, html), as_json=as_json)
