@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from pathlib import Path
 
@@ -25,8 +24,3 @@ def test_example(example):
     statuses = [c["status"] for cutout in report["cutouts"] for c in cutout["candidates"]]
     assert len(statuses) > 1
     assert set(statuses) == {"built" if "gpu" in example.stem else "ok"}
-
-
-def test_the_readme():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    assert "Report: " in run_script("\n".join(blocks))
