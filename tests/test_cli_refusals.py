@@ -107,6 +107,7 @@ def files_are_kept(folder, isolated):
         ("run model.py:plian", "Did you mean 'plain'?"),
         ("run model.py:plain", "the type of 'a', 'b'. Give arrays with --inputs"),
         ("run model.py:plain --inputs misspelt.npz", "no argument 'bb'. Did you mean 'b'?"),
+        ("run model.py:plain --inputs shape.npz", "model.py, line 9): IndexError"),
         ("run model.py:gather -D N=8", "'index', which steer"),
         ("run model.py:calls_back --inputs good.npz", "calls back into Python"),
         ("run model.py:not_for_dace --inputs good.npz", "DaCe cannot parse"),

@@ -1,6 +1,9 @@
 """From a Python function and a call's arguments to an SDFG."""
 
+import contextlib
 import inspect
+import io
+import re
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -26,12 +29,17 @@ def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[
     if not isinstance(inputs, Mapping | None):
         raise TunerError(f"inputs must map argument names to values, not be a {type(inputs)}.")
     given = {name: v for name, v in (inputs or {}).items() if name in program.argnames}
+    printed = io.StringIO()  # DaCe prints where parsing failed, and leaves that out of its error.
     try:
-        with dace_quirks.quiet():
+        with dace_quirks.quiet(), contextlib.redirect_stdout(printed):
             sdfg = program.to_sdfg(**given)
     except Exception as error:
         _check_names(program, inputs or {})
-        raise TunerError(f"DaCe cannot parse {program.name}: {describe(error):.600}") from error
+        found = re.search(r'in File "(.*)", line (\d+)', printed.getvalue())
+        place = f" ({found[1]}, line {found[2]})" if found else ""
+        why = f"{describe(error):.600}"
+        raise TunerError(f"DaCe cannot parse {program.name}{place}: {why}") from error
+    print(printed.getvalue(), end="")
     if inputs is None:
         return sdfg, None
     global_arrays = {n: v for n, v in program.__sdfg_closure__().items() if n in sdfg.arrays}
