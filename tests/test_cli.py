@@ -39,7 +39,7 @@ def renamed(y, result):
     result[:] = y / size[:, None]
 """
 X = np.random.default_rng(0).random((600, 500), np.float32)
-SPACE = "\ufeffBudget: 0.5M\r\nSeed: 1e3\r\n"
+SPACE = "\ufeffBudget: 2.5M\r\nSeed: 1e3\r\n"
 
 
 def assert_normalizes(path, names=("x", "out")):
@@ -78,6 +78,14 @@ def test_apply_makes_the_same_program_without_a_build(tuned):
     assert value(call("apply", *tuned.arguments, tuned.report, "-o", "a.sdfg", "--json"))["changed"]
     assert fingerprint(sdfgs.read(Path("a.sdfg"))) == fingerprint(sdfgs.read(tuned.program))
     assert value(call("cache", "size", "--json"))["builds"]["programs"] == 0
+
+
+def test_transfer_speeds_up_another_program(tuned):
+    np.savez("other.npz", y=X, result=X)
+    program = f"{tuned.folder}/mon modèle.py:renamed"
+    options = ["--inputs", "other.npz", "-o", "other.sdfg", "--budget", "90s", "--json"]
+    assert value(call("transfer", program, tuned.report, *options))["applied"]
+    assert_normalizes("other.sdfg", ("y", "result"))
 
 
 def test_the_views_of_a_report(tuned):
