@@ -36,6 +36,16 @@ def test_what_a_living_run_has_used_is_spared():
     assert cache.prune(FOLDER) == Amount(3, 2000)
 
 
+def test_a_library_that_is_cut_off_is_built_again():
+    builds = BuildCache(FOLDER)
+    publish(builds, "a")
+    library = Path(builds.kernel("a", ()).library)
+    os.truncate(library, 500)
+    assert "a" not in builds
+    publish(builds, "a")
+    assert "a" in builds and library.stat().st_size == 1000
+
+
 def test_age_counts_from_the_last_use():
     builds = BuildCache(FOLDER)
     publish(builds, "old")

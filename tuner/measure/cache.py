@@ -40,14 +40,14 @@ class BuildCache:
         weakref.finalize(self, _leave, self._own, alive, os.getpid())
 
     def __contains__(self, key: str) -> bool:
-        return (self._folder / f"{key}.so").exists() and self._use(key).exists()
+        return (self._folder / f"{key}.so").exists() and _is_whole(self._use(key))
 
     def kernel(self, key: str, parameters: tuple[str, ...]) -> Kernel:
         library, usage = self._use(key), self.read(key)
         return Kernel(key, str(library), parameters, usage and Usage(**usage))
 
     def publish(self, library: Path, programs: Mapping[str, Usage | None]) -> None:
-        name = f"unit-{digest(list(programs))}.so"
+        name = f"unit-{digest(list(programs))}-{library.stat().st_size}.so"
         with self._staging() as staging:
             copy = Path(shutil.copy(library, staging))
             with _exclusive(self._folder):
@@ -88,6 +88,14 @@ class BuildCache:
     def _staging(self) -> Iterator[Path]:
         with _writing(self._folder), tempfile.TemporaryDirectory(dir=self._own) as folder:
             yield Path(folder)
+
+
+def _is_whole(library: Path) -> bool:
+    """Its name ends in its size. A power cut or a copy to a full disk can leave it shorter."""
+    try:
+        return library.stem.endswith(f"-{library.stat().st_size}")
+    except OSError:
+        return False
 
 
 @dataclasses.dataclass(frozen=True)
