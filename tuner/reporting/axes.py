@@ -23,7 +23,7 @@ def linear(low: float, high: float) -> Axis:
     """About five round ticks that cover both values."""
     span = max(high - low, 0.04 * abs(high), 0.01)
     unit = 10 ** math.floor(math.log10(span / 5))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= 5)
+    step = next(unit * factor for factor in (1, 2, 5, 10) if span / (unit * factor) <= 6)
     first = math.floor(low / step)
     return Axis([step * n for n in range(first, max(math.ceil(high / step), first + 1) + 1)])
 

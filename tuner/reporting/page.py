@@ -4,6 +4,7 @@ import collections
 import functools
 import json
 import math
+import re
 from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 #: The most parts of a profile, and the most dots and corners in the plot over time.
 _PARTS = 8
 _DOTS = 300
+_NUMBER = re.compile(r"-?\d[\d.]*(e[-+]?\d+)?")
 
 
 def html(report: "Report") -> str:
@@ -103,23 +105,27 @@ def _thinned(trials: list[Trial]) -> list[Trial]:
 
 
 def _by_reason(cases: Iterable[tuple[str, str, str]]) -> list[dict[str, Any]]:
-    """Cases of (status, reason, place) grouped by their reason's gist, the commonest first."""
+    """Cases of (status, reason, place) by their reason's gist without numbers, commonest first."""
     groups = collections.defaultdict(list)
     for status, reason, place in cases:
         lines = reason.strip().splitlines() or ["no reason was recorded"]
         errors = (line[line.index("error: ") :] for line in lines if "error: " in line)
         gist = next(errors, lines[0]) if status == "build_failed" else lines[0]
-        groups[status, text.shorten(gist, 160)].append((reason, place))
-    return [
-        {"status": status, "gist": gist, "reason": found[0][0], "places": [p for _, p in found]}
-        for (status, gist), found in sorted(groups.items(), key=lambda pair: -len(pair[1]))
-    ]
+        gist = text.shorten(gist, 160)
+        case = {"status": status, "gist": gist, "reason": reason, "place": place}
+        groups[status, _NUMBER.sub("0", gist)].append(case)
+    return [cases[0] | {"cases": cases} for cases in sorted(groups.values(), key=len, reverse=True)]
 
 
 def _figure(value: float) -> str:
     """Three digits, and no exponent."""
     digits = 2 - math.floor(math.log10(value)) if value > 0 else 0
     return f"{value:,.{min(max(digits, 0), 6)}f}"
+
+
+def _duration(ms: float) -> str:
+    value, unit = (ms * 1e3, "µs") if ms < 1 else (ms, "ms") if ms < 1e3 else (ms / 1e3, "s")
+    return f"{_figure(value)} {unit}"
 
 
 def _shown(value: Any) -> Any:
@@ -136,6 +142,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {
+        "duration": _duration,
         "figure": _figure,
         "json": functools.partial(json.dumps, ensure_ascii=False),
         "places": text.places,
