@@ -74,7 +74,7 @@ def with_all_fields():
         "skipped": [{"label": "callback", "source": source[0], "reason": "it calls Python"}],
         "still_slow": [{"what": "an atomic", "share": 0.5, "source": source}],
         "profile": {"before": [part], "after": [part]},
-        "changes": [{"label": "all", "places": 2, "diff": "-old\n+new", "steps": [step]}],
+        "changes": [{"label": "all", "diff": "-old\n+new", "steps": [step]}],
     }
     return json.loads(json.dumps(data))
 

@@ -21,7 +21,7 @@ from sample_reports import (
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
-from tuner import MapFusionTuner, build_only
+from tuner import MapFusionTuner
 from tuner.reporting import report as reports
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -47,7 +47,9 @@ class Browser(webdriver.Chrome):
         return self.find_element(By.CSS_SELECTOR, selector).text
 
     def count(self, selector):
-        return self.execute_script("return document.querySelectorAll(arguments[0]).length", selector)
+        return self.execute_script(
+            "return document.querySelectorAll(arguments[0]).length", selector
+        )
 
     def unfold(self):
         self.execute_script("document.querySelectorAll('details').forEach(d => d.open = true)")
@@ -101,8 +103,6 @@ def test_the_page_of_a_real_run_shows_every_part(browser):
     before, after = (browser.all(f"#{side} rect")[0].rect["width"] for side in ("before", "after"))
     assert after == pytest.approx(before / summary["speedup"], abs=1)
 
-    first, *_, last = browser.all("#history .best line")
-    assert last.rect["y"] < first.rect["y"] - 50
     assert browser.count("#history circle") == 1
 
     baseline, best = browser.all(".cutout > summary circle")
@@ -169,6 +169,9 @@ def test_a_thousand_cutouts_start_folded_and_all_can_be_opened(browser):
     assert browser.count(".cutout") == 1000
     assert browser.count(".cutout > summary circle") == 7000
     assert browser.count("#history circle") <= 300
+    first, *_, last = browser.all("#history .best line")
+    assert last.rect["y"] < first.rect["y"] - 50
+    assert last.rect["x"] > first.rect["x"] + 500
     assert "993 more" in browser.text("#before")
     assert browser.text("#failures summary") == "wrong b[0] differs (1000 candidates)"
     group = browser.all(".more")[-1]
@@ -217,7 +220,7 @@ def test_no_gain_claims_none(browser):
 
 
 def test_what_was_only_built_has_no_times(browser):
-    report = build_only(MapFusionTuner(smooth.to_sdfg(), {"N": 8, "M": 8}))
+    report = MapFusionTuner(smooth.to_sdfg(), {"N": 8, "M": 8}).optimize(build_only=True)
     browser.show(reports.read(report.path).html())
     assert browser.text("#speedup") == "Built only"
     assert f"{report.data['summary']['candidates']} built, 0 failed" in browser.text(".cutout")

@@ -28,9 +28,9 @@ def linear(low: float, high: float) -> Axis:
     return Axis([step * n for n in range(first, max(math.ceil(high / step), first + 1) + 1)])
 
 
-def speedups(values: Sequence[float]) -> Axis:
+def speedups(values: Sequence[float], lowest: float = 0.25) -> Axis:
     """Powers of two around 1. It matters little how slow a loser is, so the axis ends early."""
-    low = max(-2, math.floor(math.log2(min([0.5, *values]))))
+    low = math.floor(math.log2(max(lowest, min([0.5, *values]))))
     high = math.ceil(math.log2(max([2, *values])))
     step = math.ceil((high - low) / 5)
     powers = range(math.floor(low / step), math.ceil(high / step) + 1)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 #: The most parts of a profile, and the most dots and corners in the plot over time.
 _PARTS = 8
 _DOTS = 300
+#: From this speed-up on, a linear axis would hide the first gains.
+_LOGARITHMIC = 16
 _NUMBER = re.compile(r"-?\d[\d.]*(e[-+]?\d+)?")
 
 
@@ -93,7 +95,7 @@ def _history(data: dict[str, Any]) -> dict[str, Any] | None:
     corners = [(0.0, 1.0), *((trial.seconds, trial.best) for trial in _thinned(records))]
     return {
         "x": axes.linear(0, end),
-        "y": axes.linear(bottom, top),
+        "y": axes.linear(bottom, top) if top < _LOGARITHMIC else axes.speedups([top], lowest=1),
         "dots": _thinned(trials),
         "corners": [*corners, (end, trials[-1].best)],
     }

@@ -17,13 +17,8 @@ def outline(label: str, steps: list[Any]) -> list[dict[str, Any]]:
         if recipes := _recipes_in(step):
             inner += [e for name, recipe in recipes for e in outline(f"{label} {name}", recipe)]
         else:
-            own.append(step)
-    return [listed(label, own)] * bool(own or not inner) + inner
-
-
-def listed(label: str, steps: list[Any]) -> dict[str, Any]:
-    shown = [{"transform": s["transform"], "config": s["config"], "diff": None} for s in steps]
-    return {"label": label, "diff": None, "steps": shown}
+            own.append({"transform": step["transform"], "config": step["config"], "diff": None})
+    return [{"label": label, "diff": None, "steps": own}] * bool(own or not inner) + inner
 
 
 def flattened(steps: list[Any]) -> Iterator[Any]:

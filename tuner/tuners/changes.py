@@ -1,6 +1,5 @@
 """What a recipe does to the code, for the report's `changes`."""
 
-import collections
 import contextlib
 import copy
 import difflib
@@ -14,12 +13,10 @@ from tuner import dace_quirks
 from tuner.apply import guard, recipe
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
-from tuner.reporting.estimates import winner
-from tuner.reporting.recipes import branch_labels, flattened, listed, outline
+from tuner.reporting.recipes import branch_labels, outline
 from tuner.search.budget import Budget
 from tuner.transforms import Transform
 from tuner.tuners.listing import listing
-from tuner.tuners.motif_code import MotifCode
 
 #: No further step is run again after this long.
 _SECONDS = 1.0
@@ -28,10 +25,6 @@ _SECONDS = 1.0
 _LARGE = 500
 #: A graph with more nodes is not listed at all.
 _TOO_LARGE = 2000
-#: Nor is a motif looked up in one with more than this, which takes half a second per 4,000.
-_HUGE = 20_000
-#: So many motifs get their difference even when the time is up.
-_MOTIFS = 3
 #: The most steps with a difference of their own, and the most lines and columns in a difference.
 _STEPS, _LINES, _COLUMNS = 50, 200, 240
 
@@ -70,32 +63,6 @@ def entries(
     return found
 
 
-def of_program(
-    before: SDFG, steps: Sequence[Step], after: SDFG, cutouts: Sequence[Any], budget: Budget
-) -> list[dict[str, Any]]:
-    """As `entries`, and one entry for each motif, under the label of its cutout in the report."""
-    names = [step.transform for step in steps]
-    if names not in (["motifs"], ["split_states", "motifs"]):
-        return entries(before.name, before, steps, after=after, budget=budget)
-    places, recipes = steps[-1].config["places"], steps[-1].config["recipes"]
-    counts = collections.Counter(place["recipe"] for place in places)
-    owners = [(cutout["label"], best["recipe"]) for cutout in cutouts if (best := winner(cutout))]
-    found = {}
-    for number in sorted(counts):
-        owner = next((pair for pair in owners if pair[1] == recipes[number]), None)
-        if owner:
-            owners.remove(owner)
-        label = owner[0] if owner else f"{before.name} in motif {number + 1}"
-        found[number] = listed(label, [*flattened(recipes[number])]) | {"places": counts[number]}
-    if not is_large(before, _HUGE):
-        with contextlib.suppress(Exception):
-            code = MotifCode(before, after, steps[0].config if steps[1:] else [], places)
-            for index, (number, entry) in enumerate(found.items()):
-                if (index < _MOTIFS or budget.left > 0) and (pair := code.listings(number)):
-                    _set_difference(entry, *pair)
-    return list(found.values())
-
-
 def allowance(budget: Budget) -> Budget:
     """The time for a run's differences. A run that has used up its own still gets a few."""
     return Budget(min(_SECONDS, max(budget.left, _SECONDS / 4)))
@@ -115,7 +82,9 @@ def _fill(
 ) -> None:
     first = lines = listing(before)
     if after is not None:
-        _set_difference(entry, first, listing(after))
+        entry["diff"] = _difference(first, listing(after))
+        if len(steps) == 1:
+            entry["steps"][0]["diff"] = entry["diff"]
         if len(steps) <= 1 or is_large(before):
             return
     sdfg = dace_quirks.clone(before)
@@ -128,12 +97,6 @@ def _fill(
             earlier, lines = lines, listing(sdfg)
             shown["diff"] = _difference(earlier, lines)
     entry["diff"] = _difference(first, listing(sdfg))
-
-
-def _set_difference(entry: dict[str, Any], before: list[str], after: list[str]) -> None:
-    entry["diff"] = _difference(before, after)
-    if len(entry["steps"]) == 1:
-        entry["steps"][0]["diff"] = entry["diff"]
 
 
 def _difference(before: list[str], after: list[str]) -> str:

@@ -19,7 +19,7 @@ from tuner.reporting import estimates
 from tuner.reporting.recipes import outline
 from tuner.reporting.report import FORMAT_VERSION
 from tuner.search.budget import Budget
-from tuner.tuners.changes import allowance, entries, is_large, of_program
+from tuner.tuners.changes import allowance, entries, is_large
 from tuner.tuners.exploration import Exploration, Motif
 from tuner.tuners.inputs import Origin
 from tuner.tuners.selection import Selection
@@ -89,12 +89,9 @@ def document(
     skipped: list[dict[str, Any]],
     *,
     applied: bool,
-    changes: list[dict[str, Any]] | None = None,
+    changes: list[dict[str, Any]],
 ) -> dict[str, Any]:
-    """`changes` come from `changes.entries`; by default they are those of the whole program."""
-    if changes is None:
-        before, after = program.sdfg, selection.sdfg
-        changes = of_program(before, selection.steps, after, cutouts, allowance(budget))
+    """`changes` come from `changes.entries`."""
     verdict, notes = selection.verdict, list(selection.notes)
     if origin == "random":
         notes.append("tuned on seeded random data, since no inputs were given")

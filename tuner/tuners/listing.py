@@ -1,9 +1,8 @@
 """An SDFG as loops and statements, for people to read. DaCe's C++ is several times as long."""
 
-import functools
 import re
 import textwrap
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import dace
@@ -30,43 +29,17 @@ def listing(sdfg: SDFG) -> list[str]:
         for line in (code.as_string or "").splitlines()
         if line.strip()
     ]
-    return _tidied([*lines, *_graph(sdfg, {})])
-
-
-def excerpt(
-    parts: Sequence[tuple[Any, Collection[Any] | None]], *, inline: bool = False
-) -> list[str]:
-    """Some blocks of one SDFG, after the temporaries that they use.
-
-    :param parts: Each block, and for a part of a state its top-level nodes and its copies' edges.
-    :param inline: Show a call of a function as the function's code.
-    """
-    lines: list[str] = []
-    state = functools.cache(lambda block: _State(block, {}, inline=inline))
-    for block, only in parts:
-        is_state = isinstance(block, SDFGState)
-        lines += state(block).scope(None, only) if is_state else _block(block, {})
-    arrays = parts[0][0].sdfg.arrays
-    used = {name: arrays[name] for name in _NAME.findall("\n".join(lines)) if name in arrays}
-    return _tidied([*_temporaries(used), *lines])
-
-
-def _tidied(lines: list[str]) -> list[str]:
-    """Without the underscores in front of names that DaCe made up."""
+    lines += _graph(sdfg, {})
     used = set(_NAME.findall("\n".join(lines)))
     plain = {name: name[2:] for name in used if _GENERATED.match(name) and name[2:] not in used}
     return [_renamed(line, plain) for line in lines]
 
 
 def _graph(sdfg: SDFG, names: Names) -> Iterator[str]:
-    yield from (_renamed(line, names) for line in _temporaries(sdfg.arrays))
-    yield from _blocks(sdfg, names)
-
-
-def _temporaries(arrays: dict[str, dace.data.Data]) -> Iterator[str]:
-    for name, desc in sorted(arrays.items()):
+    for name, desc in sorted(sdfg.arrays.items()):
         if desc.transient and not isinstance(desc, dace.data.Scalar | dace.data.View):
-            yield _declaration(name, desc)
+            yield _renamed(_declaration(name, desc), names)
+    yield from _blocks(sdfg, names)
 
 
 def _declaration(name: str, desc: dace.data.Data) -> str:
@@ -112,8 +85,8 @@ def _block(block: Any, names: Names) -> Iterator[str]:
 
 
 class _State:
-    def __init__(self, state: SDFGState, names: Names, *, inline: bool = False) -> None:
-        self._state, self._names, self._inline = state, names, inline
+    def __init__(self, state: SDFGState, names: Names) -> None:
+        self._state, self._names = state, names
         # The order of insertion is mostly that of the source, and a rewrite leaves most of it.
         position = {node: index for index, node in enumerate(state.nodes())}
         self._members: dict[Any, list[nodes.Node]] = {}
@@ -121,13 +94,9 @@ class _State:
         for node in networkx.lexicographical_topological_sort(state.nx, key=position.get):
             self._members.setdefault(scopes[node], []).append(node)
 
-    def scope(self, entry: Any, only: Collection[Any] | None = None) -> Iterator[str]:
+    def scope(self, entry: nodes.EntryNode | None) -> Iterator[str]:
         for node in self._members.get(entry, []):
-            if isinstance(node, nodes.AccessNode):
-                yield from (_renamed(line, self._names) for line in self._copies(node, only))
-            elif only is not None and node not in only:
-                continue
-            elif isinstance(node, nodes.EntryNode):
+            if isinstance(node, nodes.EntryNode):
                 head = _loop(node.map) if isinstance(node, nodes.MapEntry) else f"{node}:"
                 yield _renamed(head, self._names)
                 yield from _indented(self.scope(node))
@@ -135,6 +104,8 @@ class _State:
                 yield from self._nested(node)
             elif isinstance(node, nodes.CodeNode):
                 yield from (_renamed(line, self._names) for line in self._code(node))
+            elif isinstance(node, nodes.AccessNode):
+                yield from (_renamed(line, self._names) for line in self._copies(node))
 
     def _nested(self, node: nodes.NestedSDFG) -> Iterator[str]:
         names = {name: str(value) for name, value in node.symbol_mapping.items()}
@@ -144,10 +115,9 @@ class _State:
             if connector:
                 names[connector] = edge.data.data
         lines = _graph(node.sdfg, {name: _renamed(v, self._names) for name, v in names.items()})
-        if node.no_inline and not self._inline:
+        if node.no_inline:
             yield "outlined:"
-            lines = _indented(lines)
-        yield from lines
+        yield from _indented(lines) if node.no_inline else lines
 
     def _code(self, node: nodes.CodeNode) -> Iterator[str]:
         """A tasklet's code with the data in place of its connectors, or a library call."""
@@ -168,14 +138,12 @@ class _State:
                 line = f"{target} {sums.get(target.strip(), '=')} {_bare(value)}"
             yield _renamed(line, reads | writes)
 
-    def _copies(self, node: nodes.AccessNode, only: Collection[Any] | None) -> Iterator[str]:
+    def _copies(self, node: nodes.AccessNode) -> Iterator[str]:
         """The copies into this node, and those from it out of its map."""
         state = self._state
         leaving = [e for e in state.out_edges(node) if isinstance(e.dst, nodes.ExitNode)]
         arriving = [e for e in state.in_edges(node) if not isinstance(e.src, nodes.ExitNode)]
-        for edge in arriving + leaving:
-            if edge.data.is_empty() or not (only is None or self._belongs(edge, only)):
-                continue
+        for edge in (edge for edge in arriving + leaving if not edge.data.is_empty()):
             path, memlet = state.memlet_path(edge), edge.data
             ends = (path[0].src, path[-1].dst)
             if all(isinstance(end, nodes.AccessNode) for end in ends):
@@ -187,17 +155,6 @@ class _State:
                     yield f"{target} = view({source})"
                 else:
                     yield f"{target} {_assignment(memlet)} {source}"
-
-    def _belongs(self, edge: Any, only: Collection[Any]) -> bool:
-        """A copy that is asked for, or the binding of a view that such an item uses."""
-        if "views" not in (edge.src_conn, edge.dst_conn):
-            return edge in only
-        state, view = self._state, edge.src if edge.src_conn == "views" else edge.dst
-        users = [*state.all_edges(view), *state.successors(view), *state.predecessors(view)]
-        return any(
-            (state.entry_node(user) if isinstance(user, nodes.ExitNode) else user) in only
-            for user in users
-        )
 
     def _data(self, memlet: Memlet) -> str:
         return self._element(memlet.data, memlet.subset)
