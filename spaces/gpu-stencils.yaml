@@ -11,7 +11,7 @@ values:
   threads_x: [32, 64, 128, 256] # whole warps along the contiguous dimension
   threads_y: [1, 2, 4, 8]       # rows in one block share their neighbours through the cache
   threads_z: [1, 2]
-  items: [2, 4, 8]              # rows for each thread
+  items: [2, 4, 8]              # points for each thread, on a large grid
 
 constraints:
   - 128 <= threads_x * threads_y * threads_z <= 512

@@ -1,4 +1,4 @@
-# A first look: half a minute, and only the values that win most often.
+# A first look: half a minute, and few values for each transform.
 # Copy this file to start a space of your own; docs/spaces.md lists every key.
 format_version: 1
 

@@ -1,4 +1,4 @@
-# Every transform, with more values than the tuners propose by themselves.
+# Every transform, with whole grids of values where the tuners propose only a few.
 # The search ends before the budget if it has nothing left to try.
 format_version: 1
 
@@ -8,8 +8,8 @@ strategy: guided
 values:
   # Tile sizes of a map's first three dimensions. 1 is untiled, 0 the whole dimension.
   tile_i: [1, 8, 16, 32, 64]
-  tile_j: [8, 16, 32, 64, 256, 0]
-  tile_k: [16, 64, 0]
+  tile_j: [1, 8, 16, 32, 64, 512, 0]
+  tile_k: [16, 32, 64, 0]
   block_size: [2, 4, 8, 16, 32, 64, 256, 1024]
   inner_block_size: [8, 16, 32, 64, 256]
   lanes: [4, 8, 16, 32, 64]

@@ -48,11 +48,14 @@ def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> Non
             widths = editor.options("simd_reductions", region, [16, 0, 32, 8], 0)
             if lanes := choose("lanes", widths):
                 editor.attempt("simd_reductions", region, lanes)
-        schedule = choose("schedule", editor.options("schedule", region, profile.schedules()))
+        schedules = editor.options("schedule", region, profile.schedules())
+        if exact and profile.has_atomics:
+            schedules = [kind for kind in schedules if kind != "parallel"]
+        schedule = choose("schedule", schedules)
         if schedule:
             editor.attempt("schedule", region, schedule)
-        may_outline = schedule in (None, "guided", "dynamic") and editor.rules.allows("outline")
-        if may_outline and choose("function", [True, False]):
+        is_parallel = schedule in (None, "parallel", "guided", "dynamic")
+        if is_parallel and editor.rules.allows("outline") and choose("function", [True, False]):
             functions.append(region)
     # Last, since the other transforms open the functions of a state again.
     for region in functions:

@@ -11,6 +11,7 @@ from dace.libraries.standard import Reduce
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
+from tuner.pipeline.apart import set_apart
 from tuner.pipeline.draft import Draft, Editor
 from tuner.pipeline.loop_order import arrange_maps
 from tuner.pipeline.snapshots import snapshot
@@ -40,7 +41,7 @@ class Space:
         exact: bool,
         rules: Rules | None = None,
     ) -> None:
-        self._rules = (rules or Rules()).bound_to(sdfg, symbols).with_sizes(symbols)
+        self._rules = (rules or Rules()).bound_to(sdfg, symbols).with_sizes(symbols).within(sdfg)
         self.general = Draft(sdfg)
         may_specialize = constant is not None and self._rules.allows("specialize")
         self.constant = Draft(constant) if may_specialize else None
@@ -166,6 +167,7 @@ def _prepare(editor: Editor) -> None:
     if is_allowed and editor.choose("prepare", [True, False]):
         for region in editor.regions("program"):
             editor.attempt("merge_states", region)
+        set_apart(editor)
         for region in editor.regions("state"):
             editor.attempt("to_maps", region)
 
@@ -208,8 +210,10 @@ def move_loops(editor: Editor) -> None:
             depths = editor.options("loop_into_maps", region, [8, 1, 0], 0)
             depth = editor.choose("depth of the loop", depths, region, region.block.loop_variable)
             moved |= bool(depth) and editor.attempt("loop_into_maps", region, depth)
-    for region in editor.regions("program") if moved else []:
-        editor.attempt("merge_states", region)
+    if moved:
+        for region in editor.regions("program"):
+            editor.attempt("merge_states", region)
+        set_apart(editor)
 
 
 def _fuse_rows(editor: Editor) -> None:

@@ -64,6 +64,8 @@ class Constraint:
         for variable in variables:
             variable.id = rename(variable.id)
         self.names = frozenset(variable.id for variable in variables)
+        constants = [node.value for node in members if isinstance(node, ast.Constant)]
+        self.strings = [value for value in constants if isinstance(value, str)]
 
     def fault(self, problem: str) -> TunerError:
         return TunerError(f"{self.place}: the constraint {self.text!r:.100} {problem}")

@@ -40,6 +40,10 @@ class Entry:
     def is_mapping(self) -> bool:
         return isinstance(self.content, tuple)
 
+    @property
+    def is_null(self) -> bool:
+        return not self.is_quoted and self.content in ("null", "Null", "NULL", "~")
+
     def fault(self, problem: str) -> TunerError:
         return TunerError(f"{self.place}: {problem}")
 
@@ -83,7 +87,10 @@ class Entry:
 
     def _expected(self, wanted: str) -> TunerError:
         if self.content is None:
-            return self.fault(f"expected {wanted}, but there is nothing. Is the file cut off?")
+            return self.fault(
+                f"expected {wanted}, but there is nothing. Is the file cut off? If not, remove "
+                "the key."
+            )
         other = "a mapping" if self.is_mapping else "a list"
         found = f"{self.content!r:.60}" if isinstance(self.content, str) else other
         return self.fault(f"expected {wanted}, not {found}.")

@@ -64,7 +64,7 @@ def _locate(space: str | os.PathLike[str]) -> Path:
 
 def _rules(root: Entry) -> Rules:
     _check_version(root)
-    given = root.fields(_KEYS)
+    given = {key: entry for key, entry in root.fields(_KEYS).items() if not entry.is_null}
     nothing = Entry((), root.place)
     include, exclude = _selection(given.get("regions", nothing))
     return Rules(
@@ -208,11 +208,20 @@ def _constraints(entry: Entry) -> dict[str, tuple[Constraint, ...]]:
                 f"mixes {' and '.join(transforms)}. Write one constraint for each transform."
             )
         if transforms != [CUSTOM]:
-            # A mix of types shows now, and not in the middle of a search.
-            samples = {n: p.domain[0] if p.domain else [0] for n, p in named.items()}
-            constraint.holds(dict.fromkeys(constraint.names, 1) | samples)
+            _check_types(constraint, named)
         found[transforms[0]] = (*found.get(transforms[0], ()), constraint)
     return found
+
+
+def _check_types(constraint: Constraint, named: Mapping[str, Parameter]) -> None:
+    """A mistake shows now, and not in the middle of a search or as a search for nothing."""
+    words = [word for p in named.values() if isinstance(p.domain, tuple) for word in p.domain]
+    for string in constraint.strings:
+        if string not in words:
+            advice = suggestion(string, words) if words else "Write numbers without quotes."
+            raise constraint.fault(f"has the unknown value {string!r:.60}. {advice}")
+    samples = {name: p.domain[0] if p.domain else [0] for name, p in named.items()}
+    constraint.holds(dict.fromkeys(constraint.names, 1) | samples)
 
 
 def _selector(entry: Entry) -> Selector:

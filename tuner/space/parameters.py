@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.transforms.dace_pipelines import PIPELINES
-from tuner.transforms.gpu.launch import MOST_THREADS
+from tuner.transforms.gpu.launch import MOST_THREADS, allows_registers
 from tuner.transforms.schedule import SCHEDULES
 
 #: Stands for every tuner that a user wrote, and for its configuration.
@@ -44,6 +44,8 @@ class Parameter:
 
 
 _LARGEST = 2**31
+#: The threads on one multiprocessor of any GPU.
+_MOST_RESIDENT = 2048
 _THREADS = range(1, MOST_THREADS + 1)
 
 PARAMETERS = {
@@ -128,8 +130,10 @@ def is_possible(transform: str, config: Any, rank: int) -> bool:
     if transform == "tile":
         return any(config) and set(config) != {1}
     if transform == "launch":
-        has_both = "maxnreg" in config and "min_blocks" in config
-        return not has_both and math.prod(config.get("block", ())) <= MOST_THREADS
+        threads, registers = math.prod(config.get("block", ())), config.get("maxnreg")
+        if registers and ("min_blocks" in config or not allows_registers(threads, registers)):
+            return False
+        return threads <= MOST_THREADS and threads * config.get("min_blocks", 1) <= _MOST_RESIDENT
     return True
 
 

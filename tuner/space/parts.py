@@ -1,23 +1,19 @@
 """The smallest things that a space can leave out: top-level maps, calls, tasklets and copies."""
 
+import copy
 import functools
+import os
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import dace
 from dace import SDFG, SDFGState, nodes
-from dace.data import View
-from dace.sdfg.state import LoopRegion
 
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import viewed
-
-#: Of a map: whatever changes its code.
-_SETTINGS = (
-    *("params", "range", "collapse", "unroll", "omp_schedule", "omp_num_threads"),
-    *("gpu_block_size", "gpu_launch_bounds", "gpu_maxnreg", "gpu_min_blocks_per_mp"),
-)
+from tuner.transforms.vector_math import calls_math
 
 
 @dataclass(frozen=True)
@@ -34,10 +30,14 @@ class Part:
 
     @functools.cached_property
     def lines(self) -> list[tuple[str, int]]:
+        """DaCe notes none for a copy or a matrix product, but does for the array that it writes."""
+        return self._own_lines or [place for e in self._writing for place in _lines(e.dst)]
+
+    @functools.cached_property
+    def _own_lines(self) -> list[tuple[str, int]]:
         if isinstance(self.node, nodes.MapEntry):
             return Region(self.state, self.node).source_lines()
-        info = self.node.debuginfo
-        return [(info.filename, info.start_line)] if info and info.filename else []
+        return [] if self.copy else _lines(self.node)
 
     @functools.cached_property
     def members(self) -> list[nodes.Node]:
@@ -47,26 +47,42 @@ class Part:
 
     @property
     def writes(self) -> set[str]:
-        is_map = isinstance(self.node, nodes.MapEntry)
-        last = self.state.exit_node(self.node) if is_map else self.node
-        return self._roots([e.dst for e in self._edges(self.state.out_edges(last))])
+        return {self._root(edge.dst, edge) for edge in self._writing}
 
     @property
     def reads(self) -> set[str]:
-        return self._roots([e.src for e in self._edges(self.state.in_edges(self.node))])
+        return {self._root(edge.src, edge) for edge in self._edges(self.state.in_edges(self.node))}
+
+    @property
+    def _writing(self) -> list[Any]:
+        is_map = isinstance(self.node, nodes.MapEntry)
+        last = self.state.exit_node(self.node) if is_map else self.node
+        return self._edges(self.state.out_edges(last))
 
     def _edges(self, edges: list[Any]) -> list[Any]:
         return [self.copy] if self.copy else [edge for edge in edges if not edge.data.is_empty()]
 
-    def _roots(self, ends: list[nodes.Node]) -> set[str]:
-        return {viewed(self.state, n)[-1].data for n in ends if isinstance(n, nodes.AccessNode)}
+    def _root(self, end: nodes.Node, edge: Any) -> str:
+        is_array = isinstance(end, nodes.AccessNode)
+        return str(viewed(self.state, end)[-1].data if is_array else edge.data.data)
 
     @functools.cached_property
     def key(self) -> Hashable:
         """What tells the part from others, also in a cutout and after rewrites around it."""
-        # A cutout renames return values, and rewrites give a copy new nodes without lines.
-        names = (re.sub(r"^__(return(_\d+)?)$", r"\1_value", name) for name in self.writes)
-        return self.label, () if self.copy else tuple(self.lines), frozenset(names)
+        # A cutout renames return values, and rewrites make new array nodes without lines.
+        reads, writes = (
+            frozenset(re.sub(r"^__(return(_\d+)?)$", r"\1_value", name) for name in names)
+            for names in (self.reads, self.writes)
+        )
+        return self.label, tuple(self._own_lines), reads, writes
+
+    @property
+    def calls_math(self) -> bool:
+        probe = SDFG("probe")
+        tasklets = [node for node in self.members if isinstance(node, nodes.Tasklet)]
+        probe.add_state().add_nodes_from(copy.deepcopy(tasklets))
+        nested = (node.sdfg for node in self.members if isinstance(node, nodes.NestedSDFG))
+        return any(map(calls_math, [probe, *nested]))
 
     @property
     def blocks(self) -> Iterator[Any]:
@@ -75,16 +91,6 @@ class Part:
         while block is not None:
             yield block
             block = block.parent if isinstance(block, SDFG) else block.parent_graph
-
-    def picture(self) -> list[str]:
-        """Equal before and after a rewrite that left the part's code as it was."""
-        facts = [_loop(block) for block in self.blocks if isinstance(block, LoopRegion)]
-        if self.copy:
-            facts += _memlet(self.state.sdfg, self.copy.data)
-            facts += [_array(self.state.sdfg, end.data) for end in (self.copy.src, self.copy.dst)]
-        for node in self.members:
-            facts += _facts(self.state, node)
-        return sorted(facts)
 
 
 def parts_in(region: Region) -> Iterator[Part]:
@@ -106,37 +112,7 @@ def _is_copy(edge: Any) -> bool:
     return isinstance(edge.src, nodes.AccessNode) and not is_view and not edge.data.is_empty()
 
 
-def _facts(state: SDFGState, node: nodes.Node) -> list[str]:
-    sdfg, facts = state.sdfg, []
-    if isinstance(node, nodes.MapEntry):
-        settings = [getattr(node.map, name, None) for name in _SETTINGS]
-        facts.append(f"map {[str(each) for each in settings]} {node.map.schedule}")
-    elif isinstance(node, nodes.Tasklet):
-        facts.append(f"tasklet {node.code.as_string}")
-    elif isinstance(node, nodes.LibraryNode):
-        facts.append(f"{type(node).__name__} {node.implementation} {node.schedule}")
-    elif isinstance(node, nodes.NestedSDFG):
-        facts += [
-            _loop(b) for b in node.sdfg.all_control_flow_blocks() if isinstance(b, LoopRegion)
-        ]
-        for inner in node.sdfg.states():
-            facts += [fact for member in inner.nodes() for fact in _facts(inner, member)]
-    if isinstance(node, nodes.CodeNode):
-        facts += [fact for edge in state.all_edges(node) for fact in _memlet(sdfg, edge.data)]
-    return facts
-
-
-def _memlet(sdfg: SDFG, memlet: Any) -> list[str]:
-    if memlet.is_empty():
-        return []
-    return [f"{_array(sdfg, memlet.data)}[{memlet.subset}] {memlet.other_subset} {memlet.wcr}"]
-
-
-def _array(sdfg: SDFG, name: str) -> str:
-    desc = sdfg.arrays[name]
-    on_gpu = not isinstance(desc, View) and desc.storage.name.startswith("GPU")
-    return f"{name} {desc.shape} {desc.strides} {on_gpu}"
-
-
-def _loop(loop: LoopRegion) -> str:
-    return f"loop {[code.as_string for code in loop.get_meta_codeblocks()]}"
+def _lines(node: nodes.Node) -> list[tuple[str, int]]:
+    info = node.debuginfo
+    is_known = info and info.filename and not info.filename.startswith(dace.__path__[0] + os.sep)
+    return [(info.filename, info.start_line)] if is_known else []

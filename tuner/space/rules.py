@@ -1,7 +1,6 @@
 """What a search may try, where, and for how long."""
 
 import contextlib
-import copy
 import itertools
 import json
 import numbers
@@ -9,9 +8,10 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dace import SDFG, nodes
+from dace import SDFG
 
 from tuner.cutouts.cut import evaluate
+from tuner.cutouts.footprint import local_symbols
 from tuner.cutouts.regions import Region, top_level_maps
 from tuner.errors import Illegal, TunerError
 from tuner.space import parameters
@@ -19,10 +19,10 @@ from tuner.space.constraints import Constraint
 from tuner.space.document import suggestion
 from tuner.space.parameters import PARAMETERS, Parameter
 from tuner.space.parts import Part, parts_in
-from tuner.space.selectors import Selector
+from tuner.space.pictures import pictures
+from tuner.space.selectors import Selector, Survey
 from tuner.transforms.nests import affine
 from tuner.transforms.nests.lift import box
-from tuner.transforms.vector_math import calls_math
 
 #: These change every part of a program.
 _EVERYWHERE = ("specialize", "to_gpu")
@@ -68,10 +68,20 @@ class Rules:
         if self.sizes is not None or self.is_open:
             return self
         self.check_names(sdfg)
-        if complaints := self.unmatched(sdfg):
+        survey = Survey(self.include, self.exclude)
+        survey.see(sdfg)
+        if complaints := survey.complaints(sdfg):
             raise TunerError(complaints[0])
-        bound = replace(self, left_out=frozenset(self.unselected(sdfg)))
-        return bound.with_sizes(sdfg.constants | dict(symbols))
+        return self.after(survey).with_sizes(sdfg.constants | dict(symbols))
+
+    def after(self, survey: Survey) -> "Rules":
+        """Vector math acts on the whole program, in whichever part of it it is switched on."""
+        forbidden = self.forbidden | ({"vector_math"} if survey.leaves_out_math else set())
+        return replace(self, left_out=survey.left_out, forbidden=forbidden)
+
+    def within(self, sdfg: SDFG) -> "Rules":
+        """For a piece of the program. If it has nothing that is left out, all of it may change."""
+        return replace(self, left_out=frozenset(part.key for part in self.kept(Region(sdfg))))
 
     def with_sizes(self, symbols: Mapping[str, Any]) -> "Rules":
         """The same, knowing further sizes, such as those that only a cutout has."""
@@ -87,20 +97,6 @@ class Rules:
                         f"uses '{name}', which is neither a parameter nor a size of {sdfg.name}. "
                         + suggestion(name, [*known, *PARAMETERS])
                     )
-
-    def unmatched(self, sdfg: SDFG) -> list[str]:
-        """A message for each entry under `regions` that selects nothing."""
-        selectors = (*self.include, *self.exclude)
-        parts = list(parts_in(Region(sdfg))) if selectors else []
-        return [each.complaint(sdfg, parts) for each in selectors if not each.select(sdfg, parts)]
-
-    def unselected(self, sdfg: SDFG) -> set[Hashable]:
-        parts = list(parts_in(Region(sdfg))) if self.include or self.exclude else []
-        included, excluded = (
-            {part.key for selector in selectors for part in selector.select(sdfg, parts)}
-            for selectors in (self.include, self.exclude)
-        )
-        return excluded | ({part.key for part in parts} - included if self.include else set())
 
     def kept(self, region: Region) -> list[Part]:
         """The parts of a region that must stay as they are."""
@@ -124,17 +120,15 @@ class Rules:
             return not self.left_out
         if region is None or not (kept := self.kept(region)):
             return True
-        if transform == "vector_math":
-            return not any(map(_calls_math, kept))
         return region.kind in ("state", "program") and len(kept) < len(list(parts_in(region)))
 
     @contextlib.contextmanager
     def guarding(self, region: Region) -> Iterator[None]:
         """Around a rewrite of the region: raises `Trespass` if it changed what is left out."""
-        around = Region(region.state if region.kind == "map" else region.sdfg)
-        before = sorted(part.picture() for part in self.kept(around))
+        around = Region(region.state if region.kind in ("map", "state") else region.sdfg)
+        before = pictures(self.kept(around))
         yield
-        if before and before != sorted(part.picture() for part in self.kept(around)):
+        if before and before != pictures(self.kept(around)):
             raise Trespass("it would change a region that the space leaves out")
 
     def configs(self, transform: str, own: Iterable[Any], region: Region) -> list[Any]:
@@ -202,13 +196,5 @@ def _rank(region: Region) -> int:
 
 def _extents(region: Region, symbols: Mapping[str, Any]) -> list[int | None]:
     assert region.map_entry is not None
-    known = region.sdfg.constants | dict(symbols)
+    known = region.sdfg.constants | local_symbols(region.sdfg, dict(symbols))
     return [evaluate(affine.iterations(b), known) for b in box(region.map_entry.map.range)]
-
-
-def _calls_math(part: Part) -> bool:
-    probe = SDFG("probe")
-    tasklets = [node for node in part.members if isinstance(node, nodes.Tasklet)]
-    probe.add_state().add_nodes_from(copy.deepcopy(tasklets))
-    nested = (node.sdfg for node in part.members if isinstance(node, nodes.NestedSDFG))
-    return any(map(calls_math, [probe, *nested]))

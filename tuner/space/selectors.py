@@ -1,7 +1,7 @@
 """Which parts of a program an entry under `regions` means."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
@@ -54,6 +54,41 @@ class Selector:
         lines = sorted({line for file, line in places if file in files})
         hint = f" They start on lines {', '.join(map(str, lines)):.200}." if self.lines else ""
         return f"{start} fits this entry.{hint if lines else ''}"
+
+
+class Survey:
+    """What the entries have selected in all graphs seen so far.
+
+    Rewrites move regions, so a label that selects one now may miss it in the next round.
+    """
+
+    def __init__(self, include: Sequence[Selector], exclude: Sequence[Selector]) -> None:
+        self._include, self._exclude = include, exclude
+        self._selected: dict[Selector, set[Hashable]] = {s: set() for s in (*include, *exclude)}
+        self._calls_math: dict[Hashable, bool] = {}
+        #: The keys of the parts that must stay as they are.
+        self.left_out: frozenset[Hashable] = frozenset()
+
+    def see(self, sdfg: SDFG) -> None:
+        parts = list(parts_in(Region(sdfg))) if self._selected else []
+        self._calls_math |= {p.key: p.calls_math for p in parts if p.key not in self._calls_math}
+        for selector, keys in self._selected.items():
+            keys.update(part.key for part in selector.select(sdfg, parts))
+        included, excluded = (
+            {key for selector in side for key in self._selected[selector]}
+            for side in (self._include, self._exclude)
+        )
+        others = self._calls_math.keys() - included if self._include else set()
+        self.left_out = frozenset(excluded | others)
+
+    @property
+    def leaves_out_math(self) -> bool:
+        return any(self._calls_math[key] for key in self.left_out)
+
+    def complaints(self, sdfg: SDFG) -> list[str]:
+        """A message for each entry that has selected nothing."""
+        idle = [selector for selector, keys in self._selected.items() if not keys]
+        return [selector.complaint(sdfg, list(parts_in(Region(sdfg)))) for selector in idle]
 
 
 def _labelled(label: str, sdfg: SDFG, parts: Sequence[Part]) -> list[Part]:

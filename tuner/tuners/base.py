@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
 import dace
@@ -33,13 +32,14 @@ from tuner.search.budget import Budget
 from tuner.space.loading import SpaceSource, load_space
 from tuner.space.parameters import CUSTOM, choice_of
 from tuner.space.rules import Rules
+from tuner.space.selectors import Survey
 from tuner.store import cache_folder
 from tuner.tuners import building
 from tuner.tuners import inputs as arguments
 from tuner.tuners.exploration import Exploration, Motif, Proposer
 from tuner.tuners.findings import findings
 from tuner.tuners.plan import follow_plan
-from tuner.tuners.restricted import Restricted
+from tuner.tuners.restricted import LEFT_OUT, Restricted
 from tuner.tuners.selection import select
 
 _TIMERS = (None, dace.InstrumentationType.Timer, dace.InstrumentationType.GPU_Events)
@@ -82,9 +82,8 @@ class CutoutTuner:
         self._measurement, self._executor = measurement, executor
         self._rules = load_space(space)
         self._rules.check_names(sdfg)
-        #: Of every program seen so far, also by copies of the tuner. Rewrites move regions, so a
-        #: label that selects one now may miss it in the next round of `transfer`.
-        self._left_out: set[Hashable] = set()
+        #: Copies of the tuner share it.
+        self._survey = Survey(self._rules.include, self._rules.exclude)
         self._inputs = None if inputs is None else arguments.accept(sdfg, inputs)
         self._superseded = arguments.remembered(sdfg)
         self._motifs: list[Motif] | None = None
@@ -96,13 +95,8 @@ class CutoutTuner:
         """
         if kind not in (None, "map", "state", "loop", "program"):
             raise TunerError(f"kind must be 'map', 'state', 'loop' or 'program', not {kind!r}.")
-        self._left_out |= self._rules.unselected(self.sdfg)
-        rules, name = self._restrictions, transform_name(self)
-        found = find_cutouts(self.sdfg, kind or self._kind)
-        if choice_of(name) == CUSTOM:
-            # A user's rewrite does not know how to work around a part of its region.
-            return [cutout for cutout in found if not rules.kept(cutout.region)]
-        return [cutout for cutout in found if rules.allows(name, cutout.region)]
+        self._survey.see(self.sdfg)
+        return list(filter(self._may_change, find_cutouts(self.sdfg, kind or self._kind)))
 
     def space(self, cutout: Cutout) -> Iterable[Any]:
         """The configurations to try, as JSON values. The unchanged baseline is added for you."""
@@ -149,7 +143,7 @@ class CutoutTuner:
             raise TunerError(f"{type(self).__name__} must define rewrite(self, region, config).")
         _check_build_options(build_only, apply, budget, arch, host_arch)
         check_program(self.sdfg)
-        notes = self._check_space()
+        notes = self._check_space(self.sdfg, applies=apply)
         if build_only:
             return self._build(building.target(self.sdfg, arch, host_arch), clock, report_path)
         inputs, name = self._current_inputs(), transform_name(self)
@@ -160,6 +154,7 @@ class CutoutTuner:
             proposer = follow_plan(lab, program, restricted, name, notes)
             exploration = Exploration(lab, program, proposer, effort, clock)
             exploration.run(list(self.cutouts()))
+            exploration.skipped |= dict.fromkeys(self._passed_over(), LEFT_OUT)
             chosen = select(exploration, name, clock)
             chosen.notes += dict.fromkeys(notes)
             data = findings(lab, [exploration], chosen, name, clock, inputs.origin, applied=apply)
@@ -191,26 +186,46 @@ class CutoutTuner:
         return transfer(sdfg, tuner, k, **options)
 
     @property
+    def _left_out(self) -> frozenset[Hashable]:
+        return self._survey.left_out
+
+    @property
     def _restrictions(self) -> Rules:
-        return replace(self._rules, left_out=frozenset(self._left_out))
+        return self._rules.after(self._survey)
+
+    def _may_change(self, cutout: Cutout) -> bool:
+        rules, name = self._restrictions, transform_name(self)
+        # A user's rewrite does not know how to work around a part of its region.
+        is_custom = choice_of(name) == CUSTOM
+        return not rules.kept(cutout.region) if is_custom else rules.allows(name, cutout.region)
+
+    def _passed_over(self) -> list[Cutout]:
+        regions = find_cutouts(self.sdfg, self._kind) if self._left_out else []
+        return [cutout for cutout in regions if not self._may_change(cutout)]
 
     def _restricted(self, proposer: Proposer, sdfg: SDFG, sizes: Mapping[str, Any]) -> Proposer:
         """This tuner within its space; or a stand-in, of whose candidates some are dropped."""
         if self._rules.is_open and not self._rules.exact:
             return proposer
-        self._left_out |= self._rules.unselected(sdfg)
+        if proposer is not self:
+            self._check_space(sdfg, applies=True)
         rules = self._restrictions.with_sizes(sdfg.constants | dict(sizes))
         return Restricted(proposer, transform_name(self), rules, adds=proposer is self)
 
-    def _check_space(self) -> list[str]:
-        """Returns notes. An entry that selects nothing may be meant for a target of `transfer`."""
+    def _check_space(self, sdfg: SDFG, *, applies: bool) -> list[str]:
+        """Returns notes. An entry that selects nothing may be meant for a target of `transfer`,
+        so it is an error only where a program is about to change."""
         choice = choice_of(transform_name(self))
         if choice in self._rules.forbidden:
             raise TunerError(
                 f"The space leaves out '{choice}', so {type(self).__name__} has nothing to try. "
                 "Allow it under 'tuners'."
             )
-        notes = self._rules.unmatched(self.sdfg)
+        self._rules.check_names(sdfg)
+        self._survey.see(sdfg)
+        notes = self._survey.complaints(sdfg)
+        if notes and applies:
+            raise TunerError(notes[0])
         for note in notes:
             warnings.warn(note, stacklevel=3)
         return notes

@@ -12,6 +12,7 @@ from tuner.space import parameters
 from tuner.space.rules import Rules
 from tuner.tuners.exploration import Proposer
 
+LEFT_OUT = "the space leaves it out"
 #: These change the order in which a map adds.
 _REORDERING = ("tile", "permute", "block", "block_inner", "coarsen")
 
@@ -43,7 +44,7 @@ class Restricted:
 
     def _has_options(self, cutout: Cutout) -> bool:
         if not self._rules.allows(self._transform, cutout.region):
-            raise Illegal("the space leaves it out")
+            raise Illegal(LEFT_OUT)
         return self._tuner._has_options(cutout)
 
     def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> list[Any]:
@@ -67,5 +68,7 @@ def _exact(transform: str, cutout: Cutout, configs: list[Any]) -> list[Any]:
     if transform == "dace_pipeline":
         return [name for name in configs if name == "exact_loop_to_map"]
     has_sums = any(getattr(e.data, "wcr", None) for e, _ in cutout.sdfg.all_edges_recursive())
+    if has_sums and transform == "schedule":
+        return [kind for kind in configs if kind != "parallel"]
     is_inexact = transform in ("vector_math", "simd_reductions")
     return [] if is_inexact or (has_sums and transform in _REORDERING) else configs
