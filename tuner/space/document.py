@@ -7,6 +7,7 @@ is a number, `010` is ten, and an array may be called `no`.
 import difflib
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,7 +98,7 @@ class Entry:
 
 
 def spelling(name: str) -> str:
-    return re.sub(r"[-\s]+", "_", name.strip()).casefold()
+    return re.sub(r"[-\s]+", "_", unicodedata.normalize("NFKC", name).strip()).casefold()
 
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
@@ -155,6 +156,8 @@ class _Composer(yaml.BaseLoader):
 
     def __init__(self, content: bytes, path: Path) -> None:
         super().__init__(content)
+        # Text that was pasted from a web page has non-breaking spaces.
+        self.buffer: str = self.buffer.replace("\N{NO-BREAK SPACE}", " ")
         self._path, self._depth, self._aliases, self._entries = path, 0, 0, 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:

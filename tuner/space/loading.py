@@ -147,6 +147,12 @@ def _values(entry: Entry) -> dict[str, tuple[Any, ...]]:
         items = listed.items()
         if not items:
             raise listed.fault(f"{name} has no value. To try none, exclude its tuner.")
+        for item in items[1:]:
+            if isinstance(item.content, str) and re.fullmatch(r"0\d\d", item.content):
+                raise item.fault(
+                    f"{item.content!r} may be the end of a number such as 1,024. Write numbers "
+                    "without commas and leading zeros."
+                )
         if name == "loop_order" and not isinstance(items[0].content, list):
             items = [listed]
         values = [_value(item, name, parameter) for item in items]
