@@ -1,0 +1,171 @@
+"""GT4Py as a client. `.ci/gt4py` runs these tests, with a Python that is new enough for it."""
+
+import copy
+import importlib
+import json
+import os
+import sys
+from pathlib import Path
+
+import dace
+import numpy as np
+import pytest
+from running import ROOT, compiled
+
+from tuner import TunerError, tune
+from tuner.apply.guard import size_symbols, with_constant_sizes
+from tuner.apply.recipe import Step
+from tuner.cutouts.regions import Region, address_of
+from tuner.pipeline.stages import Space
+from tuner.search.strategies import Point
+
+if not os.environ.get("TUNER_TEST_GT4PY"):
+    pytest.importorskip("gt4py", reason="needs the gt4py extra")
+
+# GT4Py's worker processes import the programs by name.
+sys.path.append(str(ROOT / "examples" / "gt4py"))
+
+import cartesian
+import gt4py.next as gtx
+import gt4py_programs
+import next_toolchain
+from gt4py.cartesian import config as cartesian_config
+from gt4py.next.program_processors.runners.dace import run_dace_cpu, run_dace_cpu_noopt
+from gt4py.next.program_processors.runners.dace.workflow.backend import DaCeBackend
+
+from tuner.gt4py import capture, tuned_backend
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:dace")
+
+
+@pytest.fixture(autouse=True)
+def own_stencil_cache(tmp_path, monkeypatch):
+    monkeypatch.setitem(cartesian_config.cache_settings, "root_path", str(tmp_path))
+
+
+@pytest.mark.parametrize("example", [cartesian, next_toolchain], ids=["cartesian", "next"])
+def test_example(example, capsys):
+    example.main((20, 19, 6), budget=600, candidates=4)
+    output = capsys.readouterr().out
+    report = json.loads(Path(output.partition("Report: ")[2].splitlines()[0]).read_text())
+    statuses = [c["status"] for cutout in report["cutouts"] for c in cutout["candidates"]]
+    assert len(statuses) > 1 and set(statuses) == {"ok"}
+    assert "matches GT4Py" in output
+
+
+def test_the_first_candidate_for_cartesian_stencils_matches_gt4py():
+    domain = (37, 21, 7)
+    inputs = cartesian.fields(domain)
+    draft = Space(cartesian.program(domain).to_sdfg(**inputs), None, {}, exact=False).build(Point())
+    assert {"loop_into_maps", "fuse_rows"} <= {step.transform for step in draft.steps}
+    with dace.config.set_temporary("compiler", "allow_view_arguments", value=True):
+        compiled(draft.sdfg)(**inputs)
+    np.testing.assert_allclose(inputs["heat"], cartesian.by_gt4py(domain), atol=1e-12)
+
+
+def diffuse_call(points, levels):
+    return next_toolchain.fields(points, 19, levels), {}
+
+
+CALLS = {
+    "diffuse": (next_toolchain.diffuse, diffuse_call),
+    "mix": (gt4py_programs.mix, gt4py_programs.mix_call),
+    "advect": (gt4py_programs.advect, gt4py_programs.advect_call),
+}
+
+
+def result_of(program, arguments, keywords):
+    program(*arguments, **keywords)
+    return keywords.get("out", arguments[-1]).asnumpy()
+
+
+def report_with_first_candidate(program, arguments, keywords):
+    """What wins at these sizes is chance, so the report gets a recipe that changes much."""
+    sdfg, inputs = capture(program, *arguments, **keywords)
+    report = tune(sdfg, inputs, candidates=1).report
+    sizes = {name: inputs[name] for name in size_symbols(sdfg)}
+    space = Space(sdfg, with_constant_sizes(sdfg, sizes), sizes, exact=False)
+    config = {"sizes": sizes}
+    for name in ("fast", "general"):
+        steps = space.build(Point(), general=name == "general").steps
+        assert steps
+        config[name] = [step.to_json() for step in steps]
+    recipe = [Step("specialize", address_of(Region(sdfg)), config).to_json()]
+    path = Path("report.json")
+    path.write_text(json.dumps(report.data | {"confirmed": recipe}))
+    return path
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_replayed_report_is_right_at_its_size_and_at_another(name, monkeypatch):
+    program, call = CALLS[name]
+    path = report_with_first_candidate(program, *call(70, 5))
+    built, load = [], DaCeBackend.load_artifact
+    monkeypatch.setattr(DaCeBackend, "load_artifact", lambda *a: built.append(a[1]) or load(*a))
+    tuned = program.with_backend(tuned_backend(path))
+    # GT4Py compiles a mesh's size into the program.
+    for sizes in [(70, 5), (70 if name == "advect" else 45, 9), (70, 5)]:
+        expected = result_of(program, *call(*sizes))
+        assert expected.any()
+        np.testing.assert_allclose(result_of(tuned, *call(*sizes)), expected, atol=1e-12)
+    assert built and all("run_fast" in artifact.sdfg_json for artifact in built)
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mix")
+    arguments, keywords = gt4py_programs.mix_call(8, 3)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TUNER_CACHE_DIR", str(folder))
+        captured = capture(gt4py_programs.mix, *arguments, **keywords)
+        assert not keywords["out"].asnumpy().any()
+        return tune(*captured, candidates=1, report_path=folder / "mix.json").report
+
+
+def test_a_report_for_another_program_or_backend_is_refused(report):
+    arguments, keywords = gt4py_programs.advect_call(8, 3)
+    with pytest.raises(TunerError, match=r"advect does not match .*mix\.json"):
+        gt4py_programs.advect.with_backend(tuned_backend(report))(*arguments, **keywords)
+    assert not keywords["out"].asnumpy().any()
+    other = gt4py_programs.mix.with_backend(tuned_backend(report, backend=run_dace_cpu_noopt))
+    with pytest.raises(TunerError, match="Capture and tune it again"):
+        result_of(other, *gt4py_programs.mix_call(8, 3))
+
+
+def test_a_program_finds_its_report_and_sees_it_change(report):
+    stranger = copy.deepcopy(report.data)
+    stranger["program"]["fingerprint"] = stranger["program"]["fingerprint"][::-1]
+    Path("other.json").write_text(json.dumps(stranger))
+    Path("own.json").write_text(json.dumps(report.data))
+
+    def run():
+        program = gt4py_programs.mix.with_backend(tuned_backend("other.json", "own.json"))
+        return result_of(program, *gt4py_programs.mix_call(8, 3))
+
+    np.testing.assert_allclose(run(), result_of(gt4py_programs.mix, *gt4py_programs.mix_call(8, 3)))
+    step = {"transform": "newer", "address": {"path": [], "check": ""}, "config": None}
+    Path("own.json").write_text(json.dumps(report.data | {"confirmed": [step]}))
+    with pytest.raises(TunerError, match="unknown transform 'newer'"):
+        run()
+
+
+def test_mistakes_get_a_message(report):
+    Path("cut.json").write_text(report.path.read_text()[:200])
+    for message, mistake in {
+        "one or more reports": tuned_backend,
+        "reports or their paths": lambda: tuned_backend(run_dace_cpu),
+        "missing.json": lambda: tuned_backend("missing.json"),
+        "cut.json": lambda: tuned_backend("cut.json"),
+        "own DaCe backends": lambda: tuned_backend(report, backend=gtx.gtfn_cpu),
+        "such as run_dace_cpu": lambda: capture(gt4py_programs.mix.with_backend(gtx.gtfn_cpu)),
+        "not a function": lambda: capture(cartesian.mix),
+    }.items():
+        with pytest.raises(TunerError, match=message):
+            mistake()
+
+
+def test_the_import_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gt4py", None)
+    monkeypatch.delitem(sys.modules, "tuner.gt4py")
+    with pytest.raises(ImportError, match=r"dace-tuner\[gt4py\]"):
+        importlib.import_module("tuner.gt4py")

@@ -1,0 +1,157 @@
+"""Tune programs of `gt4py.next`, and replay the reports inside its toolchain.
+
+GT4Py translates programs in worker processes that never see an array. So tuning is a step of its
+own, which starts from `capture`, and `tuned_backend` only replays what it found.
+"""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dace import SDFG
+
+from tuner.cutouts.canonical import fingerprint
+from tuner.errors import TunerError
+from tuner.reporting.report import Report, read
+from tuner.tuners.replay import apply_report
+
+try:
+    from gt4py import next as gtx
+    from gt4py.next.ffront.decorator import FieldOperator, Program
+    from gt4py.next.otf.workflow import CachedStep
+    from gt4py.next.program_processors.runners.dace import run_dace_cpu, sdfg_callable
+    from gt4py.next.program_processors.runners.dace.workflow import common, translation
+    from gt4py.next.program_processors.runners.dace.workflow.backend import DaCeBackend
+    from gt4py.next.utils import flatten_nested_tuple
+except ImportError as error:
+    raise ImportError(
+        f"tuner.gt4py needs GT4Py 1.2.6 and Python 3.12 or later: pip install 'dace-tuner[gt4py]' "
+        f"({error})."
+    ) from error
+
+__all__ = ["capture", "tuned_backend"]
+
+
+def capture(program: Any, /, *args: Any, **kwargs: Any) -> tuple[SDFG, dict[str, Any]]:
+    """The SDFG that GT4Py would compile for `program(*args, **kwargs)`, and its inputs.
+
+    Nothing is compiled or run. The translation is that of the program's own DaCe backend, or of
+    `run_dace_cpu` if it has no backend.
+
+    :param program: A program or a field operator.
+    """
+    if not isinstance(program, Program | FieldOperator):
+        raise TunerError(
+            f"Expected a program or field operator of gt4py.next, not a {type(program).__name__}."
+        )
+    backend = program.backend or run_dace_cpu
+    recorder = _Recorder(
+        name=f"{backend.name}_captured",
+        executor=_without_timer(_translation(backend)),
+        allocator=backend.allocator,
+        transforms=backend.transforms,
+    )
+    program.with_backend(recorder)(*args, **kwargs)
+    return recorder.calls[0]
+
+
+def tuned_backend(*reports: Report | str | os.PathLike[str], backend: Any = None) -> Any:
+    """A GT4Py backend that applies a report to each program before compiling it.
+
+    A program that matches none of the reports raises a `TunerError` when it is first called.
+
+    :param backend: The DaCe backend that the programs were captured with, or `run_dace_cpu`.
+    """
+    if not reports or not all(isinstance(r, Report | str | os.PathLike) for r in reports):
+        raise TunerError(f"Expected one or more reports or their paths, not {reports!r:.80}.")
+    backend = backend or run_dace_cpu
+    step = _translation(backend)
+    translator = _translator(step)
+    loaded = [report if isinstance(report, Report) else read(report) for report in reports]
+    replay = _Replay(
+        _without_timer(step),
+        tuple((str(report.path), json.dumps(report.data)) for report in loaded),
+        translator.device_type,
+        translator.use_metrics,
+    )
+    executor = dataclasses.replace(backend.executor, translation=_in_place_of(step, replay))
+    return dataclasses.replace(backend, name=f"{backend.name}_tuned", executor=executor)
+
+
+def _translation(backend: Any) -> Any:
+    """A backend's step from GT4Py's IR to an SDFG, which may be wrapped in a cache."""
+    step = backend.executor.translation if isinstance(backend, DaCeBackend) else None
+    if not isinstance(_translator(step), translation.DaCeTranslator):
+        raise TunerError(
+            f"Expected one of GT4Py's own DaCe backends, such as run_dace_cpu, and got "
+            f"{getattr(backend, 'name', backend)!r:.60}. A program takes one by .with_backend()."
+        )
+    return step
+
+
+def _translator(step: Any) -> Any:
+    return step.step if isinstance(step, CachedStep) else step
+
+
+def _in_place_of(step: Any, translator: Any) -> Any:
+    return (
+        dataclasses.replace(step, step=translator) if isinstance(step, CachedStep) else translator
+    )
+
+
+def _without_timer(step: Any) -> Any:
+    """GT4Py's timer writes its reading to an argument, on which no two runs would agree."""
+    return _in_place_of(step, dataclasses.replace(_translator(step), use_metrics=False))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recorder(gtx.backend.Backend):
+    """A backend that stops after the translation, and keeps the calls instead of running them."""
+
+    calls: list[tuple[SDFG, dict[str, Any]]] = dataclasses.field(default_factory=list)
+
+    def load_artifact(self, artifact: Any) -> Callable[..., None]:
+        sdfg = SDFG.from_json(artifact.source_code)
+
+        def record(*args: Any, offset_provider: Any, out: Any = None) -> None:
+            flat = flatten_nested_tuple(args if out is None else (*args, out))
+            values = sdfg_callable.get_sdfg_args(sdfg, offset_provider, *flat)
+            known = sdfg.symbols.keys() | {n for n, d in sdfg.arrays.items() if not d.transient}
+            self.calls.append((sdfg, {n: value for n, value in values.items() if n in known}))
+
+        return record
+
+
+@dataclasses.dataclass(frozen=True)
+class _Replay:
+    """A translation step. GT4Py pickles it for its workers and keys its cache by the fields."""
+
+    translate: Any
+    #: Each report's path and content.
+    reports: tuple[tuple[str, str], ...]
+    device_type: Any
+    has_timer: bool
+
+    def __call__(self, program: Any) -> Any:
+        source = self.translate(program)
+        sdfg = SDFG.from_json(source.source_code)
+        apply_report(sdfg, self._report_for(sdfg))
+        with common.dace_context(device_type=self.device_type):
+            if self.has_timer:
+                translation.add_instrumentation(sdfg, self.device_type != gtx.DeviceType.CPU)
+            return dataclasses.replace(source, source_code=common.serialize_sdfg_as_json(sdfg))
+
+    def _report_for(self, sdfg: SDFG) -> Report:
+        reports = [Report(json.loads(text), Path(path)) for path, text in self.reports]
+        wanted = fingerprint(sdfg)
+        for report in reports:
+            if report.data["program"]["fingerprint"] == wanted:
+                return report
+        given = ", ".join(f"{r.path} (for {r.data['program']['name']})" for r in reports)
+        raise TunerError(
+            f"{sdfg.name} does not match {given}. Capture and tune it again after a change to "
+            "the program, its static arguments, the backend's settings or GT4Py."
+        )
