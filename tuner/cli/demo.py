@@ -26,7 +26,7 @@ def normalize_rows(x, out):
 
 @click.command()
 @click.argument("folder", type=options.FILE, default="dace-tune-demo", metavar="[FOLDER]")
-@options.budget("30")
+@options.budget("1m")
 @options.as_json
 def demo(folder: Path, budget: float | None, as_json: bool) -> None:
     """Tune a small NumPy function, and check the result.
@@ -60,7 +60,7 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
     with working():
         sdfg, given = Source(file, "normalize_rows").load(inputs, {})
         announce(f"Building and timing {sdfg.name}")
-        result = tune(sdfg, given, budget or 30, report_path=report)
+        result = tune(sdfg, given, budget or 60, report_path=report)
         results.save(result.sdfg, result.report, output, html)
         announce("Checking the saved program against NumPy")
         expected, actual = np.zeros_like(x), np.zeros_like(x)
