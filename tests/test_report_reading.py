@@ -33,13 +33,13 @@ def refusal(path):
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace('"summary"', '"Summary"').replace('"median_ms"', '"MEDIAN_MS"').encode(),
         TEXT.replace('"config"', '"Config"').replace('"line"', '"Line"').encode(),
-        TEXT.replace("1.288", "1288e-3").encode(),
+        TEXT.replace("1.288", "1288e-3").replace('"line": 31', '"line": 31.0').encode(),
     ],
-    ids=["mark", "utf-16", "crlf", "case", "inner case", "exponent"],
+    ids=["mark", "utf-16", "crlf", "case", "inner case", "numbers"],
 )
 def test_a_report_reads_the_same_however_it_was_saved(content):
     Path("mon résultat 1.json").write_bytes(content)
-    assert reports.read("mon résultat 1.json").data == json.loads(TEXT)
+    assert repr(reports.read("mon résultat 1.json").data) == repr(json.loads(TEXT))
 
 
 def test_names_from_the_program_keep_their_letter_case():

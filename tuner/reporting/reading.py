@@ -42,6 +42,8 @@ def _clean(value: Any, schema: Any, definitions: Any, path: tuple[str | int, ...
             raise _fault(path, f"{value} is not a usable number")
     elif isinstance(value, int) and "type" in schema and abs(value) > _LARGEST:
         raise _fault(path, "the number is too large")
+    if isinstance(value, float) and value.is_integer() and "integer" in schema.get("type", ""):
+        return int(value)
     if not isinstance(value, list | dict):
         return value
     if len(path) >= MOST_DEPTH:

@@ -19,9 +19,10 @@ def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 13]}...{text[-10:]}"
 
 
-def places(sources: Iterable[dict[str, Any] | None]) -> str:
-    """The first few source lines, as in `blur.py:12, 14`. Folders are left out."""
+def places(sources: Iterable[dict[str, Any] | None], label: str = "") -> str:
+    """The first few source lines, as in `blur.py:12, 14`; nothing if the label starts so."""
     known = list(filter(None, sources))
     files = itertools.groupby(known[:4], lambda source: PureWindowsPath(source["file"]).name)
     parts = [f"{name}:" + ", ".join(str(s["line"]) for s in group) for name, group in files]
-    return ", ".join(parts + ["..."] * (len(known) > 4))
+    text = ", ".join(parts + ["..."] * (len(known) > 4))
+    return "" if label.partition("@")[0] == text else text
