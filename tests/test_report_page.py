@@ -100,8 +100,6 @@ def test_the_page_of_a_real_run_shows_every_part(browser):
 
     assert label in browser.text("#before")
     assert label in browser.text("#after")
-    before, after = (browser.all(f"#{side} rect")[0].rect["width"] for side in ("before", "after"))
-    assert after == pytest.approx(before / summary["speedup"], abs=1)
 
     assert browser.count("#history circle") == 1
 
@@ -172,6 +170,8 @@ def test_a_thousand_cutouts_start_folded_and_all_can_be_opened(browser):
     first, *_, last = browser.all("#history .best line")
     assert last.rect["y"] < first.rect["y"] - 50
     assert last.rect["x"] > first.rect["x"] + 500
+    before, after = (browser.all(f"#{side} rect")[0].rect["width"] for side in ("before", "after"))
+    assert after == pytest.approx(before / 1.466, abs=1)
     assert "993 more" in browser.text("#before")
     assert browser.text("#failures summary") == "wrong b[0] differs (1000 candidates)"
     group = browser.all(".more")[-1]
@@ -225,3 +225,11 @@ def test_what_was_only_built_has_no_times(browser):
     assert browser.text("#speedup") == "Built only"
     assert f"{report.data['summary']['candidates']} built, 0 failed" in browser.text(".cutout")
     assert browser.count("#profile, #history, #steps") == 0
+
+
+def test_time_that_no_part_accounts_for_is_shown(browser):
+    data = with_all_fields()
+    data["program"]["median_ms"], data["summary"]["speedup"] = 6, 4
+    browser.show(saved(data).html())
+    assert browser.text("#before").endswith("in no timed part\n4.50 ms")
+    assert "in no timed part" not in browser.text("#after")

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 #: The most parts of a profile, and the most dots and corners in the plot over time.
 _PARTS = 8
 _DOTS = 300
+#: A smaller share of the time that no part accounts for may well be noise.
+_UNEXPLAINED = 0.2
 #: From this speed-up on, a linear axis would hide the first gains.
 _LOGARITHMIC = 16
 _NUMBER = re.compile(r"-?\d[\d.]*(e[-+]?\d+)?")
@@ -78,6 +80,9 @@ def _sides(data: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
         if len(rest := parts[_PARTS - 1 :]) > 1:
             others = {"label": f"{len(rest):,} more", "ms": sum(part["ms"] for part in rest)}
             parts[_PARTS - 1 :] = [others | {"source": []}]
+        unexplained = totals[side] - sum(part["ms"] for part in parts)
+        if parts and unexplained > _UNEXPLAINED * totals[side]:
+            parts.append({"label": "in no timed part", "source": [], "ms": unexplained})
         sides[side] = [{"label": "whole program", "source": [], "ms": totals[side]}, *parts]
     return sides
 

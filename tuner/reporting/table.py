@@ -84,14 +84,15 @@ def _insights(data: dict[str, Any]) -> list[str]:
         f"DaCe's {name}: " + (f"{speedup:.2f}x" if speedup else "failed or wrong")
         for name, speedup in data.get("baselines", {}).items()
     ]
+    gains = []
     for stage in data.get("gains", []):
         gain = f"{stage['gain']:.2f}x" if stage["gain"] else "not measured"
-        lines.append(f"Applied {stage['what']}: {gain}")
+        gains.append(f"Applied {shorten(stage['what'], 200)}: {gain}")
     slow = []
     for spot in data.get("still_slow", []):
         where = filter(None, [f"{spot['share']:.0%} of the time", places(spot["source"])])
         slow.append(f"Still slow: {spot['what']} ({', '.join(where)})")
-    return lines + _first(slow, _MOST_REMARKS, "slow spots")
+    return lines + _first(gains, _MOST_ROWS, "gains") + _first(slow, _MOST_REMARKS, "slow spots")
 
 
 def _first(lines: list[str], count: int, what: str) -> list[str]:

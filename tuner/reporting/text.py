@@ -25,4 +25,4 @@ def places(sources: Iterable[dict[str, Any] | None], label: str = "") -> str:
     files = itertools.groupby(known[:4], lambda source: PureWindowsPath(source["file"]).name)
     parts = [f"{name}:" + ", ".join(str(s["line"]) for s in group) for name, group in files]
     text = ", ".join(parts + ["..."] * (len(known) > 4))
-    return "" if label.partition("@")[0] == text else text
+    return "" if label.startswith(text.partition(",")[0] + "@") else text
