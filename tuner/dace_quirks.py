@@ -4,18 +4,22 @@ import contextlib
 import copy
 import os
 import shutil
+import types
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import cmake
 import dace
+import networkx
 import ninja
 import sympy
-from dace import SDFG, ScheduleType, nodes
+from dace import SDFG, ScheduleType, SDFGState, nodes
 from dace.codegen import codegen
 from dace.codegen.codeobject import CodeObject
 from dace.frontend.operations import detect_reduction_type
-from dace.sdfg import infer_types
+from dace.sdfg import infer_types, utils
+from dace.sdfg.scope import ScopeSubgraphView
 
 
 @contextlib.contextmanager
@@ -27,7 +31,30 @@ def quiet() -> Iterator[None]:
     """
     with warnings.catch_warnings(), dace.config.set_temporary("store_history", value=False):
         warnings.simplefilter("ignore")
+        with _linear_search():
+            yield
+
+
+@contextlib.contextmanager
+def _linear_search() -> Iterator[None]:
+    """DaCe looks for concurrent parts whenever it lists what a state reads and writes."""
+    before = utils.concurrent_subgraphs
+    utils.concurrent_subgraphs = _concurrent_subgraphs
+    try:
         yield
+    finally:
+        utils.concurrent_subgraphs = before
+
+
+def _concurrent_subgraphs(graph: Any) -> Any:
+    is_state = isinstance(graph, SDFGState)
+    return concurrent_parts(graph) if is_state else dace.sdfg.concurrent_subgraphs(graph)
+
+
+def used_symbols(sdfg: SDFG) -> set[str]:
+    """The symbols that reach the generated code from outside."""
+    with _linear_search():
+        return set(sdfg.used_symbols(all_symbols=False))
 
 
 def validate(sdfg: SDFG) -> None:
@@ -78,6 +105,71 @@ def clone(sdfg: SDFG) -> SDFG:
     return copy.deepcopy(sdfg, memo)
 
 
+@contextlib.contextmanager
+def answering(element: object, method: str, answer: Callable[..., Any]) -> Iterator[None]:
+    """Stand in for a method of one object, where DaCe's own would walk the whole SDFG."""
+    element.__dict__[method] = _Answer(element, method, answer)
+    try:
+        yield
+    finally:
+        element.__dict__.pop(method, None)
+
+
+class _Answer:
+    def __init__(self, element: object, method: str, answer: Callable[..., Any]) -> None:
+        self._element, self._method, self._answer = element, method, answer
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._answer(*args, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """A copy of the object has DaCe's method again."""
+        own = getattr(type(self._element), self._method)
+        return types.MethodType(own, memo[id(self._element)])
+
+
+def register_nested(state: SDFGState) -> None:
+    """Number the graphs nested in a state. `reset_cfg_list` would number all others again."""
+    listed = state.sdfg.cfg_list
+    for node in state.nodes():
+        if isinstance(node, nodes.NestedSDFG):
+            for graph in node.sdfg.all_control_flow_regions(recursive=True):
+                graph._cfg_list, graph._cfg_id_cache = listed, len(listed)
+                listed.append(graph)
+
+
+def concurrent_parts(state: SDFGState) -> list[ScopeSubgraphView]:
+    """`dace.sdfg.concurrent_subgraphs`, which searches the state anew from each of its starts."""
+    sources = state.source_nodes()
+    inputs = {node for node in sources if isinstance(node, nodes.AccessNode)}
+    starts = dict.fromkeys(
+        start
+        for node in sources
+        for start in ([e.dst for e in state.out_edges(node)] if node in inputs else [node])
+    )
+    joined = networkx.utils.UnionFind()
+    for edge in state.edges():
+        if edge.src not in inputs:
+            joined.union(edge.src, edge.dst)
+    last_first = dict.fromkeys(joined[start] for start in reversed(starts))
+    parts: dict[nodes.Node, list[nodes.Node]] = {part: [] for part in reversed(last_first)}
+    for node in state.nodes():
+        members = [edge.dst for edge in state.out_edges(node)] if node in inputs else [node]
+        for part in {joined[member] for member in members}:
+            parts[part].append(node)
+    return [ScopeSubgraphView(state, members, None) for members in parts.values()]
+
+
+def scope_nodes(state: SDFGState, entry: nodes.EntryNode) -> list[nodes.Node]:
+    """`state.scope_subgraph(entry).nodes()`, which looks at every node of the state."""
+    if state._scope_dict_tochildren_cached is None:
+        state.scope_children()
+    children, found = state._scope_dict_tochildren_cached, [entry]
+    for node in found:
+        found += children.get(node, ())
+    return sorted(set(found), key=state.node_id)
+
+
 def with_schedules(sdfg: SDFG) -> SDFG:
     """A copy in which defaults are resolved, which DaCe only does while it generates code."""
     resolved = clone(sdfg)
@@ -120,12 +212,13 @@ def adopt(target: SDFG, source: SDFG) -> None:
     target.reset_cfg_list()
 
 
-def pin_schedules(sdfg: SDFG) -> None:
+def pin_schedules(block: SDFG | SDFGState) -> None:
     """Name the schedule of top-level maps that carry OpenMP or GPU settings.
 
     On a map with the `Default` schedule, DaCe honours these but drops them when it saves.
     """
-    for state in sdfg.states():
+    sdfg = block.sdfg
+    for state in [block] if isinstance(block, SDFGState) else block.states():
         for node in state.scope_children()[None]:
             if isinstance(node, nodes.NestedSDFG):
                 pin_schedules(node.sdfg)

@@ -9,10 +9,20 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.cutouts import regions
-from tuner.cutouts.identity import Identity
+from tuner.cutouts.canonical import Writer
 from tuner.cutouts.regions import Address, Region
+from tuner.cutouts.survey import Survey
 from tuner.errors import Illegal, TunerError
-from tuner.transforms import Transform
+from tuner.transforms import TRANSFORMS, Transform
+
+#: The transforms that change nothing but their region's state and the arrays that it uses.
+_WITHIN_A_STATE = frozenset(
+    {
+        *("tile", "permute", "fuse_on_the_fly", "fuse_subgraph", "fuse_rows", "fuse_tiles"),
+        *("to_maps", "accumulate", "simd_reductions", "block", "block_inner", "schedule"),
+        *("outline", "launch", "coarsen", "fuse_kernels", "to_kernels"),
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,11 @@ def as_json(config: Any) -> Any:
 
 def rewrite(transform: Transform, region: Region, config: Any) -> None:
     """A refusal leaves nothing behind, not even the arrays that the transform had prepared."""
+    _run(transform, region, config)
+    dace_quirks.pin_schedules(region.sdfg)
+
+
+def _run(transform: Transform, region: Region, config: Any) -> None:
     sdfg = region.sdfg
     before = set(sdfg.arrays)
     try:
@@ -51,13 +66,48 @@ def rewrite(transform: Transform, region: Region, config: Any) -> None:
         for name in sdfg.arrays.keys() - before:
             sdfg.remove_data(name, validate=False)
         raise
-    dace_quirks.pin_schedules(region.sdfg)
+
+
+class Editor:
+    """Runs many steps on one graph. One that stays within a state costs what that state does."""
+
+    def __init__(self, sdfg: SDFG) -> None:
+        self._sdfg, self.atlas = sdfg, regions.Atlas()
+        self._surveys: dict[SDFG, Survey] = {}
+        #: The SDFGs that were rewritten since they were last tidied.
+        self._untidy: set[SDFG] = set()
+
+    def rewrite(self, name: str, transform: Transform, region: Region, config: Any) -> None:
+        owner, is_small = region.sdfg, region.kind in ("map", "state")
+        if is_small and name in _WITHIN_A_STATE:
+            with self._surveys.setdefault(owner, Survey(owner)).rewriting(region.state):
+                self._untidy.add(owner)
+                _run(transform, region, config)
+            dace_quirks.pin_schedules(region.state)
+        elif is_small and name.startswith("custom:"):
+            self._surveys.clear()
+            self._untidy.add(owner)
+            _run(transform, region, config)
+        else:
+            self.finish()
+            rewrite(transform, region, config)
+
+    def finish(self) -> None:
+        """Do once what is due after any number of steps."""
+        for owner in self._untidy:
+            dace_quirks.pin_schedules(owner)
+        if self._untidy:
+            self._sdfg.reset_cfg_list()
+        self.atlas, self._surveys, self._untidy = regions.Atlas(), {}, set()
 
 
 def replay(sdfg: SDFG, steps: Sequence[Step], transforms: Mapping[str, Transform]) -> None:
     """Run steps on a graph, which is left half-way if one fails."""
+    editor = Editor(sdfg)
     for step in steps:
-        rewrite(transforms[step.transform], regions.locate(sdfg, step.address), step.config)
+        region = editor.atlas.locate(sdfg, step.address)
+        editor.rewrite(step.transform, transforms[step.transform], region, step.config)
+    editor.finish()
     dace_quirks.validate(sdfg)
 
 
@@ -69,13 +119,20 @@ def commit(
     The steps run again in place, so that references to its states and maps stay valid.
     """
     original = dace_quirks.clone(sdfg)
-    identity = Identity(original)
     try:
-        replay(sdfg, steps, transforms)
-        if identity.variant(sdfg) != identity.variant(result):
+        replay(sdfg, steps, {**TRANSFORMS, **transforms})
+        if _form(sdfg) != _form(result):
             raise Illegal("the steps gave another graph this time")
     except Exception:
         dace_quirks.adopt(sdfg, result)
     except BaseException:
         dace_quirks.adopt(sdfg, original)
         raise
+
+
+def _form(sdfg: SDFG) -> tuple[str, dict[str, str]]:
+    """Equal for equal graphs in which each argument plays the same part."""
+    writer = Writer(sdfg)
+    arguments = {name for name, desc in sdfg.arrays.items() if not desc.transient}
+    names = (arguments | sdfg.symbols.keys()) & writer.numbers.keys()
+    return writer.fingerprint, {name: writer.numbers[name] for name in names}

@@ -59,6 +59,8 @@ class Dataflow:
         #: Each node and edge as text, with every name blanked.
         self.labels = {element: self.text(element, lambda _: "?") for element in self.terms}
         self._topological = topological
+        #: Whether `order` found maps that only their names tell apart.
+        self.has_twins = False
 
     def text(self, element: Any, rename: Callable[[str], str]) -> str:
         """A node or edge, with map parameters numbered by depth and other names replaced."""
@@ -144,6 +146,8 @@ class Dataflow:
                 around = sorted(labels[e] + colour[e.src if forward else e.dst] for e in edges)
                 colour[node] = hashlib.sha1("|".join([colour[node], *around]).encode()).hexdigest()
 
+        entries = [colour[node] for node in topological if isinstance(node, nodes.MapEntry)]
+        self.has_twins = len(set(entries)) < len(entries)
         done: dict[nodes.Node, None] = {}
         sinks = sorted(state.sink_nodes(), key=lambda n: (colour[n], self.text(n, str)))
         stack = [(node, False) for node in reversed(sinks)]
@@ -185,6 +189,7 @@ class Writer:
         self._lines.append(str(sdfg.openmp_sections))
         self._block(sdfg)
         self.fingerprint = digest(self._lines)
+        self.has_twins = any(flow.has_twins for flow in self._flows.values())
 
     def _number(self, name: str) -> str:
         if name not in self.numbers:

@@ -32,9 +32,13 @@ class Cutout:
     #: How often the region ran, and the arguments of one of those runs. Known once recorded.
     count: int = 0
     dataset: Dataset | None = field(default=None, repr=False)
+    #: Its label in the user's program, where `region` lies in a copy with other paths.
+    name: str | None = None
 
     @property
     def label(self) -> str:
+        if self.name is not None:
+            return self.name
         region = self.region
         name = (region.block if region.map_entry is None else region.map_entry).label
         return f"{name}@{'.'.join(map(str, self.path))}" if self.path else name
@@ -84,14 +88,14 @@ def find_cutouts(sdfg: SDFG, kind: regions.Kind) -> list[Cutout]:
     liveness = functools.cache(Liveness)
     return [
         Cutout(region, path, liveness(region.sdfg))
-        for region, path in regions.walk(sdfg)
+        for region, path in regions.walk(sdfg, maps=kind == "map")
         if region.kind == kind
     ]
 
 
 def call_symbols(sdfg: SDFG) -> list[str]:
     shapes = (desc.free_symbols for desc in sdfg.arrays.values() if not desc.transient)
-    names = sdfg.used_symbols(all_symbols=False).union(*(map(str, each) for each in shapes))
+    names = dace_quirks.used_symbols(sdfg).union(*(map(str, each) for each in shapes))
     return sorted(n for n in names - sdfg.constants.keys() if not n.startswith("__dace"))
 
 
@@ -141,7 +145,7 @@ def _cut(region: Region, liveness: Liveness) -> tuple[SDFG, Region, dict[str, st
     else:
         sdfg = SDFG("cutout")
         inner = _copy_region(region, sdfg)
-        _declare(region, inner, liveness.private(region))
+        _declare(region, inner, liveness)
     _inherit_code(owner, sdfg)
     check_supported(sdfg)
     origins = {name: name for name, desc in sdfg.arrays.items() if not desc.transient}
@@ -185,10 +189,11 @@ def _copy_region(region: Region, sdfg: SDFG) -> Region:
         return fresh[0]
 
     neighbours: dict[tuple[Any, bool], nodes.AccessNode] = {}
-    for edge in source.edges():
+    entering = [edge for node in copies for edge in source.in_edges(node) if edge.src not in copies]
+    for edge in entering + [edge for node in copies for edge in source.out_edges(node)]:
         src, src_conn = copies.get(edge.src), edge.src_conn
         dst, dst_conn = copies.get(edge.dst), edge.dst_conn
-        if (src is None and dst is None) or (None in (src, dst) and edge.data.is_empty()):
+        if None in (src, dst) and edge.data.is_empty():
             continue
         if src is None or dst is None:
             reading = src is None
@@ -204,9 +209,9 @@ def _copy_region(region: Region, sdfg: SDFG) -> Region:
     return Region(state, copies[region.map_entry])
 
 
-def _declare(region: Region, inner: Region, private: set[str]) -> None:
+def _declare(region: Region, inner: Region, liveness: Liveness) -> None:
     """Give the cutout its arrays and symbols. Whatever is not private becomes an argument."""
-    owner, sdfg = region.sdfg, inner.sdfg
+    owner, sdfg, private = region.sdfg, inner.sdfg, liveness.private(region)
     accessed = {node.data for state in inner.states() for node in state.data_nodes()}
     on_edges = {edge.data.data for state in inner.states() for edge in state.edges()} - {None}
     outer = accessed | read_by_control_flow(region.block)
@@ -219,7 +224,7 @@ def _declare(region: Region, inner: Region, private: set[str]) -> None:
             desc.lifetime = dace.AllocationLifetime.Scope
             desc.storage = _argument_storage(owner, name)
     sdfg.constants_prop = copy.deepcopy(owner.constants_prop)
-    defined = region.states()[0].defined_symbols() if region.states() else {}
+    defined = liveness.survey.symbols(region.states()[0]) if region.states() else {}
     sdfg.symbols = {n: t for n, t in defined.items() if n not in sdfg.arrays}
     needed = sdfg.used_symbols(all_symbols=True)
     needed.update(*(map(str, desc.free_symbols) for desc in sdfg.arrays.values()))

@@ -1,6 +1,7 @@
 """Keys under which timings may be shared, whatever the arrays and symbols are called."""
 
 import functools
+from collections.abc import Iterable
 
 from dace import SDFG
 
@@ -48,6 +49,12 @@ class Identity:
         if added := sdfg.used_symbols(all_symbols=False) - self._symbols:
             raise Illegal(f"the rewrite needs the new arguments {sorted(added)}")
         return self._key(Writer(sdfg))
+
+    def means_the_same_in(self, other: "Identity", names: Iterable[str]) -> bool:
+        """Whether a configuration with these words, and the numbers of maps, suits both graphs."""
+        own, others = self._writer, other._writer
+        is_named_alike = all(own.numbers.get(name) == others.numbers.get(name) for name in names)
+        return self.fingerprint == other.fingerprint and is_named_alike and not own.has_twins
 
     @property
     def unchanged(self) -> str:

@@ -5,7 +5,7 @@ cutout gets a gate state that counts visits and raises a flag, and each of its i
 with a unique name that is saved only while that flag is up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -59,12 +59,10 @@ def instrument(program: SDFG, sites: Sequence[Site], fixed_symbols: set[str]) ->
         "    return visit == 1;\n"
         "}\n"
     )
-    places = {path: region for region, path in regions.walk(sdfg)}
-    gates: dict[Any, SDFGState] = {}
+    places = regions.by_path(sdfg, [site.cutout.region for site in sites])
+    gates = _add_gates(places[site.cutout.path].block for site in sites)
     for index, site in enumerate(sites):
         region = places[site.cutout.path]
-        if region.block not in gates:
-            gates[region.block] = _add_gate(region.block)
         varies = site.with_data and _range_symbols(site.cutout.sdfg) - fixed_symbols
         _add_probes(site, index, region, gates[region.block], bool(varies))
     sdfg.reset_cfg_list()
@@ -82,17 +80,23 @@ def _range_symbols(sdfg: SDFG) -> set[str]:
     return found & sdfg.symbols.keys()
 
 
-def _add_gate(block: Any) -> SDFGState:
-    graph = block if isinstance(block, SDFG) else block.parent_graph
-    first = graph.start_block
-    if isinstance(block, SDFG):
-        gate = graph.add_state("gate", is_start_block=True)
-        graph.add_edge(gate, first, dace.InterstateEdge())
-        return gate
-    gate = graph.add_state_before(block, "gate", is_start_block=block is first)
-    if block is not first:
-        graph.start_block = graph.node_id(first)
-    return gate
+def _add_gates(blocks: Iterable[Any]) -> dict[Any, SDFGState]:
+    """A state that runs right before each block; for an SDFG, first in it."""
+    graphs = {b: b if isinstance(b, SDFG) else b.parent_graph for b in blocks}
+    # Adding a block makes a graph search for its start again, so it is asked only once.
+    starts = {graph: graph.start_block for graph in graphs.values()}
+    gates = {}
+    for number, (block, graph) in enumerate(graphs.items()):
+        if block is graph:
+            gates[block] = graph.add_state(f"gate_{number}")
+            graph.add_edge(gates[block], starts[graph], dace.InterstateEdge())
+        else:
+            gates[block] = graph.add_state_before(block, f"gate_{number}")
+        if block in (graph, starts[graph]):
+            starts[graph] = gates[block]
+    for graph, start in starts.items():
+        graph.start_block = graph.node_id(start)
+    return gates
 
 
 def _add_probes(site: Site, index: int, region: Region, gate: SDFGState, varies: bool) -> None:

@@ -1,14 +1,15 @@
 """Places in an SDFG, and addresses that find them again in a copy."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import dace
 from dace import SDFG, SDFGState, nodes
-from dace.sdfg.state import AbstractControlFlowRegion, LoopRegion
+from dace.sdfg.state import AbstractControlFlowRegion, ControlFlowRegion, LoopRegion
 
+from tuner import dace_quirks
 from tuner.cutouts.canonical import Dataflow, ordered_blocks
 from tuner.digest import digest
 from tuner.errors import Illegal
@@ -63,7 +64,7 @@ class Region:
     def nodes(self) -> list[tuple[nodes.Node, SDFGState]]:
         """Every dataflow node, not counting those inside nested SDFGs."""
         if self.map_entry is not None:
-            return [(n, self.block) for n in self.block.scope_subgraph(self.map_entry).nodes()]
+            return [(n, self.block) for n in dace_quirks.scope_nodes(self.block, self.map_entry)]
         return [(node, state) for state in self.states() for node in state.nodes()]
 
 
@@ -82,58 +83,104 @@ def top_level_maps(state: SDFGState) -> list[nodes.MapEntry]:
 
 def _children(element: Any) -> list[Any]:
     if isinstance(element, SDFGState):
-        top = set(element.scope_children()[None])
-        return [
-            node.sdfg if isinstance(node, nodes.NestedSDFG) else node
-            for node in Dataflow(element).order()
-            if node in top and isinstance(node, nodes.MapEntry | nodes.NestedSDFG)
-        ]
+        kinds = (nodes.MapEntry, nodes.NestedSDFG)
+        top = {node for node in element.scope_children()[None] if isinstance(node, kinds)}
+        order = [n for n in Dataflow(element).order() if n in top] if len(top) > 1 else top
+        return [node.sdfg if isinstance(node, nodes.NestedSDFG) else node for node in order]
     return ordered_blocks(element) if isinstance(element, AbstractControlFlowRegion) else []
 
 
-def walk(element: Any, path: Path = ()) -> Iterator[tuple[Region, Path]]:
-    """All regions of an SDFG, outer ones first. Nothing inside a map is a region."""
+def walk(element: Any, path: Path = (), *, maps: bool = True) -> Iterator[tuple[Region, Path]]:
+    """All regions of an SDFG, outer ones first. Nothing inside a map is a region.
+
+    Without `maps`, a state's nodes are only put in order if there are nested SDFGs among them.
+    """
     if isinstance(element, SDFG | SDFGState | LoopRegion):
         yield Region(element), path
+    if isinstance(element, SDFGState) and not maps:
+        top = element.scope_children()[None]
+        if not any(isinstance(node, nodes.NestedSDFG) for node in top):
+            return
     for index, child in enumerate(_children(element)):
-        if isinstance(child, nodes.MapEntry):
+        if not isinstance(child, nodes.MapEntry):
+            yield from walk(child, (*path, index), maps=maps)
+        elif maps:
             yield Region(element, child), (*path, index)
-        else:
-            yield from walk(child, (*path, index))
+
+
+def by_path(sdfg: SDFG, like: Iterable[Region]) -> dict[Path, Region]:
+    """At least the regions of those kinds that occur among regions of another copy."""
+    maps = any(region.kind == "map" for region in like)
+    return {path: region for region, path in walk(sdfg, maps=maps)}
+
+
+class Atlas:
+    """Turns regions into addresses and back, in a program that changes in between.
+
+    It remembers the order of each graph's blocks for as long as the graph keeps its size.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[Any, tuple[tuple[int, int], list[Any], dict[Any, int]]] = {}
+
+    def at(self, sdfg: SDFG, path: Path) -> Region:
+        parent, element = None, sdfg
+        for index in path:
+            children, _ = self._children(element)
+            if not 0 <= index < len(children):
+                raise Illegal("the program has no region at this address")
+            parent, element = element, children[index]
+            if parent in self._known and element not in parent.nx:
+                del self._known[parent]
+                return self.at(sdfg, path)
+        return Region(parent, element) if isinstance(element, nodes.MapEntry) else Region(element)
+
+    def address_of(self, region: Region) -> Address:
+        path: list[int] = []
+        element = region.block if region.map_entry is None else region.map_entry
+        while True:
+            if element is region.map_entry:
+                parent = region.block
+            else:
+                parent = element.parent if isinstance(element, SDFG) else element.parent_graph
+            if parent is None:
+                return Address(tuple(reversed(path)), check_of(region))
+            if parent in self._known and element not in parent.nx:
+                del self._known[parent]
+            _, positions = self._children(parent)
+            if element not in positions:
+                raise Illegal("an earlier rewrite removed the region")
+            path.append(positions[element])
+            element = parent
+
+    def locate(self, sdfg: SDFG, address: Address) -> Region:
+        region = self.at(sdfg, address.path)
+        if check_of(region) != address.check:
+            raise Illegal(f"the {region.kind} at this address has a different structure")
+        return region
+
+    def _children(self, element: Any) -> tuple[list[Any], dict[Any, int]]:
+        is_graph = isinstance(element, ControlFlowRegion)
+        size = (element.number_of_nodes(), element.number_of_edges()) if is_graph else (0, 0)
+        known = self._known.get(element)
+        if known is None or known[0] != size:
+            children = _children(element)
+            known = size, children, {child: index for index, child in enumerate(children)}
+            if is_graph:
+                self._known[element] = known
+        return known[1:]
 
 
 def at(sdfg: SDFG, path: Path) -> Region:
-    parent, element = None, sdfg
-    for index in path:
-        children = _children(element)
-        if not 0 <= index < len(children):
-            raise Illegal("the program has no region at this address")
-        parent, element = element, children[index]
-    return Region(parent, element) if isinstance(element, nodes.MapEntry) else Region(element)
+    return Atlas().at(sdfg, path)
 
 
 def address_of(region: Region) -> Address:
-    path: list[int] = []
-    element = region.block if region.map_entry is None else region.map_entry
-    while True:
-        if element is region.map_entry:
-            parent = region.block
-        else:
-            parent = element.parent if isinstance(element, SDFG) else element.parent_graph
-        if parent is None:
-            return Address(tuple(reversed(path)), check_of(region))
-        siblings = _children(parent)
-        if element not in siblings:
-            raise Illegal("an earlier rewrite removed the region")
-        path.append(siblings.index(element))
-        element = parent
+    return Atlas().address_of(region)
 
 
 def locate(sdfg: SDFG, address: Address) -> Region:
-    region = at(sdfg, address.path)
-    if check_of(region) != address.check:
-        raise Illegal(f"the {region.kind} at this address has a different structure")
-    return region
+    return Atlas().locate(sdfg, address)
 
 
 def check_of(region: Region) -> str:

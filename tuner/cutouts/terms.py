@@ -60,7 +60,7 @@ def render(term: Term, rename: Callable[[str], str]) -> str:
         return rename(term.name)
     if isinstance(term, Unordered):
         return "{" + ",".join(sorted(render(t, rename) for t in term.terms)) + "}"
-    return "(" + ",".join(render(t, rename) for t in term) + ")"
+    return "(" + ",".join([t if type(t) is str else render(t, rename) for t in term]) + ")"
 
 
 @functools.lru_cache(maxsize=65536, typed=True)
@@ -97,7 +97,7 @@ def properties(element: Any, known: Container[str]) -> Term:
     """All of a DaCe object's settings that differ from their defaults."""
     found: list[Term] = [type(element).__name__]
     for prop, value in element.properties():
-        if prop.attr_name not in _IGNORED and value is not None:
+        if value is not None and value is not prop.default and prop.attr_name not in _IGNORED:
             term = setting(value, known)
             if term and term != _default(prop):
                 found.append((prop.attr_name, term))
@@ -110,6 +110,8 @@ def _default(prop: dace.properties.Property) -> Term:
 
 
 def setting(value: Any, known: Container[str]) -> Term:
+    if type(value) is tuple:
+        return tuple([setting(item, known) for item in value])
     if isinstance(value, str):
         return tidy(value) if "lambda " in value else value
     if value is None or isinstance(value, bool | float):

@@ -13,6 +13,7 @@ from dace.sdfg.state import AbstractControlFlowRegion, LoopRegion
 from dace.sdfg.utils import get_all_view_nodes
 
 from tuner.cutouts.regions import Region
+from tuner.cutouts.survey import Survey
 from tuner.cutouts.terms import IDENTIFIER, expression, setting
 
 _SHORT_LIVED = (
@@ -95,20 +96,10 @@ class Liveness:
     """Decides which transients of one SDFG hold no value that outlives a region."""
 
     def __init__(self, sdfg: SDFG) -> None:
-        self._sdfg = sdfg
-        self._states: dict[str, set[SDFGState]] = {}
-        self._steering = read_by_control_flow(sdfg)
-        #: Arrays that some state may read without having written all of them first.
-        self._carried = set(self._steering)
-        for state in sdfg.states():
-            scopes = state.scope_dict()
-            for node in state.data_nodes():
-                self._states.setdefault(node.data, set()).add(state)
-                if scopes[node] is None and is_exposed(state, node):
-                    self._carried.add(node.data)
+        self._sdfg, self.survey = sdfg, Survey.of(sdfg)
 
     def states_using(self, name: str) -> int:
-        return len(self._states.get(name, ()))
+        return len(self.survey.index(_accessed)[name])
 
     def private(self, region: Region) -> set[str]:
         """Transients whose values no other region, and no later execution of this one, reads."""
@@ -122,13 +113,25 @@ class Liveness:
             state, entry = region.state, region.map_entry
             crossing = state.in_edges(entry) + state.out_edges(state.exit_node(entry))
             return names - {edge.data.data for edge in crossing}
-        states, once = set(region.states()), not repeats(region.block)
+        survey, states = self.survey, set(region.states())
+        once = not repeats(region.block, survey)
+        users, carried = survey.index(_accessed), survey.index(_exposed)
         return {
             name
-            for name in names - self._steering
-            if name not in self._carried
-            or (once and self._states[name] <= states and is_short_lived(self._sdfg.arrays[name]))
+            for name in names - survey.fact(read_by_control_flow, self._sdfg)
+            if not carried[name]
+            or (once and users[name] <= states and is_short_lived(self._sdfg.arrays[name]))
         }
+
+
+def _accessed(state: SDFGState) -> set[str]:
+    return {node.data for node in state.data_nodes()}
+
+
+def _exposed(state: SDFGState) -> set[str]:
+    """The transients that a state may read without having written all of them first."""
+    top = [node for node in state.scope_children()[None] if isinstance(node, nodes.AccessNode)]
+    return {n.data for n in top if n.desc(state.sdfg).transient and is_exposed(state, n)}
 
 
 def is_exposed(state: SDFGState, node: nodes.AccessNode) -> bool:
@@ -181,11 +184,15 @@ def _is_product(volume: Any, shape: tuple[Any, ...]) -> bool:
     return expression(sympy.expand(volume)) == expression(sympy.expand(math.prod(shape)))
 
 
-def repeats(block: Any) -> bool:
+def repeats(block: Any, survey: Survey | None = None) -> bool:
     """Whether a block may run more than once in one call of its SDFG."""
+    survey = survey or Survey(block.sdfg)
     while not isinstance(block, SDFG):
-        parent = block.parent_graph
-        if isinstance(parent, LoopRegion) or (parent.edges() and parent.has_cycles()):
+        block = block.parent_graph
+        if isinstance(block, LoopRegion) or survey.fact(_has_cycles, block):
             return True
-        block = parent
     return False
+
+
+def _has_cycles(graph: Any) -> bool:
+    return bool(graph.edges() and graph.has_cycles())

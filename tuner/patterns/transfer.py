@@ -100,7 +100,7 @@ def _apply_lessons(
         gains: list[Selection] = []
         while True:
             rounds.append(Exploration(lab, program, proposer, effort, clock))
-            rounds[-1].run(matcher.new_cutouts(program.sdfg))
+            rounds[-1].run(matcher.cutouts(program.sdfg), matcher.is_new)
             chosen = select(rounds[-1], name, clock)
             if not chosen.steps:
                 break
@@ -156,17 +156,21 @@ class _Matcher:
         self._tuner, self._k = tuner, k
         self._spaces: dict[Cutout, list[Any]] = {}
         self._seen: set[str] = set()
+        self._earlier: set[str] = set()
+        self._matches: dict[str | Cutout, bool] = {}
         best = sorted((each for each in lessons if each.rank < k), key=lambda each: each.ratio)
         self._patterns: list[Hashable] = list(dict.fromkeys(each.pattern for each in best))
 
-    def new_cutouts(self, sdfg: SDFG) -> list[Cutout]:
-        """The tuner's regions in another graph, less those that an earlier round saw."""
+    def cutouts(self, sdfg: SDFG) -> list[Cutout]:
+        """The tuner's regions in another graph. Each call begins a round."""
         retargeted = copy.copy(self._tuner)
         retargeted.sdfg = sdfg
-        keys = {cutout: _key(cutout) for cutout in retargeted.cutouts()}
-        fresh = [cutout for cutout, key in keys.items() if key not in self._seen]
-        self._seen.update(keys.values())
-        return fresh
+        self._earlier = set(self._seen)
+        return list(retargeted.cutouts())
+
+    def is_new(self, cutout: Cutout) -> bool:
+        self._seen.add(key := _key(cutout))
+        return key not in self._earlier
 
     def space(self, cutout: Cutout) -> list[Any]:
         if cutout not in self._spaces:
@@ -184,7 +188,11 @@ class _Matcher:
         self._tuner.rewrite(region, config)
 
     def _has_options(self, cutout: Cutout) -> bool:
-        return bool(self.space(cutout))
+        # Equal cutouts match alike, unless the space leaves out a part of one.
+        key = cutout if self._tuner._left_out else cutout.identity.fingerprint
+        if key not in self._matches:
+            self._matches[key] = bool(self.space(cutout))
+        return self._matches[key]
 
     def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> list[Any]:
         return []

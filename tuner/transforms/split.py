@@ -9,9 +9,10 @@ from dace import SDFGState
 from tuner.cutouts import blocks
 from tuner.cutouts.canonical import Dataflow
 from tuner.cutouts.regions import Region
+from tuner.cutouts.survey import Survey
 from tuner.errors import Illegal
 from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.lower import lower
+from tuner.transforms.nests.lower import drop_unused, fill
 from tuner.transforms.nests.model import Copy, Item, Nest, Plan
 
 
@@ -21,6 +22,11 @@ def split_states(region: Region, config: Sequence[Mapping[str, Any]]) -> None:
     Items are numbered as by `numbers`. This is legal if any two items that use one array, and not
     only to read it, keep their order, and so do all that have side effects.
     """
+    split(region, config)
+
+
+def split(region: Region, config: Sequence[Mapping[str, Any]]) -> dict[SDFGState, list[SDFGState]]:
+    """`split_states`, and the parts that each state became."""
     places = dict(blocks.walk(region.sdfg))
     work = []
     for split in config:
@@ -31,9 +37,15 @@ def split_states(region: Region, config: Sequence[Mapping[str, Any]]) -> None:
         work.append((plan, _groups(plan, split["groups"])))
     if not work:
         raise Illegal("there is no state to split")
-    for plan, groups in work:
-        _split(plan, groups)
+    surveys = {plan.state.sdfg: Survey(plan.state.sdfg) for plan, _ in work}
+    parts = {
+        plan.state: _split(plan, groups, surveys[plan.state.sdfg].symbols(plan.state))
+        for plan, groups in work
+    }
+    for owner in surveys:
+        drop_unused(owner)
     region.sdfg.reset_cfg_list()
+    return parts
 
 
 def splittable(state: SDFGState) -> Plan:
@@ -87,11 +99,12 @@ def _groups(plan: Plan, groups: Sequence[Sequence[int]]) -> list[list[Item]]:
     return members
 
 
-def _split(plan: Plan, groups: list[list[Item]]) -> None:
+def _split(plan: Plan, groups: list[list[Item]], symbols: dict[str, Any]) -> list[SDFGState]:
     old, graph = plan.state, plan.state.parent_graph
     start = graph.start_block
     states = [SDFGState(f"{old.label}_part{index}", old.sdfg) for index in range(len(groups))]
     for state, items in zip(states, groups, strict=True):
         graph.add_node(state, ensure_unique_name=True)
-        lower(Plan(state, items, plan.views, {}))
+        fill(Plan(state, items, plan.views, {}), symbols)
     blocks.replace(graph, [old], states, start)
+    return states

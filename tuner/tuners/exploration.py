@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from tuner.outcome import Outcome
 from tuner.reporting.progress import progress_bar
 from tuner.search import significance
 from tuner.search.budget import Budget
+from tuner.tuners.division import divide
 from tuner.tuners.recording import record
 
 _FINALISTS = 3
@@ -91,15 +92,21 @@ class Exploration:
         self, lab: Lab, program: Program, proposer: Proposer, effort: Effort, budget: Budget
     ) -> None:
         self.program, self.proposer = program, proposer
+        #: The graph that the cutouts' paths refer to, and the steps from the program to it.
+        self.sdfg, self.first_steps = program.sdfg, list[recipe.Step]()
         self.motifs: list[Motif] = []
         self.skipped: dict[Cutout, str] = {}
         self.ran_out = False
         self._lab, self._effort, self._budget = lab, effort, budget
 
-    def run(self, cutouts: Sequence[Cutout]) -> None:
+    def run(
+        self, cutouts: Sequence[Cutout], is_wanted: Callable[[Cutout], bool] = lambda _: True
+    ) -> None:
+        """`is_wanted` is asked after giant states are divided. The others are not reported."""
         with progress_bar("Recording") as self._bar:
             with self._budget.phase("record"):
-                self._profile(self._record(cutouts))
+                self.sdfg, self.first_steps, cutouts = divide(self.program.sdfg, cutouts)
+                self._profile(self._record(list(filter(is_wanted, cutouts))))
             self._bar.set_description("Measuring")
             for wave in self._waves():
                 motifs = list(dict.fromkeys(motif for motif, _ in wave))
@@ -136,7 +143,7 @@ class Exploration:
             self.ran_out = True
             self.skipped |= dict.fromkeys(usable, _NO_TIME)
             return []
-        groups, skipped = record(self._lab, self.program, usable)
+        groups, skipped = record(self._lab, self.program, usable, self.sdfg)
         self.skipped |= skipped
         motifs = []
         for group in groups:

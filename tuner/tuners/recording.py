@@ -1,10 +1,13 @@
 """Run the program once to give each cutout its inputs and its execution count."""
 
 import dataclasses
+import functools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+from dace import SDFG
 
 from tuner.apply.confirm import Program
 from tuner.cutouts import probes
@@ -23,12 +26,17 @@ _BUILT_AHEAD = 16
 
 
 def record(
-    lab: Lab, program: Program, cutouts: Sequence[Cutout]
+    lab: Lab, program: Program, cutouts: Sequence[Cutout], divided: SDFG | None = None
 ) -> tuple[list[list[Cutout]], dict[Cutout, str]]:
     """The cutouts that ran, in groups of equal ones; and the others, each with the reason.
 
     The first of each group holds a dataset.
+
+    :param divided: The copy of the program that the cutouts come from, if it has other states.
     """
+    attempt = functools.partial(
+        _attempt, lab, program, program.sdfg if divided is None else divided
+    )
     skipped: dict[Cutout, str] = {}
     fixed = program.dataset.scalars.keys() - assigned_symbols(program.sdfg)
     leaders: dict[str, Cutout] = {}
@@ -42,11 +50,11 @@ def record(
         if key is not None and leaders.setdefault(key, cutout) is not cutout:
             follows[cutout] = leaders[key]
         sites.append(Site(cutout, with_data=cutout not in follows))
-    _run(lab, program, sites, fixed, skipped)
+    _run(attempt, sites, fixed, skipped)
 
     # A leader in a branch that was not taken has no data for those that follow it.
     orphans = [c for c, leader in follows.items() if c.count and leader.dataset is None]
-    _run(lab, program, [Site(cutout, with_data=True) for cutout in orphans], fixed, skipped)
+    _run(attempt, [Site(cutout, with_data=True) for cutout in orphans], fixed, skipped)
 
     groups: dict[str, list[Cutout]] = {}
     for cutout in sorted(cutouts, key=lambda cutout: cutout.dataset is None):
@@ -68,22 +76,27 @@ def key_before_running(cutout: Cutout, values: dict[str, Any], fixed: set[str]) 
 
 
 def _run(
-    lab: Lab, program: Program, sites: list[Site], fixed: set[str], skipped: dict[Cutout, str]
+    attempt: Callable[[list[Site], set[str]], str | None],
+    sites: list[Site],
+    fixed: set[str],
+    skipped: dict[Cutout, str],
 ) -> None:
     """If the instrumented program fails, its halves are tried, down to the site at fault."""
     if not sites:
         return
-    reason = _attempt(lab, program, sites, fixed)
+    reason = attempt(sites, fixed)
     if reason is not None and len(sites) == 1:
         skipped[sites[0].cutout] = f"its inputs cannot be recorded: {reason}"
     elif reason is not None:
         for half in (sites[: len(sites) // 2], sites[len(sites) // 2 :]):
-            _run(lab, program, [Site(s.cutout, s.with_data) for s in half], fixed, skipped)
+            _run(attempt, [Site(s.cutout, s.with_data) for s in half], fixed, skipped)
 
 
-def _attempt(lab: Lab, program: Program, sites: list[Site], fixed: set[str]) -> str | None:
+def _attempt(
+    lab: Lab, program: Program, sdfg: SDFG, sites: list[Site], fixed: set[str]
+) -> str | None:
     try:
-        instrumented = probes.instrument(program.sdfg, sites, fixed)
+        instrumented = probes.instrument(sdfg, sites, fixed)
     except Exception as error:
         return describe(error)
     with lab.turn, tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
@@ -91,7 +104,7 @@ def _attempt(lab: Lab, program: Program, sites: list[Site], fixed: set[str]) -> 
         saved = [site.cutout for site in reversed(sites) if site.with_data]
         baselines = {cutout.identity.fingerprint: cutout.sdfg for cutout in saved}
         jobs = [Job(instrumented, alone=True, saves_data=True), lab.job(program.sdfg, whole=True)]
-        jobs += [lab.job(sdfg, whole=False) for sdfg in list(baselines.values())[-_BUILT_AHEAD:]]
+        jobs += [lab.job(each, whole=False) for each in list(baselines.values())[-_BUILT_AHEAD:]]
         lab.runner.prepare(1)
         kernel = lab.builder.build(jobs)[0]
         program.check_it_runs()

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +15,7 @@ from tuner.apply.confirm import Verdict
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.cut import Cutout
+from tuner.cutouts.terms import IDENTIFIER
 from tuner.dataset import Dataset
 from tuner.errors import Illegal, describe
 from tuner.search.budget import Budget
@@ -73,7 +75,9 @@ def _winning_config(exploration: Exploration, motif: Motif, cutout: Cutout) -> l
     """The configuration that makes the winner at this occurrence, whose names may differ."""
     winner = motif.winner
     assert winner is not None
-    if cutout is motif.cutouts[0]:
+    first = motif.cutouts[0].identity
+    words = set(IDENTIFIER.findall(json.dumps(winner.config)))
+    if cutout is motif.cutouts[0] or first.means_the_same_in(cutout.identity, words):
         return [winner.config]
 
     def options() -> Iterator[Any]:
@@ -93,23 +97,29 @@ def _assemble(
     exploration: Exploration, transform: str, changes: list[tuple[Cutout, Any]], notes: list[str]
 ) -> tuple[SDFG, list[Step]]:
     """Rewrite a copy of the program. A change that is illegal there is left out, with a note."""
-    changes = list(changes)
     while True:
-        sdfg, steps = dace_quirks.clone(exploration.program.sdfg), []
-        places = {path: region for region, path in regions.walk(sdfg)}
+        sdfg, steps = dace_quirks.clone(exploration.sdfg), list(exploration.first_steps)
+        places = regions.by_path(sdfg, [cutout.region for cutout, _ in changes])
+        editor, refused, spoilt = recipe.Editor(sdfg), set(), set()
         for cutout, config in changes:
             try:
                 region = places[cutout.path]
-                steps.append(Step(transform, regions.address_of(region), config))
-                recipe.rewrite(exploration.proposer.rewrite, region, copy.deepcopy(config))
+                # A rewrite that failed may have left its state half-way: its others wait.
+                if region.block not in spoilt:
+                    steps.append(Step(transform, editor.atlas.address_of(region), config))
+                    own = copy.deepcopy(config)
+                    editor.rewrite(transform, exploration.proposer.rewrite, region, own)
             except Exception as error:
                 notes.append(f"{cutout.label} stays as it is: {describe(error)}")
-                changes.remove((cutout, config))
-                break
-        else:
-            try:
-                exploration.program.identity.variant(sdfg)
-            except Illegal as error:
-                notes.append(f"the winners were not applied: {error}")
-                steps = []
-            return sdfg, steps
+                refused.add(cutout)
+                spoilt.update([places[cutout.path].block] if cutout.path in places else [])
+        if not refused:
+            break
+        changes = [(cutout, config) for cutout, config in changes if cutout not in refused]
+    editor.finish()
+    try:
+        exploration.program.identity.variant(sdfg)
+    except Illegal as error:
+        notes.append(f"the winners were not applied: {error}")
+        return sdfg, []
+    return sdfg, steps if changes else []

@@ -9,6 +9,7 @@ import dace
 from dace import Memlet, SDFGState, nodes
 from dace.sdfg import utils
 
+from tuner import dace_quirks
 from tuner.cutouts.regions import top_level_maps
 from tuner.cutouts.terms import IDENTIFIER
 from tuner.cutouts.usage import is_short_lived
@@ -64,7 +65,7 @@ class _Lifter:
         self.views: dict[str, Memlet] = {}
         self.bindings: set[Any] = set()
         self.members: dict[Any, list[nodes.Node]] = {}
-        for part in dace.sdfg.concurrent_subgraphs(state):
+        for part in dace_quirks.concurrent_parts(state):
             for node in utils.dfs_topological_sort(part):
                 self.members.setdefault(self.scopes[node], []).append(node)
         for scope, members in self.members.items():
@@ -144,9 +145,8 @@ class _Lifter:
         while isinstance(scope, nodes.MapEntry):
             params.update(scope.map.params, scope.in_connectors)
             scope = self.scopes[scope]
-        tasklets = [
-            n for n in self.state.scope_subgraph(entry).nodes() if isinstance(n, nodes.Tasklet)
-        ]
+        inside = dace_quirks.scope_nodes(self.state, entry)
+        tasklets = [node for node in inside if isinstance(node, nodes.Tasklet)]
         is_unsigned = any(dtype.to_string().startswith("uint") for dtype in types) and any(
             params.intersection(_symbols(tasklet)) for tasklet in tasklets
         )

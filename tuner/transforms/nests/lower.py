@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import dace
-from dace import SDFG, Memlet, nodes
+from dace import SDFG, Memlet, SDFGState, nodes
 from dace.properties import CodeBlock
 
 from tuner import dace_quirks
+from tuner.cutouts.survey import Survey
 from tuner.cutouts.usage import read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine, functions
@@ -37,16 +38,21 @@ def lower(plan: Plan) -> None:
     _require_sound_bounds(plan)
     for node in state.nodes():
         state.remove_node(node)
+    fill(plan, state.defined_symbols())
+    drop_unused(sdfg)
+    if Survey.of(sdfg).is_kept:
+        dace_quirks.register_nested(state)
+    else:
+        sdfg.reset_cfg_list()
+
+
+def fill(plan: Plan, symbols: dict[str, Any]) -> None:
+    """Put the items into the plan's state, which is empty and knows these symbols."""
     try:
-        _Scope(plan, set(), state.defined_symbols()).fill(plan.items)
+        _Scope(plan, set(), symbols).fill(plan.items)
     except Illegal as error:
         # `Illegal` promises an untouched graph, and this one is half built.
         raise RuntimeError(f"the rewritten state cannot be expressed: {error}") from None
-    _drop_unused(sdfg)
-    root = sdfg
-    while root.parent_sdfg is not None:
-        root = root.parent_sdfg
-    root.reset_cfg_list()
 
 
 def _require_sound_bounds(plan: Plan) -> None:
@@ -61,14 +67,18 @@ def _require_sound_bounds(plan: Plan) -> None:
             raise Illegal(f"DaCe may fail to infer the type of a bound with {min(new)}")
 
 
-def _drop_unused(sdfg: SDFG) -> None:
-    used = read_by_control_flow(sdfg)
-    for other in sdfg.states():
-        used.update(node.root_data for node in other.data_nodes())
-        used.update(edge.data.data for edge in other.edges())
-    for name in [n for n, desc in sdfg.arrays.items() if desc.transient and n not in used]:
-        if name not in sdfg.constants_prop:
-            sdfg.remove_data(name, validate=False)
+def drop_unused(sdfg: SDFG) -> None:
+    survey = Survey.of(sdfg)
+    users, steering = survey.index(_mentioned), survey.fact(read_by_control_flow, sdfg)
+    for name in {*survey.new_arrays(), *users.lost} - steering - sdfg.constants_prop.keys():
+        if not users[name] and name in sdfg.arrays and sdfg.arrays[name].transient:
+            survey.remove_array(name)
+    users.lost.clear()
+
+
+def _mentioned(state: SDFGState) -> set[str]:
+    names = {node.root_data for node in state.data_nodes()}
+    return names | {edge.data.data for edge in state.edges() if edge.data.data}
 
 
 @dataclass
@@ -193,7 +203,7 @@ class _Scope:
         """A loop or a call as a nested SDFG."""
         sdfg, state, symbols = functions.skeleton(nest, self.state.sdfg, self.symbols)
         _Scope(Plan(state, [], {}, {}), self.seen, dict(sdfg.symbols)).fill(nest.body)
-        _drop_unused(sdfg)
+        drop_unused(sdfg)
         ports = [
             (name, functools.reduce(_union, members))
             for name in sorted({access.data for access in nest.crossing})
