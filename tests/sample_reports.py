@@ -4,6 +4,7 @@ import copy
 import functools
 import json
 import random
+import tempfile
 from pathlib import Path
 
 import dace
@@ -47,7 +48,9 @@ def _real_run():
         "refused": None,
     }
     data = _HostileTuner(sdfg, scale_inputs(), codes).optimize(apply=True).data
-    return data, [str(path) for path in Path().rglob("*") if path.is_file()]
+    # Compilers run in the cache and in the temporary folder.
+    touched = [*Path("..").rglob("ran"), *Path(tempfile.gettempdir()).rglob("ran")]
+    return data, [str(path) for path in [*Path().rglob("*"), *touched] if path.is_file()]
 
 
 def real_run():
