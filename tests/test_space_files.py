@@ -211,9 +211,11 @@ def test_the_spaces_that_ship_load_by_name():
     assert budgets == {"quick": 30, "thorough": 1800, "cpu-stencils": 300, "gpu-stencils": 600}
 
 
-def test_the_manual_has_every_name_and_each_is_a_transform():
+def test_the_manual_has_every_name_and_its_examples_load():
     manual = (ROOT / "docs/spaces.md").read_text()
     names = [*parameters.CHOICES, *parameters.PARAMETERS, *shipped()]
     assert not [name for name in names if f"`{name}`" not in manual]
+    examples = re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)
+    assert examples and not any(load(example).is_open for example in examples)
     assert set(parameters.CHOICES) - TRANSFORMS.keys() == {"specialize", "custom"}
     assert {each.transform for each in parameters.PARAMETERS.values()} <= set(parameters.CHOICES)

@@ -33,6 +33,7 @@ from tuner.apply.guard import ALL_TRANSFORMS, with_constant_sizes
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region
 from tuner.dataset import Dataset
+from tuner.patterns.division import divide
 from tuner.pipeline.gpu_stages import GpuSpace
 from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
@@ -347,6 +348,16 @@ def test_of_equal_maps_only_those_that_are_free_change():
     assert still_slow(sdfg) == ["b_map"]
 
 
+def test_a_region_is_still_known_in_the_pieces_of_a_large_program():
+    sdfg = slow_maps(*(f"b{number}" for number in range(70)))
+    bound = load_space(without({"writes": "b7"})).bound_to(sdfg, SMALL)
+    division = divide(sdfg, SMALL, bound)
+    assert len(division.groups) + len(division.skipped) > 1
+    for piece in [*division.skipped, *(piece for group in division.groups for piece in group)]:
+        assert bool(bound.kept(Region(piece.sdfg))) == ("b7" in piece.sdfg.arrays)
+    assert all(len(g) == 1 for g in division.groups if any("b7" in p.sdfg.arrays for p in g))
+
+
 def test_transfer_keeps_to_the_regions_and_sizes_of_its_target():
     space = without({"writes": "d"}) | {"constraints": "custom_factor * N <= 5000"}
     tuner, target = Factor(slow_maps("b"), {"N": 2000}, space=space), slow_maps("c", "d", "e")
@@ -380,8 +391,15 @@ def test_quick_tries_a_part_of_the_default_and_thorough_more():
         tuner = MapTilingTuner(cube.to_sdfg(), space=space)
         return {tuple(config) for config in offered(tuner, {"N": 300, "M": 300})[0]}
 
-    assert tiles("quick") <= tiles(None) and len(tiles("thorough")) > 2 * len(tiles(None))
+    assert len(tiles("thorough")) > 2 * len(tiles(None))
     assert all(i * j * (k or 300) <= 262144 for i, j, k in tiles("thorough") if j)
+
+    own, few = (
+        offered(MapTilingTuner(smooth.to_sdfg(), space=s), LARGE)[0] for s in (None, "quick")
+    )
+    assert own != few == [[i, j] for i, j in own if i * j <= 1024]
+    (configs,) = offered(GPUBlockSizeTuner(moved(cube, N=600, M=500), space="quick"), {})
+    assert configs and all(list(c) == ["block"] and math.prod(c["block"]) <= 256 for c in configs)
 
     def widths(space):
         stages = Space(row_sums.to_sdfg(), None, LARGE, exact=False, rules=load_space(space))

@@ -89,6 +89,8 @@ class Rules:
         return replace(self, sizes=sizes | dict(self.sizes or {}))
 
     def check_names(self, sdfg: SDFG) -> None:
+        if not self.constraints:
+            return
         known = {*sdfg.symbols, *sdfg.constants, *map(str, sdfg.free_symbols)}
         for constraint in itertools.chain(*self.constraints.values()):
             for name in sorted(constraint.names - known):
