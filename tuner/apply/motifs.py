@@ -93,10 +93,12 @@ def _call(piece: Piece, first: Piece, nested: SDFG, writes: set[str]) -> None:
     types = piece.sdfg.symbols
     symbols = {n: dace.symbol(local[n], types[local[n]]) for n in call_symbols(first.sdfg)}
     arguments = {name: piece.arguments[local[name]] for name in first.arguments}
+    replaced = piece.surroundings.first_uses(piece.run)[1]
+    inputs = [c for c, each in arguments.items() if each.window is not None or each.name not in replaced]
     node = dace.nodes.NestedSDFG(
         nested.name,
         nested,
-        dict.fromkeys(arguments),
+        dict.fromkeys(inputs),
         dict.fromkeys(name for name in arguments if name in writes),
         symbols,
     )
@@ -107,7 +109,8 @@ def _call(piece: Piece, first: Piece, nested: SDFG, writes: set[str]) -> None:
     state.add_node(node)
     for connector, argument in arguments.items():
         seen = _seen_as(owner, argument, piece.sdfg.arrays[local[connector]])
-        _connect(state, node, connector, argument, seen, is_input=True)
+        if connector in inputs:
+            _connect(state, node, connector, argument, seen, is_input=True)
         if connector in writes:
             _connect(state, node, connector, argument, seen, is_input=False)
         if is_short_lived(outer := owner.arrays[argument.name]):
@@ -117,12 +120,18 @@ def _call(piece: Piece, first: Piece, nested: SDFG, writes: set[str]) -> None:
 
 
 def _seen_as(owner: SDFG, argument: Argument, desc: dace.data.Data) -> str:
-    """A nested SDFG's arrays must look like its parent's, so slices come through views."""
+    """A nested SDFG's arrays must look like its parent's, so slices come through views.
+
+    A scalar is copied instead, since DaCe makes a view of one constant.
+    """
     if argument.window is None:
         return argument.name
-    view = dace.data.View.view(copy.deepcopy(desc))
+    seen = copy.deepcopy(desc)
+    is_scalar = isinstance(owner.arrays[argument.name], dace.data.Scalar)
+    seen = seen if is_scalar else dace.data.View.view(seen)
+    seen.transient = True
     name = f"{argument.name.strip('_')}_slice{len(owner.arrays)}"
-    return str(owner.add_datadesc(name, view, find_new_name=True))
+    return str(owner.add_datadesc(name, seen, find_new_name=True))
 
 
 def _connect(
@@ -133,6 +142,8 @@ def _connect(
     state.add_edge(*ends, whole)
     if argument.window is not None:
         far = state.add_access(argument.name)
-        (near.add_in_connector if is_input else near.add_out_connector)("views")
-        ends = (far, None, near, "views") if is_input else (near, "views", far, None)
+        port = "views" if isinstance(near.desc(state.sdfg), dace.data.View) else None
+        if port:
+            (near.add_in_connector if is_input else near.add_out_connector)(port)
+        ends = (far, None, near, port) if is_input else (near, port, far, None)
         state.add_edge(*ends, Memlet(data=argument.name, subset=copy.deepcopy(argument.window)))

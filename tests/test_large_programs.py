@@ -1,0 +1,147 @@
+"""`tune` on programs that it takes motif by motif."""
+
+from pathlib import Path
+
+import dace
+import pytest
+import transport
+from programs import N, f64
+from running import assert_same, random_inputs
+from test_tune import assert_keeps_promises
+
+from tuner import apply_report, tune
+from tuner.apply.confirm import Program, Verdict
+from tuner.cutouts.canonical import fingerprint
+from tuner.patterns import partition
+from tuner.pipeline.motif_campaign import MotifCampaign
+
+
+@dace.program
+def chain(q: f64[N, N], rate: dace.compiletime):
+    q[:] = (((q * rate + 1.0) * q - 3.0) * 0.01 + q) * 0.5 + 1.0
+
+
+@dace.program
+def blur(q: f64[N, N]):
+    q[1:-1] = ((q[2:] + q[:-2]) * 0.25 + q[1:-1] * 0.5) * 0.9 + 0.1
+
+
+@dace.program
+def edited_blur(q: f64[N, N]):
+    q[:, 1:-1] = ((q[:, 2:] - q[:, :-2]) / 4.0 + q[:, 1:-1] / 2.0) / 1.1 - 0.1
+
+
+def model(second=blur, rates=(0.5, 0.5, 0.5)):
+    @dace.program
+    def steps(q: f64[3, N, N]):
+        for t in dace.unroll(range(3)):
+            chain(q[t], rates[t])
+            second(q[t])
+
+    return steps.to_sdfg()
+
+
+@pytest.fixture
+def anything_is_large(monkeypatch):
+    monkeypatch.setattr(partition, "_LARGE", 10)
+    splits = partition.splits
+    monkeypatch.setattr(partition, "splits", lambda sdfg: splits(sdfg, above=10))
+
+
+def run(sdfg, **options):
+    return tune(sdfg, {"N": 400}, **{"budget": 3000, "candidates": 3} | options)
+
+
+def test_a_model_is_tuned_once_for_each_motif_and_keeps_its_promises():
+    original, inputs = transport.model(2), transport.inputs(2, (24, 24, 20))
+    result = tune(original, inputs, budget=3000, candidates=3)
+    data = result.report.data
+    assert [[o["execution_count"] for o in c["occurrences"]] for c in data["cutouts"]] == [[2, 2]] * 10
+    assert {Path(cutout["source"]["file"]).name for cutout in data["cutouts"]} == {"transport.py"}
+    assert data["summary"]["candidates"] <= 30 and len(data["patterns"]) == 10
+    winners = [cutout for cutout in data["cutouts"] if cutout["winner"]]
+    assert len(data["applied"][-1]["config"]["places"]) == 2 * len(winners) == 2 * len(data["gains"])
+    assert winners and data["changes"]
+    assert_keeps_promises(original, result.sdfg, inputs)
+    apply_report(original, result.report.path)
+    assert fingerprint(original) == fingerprint(result.sdfg)
+
+
+def test_after_an_edit_only_the_changed_motif_is_searched(anything_is_large):
+    def tried(report):
+        return {c["source"]["line"]: len(c["candidates"]) for c in report.data["cutouts"]}
+
+    same, old, new = (p.f.__code__.co_firstlineno + 2 for p in (chain, blur, edited_blur))
+    first = tried(run(model(), candidates=None).report)
+    again = tried(run(model(edited_blur), candidates=None).report)
+    assert first.keys() == {same, old} and again.keys() == {same, new}
+    # The unchanged motif, its winner for both branches, and DaCe's pipelines if they were close.
+    assert again[same] <= 6 < min(first[same], again[new])
+
+
+def test_motifs_that_differ_in_a_constant_try_only_the_first_ones_winner(anything_is_large):
+    original = model(rates=(0.5, 0.25, 0.125))
+    result = run(original, candidates=5, patterns=False)
+    chains = [c for c in result.report.data["cutouts"] if len(c["occurrences"]) == 1]
+    assert len(chains) == 3 and all(cutout["winner"] for cutout in chains)
+    assert len(result.report.data["patterns"]) == 2
+    assert_same(original, result.sdfg, *(random_inputs(original, N=n) for n in (400, 7)))
+
+
+def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, monkeypatch):
+    confirm = Program.confirm
+
+    def refuse_blur(program, tuned, variant=None):
+        functions = [each for each in tuned.all_sdfgs_recursive() if each.name.startswith("motif")]
+        if any("N - 2" in str(each.arrays) for each in functions):
+            return Verdict("on the whole program: wrong")
+        return confirm(program, tuned, variant)
+
+    monkeypatch.setattr(Program, "confirm", refuse_blur)
+    data = run(model()).report.data
+    winners = [cutout["source"]["line"] for cutout in data["cutouts"] if cutout["winner"]]
+    assert winners == [chain.f.__code__.co_firstlineno + 2]
+    assert any("wrong" in note for note in data["summary"]["notes"])
+
+
+def test_ctrl_c_keeps_the_first_confirmed_result(anything_is_large, monkeypatch):
+    def interrupt(campaign, active):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(MotifCampaign, "_round", interrupt)
+    original = model()
+    result = run(original, candidates=None)
+    assert "interrupted" in str(result.report) and result.report.data["applied"]
+    assert_same(original, result.sdfg, random_inputs(original, N=400))
+
+
+def test_a_budget_too_short_says_so(anything_is_large):
+    result = run(model(), budget=0.01)
+    assert "too short" in str(result.report) and len(result.report.data["cutouts"]) == 2
+    assert fingerprint(result.sdfg) == fingerprint(model())
+
+
+def test_a_motif_whose_first_repeat_never_runs_is_recorded_at_another(anything_is_large):
+    @dace.program
+    def branches(a: f64[N, N], b: f64[N, N], flag: dace.int64):
+        if flag > 0:
+            chain(a, 0.5)
+            blur(a)
+        else:
+            chain(b, 0.5)
+            edited_blur(b)
+
+    inputs = random_inputs(branches.to_sdfg(), N=50) | {"flag": 0}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(partition, "MOST_WEIGHT", 12)
+        data = tune(branches, inputs, budget=3000, candidates=1).report.data
+    counts = [[o["execution_count"] for o in c["occurrences"]] for c in data["cutouts"]]
+    assert sorted(counts) == [[0, 1], [1]]
+    assert [each["reason"] for each in data["skipped"]] == ["it never ran on these inputs"]
+
+
+def test_a_space_keeps_an_excluded_motif_as_it_is(anything_is_large):
+    line = blur.f.__code__.co_firstlineno + 2
+    data = run(model(), space={"regions": {"exclude": [{"lines": line}]}}).report.data
+    assert [cutout["source"]["line"] != line for cutout in data["cutouts"]] == [True]
+    assert [each["reason"] for each in data["skipped"]] == ["the space leaves it out"] * 3
