@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs the suite, the
 unseen and the published programs, and writes reports/versus_dace.json after each.
-With names, it replaces only their rows.
+With names, it replaces only their rows. The suite's patterns are merged into
+reports/suite_patterns.json, for benchmarks/library.py.
 """
 
 import contextlib
@@ -23,9 +24,10 @@ from dace.transformation.dataflow import MapCollapse, MapFusionVertical
 from dace.transformation.interstate import LoopToMap
 from harness import REPORTS, agree, cold_store, compiled, interleaved, resized, save
 
-from tuner import tune
+from tuner import export_patterns, tune
 
 BUDGET = 120
+LIBRARY = REPORTS / "suite_patterns.json"
 CPU = dace.DeviceType.CPU
 SETS = {"suite": workloads.WORKLOADS, "unseen": unseen.WORKLOADS, "published": published.WORKLOADS}
 
@@ -79,12 +81,14 @@ def versus(rivals, tuned, inputs):
     return best, times[best], times["tuned"]
 
 
-def measure(program, make_inputs):
+def measure(program, make_inputs, library=None):
     original, inputs = program.to_sdfg(), make_inputs(np.random.default_rng(0))
     with cold_store():
         start = time.perf_counter()
         result = tune(original, inputs, budget=BUDGET)
         seconds = time.perf_counter() - start
+        if library:
+            export_patterns(library)
         result.sdfg.save("tuned.sdfg")
         tuned, rivals = compiled(dace.SDFG.from_file("tuned.sdfg")), baselines(original, inputs)
         best, theirs, ours = versus(rivals, tuned, inputs)
@@ -113,7 +117,7 @@ def main():
     results = json.loads(saved.read_text()) if sys.argv[1:] and saved.exists() else {}
     for group, programs in SETS.items():
         for name in (name for name in programs if name in (sys.argv[1:] or programs)):
-            row = measure(*programs[name])
+            row = measure(*programs[name], LIBRARY if group == "suite" else None)
             print(name, row, flush=True)
             rows = results.get(group, {}).get("programs", {}) | {name: row}
             mean = statistics.geometric_mean(each["speedup"] for each in rows.values())

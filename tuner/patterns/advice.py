@@ -49,13 +49,14 @@ class Advice:
         return pattern.setting.machine != self.setting.machine
 
     def points(self, count: int) -> list[Point]:
-        """The nearest winners; after the first, also each knob's nearest answer in any pattern."""
+        """The nearest winners. After the first come the expected best, which a search without
+        advice begins with, and each knob's nearest answer in any pattern."""
         if self.own is not None:
             return [following(self.own.choices)]
         sources = [pattern.choices for pattern in self._nearest]
         if self._patterns:
             ordered = [*self._nearest, *self._patterns]
-            sources.insert(1, tuple(c for pattern in ordered for c in pattern.choices if c.traits))
+            sources[1:1] = (), tuple(c for pattern in ordered for c in pattern.choices if c.traits)
         return [following(choices) for choices in sources[:count]]
 
     def is_settled(self, knob: Knob) -> bool:

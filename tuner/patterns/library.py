@@ -2,7 +2,6 @@
 
 import json
 import os
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import jsonschema
 
 from tuner.errors import TunerError
+from tuner.files import outputs
 from tuner.patterns.pattern import SCHEMA, Pattern
 from tuner.store import Store, cache_folder
 
@@ -61,14 +61,7 @@ def export_patterns(path: str | os.PathLike[str]) -> int:
     text = (
         f'{{"format": "{FORMAT}", "format_version": {FORMAT_VERSION}, "patterns": [\n{lines}\n]}}\n'
     )
-    staging = file.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        staging.write_text(text, encoding="utf-8")
-        staging.replace(file)
-    except OSError as error:
-        raise TunerError(f"Cannot write the patterns to {file}: {error.strerror}.") from None
-    finally:
-        staging.unlink(missing_ok=True)
+    outputs.write(file, text.encode())
     return len(patterns)
 
 

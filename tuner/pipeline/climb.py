@@ -53,7 +53,7 @@ class Climb:
     @property
     def room(self) -> float:
         """How many more programs may be tried, with one kept for the general branch."""
-        return self._limit - self._used - (self.space.constant is not None)
+        return self._limit - self._used - (self.space.constant is not None and self._limit > 2)
 
     @property
     def _used(self) -> int:
