@@ -49,7 +49,9 @@ def make_rival(folder, name):
 def rival(folder, name):
     note = folder / f"{name}.json"
     if not note.exists():
-        run = subprocess.run([sys.executable, __file__, folder, name], capture_output=True, text=True)
+        run = subprocess.run(
+            [sys.executable, __file__, folder, name], capture_output=True, text=True
+        )
         if run.returncode:
             is_late = run.returncode < 0
             reason = f"stopped after {LIMIT} s" if is_late else run.stderr.splitlines()[-1]

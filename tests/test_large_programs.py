@@ -56,11 +56,15 @@ def test_a_model_is_tuned_once_for_each_motif_and_keeps_its_promises():
     original, inputs = transport.model(2), transport.inputs(2, (24, 24, 20))
     result = tune(original, inputs, budget=3000, candidates=3)
     data = result.report.data
-    assert [[o["execution_count"] for o in c["occurrences"]] for c in data["cutouts"]] == [[2, 2]] * 10
+    assert [[o["execution_count"] for o in c["occurrences"]] for c in data["cutouts"]] == [
+        [2, 2]
+    ] * 10
     assert {Path(cutout["source"]["file"]).name for cutout in data["cutouts"]} == {"transport.py"}
     assert data["summary"]["candidates"] <= 30 and len(data["patterns"]) == 10
     winners = [cutout for cutout in data["cutouts"] if cutout["winner"]]
-    assert len(data["applied"][-1]["config"]["places"]) == 2 * len(winners) == 2 * len(data["gains"])
+    assert (
+        len(data["applied"][-1]["config"]["places"]) == 2 * len(winners) == 2 * len(data["gains"])
+    )
     assert winners and data["changes"]
     assert_keeps_promises(original, result.sdfg, inputs)
     apply_report(original, result.report.path)

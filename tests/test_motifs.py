@@ -156,7 +156,9 @@ def test_a_piece_with_side_effects_stays_and_says_why(small_pieces):
     small_pieces(4)
     sdfg = tracers.to_sdfg()
     state = sdfg.add_state_before(sdfg.start_block, is_start_block=True)
-    state.add_mapped_tasklet("noisy", {"i": "0:2"}, {}, "fflush(0);", {}, language=dace.Language.CPP)
+    state.add_mapped_tasklet(
+        "noisy", {"i": "0:2"}, {}, "fflush(0);", {}, language=dace.Language.CPP
+    )
     next(n for n in state.nodes() if isinstance(n, dace.nodes.Tasklet)).side_effects = True
     division = divide(sdfg, {"N": 9, "M": 6}, Rules())
     assert ["side effects" in reason for reason in division.skipped.values()] == [True]

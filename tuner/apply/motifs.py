@@ -94,7 +94,9 @@ def _call(piece: Piece, first: Piece, nested: SDFG, writes: set[str]) -> None:
     symbols = {n: dace.symbol(local[n], types[local[n]]) for n in call_symbols(first.sdfg)}
     arguments = {name: piece.arguments[local[name]] for name in first.arguments}
     replaced = piece.surroundings.first_uses(piece.run)[1]
-    inputs = [c for c, each in arguments.items() if each.window is not None or each.name not in replaced]
+    inputs = [
+        c for c, each in arguments.items() if each.window is not None or each.name not in replaced
+    ]
     node = dace.nodes.NestedSDFG(
         nested.name,
         nested,

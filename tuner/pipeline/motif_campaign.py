@@ -60,8 +60,8 @@ class MotifCampaign:
         #: Seconds for one candidate of a motif.
         self.pace = 1.0
         #: Seconds for a whole result, from its recipe to its verdict. Until one has been made, it
-        #: is taken to cost as much as dividing and recording did.
-        self._reserve = self.budget.spent + program.confirmation_seconds
+        #: is taken to cost a little more than dividing and recording did.
+        self._reserve = 1.2 * self.budget.spent + program.confirmation_seconds
 
     def run(self) -> None:
         if self.budget.left < self._reserve + 4 * self.pace:

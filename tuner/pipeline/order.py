@@ -9,7 +9,6 @@ from typing import Any
 
 from dace import SDFG
 
-from tuner import dace_quirks
 from tuner.apply.confirm import Program
 from tuner.errors import TunerError, describe
 from tuner.measure.lab import open_lab
@@ -98,7 +97,7 @@ def carry_out(
         report = reports.write(data | account.baselines() | insights, path)
         if order.patterns is None:
             library.keep(lab.store, learnt)
-        return Result(dace_quirks.clone(chosen.sdfg), report)
+        return Result(chosen.sdfg, report)
 
 
 def _prepare(method: Method, program: Program, start: Start | None) -> Account | MotifAccount:
