@@ -71,6 +71,7 @@ class Batch:
 
     def _run(self, kernels: Sequence[Kernel]) -> dict[Kernel, Outcome]:
         baseline, batch = self._baseline, uuid.uuid4().hex[:12]
+        self._runner.make_room([baseline, *kernels])
         first_ms = self._runner.compare_with(baseline, self._dataset)
         self._runner.call("release", [baseline])
         warm_ms, difference = self._runner.call("check", baseline, 0)

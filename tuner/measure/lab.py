@@ -18,9 +18,9 @@ from tuner.digest import digest
 from tuner.errors import TunerError
 from tuner.measure import device, machine, outputs
 from tuner.measure.batch import Effort, run_batch
-from tuner.measure.builder import Builder, Code, Job
+from tuner.measure.builder import Builder, Job
 from tuner.measure.cluster.dispatch import Cluster, Parcel, open_cluster
-from tuner.measure.cluster.messages import Order
+from tuner.measure.cluster.messages import Order, pack, unpack
 from tuner.measure.kernel import Kernel
 from tuner.measure.runner import Runner
 from tuner.measure.scratch import scratch_folder
@@ -29,6 +29,8 @@ from tuner.outcome import Outcome
 from tuner.store import Store, cache_folder
 
 BATCH_SIZE = 16
+#: For each core, the most programs that are built before any is timed: a full unit for nvcc.
+_LOT_SIZE = 96
 
 #: The name under which a subject's own outcome is found among its variants'.
 BASELINE = "baseline"
@@ -45,8 +47,8 @@ class Subject:
     #: A whole program is built as DaCe would build it, and timed by the clock on any device.
     whole: bool = False
     kernels: dict[str, Kernel | Outcome] = field(default_factory=dict, repr=False)
-    #: The code of those variants that went to a cluster.
-    code: dict[str, Code] = field(default_factory=dict, repr=False)
+    #: The code of those variants that went to a cluster, packed, for when they go again.
+    code: dict[str, bytes] = field(default_factory=dict, repr=False)
     #: False after its baseline failed. That may be the machine's fault, so it is not stored.
     runs: bool = True
 
@@ -100,11 +102,10 @@ class Lab:
     ) -> Iterator[tuple[Subject, dict[str, Outcome]]]:
         """Each batch's outcomes as they come, stored ones first. Stages do not share timings.
 
-        All that is missing is built at once, and then timed while `go_on()` holds. On a cluster
-        each batch is built where it is timed.
+        What is missing is built in large lots, and timed while `go_on()` holds. On a cluster each
+        batch is built where it is timed.
         """
-        here: list[Request] = []
-        away: list[Request] = []
+        missing = []
         for request in requests:
             keys = {
                 name: self._key(request.subject, name, effort, stage) for name in request.variants
@@ -112,9 +113,9 @@ class Lab:
             stored = {name: o for name, key in keys.items() if (o := self.store.get(key))}
             yield request.subject, stored
             if variants := {n: sdfg for n, sdfg in request.variants.items() if n not in stored}:
-                (away if self._travels(request) else here).append(
-                    Request(request.subject, variants)
-                )
+                missing.append(Request(request.subject, variants))
+        here = [r for r in missing if not self._travels(r, is_alone=len(requests) == 1)]
+        away = [r for r in missing if self._travels(r, is_alone=len(requests) == 1)]
         for subject, outcomes, ran in itertools.chain(
             self._measure_here(here, effort, go_on), self._measure_away(away, effort, stage, go_on)
         ):
@@ -122,30 +123,32 @@ class Lab:
             self.store.put({keys[n]: o for n, o in outcomes.items() if ran})
             yield subject, {n: self.store.get(keys[n]) or o for n, o in outcomes.items()}
 
-    def _travels(self, request: Request) -> bool:
-        """A baseline's own time, and one whole program against another, are measured here.
+    def _travels(self, request: Request, *, is_alone: bool) -> bool:
+        """A baseline's own time, and a lone comparison of two whole programs, are measured here.
 
         So is all that is asked for during a turn, for which workers on this machine would wait.
         """
         if self._cluster is None or self.turn.is_held:
             return False
-        return len(request.variants.keys() - {BASELINE}) > (1 if request.subject.whole else 0)
+        count = len(request.variants.keys() - {BASELINE})
+        return count > (1 if is_alone and request.subject.whole else 0)
 
     def _measure_here(
         self, requests: Sequence[Request], effort: Effort, go_on: Callable[[], bool]
     ) -> Iterator[tuple[Subject, dict[str, Outcome], bool]]:
-        if not requests or not go_on():
-            return
-        self._build_here(requests)
-        batches = [
-            (request.subject, list(request.variants)[start : start + BATCH_SIZE])
-            for request in requests
-            for start in range(0, len(request.variants), BATCH_SIZE)
-        ]
-        while batches and go_on():
-            now, batches = batches[: len(self.runners)], batches[len(self.runners) :]
-            for (subject, _), (outcomes, ran) in zip(now, self._run_all(now, effort), strict=True):
-                yield subject, outcomes, ran
+        for lot in _lots(requests, _LOT_SIZE * machine.cores()):
+            if not go_on():
+                return
+            self.build(lot)
+            batches = [
+                (request.subject, list(request.variants)[start : start + BATCH_SIZE])
+                for request in lot
+                for start in range(0, len(request.variants), BATCH_SIZE)
+            ]
+            while batches and go_on():
+                now, batches = batches[: len(self.runners)], batches[len(self.runners) :]
+                for (subject, _), found in zip(now, self._run_all(now, effort), strict=True):
+                    yield subject, *found
 
     def _measure_away(
         self, requests: Sequence[Request], effort: Effort, stage: str, go_on: Callable[[], bool]
@@ -153,7 +156,9 @@ class Lab:
         if self._cluster is None or not requests:
             return
         subjects: dict[Parcel, Subject] = {}
-        groups = self._cluster.split([list(request.variants) for request in requests], BATCH_SIZE)
+        # Finalists for a single place are close, and so are timed side by side.
+        wanted = [list(request.variants) for request in requests]
+        groups = self._cluster.split(wanted, BATCH_SIZE, together=effort.keep == 1)
         for request, batches in zip(requests, groups, strict=True):
             request.subject.runs = True
             for names in batches:
@@ -168,17 +173,16 @@ class Lab:
             yield subject, result.outcomes, result.ran
 
     def _order(self, request: Request, names: Sequence[str], effort: Effort) -> Order:
-        self._generate(request, names)
-        subject = request.subject
-        entries = {name: subject.code[name] for name in names}
-        host_arch = self.builder.shared_toolchain.host_arch
-        return Order(subject.dataset, subject.code[BASELINE], entries, effort, host_arch)
-
-    def _generate(self, request: Request, names: Sequence[str]) -> None:
-        subject = request.subject
+        subject, codes = request.subject, {}
         graphs = {BASELINE: subject.sdfg} | {name: request.variants[name] for name in names}
-        for name in [name for name in graphs if name not in subject.code]:
-            subject.code[name] = self.builder.generate(self.job(graphs[name], whole=subject.whole))
+        for name, sdfg in graphs.items():
+            if name not in subject.code:
+                job = self.job(sdfg, whole=subject.whole)
+                subject.code[name] = pack(self.builder.generate(job))
+            codes[name] = unpack(subject.code[name])
+        entries = {name: codes[name] for name in names}
+        host_arch = self.builder.shared_toolchain.host_arch
+        return Order(subject.dataset, codes[BASELINE], entries, effort, host_arch)
 
     def build_cutouts_with(self, toolchain: Toolchain) -> None:
         """Use the builds of another machine. Whole programs keep this one's own flags."""
@@ -189,13 +193,7 @@ class Lab:
         return Job(sdfg, alone=whole, gpu_events=self.gpu_events and not whole)
 
     def build(self, requests: Sequence[Request]) -> None:
-        """Build ahead. Of what a cluster will compile, only the code is generated."""
-        self._build_here([request for request in requests if not self._travels(request)])
-        for request in filter(self._travels, requests):
-            with self.turn:
-                self._generate(request, list(request.variants))
-
-    def _build_here(self, requests: Sequence[Request]) -> None:
+        """Build on this machine."""
         wanted = [
             (request.subject, name, sdfg)
             for request in requests
@@ -208,15 +206,7 @@ class Lab:
             subject.kernels[name] = kernel
 
     def run(self, subject: Subject, names: Sequence[str], effort: Effort) -> dict[str, Outcome]:
-        """Check and time variants on this machine, whatever the store holds.
-
-        They have been through `build`, or were measured.
-        """
-        self._build_here([Request(subject, {})])
-        if elsewhere := [name for name in names if not _is_here(subject.kernels.get(name))]:
-            with self.turn:
-                built = self.builder.compile([subject.code[name] for name in elsewhere])
-            subject.kernels |= zip(elsewhere, built, strict=True)
+        """Check and time variants that have been through `build`, whatever the store holds."""
         return self._run_all([(subject, names)], effort)[0][0]
 
     def _run_all(
@@ -244,6 +234,19 @@ class Lab:
     def key(self, *parts: object) -> str:
         """A key for the store that holds in this environment only."""
         return digest(self._context, *parts)
+
+
+def _lots(requests: Sequence[Request], size: int) -> Iterator[list[Request]]:
+    """Whole requests, until they hold `size` programs."""
+    lot, count = [], 0
+    for request in requests:
+        lot.append(request)
+        count += len(request.variants)
+        if count >= size:
+            yield lot
+            lot, count = [], 0
+    if lot:
+        yield lot
 
 
 def _is_here(kernel: Kernel | Outcome | None) -> bool:

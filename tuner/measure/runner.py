@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,9 @@ sys.modules["tuner"].__path__ = [package]
 from tuner.measure.worker import serve
 serve(int(channel), int(progress))
 """
+
+#: A worker never unloads a library, so it is replaced before it holds more than these.
+_MOST_LIBRARIES = 128
 
 
 class WorkerDied(Exception):
@@ -58,6 +61,13 @@ class Runner:
         self._spares: list[_Process] = []
         self._dataset: Dataset | None = None
         self._reference: tuple[Kernel, float] | None = None
+        self._libraries: set[str] = set()
+
+    def make_room(self, kernels: Iterable[Kernel]) -> None:
+        libraries = {kernel.library for kernel in kernels}
+        if len(self._libraries | libraries) > _MOST_LIBRARIES:
+            self.stop()
+        self._libraries |= libraries
 
     def flushed_bytes(self, dataset: Dataset) -> int:
         """The size of the device's cache, if the real program would not find the data in it."""
@@ -118,6 +128,7 @@ class Runner:
         if self._process is not None:
             self._process.end()
         self._process = self._dataset = self._reference = None
+        self._libraries.clear()
 
     def close(self) -> None:
         self.stop()

@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import contextlib
+import itertools
 import logging
 import math
 import os
@@ -36,8 +37,8 @@ _RESUME = "All that was measured is in the store, and the next run goes on from 
 
 _log = logging.getLogger("tuner.cluster")
 _BATCH_LINE = (
-    "%(stage)s: %(worker)s took %(seconds).2f s for %(candidates)d candidates, and was sent "
-    "%(code_bytes)d bytes of code and %(recording_bytes)d bytes of recordings"
+    "round %(round)d (%(stage)s): %(worker)s took %(seconds).2f s for %(candidates)d candidates, "
+    "and was sent %(code_bytes)d bytes of code and %(recording_bytes)d bytes of recordings"
 )
 
 
@@ -68,11 +69,12 @@ class Cluster:
     def __init__(self, engine: Engine, grain: Grain, terms: Terms) -> None:
         self._engine, self._grain, self._terms = engine, grain, terms
         self._roster = Roster(terms.folder)
-        self._size = 0
+        self._size = self._rounds = 0
         self._flights: dict[Future[Reply], _Flight] = {}
         self._landed: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
         self._has_sent_files = False
-        self._turn = Turn.on_cores(Path(terms.folder), machine.own_cores())
+        self._cores = machine.own_cores()
+        self._turn = Turn.on_cores(Path(terms.folder), self._cores)
 
     @property
     def width(self) -> int:
@@ -86,7 +88,7 @@ class Cluster:
             new += [name for name in names if name not in self._roster.members]
         elif not self._roster.members:
             new += [None] * self._size
-        message = pack(self._terms)
+        message = pack((self._terms, None))
         waiting = {self._submit(name, node.greet, message) for name in new}
         while waiting:
             future = self._next_landed()
@@ -97,12 +99,15 @@ class Cluster:
             else:
                 self._land(future)
 
-    def split(self, requests: Sequence[list[str]], most: int) -> list[list[list[str]]]:
+    def split(
+        self, requests: Sequence[list[str]], most: int, *, together: bool
+    ) -> list[list[list[str]]]:
         """Each request's names, as even batches of at most `most`."""
         self.call_roll()
         total, batches = sum(map(len, requests)), []
+        grain = "cutouts" if together else self._grain
         for names in requests:
-            share = {"cutouts": 0, "candidates": 1, "auto": len(names) / total}[self._grain]
+            share = {"cutouts": 0, "candidates": 1, "auto": len(names) / total}[grain]
             count = max(math.ceil(len(names) / most), min(len(names), round(share * self._size)))
             batches.append([names[start::count] for start in range(count)])
         return batches
@@ -112,6 +117,7 @@ class Cluster:
     ) -> Iterator[tuple[Parcel, Result]]:
         """Results as they come. Batches are sent in order, for as long as `go_on()` holds."""
         waiting, open_parcels = collections.deque(parcels), set(parcels)
+        self._rounds += 1
         while open_parcels:
             if waiting and not go_on():
                 open_parcels.difference_update(waiting)
@@ -127,7 +133,9 @@ class Cluster:
                 waiting.appendleft(parcel)
                 continue
             open_parcels.remove(parcel)
+            parcel.order = None
             facts = {
+                "round": self._rounds,
                 "stage": stage,
                 "worker": reply.sender.name,
                 "seconds": reply.content.seconds,
@@ -153,12 +161,13 @@ class Cluster:
         if waiting and waiting[0].order is not None and len(self._flights) < self._size:
             self._send(waiting.popleft())
             return True
-        for parcel, _ in zip(waiting, range(self._size), strict=False):
-            if parcel.order is None:
-                with self._turn:
+        coming = [p for p in itertools.islice(waiting, self._size) if p.order is None]
+        if coming:
+            with self._turn:
+                # Once a worker on these cores has a batch, the next turn comes only after it.
+                for parcel in coming if self._roster.is_on(self._cores) else coming[:1]:
                     parcel.order = parcel.make_order()
-                return True
-        return False
+        return bool(coming)
 
     def _send(self, parcel: Parcel) -> None:
         busy = {flight.worker for flight in self._flights.values()}
@@ -170,7 +179,8 @@ class Cluster:
         if parcel.bounces < 2:
             files = self._roster.lacking(worker, files) if worker else frozenset()
         self._has_sent_files |= bool(files)
-        message = pack(replace(self._terms, lock_folders=self._roster.lock_folders), parcel.order)
+        terms = replace(self._terms, lock_folders=self._roster.lock_folders)
+        message = pack((terms, parcel.order))
         future = self._submit(worker, node.work, message, {f: datasets.mapped(f) for f in files})
         self._flights[future] = _Flight(parcel, worker, files, len(message))
 

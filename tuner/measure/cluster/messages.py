@@ -8,7 +8,6 @@ from typing import Any
 from tuner.dataset import Dataset
 from tuner.measure.batch import Effort
 from tuner.measure.builder import Code
-from tuner.measure.cluster.terms import Terms
 from tuner.measure.kernel import Kernel
 from tuner.outcome import Outcome
 
@@ -68,11 +67,10 @@ class Reply:
     content: Result | Missing | Failure | None
 
 
-def pack(terms: Terms, order: Order | None = None) -> bytes:
+def pack(content: object) -> bytes:
     """As bytes, a message is safe from Dask, which searches a task's arguments for more tasks."""
-    return zlib.compress(pickle.dumps((terms, order)))
+    return zlib.compress(pickle.dumps(content))
 
 
-def unpack(message: bytes) -> tuple[Terms, Any]:
-    terms, order = pickle.loads(zlib.decompress(message))
-    return terms, order
+def unpack(message: bytes) -> Any:
+    return pickle.loads(zlib.decompress(message))

@@ -26,6 +26,11 @@ class Roster:
         places = {(member.host, member.cores) for member in self.members.values()}
         return sum(min(len(cores), _MOST_CORES) for _, cores in places)
 
+    def is_on(self, cores: frozenset[int]) -> bool:
+        """Whether a worker uses one of these cores of this machine."""
+        host = socket.gethostname()
+        return any(member.host == host and member.cores & cores for member in self.members.values())
+
     def heard_from(self, member: Member) -> None:
         self.members.pop(member.name, None)
         self.members[member.name] = member
