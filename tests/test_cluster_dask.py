@@ -20,6 +20,8 @@ def client():
     preload = f"import clusters\ndef dask_setup(worker): clusters.become_node({os.getcwd()!r})"
     with (
         dask.config.set({"distributed.nanny.pre-spawn-environ": {}}),
+        # On a busy machine, the cluster would give up on a worker that is being restarted.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -45,7 +47,7 @@ def test_a_killed_workers_batch_runs_again_and_another_compiler_is_refused(clien
     assert events("ended")[1]["node"] != lost["node"]
 
     # The lost worker's successor joins in, and gets the recordings too.
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=200)
     assert len(candidates(code_tuner(8, client.get_executor()).optimize(5))) == 9
     assert_nodes_kept_the_rules()
 

@@ -88,7 +88,9 @@ def _name(host: str) -> str:
     if "distributed" in sys.modules:
         with contextlib.suppress(ValueError):
             return str(sys.modules["distributed"].get_worker().contact_address)
-    process, rank = f"process {os.getpid()} on {host}", mpi.launcher_rank()
+    # DaCe's parser starts MPI, whose variables then pass to the processes of a plain pool.
+    rank = mpi.launcher_rank() if "mpi4py.futures" in sys.modules else None
+    process = f"process {os.getpid()} on {host}"
     return process if rank is None else f"rank {rank} ({process})"
 
 
