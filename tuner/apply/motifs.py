@@ -147,5 +147,5 @@ def _connect(
         port = "views" if isinstance(near.desc(state.sdfg), dace.data.View) else None
         if port:
             (near.add_in_connector if is_input else near.add_out_connector)(port)
-        ends = (far, None, near, port) if is_input else (near, port, far, None)
-        state.add_edge(*ends, Memlet(data=argument.name, subset=copy.deepcopy(argument.window)))
+        link = (far, None, near, port) if is_input else (near, port, far, None)
+        state.add_edge(*link, Memlet(data=argument.name, subset=copy.deepcopy(argument.window)))

@@ -1,6 +1,5 @@
 """A search over a large program: each motif is searched alone, and all are confirmed together."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -210,12 +209,15 @@ class MotifCampaign:
                 break
             added = pending.pop(0)
             together = self.confirmed | {rewrite.motif: rewrite for rewrite in added}
-            bar = (
-                GAIN_RATIO * self._cost([*self.confirmed.values()]) if self.confirmed else math.inf
-            )
-            if added and self._cost([*together.values()]) < bar and not self._confirm(together):
+            if added and self._is_progress(together) and not self._confirm(together):
                 halves = added[: len(added) // 2], added[len(added) // 2 :]
                 pending += halves if len(added) > 1 else ()
+
+    def _is_progress(self, rewrites: dict[Motif, Rewrite]) -> bool:
+        """Whether they should save a measurable part of the confirmed program's time."""
+        old, new = (sum(r.saving_ms for r in each.values()) for each in (self.confirmed, rewrites))
+        now_ms = self.program.median_ms / self.result.verdict.speedup
+        return not self.confirmed or new - old > (1 - GAIN_RATIO) * now_ms
 
     def _confirm(self, rewrites: dict[Motif, Rewrite]) -> bool:
         started = self.budget.spent

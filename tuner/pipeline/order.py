@@ -38,6 +38,9 @@ class Result:
     sdfg: SDFG
     report: Report
 
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
+
 
 @dataclass(frozen=True)
 class Order:
