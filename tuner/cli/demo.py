@@ -41,7 +41,7 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
     import numpy as np
 
     from tuner.cli import results
-    from tuner.cli.program import Source, working
+    from tuner.cli.program import Source, prepare_for, working
     from tuner.files import functions, outputs
     from tuner.pipeline.tune import tune
     from tuner.reporting.progress import announce
@@ -59,7 +59,7 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
 
     with working():
         sdfg, given = Source(file, "normalize_rows").load(inputs, {})
-        announce(f"Building and timing {sdfg.name}")
+        prepare_for(sdfg, given)
         result = tune(sdfg, given, budget or 60, report_path=report)
         results.save(result.sdfg, result.report, output, html)
         announce("Checking the saved program against NumPy")

@@ -14,10 +14,12 @@ from tuner import dace_quirks
 from tuner.cli.options import home_expanded
 from tuner.errors import TunerError
 from tuner.files import arrays, functions, sdfgs
+from tuner.measure import machine
+from tuner.measure.toolchain import Toolchain
 from tuner.reporting.progress import announce
 from tuner.tuners import parsing
 from tuner.tuners.base import check_program
-from tuner.tuners.inputs import Unguessable, argument_names
+from tuner.tuners.inputs import Unguessable, argument_names, check
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,19 @@ def _recased(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any
         rivals = [other for other in values if other.lower() == key.lower()]
         result[meant[0] if len(meant) == len(rivals) == 1 else key] = value
     return result
+
+
+def prepare_for(sdfg: SDFG, given: Mapping[str, Any] | None) -> None:
+    """Precompile DaCe's headers before the budget starts.
+
+    That happens once after installing, and a search would take it for the cost of every build.
+    Bad inputs are refused first, so that they never wait for it.
+    """
+    if given is not None:
+        check(sdfg, given)
+    announce(f"Building and timing {sdfg.name}")
+    with machine.turn():
+        Toolchain.detect().header_flags()
 
 
 @contextlib.contextmanager

@@ -49,10 +49,9 @@ def run(
       dace-tune run step.sdfg -D N=512 --space quick --report out.json
     """
     from tuner.cli import results
-    from tuner.cli.program import Source, working
+    from tuner.cli.program import Source, prepare_for, working
     from tuner.files import outputs
     from tuner.pipeline.tune import tune
-    from tuner.reporting.progress import announce
     from tuner.space.loading import load_space
 
     source = Source.named(program)
@@ -61,7 +60,7 @@ def run(
     load_space(space)  # A slip in it shows before a long parse.
     with working():
         sdfg, given = source.load(inputs, defines)
-        announce(f"Building and timing {sdfg.name}")
+        prepare_for(sdfg, given)
         result = tune(sdfg, given, budget, space=space, device=device, report_path=report)
         results.save(result.sdfg, result.report, output, html)
     show(*results.described(result.report, output, html), as_json=as_json)

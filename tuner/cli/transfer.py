@@ -41,17 +41,17 @@ def transfer(
     """
     import tuner
     from tuner.cli import results
-    from tuner.cli.program import Source, working
+    from tuner.cli.program import Source, prepare_for, working
     from tuner.files import outputs
     from tuner.reporting import report as reports
-    from tuner.reporting.progress import announce
 
     source = Source.named(program)
     outputs.check([output, report, html], [source.file, earlier, inputs])
     learnt = reports.read(earlier)
     with working():
         sdfg, given = source.load(inputs, defines)
-        announce(f"Building and timing {sdfg.name}")
-        found = tuner.transfer(sdfg, learnt, inputs=given, budget=budget, report_path=report)
+        own = given or None  # Without any, the report's sizes serve where they fit.
+        prepare_for(sdfg, own)
+        found = tuner.transfer(sdfg, learnt, inputs=own, budget=budget, report_path=report)
         results.save(sdfg, found, output, html)
     show(*results.described(found, output, html), as_json=as_json)
