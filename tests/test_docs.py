@@ -63,3 +63,25 @@ def test_every_block_has_valid_syntax(page):
             ast.parse(code)
         elif language == "sh":
             subprocess.run(["bash", "-n"], input=code, text=True, check=True)
+
+
+def links(page):
+    found = re.findall(r"\]\(([^)\s:]+)\)", BLOCK.sub("", page.read_text()))
+    return [link.partition("#")[::2] for link in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, anchor in links(page):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_lists_every_page():
+    assert {ROOT / file for file, _ in links(README)} >= set(PAGES[1:])
