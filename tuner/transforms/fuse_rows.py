@@ -2,14 +2,19 @@
 
 from dataclasses import replace
 
+from dace import AllocationLifetime
+
 from tuner.cutouts.regions import Region
-from tuner.cutouts.usage import Liveness
+from tuner.cutouts.usage import Liveness, is_short_lived, read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.fuse_subgraph import merge
 from tuner.transforms.nests import buffers, reshape
+from tuner.transforms.nests.coverage import is_written_first
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
 from tuner.transforms.nests.model import Nest, Plan
+
+_PERSISTENT = AllocationLifetime.Persistent
 
 
 def fuse_rows(region: Region, depth: int) -> None:
@@ -23,9 +28,24 @@ def fuse_rows(region: Region, depth: int) -> None:
     if type(depth) is not int or depth < 1:
         raise Illegal(f"{depth} is not a number of dimensions")
     plan = lift(region.state, loops=True)
-    if not fuse(plan, Liveness(region.sdfg).private(region), depth):
+    if not fuse(plan, _private(region, plan), depth):
         raise Illegal("no two maps can share a dimension")
     lower(plan)
+
+
+def _private(region: Region, plan: Plan) -> set[str]:
+    """Also the temporaries that outlive the state, but are filled anew, piece by piece."""
+    sdfg, liveness = region.sdfg, Liveness(region.sdfg)
+    private = liveness.private(region)
+    written = {access.root for item in plan.items for access in item.accesses if access.write}
+    return private | {
+        name
+        for name in written - private - read_by_control_flow(sdfg)
+        for desc in [sdfg.arrays[name]]
+        if (is_short_lived(desc) or (desc.transient and desc.lifetime == _PERSISTENT))
+        and liveness.states_using(name) == 1
+        and is_written_first(plan.items, name)
+    }
 
 
 def fuse(plan: Plan, private: set[str], depth: int, *, related_only: bool = True) -> bool:

@@ -102,7 +102,7 @@ def shrink_to_buffers(plan: Plan, nest: Nest, private: set[str]) -> Nest:
         uses = [a for a in nest.iteration if a.root == name]
         owned = {owning_dimension(uses, param, nest.params) for param in nest.params}
         kept = [dim for dim in range(len(uses[0].ranges)) if dim not in owned]
-        if None not in owned and kept and accessed_by_element(nest, name):
+        if None not in owned and kept and accessed_by_element(nest, name, gathers=True):
             nest = _keep_dimensions(plan, nest, name, kept)
     return nest
 
@@ -113,15 +113,26 @@ def is_partitioned(nest: Nest, name: str) -> bool:
     return bool(uses) and same_iteration(uses, nest)
 
 
-def accessed_by_element(nest: Nest, name: str) -> bool:
-    """Whether only Python tasklets use an array, one element at a time, so it can be reshaped."""
+def accessed_by_element(nest: Nest, name: str, *, gathers: bool = False) -> bool:
+    """Whether only Python tasklets use an array, one element at a time, so it can be reshaped.
+
+    With `gathers`, a tasklet may pick the element that it reads from a box.
+    """
     limits = [a for inner in descend(nest) if isinstance(inner, Nest) for _, a in inner.limits]
     return all(a.root != name for a in limits) and all(
-        op.is_python and a.data == name and a.is_point and not a.dynamic
+        op.is_python
+        and a.data == name
+        and ((a.is_point and not a.dynamic) or (gathers and _is_gather(op, connector, a)))
         for op in ops_in(nest)
-        for a in op.accesses
+        for connector, a in op.ports
         if a.root == name
     )
+
+
+def _is_gather(op: Op, connector: str, access: Access) -> bool:
+    """DaCe gives the indices in the code to the box's long dimensions, whatever the others are."""
+    long = sum(not affine.equal(first, last) for first, last, _ in access.ranges)
+    return not access.write and long > 0 and code.index_counts(op.node, connector) == {long}
 
 
 def _keep_dimensions(plan: Plan, nest: Nest, name: str, kept: list[int]) -> Nest:
@@ -140,7 +151,14 @@ def _keep_dimensions(plan: Plan, nest: Nest, name: str, kept: list[int]) -> Nest
         if access.data != name:
             return access
         index = [access.index[dim] - access.whole[dim][0] for dim in kept]
-        return element(plan, buffer, index, access)
+        moved = element(plan, buffer, index, access)
+        if access.is_point:
+            return moved
+        ranges = tuple(
+            (start, start + access.ranges[dim][1] - access.ranges[dim][0], access.ranges[dim][2])
+            for dim, start in zip(kept, index, strict=True)
+        )
+        return replace(moved, ranges=ranges, volume=access.volume, dynamic=access.dynamic)
 
     body = [rewrite_accesses(item, change) for item in nest.body]
     return nest.with_body(body, locals=nest.locals | {buffer})

@@ -33,6 +33,17 @@ def variables(tasklet: nodes.Tasklet) -> set[str]:
     return assigned | set(tasklet.in_connectors) | set(tasklet.out_connectors)
 
 
+def index_counts(tasklet: nodes.Tasklet, connector: str) -> set[int]:
+    """The numbers of indices with which Python code uses a connector; 0 stands for a bare use."""
+    parts = [part for statement in tasklet.code.code for part in ast.walk(statement)]
+    counts = {
+        part.value: len(part.slice.elts) if isinstance(part.slice, ast.Tuple) else 1
+        for part in parts
+        if isinstance(part, ast.Subscript)
+    }
+    return {counts.get(p, 0) for p in parts if isinstance(p, ast.Name) and p.id == connector}
+
+
 #: A Python tasklet can call any C function by name, `rand` for one, so purity needs a list.
 _PURE_FUNCTIONS = frozenset(
     name

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import dace
@@ -15,7 +16,10 @@ from tuner.cutouts.usage import Liveness, read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine
 from tuner.transforms.nests.affine import Bounds, Expr
+from tuner.transforms.nests.buffers import rewrite_accesses
+from tuner.transforms.nests.coverage import is_written_first
 from tuner.transforms.nests.model import (
+    Access,
     Copy,
     Form,
     Item,
@@ -83,10 +87,11 @@ def is_plain(edge: Any) -> bool:
 def opened(op: Op, lift: Callable[[SDFGState], Plan]) -> list[Item]:
     """A nested SDFG's contents in its parent's names; the op itself if they cannot be lifted."""
     inner, outer = op.node.sdfg, op.node.sdfg.parent_sdfg
-    shapes = {symbol.name for desc in inner.arrays.values() for symbol in desc.free_symbols}
+    # DaCe's validation sees to it that the other arrays equal the parent's.
+    shapes = {s.name for desc in inner.arrays.values() if desc.transient for s in desc.free_symbols}
     code = [*inner.global_code.values(), *inner.init_code.values(), *inner.exit_code.values()]
     if (
-        op.node.no_inline
+        _stays_closed(op.node)
         or any(str(op.symbols.get(name)) != name for name in shapes)
         or any(block.as_string for block in code)
         or inner.constants_prop
@@ -105,9 +110,26 @@ def opened(op: Op, lift: Callable[[SDFGState], Plan]) -> list[Item]:
         state, entry = inner.parent, op.node
         while (entry := state.entry_node(entry)) is not None:
             values |= {f"<{param}>": affine.parse(param) for param in entry.map.params}
-        return list(substituted(tuple(body), values, arrays))
+        wholes = {access.data: access.whole for access in op.accesses}
+
+        def outside(access: Access) -> Access:
+            return replace(access, whole=wholes.get(access.data, access.whole))
+
+        items = substituted(tuple(body), values, arrays)
+        return [rewrite_accesses(item, outside) for item in items]
     except Illegal:
         return [op]
+
+
+def is_sealed(node: nodes.Node) -> bool:
+    """Whether a node is a loop that was lowered from a sealed nest."""
+    return isinstance(node, nodes.NestedSDFG) and node.no_inline and node.sdfg.name[:3] == "up_"
+
+
+def _stays_closed(node: nodes.NestedSDFG) -> bool:
+    """Front ends set `no_inline` to keep a loop in a nested SDFG, and lowering puts it in one."""
+    has_loop = any(isinstance(block, LoopRegion) for block in node.sdfg.nodes())
+    return is_sealed(node) or (node.no_inline and not has_loop)
 
 
 def _accumulates(sdfg: SDFG, name: str) -> bool:
@@ -126,6 +148,8 @@ def _blocks(graph: Any, lift: Callable[[SDFGState], Plan], liveness: Liveness) -
             inside = {access.data for item in body for access in item.accesses}
             own = liveness.private(Region(block.start_block)) if len(block.nodes()) == 1 else set()
             own = {name for name in own & inside if liveness.states_using(name) == 1}
+            if len(block.nodes()) > 1:
+                own = {name for name in inside if _is_own(block, body, name, liveness)}
             items.append(Nest.sequential({block.loop_variable: bounds}, body, own, form))
         elif isinstance(block, SDFGState):
             items += scoped_items(lift(block))
@@ -137,6 +161,16 @@ def _blocks(graph: Any, lift: Callable[[SDFGState], Plan], liveness: Liveness) -
     return items
 
 
+def _is_own(loop: LoopRegion, body: list[Item], name: str, liveness: Liveness) -> bool:
+    """Whether a transient passes no value into or out of an iteration."""
+    states = [s for s in loop.states() if any(node.data == name for node in s.data_nodes())]
+    return (
+        loop.sdfg.arrays[name].transient
+        and len(states) == liveness.states_using(name)
+        and is_written_first(body, name)
+    )
+
+
 def scoped_items(plan: Plan) -> list[Item]:
     """A state's items, fit to stand inside a map."""
     if plan.views or plan.marked:
@@ -144,7 +178,7 @@ def scoped_items(plan: Plan) -> list[Item]:
     items: list[Item] = []
     for item in plan.items:
         if isinstance(item, Copy) and item.source.is_point and item.target.is_point:
-            item = Op.assignment(item.target, item.source)
+            item = Op.assignment(item.target.certain, item.source.certain)
         is_open = isinstance(item, Op) and not isinstance(
             item.node, nodes.LibraryNode | nodes.EntryNode
         )

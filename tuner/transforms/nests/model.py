@@ -45,6 +45,11 @@ class Access:
         return self.is_point and not self.dynamic and self.wcr is None and self.data == self.root
 
     @property
+    def certain(self) -> "Access":
+        """As a part of a copy of one element, which always happens whatever its memlet says."""
+        return replace(self, dynamic=False, volume=ONE)
+
+    @property
     def index(self) -> tuple[Expr, ...]:
         return tuple(first for first, _, _ in self.ranges)
 

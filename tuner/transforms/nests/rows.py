@@ -17,6 +17,7 @@ from tuner.errors import Illegal
 from tuner.transforms.nests import affine, reshape
 from tuner.transforms.nests.affine import ONE, ZERO, Expr
 from tuner.transforms.nests.dependence import require_reorderable
+from tuner.transforms.nests.functions import is_sealed
 from tuner.transforms.nests.model import Access, Item, Nest, Op, Plan, fresh, symbols_in
 
 
@@ -227,5 +228,5 @@ def is_final(region: Region) -> bool:
     entry = region.map_entry
     assert entry is not None
     return entry.map.schedule == dace.ScheduleType.CPU_Multicore and any(
-        getattr(node, "no_inline", False) for node, _ in region.nodes()
+        is_sealed(node) for node, _ in region.nodes()
     )
