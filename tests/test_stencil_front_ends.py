@@ -108,6 +108,25 @@ def test_a_persistent_temporary_becomes_a_column_only_if_it_carries_nothing():
     assert temporaries(fused_solver(5)[1]) == ["(9, 6)"]
 
 
+def test_a_map_over_levels_joins_a_solver_and_temporaries_keep_only_their_column():
+    @dace.program
+    def solver(a: f64[M, N, N]):
+        w = dace.ndarray((M, N, N), f64)
+        for k, i, j in dace.map[0:M, 0:N, 0:N]:
+            w[k, i, j] = 0.1 * a[k, i, j]
+        for k in range(1, M):
+            for i, j in dace.map[0:N, 0:N]:
+                a[k, i, j] = a[k - 1, i, j] * w[k, i, j] + w[k - 1, i, j]
+
+    original = solver.to_sdfg()
+    sdfg = copy.deepcopy(original)
+    TRANSFORMS["loop_into_maps"](regions(sdfg, "loop")[0], 8)
+    TRANSFORMS["merge_states"](regions(sdfg, "program")[0], None)
+    TRANSFORMS["fuse_rows"](regions(sdfg, "state")[0], 8)
+    assert len(regions(sdfg, "map")) == 1 and temporaries(sdfg) == ["(M,)"]
+    assert_same(original, sdfg, *(random_inputs(original, N=n, M=m) for n, m in ((5, 5), (3, 7))))
+
+
 def scan():
     """`b[i, k] = b[i, k - 1] / 2 + a[i, k]`, with names and states like GT4Py's."""
     inner = dace.SDFG("scan")

@@ -1,5 +1,7 @@
 """Fusion by rows."""
 
+import contextlib
+import itertools
 from dataclasses import replace
 
 from dace import AllocationLifetime
@@ -8,7 +10,7 @@ from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import Liveness, is_short_lived, read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.fuse_subgraph import merge
-from tuner.transforms.nests import buffers, reshape
+from tuner.transforms.nests import buffers, dependence, reshape
 from tuner.transforms.nests.coverage import is_written_first
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
@@ -23,7 +25,7 @@ def fuse_rows(region: Region, depth: int) -> None:
     `for i, j: T[i, j] = ...` and `for i, j: ... T[i, N - j]` become
     `for i: (for j ...; for j ...)`, and `T` becomes one row that belongs to the thread. Two maps
     share a dimension if it has the same extent in both, and they meet in an array only within one
-    of its iterations.
+    of its iterations. A map over `k, i, j` turns to join one that loops over `k` in each `i, j`.
     """
     if type(depth) is not int or depth < 1:
         raise Illegal(f"{depth} is not a number of dimensions")
@@ -51,6 +53,7 @@ def _private(region: Region, plan: Plan) -> set[str]:
 def fuse(plan: Plan, private: set[str], depth: int, *, related_only: bool = True) -> bool:
     """Fuse the items of a plan, which may be the body of a nest. Returns whether any were."""
     originals = {}
+    solvers = [item for item in plan.items if isinstance(item, Nest) and _is_solver(item)]
     for item in list(plan.items):
         if (
             isinstance(item, Nest)
@@ -59,7 +62,8 @@ def fuse(plan: Plan, private: set[str], depth: int, *, related_only: bool = True
             and not item.limits
         ):
             originals[item.entry] = item
-            plan.swap(item, reshape.split(item, item.params[:1]))
+            turned = _by_columns(item, solvers)
+            plan.swap(item, reshape.split(turned, turned.params[:1]))
     groups, changed = list(originals), set()
     for guest in list(groups):
         for host in reversed(groups[: groups.index(guest)]):
@@ -90,6 +94,29 @@ def fuse(plan: Plan, private: set[str], depth: int, *, related_only: bool = True
         trimmed = nest.with_body(nest.body, locals=nest.locals & used)
         plan.swap(nest, reshape.collapse(buffers.forward_stores(plan, trimmed)))
     return bool(changed)
+
+
+def _is_solver(nest: Nest) -> bool:
+    """Whether a map over a plane runs a loop in each column."""
+    has_loop = any(isinstance(i, Nest) and i.form in ("up", "down") for i in nest.body)
+    return has_loop and len(nest.params) > 1
+
+
+def _by_columns(nest: Nest, solvers: list[Nest]) -> Nest:
+    """A map with the dimensions first that a solver, with which it shares data, has as its own."""
+    for solver in (s for s in solvers if len(s.params) < len(nest.params)):
+        for ours, theirs in itertools.product(nest.iteration, solver.iteration):
+            if ours.data != theirs.data or not (ours.write or theirs.write):
+                continue
+            dims = [dependence.owning_dimension([theirs], p, solver.params) for p in solver.params]
+            own = {dependence.owning_dimension([ours], p, nest.params): p for p in nest.params}
+            if None not in dims and own.keys() >= set(dims):
+                with contextlib.suppress(Illegal):
+                    dependence.require_reorderable(nest)
+                    params = tuple(dict.fromkeys([*(own[dim] for dim in dims), *nest.params]))
+                    ranges = tuple(nest.dimensions[param] for param in params)
+                    return nest.with_body(nest.body, params=params, ranges=ranges)
+    return nest
 
 
 def _arrays(nest: Nest) -> set[str]:

@@ -103,8 +103,14 @@ def shrink_to_buffers(plan: Plan, nest: Nest, private: set[str]) -> Nest:
         owned = {owning_dimension(uses, param, nest.params) for param in nest.params}
         kept = [dim for dim in range(len(uses[0].ranges)) if dim not in owned]
         if None not in owned and kept and accessed_by_element(nest, name, gathers=True):
-            nest = _keep_dimensions(plan, nest, name, kept)
+            moving = [dim for dim in kept if not _is_fixed(uses, dim)]
+            nest = _keep_dimensions(plan, nest, name, moving or kept)
     return nest
+
+
+def _is_fixed(uses: Sequence[Access], dim: int) -> bool:
+    """Whether an iteration uses one index of a dimension, such as that of a map further out."""
+    return all(affine.equal(e, uses[0].index[dim]) for a in uses for e in a.ranges[dim][:2])
 
 
 def is_partitioned(nest: Nest, name: str) -> bool:
