@@ -33,7 +33,7 @@ import next_toolchain
 IS_SMOKE = "--smoke" in sys.argv
 DOMAIN = (20, 20, 6) if IS_SMOKE else (192, 192, 80)
 COLUMNS = (DOMAIN[0] * DOMAIN[1], DOMAIN[2])
-LIMITS = {"budget": 600, "candidates": 5} if IS_SMOKE else {"budget": 35}
+LIMITS = {"budget": 600, "candidates": 5} if IS_SMOKE else {"budget": 30}
 
 
 def pipelines(original, inputs):
