@@ -42,13 +42,17 @@ class Identity:
 
     def variant(self, sdfg: SDFG) -> str:
         """Covers a rewritten graph and the part each argument plays: `a - b` is not `b - a`."""
+        self.check_call(sdfg)
+        return self._key(Writer(sdfg))
+
+    def check_call(self, sdfg: SDFG) -> None:
+        """Refuse a rewritten graph that cannot be called as the baseline is."""
         if _signature(sdfg) != _signature(self._sdfg) or any(
             sdfg.symbols.get(name, dtype) != dtype for name, dtype in self._sdfg.symbols.items()
         ):
             raise Illegal("the rewrite changes the arguments or their layout")
         if added := sdfg.used_symbols(all_symbols=False) - self._symbols:
             raise Illegal(f"the rewrite needs the new arguments {sorted(added)}")
-        return self._key(Writer(sdfg))
 
     def means_the_same_in(self, other: "Identity", names: Iterable[str]) -> bool:
         """Whether a configuration with these words, and the numbers of maps, suits both graphs."""

@@ -118,7 +118,7 @@ def _assemble(
         changes = [(cutout, config) for cutout, config in changes if cutout not in refused]
     editor.finish()
     try:
-        exploration.program.identity.variant(sdfg)
+        exploration.program.identity.check_call(sdfg)
     except Illegal as error:
         notes.append(f"the winners were not applied: {error}")
         return sdfg, []
