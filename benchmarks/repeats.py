@@ -66,10 +66,10 @@ _WIDE = ("u", "v", "w")
 MAPS = sum(map(len, MOTIFS))
 
 
-def program(repeats, *, one_state=False, motifs=MOTIFS):
-    """Each motif has a state of its own, or all share one."""
+def program(repeats, *, one_state=False, tracers=False, motifs=MOTIFS):
+    """A state for each motif, or one for all. With `tracers`, repeat t works on q[t]."""
     sdfg = dace.SDFG(f"repeats_{repeats}")
-    sdfg.add_array("q", [N, N], dace.float64)
+    sdfg.add_array("q", [repeats, N, N] if tracers else [N, N], dace.float64)
     sdfg.add_array("u", [N + 2, N], dace.float64)
     state, latest = sdfg.add_state("first", is_start_block=True), {}
     for repeat in range(repeats):
@@ -78,13 +78,17 @@ def program(repeats, *, one_state=False, motifs=MOTIFS):
                 state, latest = sdfg.add_state_after(state, f"state_{repeat}_{number}"), {}
             for line, (output, inputs, formula) in enumerate(motif):
                 source = dace.dtypes.DebugInfo(10 * number + line, filename=__file__)
-                _add_map(state, latest, f"_{repeat}_{number}", output, inputs, formula, source)
+                _add_map(state, latest, repeat, number, output, inputs, formula, source)
     return sdfg
 
 
-def _add_map(state, latest, suffix, output, inputs, formula, source):
+def _add_map(state, latest, repeat, number, output, inputs, formula, source):
     def array(name):
-        return name if name in ("q", "u") else name + suffix
+        return name if name in ("q", "u") else f"{name}_{repeat}_{number}"
+
+    def memlet(name, rest):
+        is_slice = len(state.sdfg.arrays[name].shape) == 3
+        return Memlet(f"{name}[{repeat}, {rest}]" if is_slice else f"{name}[{rest}]")
 
     rows = N + 2 if output in _WIDE else N
     if array(output) not in state.sdfg.arrays:
@@ -96,13 +100,13 @@ def _add_map(state, latest, suffix, output, inputs, formula, source):
         if name not in latest:
             latest[name] = state.add_access(name)
         entry.add_scope_connectors(name)
-        whole = Memlet.from_array(name, state.sdfg.arrays[name])
+        whole = memlet(name, f"0:{state.sdfg.arrays[name].shape[-2]}, 0:N")
         state.add_edge(latest[name], None, entry, f"IN_{name}", whole)
     for connector, (name, offset) in zip(connectors, inputs, strict=True):
-        element = Memlet(f"{array(name)}[i + {offset + (name in _WIDE) - (output in _WIDE)}, j]")
+        element = memlet(array(name), f"i + {offset + (name in _WIDE) - (output in _WIDE)}, j")
         state.add_edge(entry, f"OUT_{array(name)}", tasklet, connector, element)
     name = array(output)
     latest[name] = state.add_access(name)
     end.add_scope_connectors(name)
-    state.add_edge(tasklet, "y", end, f"IN_{name}", Memlet(f"{name}[i, j]"))
-    state.add_edge(end, f"OUT_{name}", latest[name], None, Memlet(f"{name}[0:{rows}, 0:N]"))
+    state.add_edge(tasklet, "y", end, f"IN_{name}", memlet(name, "i, j"))
+    state.add_edge(end, f"OUT_{name}", latest[name], None, memlet(name, f"0:{rows}, 0:N"))

@@ -1,6 +1,8 @@
 """`transfer` on the same motifs at ten times the repeats, in many states and in one giant state.
 
 python benchmarks/transfer_scaling.py [--repeats 2] [--factor 10] [--motifs 8] [--size 512]
+
+With --tracers, each repeat works on another slice of one array.
 """
 
 import argparse
@@ -94,16 +96,21 @@ def main():
     for name, default in {"repeats": 2, "factor": 10, "motifs": 8, "size": 512}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--layout", choices=["many_states", "one_state"])
+    parser.add_argument("--tracers", action="store_true")
     options = parser.parse_args()
     motifs = repeats.MOTIFS[: options.motifs]
-    tuner = MapFusionTuner(repeats.program(1, motifs=motifs), {"N": options.size})
+    tuner = MapFusionTuner(
+        repeats.program(1, tracers=options.tracers, motifs=motifs), {"N": options.size}
+    )
     with harness.cold_store():
         environment = tuner.optimize().data["environment"]
     results = {"environment": environment, "options": vars(options)}
     for layout in [options.layout] if options.layout else ["many_states", "one_state"]:
         rows = []
         for count in (options.repeats, options.repeats * options.factor):
-            sdfg = repeats.program(count, one_state=layout == "one_state", motifs=motifs)
+            sdfg = repeats.program(
+                count, one_state=layout == "one_state", tracers=options.tracers, motifs=motifs
+            )
             rows.append(measure(tuner, sdfg, count))
             print(layout, json.dumps(rows[-1]), flush=True)
         few, many = rows

@@ -90,6 +90,26 @@ def test_more_repeats_cost_no_candidates_and_only_their_share_of_work(one_state,
         assert_same(original, sdfg, random_inputs(sdfg, N=5))
 
 
+@pytest.mark.usefixtures("everything_gains")
+@pytest.mark.parametrize("how", ["optimize", "transfer"])
+def test_the_code_for_each_slice_of_an_array_is_measured_once(how):
+    def model(count):
+        return repeats.program(count, one_state=True, tracers=True, motifs=repeats.MOTIFS[5:6])
+
+    sdfg = model(4)
+    if how == "optimize":
+        report = MapFusionTuner(sdfg, {"N": 8}).optimize(1, apply=True)
+    else:
+        report = transfer(sdfg, MapFusionTuner(model(1), {"N": 8}), k=2, measurements=1)
+    assert len(report.data["cutouts"][0]["occurrences"]) == 4
+    assert not any(" (round" not in cutout["label"] for cutout in report.data["cutouts"][1:])
+    left = [sorted(entry.label for entry in maps(state)) for state in sdfg.states()]
+    assert len(left) == 4 and len(left[0]) < 6
+    # The two halves of the motif differ in their arithmetic, so the labels tell them apart.
+    assert left == left[:1] * 4
+    assert_same(model(4), sdfg, random_inputs(sdfg, N=5))
+
+
 class Picky(CodeTuner):
     """Its rewrite is illegal at some places of the program, which no cutout shows."""
 

@@ -15,6 +15,7 @@ from dace import SDFG
 from tuner.apply import recipe
 from tuner.apply.confirm import Program
 from tuner.cutouts.cut import Cutout
+from tuner.cutouts.likeness import likeness
 from tuner.cutouts.regions import Region, check_of
 from tuner.errors import TunerError
 from tuner.measure.batch import Effort
@@ -157,7 +158,8 @@ class _Matcher:
         self._spaces: dict[Cutout, list[Any]] = {}
         self._seen: set[str] = set()
         self._earlier: set[str] = set()
-        self._matches: dict[str | Cutout, bool] = {}
+        #: For each kind of cutout, the patterns that gave its first one a configuration.
+        self._useful: dict[Hashable, list[Hashable]] = {}
         best = sorted((each for each in lessons if each.rank < k), key=lambda each: each.ratio)
         self._patterns: list[Hashable] = list(dict.fromkeys(each.pattern for each in best))
 
@@ -175,9 +177,19 @@ class _Matcher:
     def space(self, cutout: Cutout) -> list[Any]:
         if cutout not in self._spaces:
             _, region = cutout.fresh_copy()
-            configs = (c for p in self._patterns for c in self._match(region, p))
-            self._spaces[cutout] = list({json.dumps(c): c for c in configs}.values())[: self._k]
+            kind, useful = self._kind_of(cutout), dict[Hashable, None]()
+            configs: dict[str, Any] = {}
+            for pattern in self._useful.get(kind, self._patterns):
+                for config in self._match(region, pattern) if len(configs) < self._k else ():
+                    if json.dumps(config) not in configs:
+                        configs[json.dumps(config)], useful[pattern] = config, None
+            self._useful.setdefault(kind, list(useful))
+            self._spaces[cutout] = list(configs.values())[: self._k]
         return self._spaces[cutout]
+
+    def _kind_of(self, cutout: Cutout) -> Hashable:
+        """Equal cutouts match alike, unless the space leaves out a part of one."""
+        return cutout if self._tuner._left_out else likeness(cutout).fingerprint
 
     def _match(self, region: Region, pattern: Hashable) -> list[Any]:
         if isinstance(pattern, Verbatim):
@@ -188,11 +200,8 @@ class _Matcher:
         self._tuner.rewrite(region, config)
 
     def _has_options(self, cutout: Cutout) -> bool:
-        # Equal cutouts match alike, unless the space leaves out a part of one.
-        key = cutout if self._tuner._left_out else cutout.identity.fingerprint
-        if key not in self._matches:
-            self._matches[key] = bool(self.space(cutout))
-        return self._matches[key]
+        kind = self._kind_of(cutout)
+        return bool(self._useful[kind] if kind in self._useful else self.space(cutout))
 
     def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> list[Any]:
         return []

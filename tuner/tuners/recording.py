@@ -13,6 +13,7 @@ from tuner.apply.confirm import Program
 from tuner.cutouts import probes
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.footprint import device_footprint
+from tuner.cutouts.likeness import likeness
 from tuner.cutouts.probes import Site
 from tuner.cutouts.usage import assigned_symbols
 from tuner.dataset import Dataset
@@ -60,7 +61,7 @@ def record(
     for cutout in sorted(cutouts, key=lambda cutout: cutout.dataset is None):
         holder = cutout if cutout.dataset is not None else follows.get(cutout)
         if cutout.count and holder is not None and holder.dataset is not None:
-            groups.setdefault(holder.identity.call(holder.dataset), []).append(cutout)
+            groups.setdefault(likeness(holder).call(holder.dataset), []).append(cutout)
         else:
             skipped.setdefault(cutout, "it never ran on these inputs")
     return list(groups.values()), skipped
@@ -72,7 +73,7 @@ def key_before_running(cutout: Cutout, values: dict[str, Any], fixed: set[str]) 
     if is_nested or not fixed.issuperset(cutout.symbols) or cutout.identity.steering:
         return None
     scalars = {name: values[name] for name in cutout.symbols}
-    return cutout.identity.call(Dataset({}, scalars))
+    return likeness(cutout).call(Dataset({}, scalars))
 
 
 def _run(

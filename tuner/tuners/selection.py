@@ -2,7 +2,10 @@
 
 import contextlib
 import copy
+import functools
+import itertools
 import json
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +18,7 @@ from tuner.apply.confirm import Verdict
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.cut import Cutout
+from tuner.cutouts.likeness import likeness, sliced_fingerprint
 from tuner.cutouts.terms import IDENTIFIER
 from tuner.dataset import Dataset
 from tuner.errors import Illegal, describe
@@ -47,12 +51,7 @@ def select(exploration: Exploration, transform: str, budget: Budget) -> Selectio
         if not pending or (attempt and budget.left < program.confirmation_seconds):
             break
         motifs = pending.pop(0)
-        changes = [
-            (cutout, config)
-            for motif in motifs
-            for cutout in motif.cutouts
-            for config in _winning_config(exploration, motif, cutout)
-        ]
+        changes = [change for motif in motifs for change in _changes(exploration, motif, notes)]
         sdfg, steps = _assemble(exploration, transform, changes, notes)
         if not steps:
             verdict = Verdict("no winner is legal in the whole program")
@@ -71,26 +70,52 @@ def _saving(motif: Motif) -> float:
     return motif.total_ms * (1 - motif.winner.outcome.ratio)
 
 
-def _winning_config(exploration: Exploration, motif: Motif, cutout: Cutout) -> list[Any]:
-    """The configuration that makes the winner at this occurrence, whose names may differ."""
-    winner = motif.winner
+def _changes(
+    exploration: Exploration, motif: Motif, notes: list[str]
+) -> Iterator[tuple[Cutout, Any]]:
+    """For each occurrence the configuration that makes the winner, whatever its names."""
+    winner, (first, *others) = motif.winner, motif.cutouts
     assert winner is not None
-    first = motif.cutouts[0].identity
     words = set(IDENTIFIER.findall(json.dumps(winner.config)))
-    if cutout is motif.cutouts[0] or first.means_the_same_in(cutout.identity, words):
-        return [winner.config]
 
-    def options() -> Iterator[Any]:
-        yield winner.config
+    def space(cutout: Cutout) -> list[Any]:
         if cutout.dataset is None:
             cutout.dataset = Dataset({}, exploration.program.dataset.scalars)
-        yield from map(recipe.as_json, exploration.proposer.space(cutout))
+        return list(map(recipe.as_json, exploration.proposer.space(cutout)))
 
-    for config in options():
+    def result(cutout: Cutout, config: Any, is_equal: bool) -> str | None:
         with contextlib.suppress(Exception):
-            if exploration.variant(cutout, config)[0] == winner.variant:
-                return [config]
-    return []
+            if is_equal:
+                return exploration.variant(cutout, config)[0]
+            sdfg, region = cutout.fresh_copy()
+            recipe.rewrite(exploration.proposer.rewrite, region, copy.deepcopy(config))
+            return sliced_fingerprint(sdfg)
+        return None
+
+    @functools.cache
+    def wanted(is_equal: bool) -> tuple[str | None, list[int]]:
+        """The winner's graph, and its place in the space, which is likely the same elsewhere."""
+        places = [index for index, config in enumerate(space(first)) if config == winner.config]
+        return result(first, winner.config, is_equal), places[:1]
+
+    yield first, winner.config
+    for cutout in others:
+        # The numbers of a state's maps follow its slices too.
+        identity = likeness if first.region.kind == "map" else operator.attrgetter("identity")
+        if identity(first).means_the_same_in(identity(cutout), words):
+            yield cutout, winner.config
+            continue
+        is_equal = first.identity.fingerprint == cutout.identity.fingerprint
+        (graph, places), own = wanted(is_equal), space(cutout)
+        options = [*(own[index] for index in places if index < len(own)), winner.config, *own]
+        same = (c for c in options if graph and result(cutout, c, is_equal) == graph)
+        # A rewrite may hide which slice it uses, and then the graphs cannot be compared.
+        unproven = [] if is_equal else options[:1]
+        for config in itertools.chain(same, unproven):
+            yield cutout, config
+            break
+        else:
+            notes.append(f"{cutout.label} stays as it is: no configuration makes the winner there")
 
 
 def _assemble(
