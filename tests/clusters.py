@@ -14,6 +14,7 @@ import pytest
 from programs import CodeTuner, scale_inputs, slow_scale
 from running import script_environment
 
+from tuner.measure import harness
 from tuner.measure.cluster import node
 
 needs_mpirun = pytest.mark.skipif(
@@ -25,9 +26,10 @@ def mpirun(*arguments):
     """Three ranks of Python on this machine, however few its cores."""
     command = ["mpirun", "-n", "3", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     command += ["--timeout", "900", "--mca", "btl", "^tcp", "--mca", "oob_tcp_if_include", "lo"]
+    paths = [script_environment()["PYTHONPATH"], os.environ.get("PYTHONPATH")]
     return subprocess.run(
         [*command, sys.executable, *arguments],
-        env=script_environment(),
+        env=script_environment(PYTHONPATH=os.pathsep.join(filter(None, paths))),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -53,7 +55,7 @@ def become_node(place):
     home.mkdir()
     os.environ["TMPDIR"] = tempfile.tempdir = str(home)
     os.environ["TUNER_CACHE_DIR"] = str(home / "cache")
-    write, run_batch = node.datasets.write, node.run_batch
+    write, run_batch, generate = node.datasets.write, node.run_batch, harness.generate
 
     def note(event, **facts):
         with (place / "diary").open("a") as diary:
@@ -62,6 +64,10 @@ def become_node(place):
     def receive(memory, path):
         note("received", file=str(path))
         write(memory, path)
+
+    def generating(*arguments, **options):
+        note("generated")
+        return generate(*arguments, **options)
 
     def run(runner, dataset, baseline, entries, effort):
         earlier = events("ended", place=place)
@@ -76,7 +82,7 @@ def become_node(place):
         note("ended", names=list(entries), batch=next(iter(outcomes.values())).batch)
         return outcomes, ran
 
-    node.datasets.write, node.run_batch = receive, run
+    node.datasets.write, node.run_batch, harness.generate = receive, run, generating
 
 
 def events(*kinds, place=Path()):
@@ -87,6 +93,8 @@ def events(*kinds, place=Path()):
 def assert_nodes_kept_the_rules():
     began = events("began")
     assert len({entry["node"] for entry in began}) > 1
+    # They generate the code of each candidate and baseline.
+    assert len(events("generated")) >= sum(len(e["names"]) + 1 for e in events("ended"))
     # No shared file system.
     assert all(Path(file).is_relative_to(e["node"]) for e in began for file in e["files"])
     # A recording travels to a worker once, but Dask passes a lost batch on with all that it held.

@@ -3,17 +3,22 @@
 import contextlib
 import gc
 import logging
+import multiprocessing
 import os
+import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import types
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import dace
+import numpy as np
 import pytest
 from clusters import code_tuner
 from gpu_builds import needs_nvcc
-from programs import candidates, regions, scale, scale_inputs, set_code, two_parts
+from programs import N, candidates, f64, regions, scale, scale_inputs, set_code, two_parts
+from test_large_programs import model
 
 from tuner import (
     DistributedCutoutTuner,
@@ -21,18 +26,26 @@ from tuner import (
     MapPermutationTuner,
     TunerError,
     transfer,
+    tune,
 )
-from tuner.measure import device, machine, outputs, runner, turns
+from tuner.measure import device, harness, machine, outputs, runner, turns
 from tuner.measure import lab as laboratory
 from tuner.measure.batch import Effort
 from tuner.measure.cluster import node
 from tuner.measure.cluster.dispatch import open_cluster
 from tuner.measure.lab import Lab, Request, Subject, open_lab
 from tuner.measure.scratch import scratch_folder
+from tuner.patterns import partition
 from tuner.tuners import inputs
 
 CORES = sorted({turns._physical(core) for core in machine.own_cores()} & machine.own_cores())
 needs_two_cores = pytest.mark.skipif(len(CORES) < 2, reason="needs two physical cores")
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    """On a busy machine, waking other threads takes longer than the delay in `code_tuner`."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture
@@ -46,6 +59,11 @@ def sent(caplog):
     """The facts of each batch that a worker has finished."""
     caplog.set_level(logging.INFO, "tuner.cluster")
     return lambda: [r.args for r in caplog.records if r.name == "tuner.cluster" and r.levelno < 30]
+
+
+@dace.program
+def scale_by_sum(a: f64[N], b: f64[N]):
+    b[:] = 2 * a + 0 * np.sum(a)
 
 
 def variant(code):
@@ -113,6 +131,59 @@ def test_transfer_uses_the_tuners_executor(pool, sent):
     assert len(sent()) > count
 
 
+def test_a_process_generates_code_unless_it_might_come_out_differently(monkeypatch):
+    generate, generated = harness.generate, []
+
+    def counting(sdfg, *arguments, **options):
+        generated.append(sdfg)
+        return generate(sdfg, *arguments, **options)
+
+    def is_generated_here(sdfg, stage):
+        assert measure(lab, [request(lab, {"v": sdfg})], stage) == [("v", "ok")]
+        return any(sdfg is each for each in generated)
+
+    monkeypatch.setattr(harness, "generate", counting)
+    script = types.ModuleType("only_here")
+    script.__file__ = __file__
+    script.Note = type("Note", (), {"__module__": "only_here"})
+    monkeypatch.setitem(sys.modules, "only_here", script)
+    plain, foreign, unpicklable = (variant("y = x + x;") for _ in range(3))
+    foreign.note, unpicklable.note = script.Note(), lambda: None
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        open_lab(scale.to_sdfg(), executor=pool) as lab,
+    ):
+        assert not is_generated_here(plain, "plain")
+        assert is_generated_here(foreign, "foreign")
+        assert is_generated_here(unpicklable, "unpicklable")
+        assert is_generated_here(scale_by_sum.to_sdfg(), "library")
+        monkeypatch.setattr(harness, "_HARNESS", harness._HARNESS + "// Another generator.")
+        assert is_generated_here(plain, "different")
+
+        needy = variant("y = x + x;")
+        lists = ["packages", "includes", "libraries", "compile_flags", "link_flags", "files"]
+        fields = {f"cmake_{name}": [] for name in lists} | {"cmake_variables": {}}
+        fields |= {"cmake_minimum_version": None, "init_code": "", "finalize_code": ""}
+        fields |= {"headers": [], "state_fields": [], "dependencies": []}
+        own = dace.library.environment(type("Own", (), fields | {"__module__": "only_here"}))
+        for each, _ in needy.all_nodes_recursive():
+            if isinstance(each, dace.nodes.Tasklet):
+                each.environments = {own.full_class_path()}
+        with pytest.raises(TunerError, match=r"needs the DaCe environment only_here\.Own"):
+            is_generated_here(needy, "environment")
+
+
+def test_the_motifs_of_a_large_program_share_a_round_on_forked_workers(monkeypatch, sent):
+    monkeypatch.setattr(partition, "_LARGE", 10)
+    splits = partition.splits
+    monkeypatch.setattr(partition, "splits", lambda sdfg: splits(sdfg, above=10))
+    with ProcessPoolExecutor(2) as pool:
+        report = tune(model(), {"N": 60}, 3000, executor=pool, candidates=2).report
+    assert len(report) > 1
+    assert {c["status"] for each in report.data["cutouts"] for c in each["candidates"]} == {"ok"}
+    assert len({batch["worker"] for batch in sent() if batch["round"] == 1}) == 2
+
+
 def test_without_ranks_or_an_executor_a_distributed_tuner_runs_here(sent):
     tuner = MapPermutationTuner(two_parts.to_sdfg(), {"N": 9, "M": 8})
     assert len(DistributedCutoutTuner(tuner).optimize(2)) == 3
@@ -131,7 +202,6 @@ def test_what_is_no_tuner_or_no_executor_is_refused():
 
 
 def test_workers_take_the_coordinators_settings_and_threads(pool, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     flags = dace.Config.get("compiler", "cpu", "args") + " -DFACTOR=2"
     with (
         dace.config.set_temporary("compiler", "precompiled_header", value=False),
@@ -185,7 +255,6 @@ def test_a_worker_with_fewer_cores_than_threads_is_refused(monkeypatch):
 @needs_two_cores
 def test_workers_time_at_once_only_with_cores_and_devices_of_their_own(monkeypatch):
     """The devices are made up, and the kernels run on the processor."""
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     gpu, run_batch = device.Device("GPU", "sm_90", device.Limits(), "0", "bus"), node.run_batch
     variants = {"sum": variant("y = x + x;"), "product": variant("y = x * 2.0;")}
 

@@ -16,7 +16,8 @@ from tuner.measure.toolchain import Toolchain
 
 
 @pytest.fixture
-def client():
+def client(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Waking threads would hide the gain under load.
     preload = f"import clusters\ndef dask_setup(worker): clusters.become_node({os.getcwd()!r})"
     with (
         dask.config.set({"distributed.nanny.pre-spawn-environ": {}}),

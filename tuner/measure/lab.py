@@ -18,7 +18,8 @@ from tuner.digest import digest
 from tuner.errors import TunerError
 from tuner.measure import device, machine, outputs
 from tuner.measure.batch import Effort, run_batch
-from tuner.measure.builder import Builder, Job
+from tuner.measure.builder import Builder, Code, Job
+from tuner.measure.cluster import graphs
 from tuner.measure.cluster.dispatch import Cluster, Parcel, open_cluster
 from tuner.measure.cluster.messages import Order, pack, unpack
 from tuner.measure.kernel import Kernel
@@ -47,7 +48,7 @@ class Subject:
     #: A whole program is built as DaCe would build it, and timed by the clock on any device.
     whole: bool = False
     kernels: dict[str, Kernel | Outcome] = field(default_factory=dict, repr=False)
-    #: The code of those variants that went to a cluster, packed, for when they go again.
+    #: The code that was generated here for a cluster, packed, for when it goes again.
     code: dict[str, bytes] = field(default_factory=dict, repr=False)
     #: False after its baseline failed. That may be the machine's fault, so it is not stored.
     runs: bool = True
@@ -172,17 +173,28 @@ class Lab:
             self.builder.built += result.built
             yield subject, result.outcomes, result.ran
 
-    def _order(self, request: Request, names: Sequence[str], effort: Effort) -> Order:
-        subject, codes = request.subject, {}
-        graphs = {BASELINE: subject.sdfg} | {name: request.variants[name] for name in names}
-        for name, sdfg in graphs.items():
-            if name not in subject.code:
-                job = self.job(sdfg, whole=subject.whole)
-                subject.code[name] = pack(self.builder.generate(job))
-            codes[name] = unpack(subject.code[name])
-        entries = {name: codes[name] for name in names}
+    def _order(
+        self, request: Request, names: Sequence[str], effort: Effort, as_graphs: bool
+    ) -> Order:
+        subject = request.subject
+        unchanged = self.job(subject.sdfg, whole=subject.whole)
+        sample = graphs.packed(unchanged) if as_graphs else None
+        entries: dict[str, Code | bytes] = {}
+        for name in names:
+            job = self.job(request.variants[name], whole=subject.whole)
+            graph = graphs.packed(job) if sample and graphs.is_portable(job) else None
+            entries[name] = graph or self._code(subject, name, job)
+        if not any(isinstance(entry, bytes) for entry in entries.values()):
+            sample = None
+        baseline = self._code(subject, BASELINE, unchanged)
         host_arch = self.builder.shared_toolchain.host_arch
-        return Order(subject.dataset, codes[BASELINE], entries, effort, host_arch)
+        return Order(subject.dataset, baseline, entries, sample, effort, host_arch)
+
+    def _code(self, subject: Subject, name: str, job: Job) -> Code:
+        if name not in subject.code:
+            subject.code[name] = pack(self.builder.generate(job))
+        code: Code = unpack(subject.code[name])
+        return code
 
     def build_cutouts_with(self, toolchain: Toolchain) -> None:
         """Use the builds of another machine. Whole programs keep this one's own flags."""

@@ -22,7 +22,7 @@ from tuner.errors import TunerError, describe
 from tuner.measure import machine
 from tuner.measure.cluster import node
 from tuner.measure.cluster.engines import Engine, Grain, Spread, engine_for
-from tuner.measure.cluster.messages import Failure, Missing, Order, Reply, Result, pack
+from tuner.measure.cluster.messages import Failure, Missing, NeedsCode, Order, Reply, Result, pack
 from tuner.measure.cluster.roster import Roster
 from tuner.measure.cluster.terms import Terms
 from tuner.measure.outputs import Tolerances
@@ -38,16 +38,18 @@ _RESUME = "All that was measured is in the store, and the next run goes on from 
 _log = logging.getLogger("tuner.cluster")
 _BATCH_LINE = (
     "round %(round)d (%(stage)s): %(worker)s took %(seconds).2f s for %(candidates)d candidates, "
-    "and was sent %(code_bytes)d bytes of code and %(recording_bytes)d bytes of recordings"
+    "and was sent %(code_bytes)d bytes of programs and %(recording_bytes)d bytes of recordings"
 )
 
 
 @dataclass(eq=False)
 class Parcel:
-    """A batch whose code is generated when its turn is near."""
+    """A batch that is packed when its turn is near."""
 
     dataset: Dataset
-    make_order: Callable[[], Order]
+    #: Takes whether the worker may be left to generate code.
+    make_order: Callable[[bool], Order]
+    needs_code: bool = False
     order: Order | None = None
     losses: int = 0
     #: How often it reached a worker without the recordings.
@@ -157,16 +159,18 @@ class Cluster:
                 concurrent.futures.wait(futures, 0 if self._flights else _POLL_SECONDS)
 
     def _advance(self, waiting: collections.deque[Parcel]) -> bool:
-        """Send a batch, or generate code for the next round. False if there is only waiting."""
+        """Send a batch, or pack those of the next round. False if there is only waiting."""
         if waiting and waiting[0].order is not None and len(self._flights) < self._size:
             self._send(waiting.popleft())
             return True
         coming = [p for p in itertools.islice(waiting, self._size) if p.order is None]
         if coming:
+            # DaCe's code generator is not made for threads.
+            as_graphs = not self._roster.has_own_threads
             with self._turn:
                 # Once a worker on these cores has a batch, the next turn comes only after it.
                 for parcel in coming if self._roster.is_on(self._cores) else coming[:1]:
-                    parcel.order = parcel.make_order()
+                    parcel.order = parcel.make_order(as_graphs and not parcel.needs_code)
         return bool(coming)
 
     def _send(self, parcel: Parcel) -> None:
@@ -222,6 +226,8 @@ class Cluster:
         if isinstance(reply.content, Missing):
             held -= reply.content.files
             flight.parcel.bounces += 1
+        if isinstance(reply.content, NeedsCode):
+            flight.parcel.order, flight.parcel.needs_code = None, True
         if reply.sender.name != flight.worker:
             self._look_around()
         return flight, reply

@@ -18,7 +18,10 @@ class Order:
 
     dataset: Dataset
     baseline: Code
-    entries: dict[str, Code]
+    #: Bytes are a packed `Job`, whose code the worker generates.
+    entries: dict[str, Code | bytes]
+    #: The baseline's packed `Job`, on which the worker shows that it generates the same code.
+    sample: bytes | None
     effort: Effort
     #: The processor that cutouts are built for, if it is not the worker's own.
     host_arch: str | None
@@ -44,6 +47,11 @@ class Missing:
 
 
 @dataclass(frozen=True)
+class NeedsCode:
+    """The worker could not turn the graphs into code as the coordinator would."""
+
+
+@dataclass(frozen=True)
 class Failure:
     """Continues a sentence that starts with the worker's name."""
 
@@ -56,6 +64,7 @@ class Member:
 
     name: str
     host: str
+    process: int
     cores: frozenset[int]
     #: Its `private_folder`. With the coordinator's, it reads recordings where they are.
     folder: str
@@ -64,7 +73,7 @@ class Member:
 @dataclass(frozen=True)
 class Reply:
     sender: Member
-    content: Result | Missing | Failure | None
+    content: Result | Missing | NeedsCode | Failure | None
 
 
 def pack(content: object) -> bytes:

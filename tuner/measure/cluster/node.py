@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import dace
 import numpy as np
 
 from tuner import dataset as datasets
@@ -18,9 +19,18 @@ from tuner.dataset import Dataset
 from tuner.errors import TunerError, describe
 from tuner.measure import device, machine
 from tuner.measure.batch import run_batch
-from tuner.measure.builder import Builder
-from tuner.measure.cluster import mpi
-from tuner.measure.cluster.messages import Failure, Member, Missing, Order, Reply, Result, unpack
+from tuner.measure.builder import Builder, Code
+from tuner.measure.cluster import graphs, mpi
+from tuner.measure.cluster.messages import (
+    Failure,
+    Member,
+    Missing,
+    NeedsCode,
+    Order,
+    Reply,
+    Result,
+    unpack,
+)
 from tuner.measure.cluster.terms import Terms
 from tuner.measure.harness import Source
 from tuner.measure.kernel import Kernel
@@ -57,7 +67,7 @@ def greet(message: bytes) -> Reply:
 def work(message: bytes, files: Mapping[str, np.ndarray]) -> Reply:
     """Keep the recordings, then build and time a batch."""
 
-    def act(terms: Terms, order: Order) -> Result | Missing:
+    def act(terms: Terms, order: Order) -> Result | Missing | NeedsCode:
         dataset = _fetch(terms, order.dataset, files)
         return dataset if isinstance(dataset, Missing) else _run(terms, order, dataset)
 
@@ -69,10 +79,12 @@ def forget(run: str) -> None:
         shelf.cleanup.close()
 
 
-def _answer(message: bytes, act: Callable[[Terms, Order], Result | Missing | None]) -> Reply:
+def _answer(
+    message: bytes, act: Callable[[Terms, Order], Result | Missing | NeedsCode | None]
+) -> Reply:
     """A failure is a reply too, so that an exception always means trouble with the engine."""
     host, folder = socket.gethostname(), ""
-    content: Result | Missing | Failure | None
+    content: Result | Missing | NeedsCode | Failure | None
     try:
         folder = str(machine.private_folder())
         terms, order = unpack(message)
@@ -81,7 +93,7 @@ def _answer(message: bytes, act: Callable[[Terms, Order], Result | Missing | Non
             content = Failure(f"is refused: {objection}.") if objection else act(terms, order)
     except Exception as error:
         content = Failure(f"cannot work: {describe(error)}")
-    return Reply(Member(_name(host), host, machine.own_cores(), folder), content)
+    return Reply(Member(_name(host), host, os.getpid(), machine.own_cores(), folder), content)
 
 
 def _name(host: str) -> str:
@@ -110,8 +122,7 @@ def _fetch(terms: Terms, dataset: Dataset, files: Mapping[str, np.ndarray]) -> D
     return Missing(missing) if missing else dataset.moved_to(shelf.folder)
 
 
-def _run(terms: Terms, order: Order, dataset: Dataset) -> Result:
-    _import_environments(order)
+def _run(terms: Terms, order: Order, dataset: Dataset) -> Result | NeedsCode:
     own_devices = device.devices()[:1] if terms.gpu else []
     locks = Path(terms.lock_folders.get(socket.gethostname(), machine.private_folder()))
     locks = locks if os.access(locks, os.W_OK) else machine.private_folder()
@@ -119,10 +130,14 @@ def _run(terms: Terms, order: Order, dataset: Dataset) -> Result:
         start = time.monotonic()
         builder = Builder(Toolchain.detect(), cache_folder() / "builds", scratch)
         builder.shared_toolchain = Toolchain.detect(None, order.host_arch)
+        codes = graphs.generate(builder, order)
+        if codes is None:
+            return NeedsCode()
+        _import_environments([order.baseline, *codes.values()])
         runner = Runner(scratch, next(iter(own_devices), None), terms.tolerances, terms.environ())
         with contextlib.closing(runner):
             runner.prepare(1)
-            baseline, *built = builder.compile([order.baseline, *order.entries.values()])
+            baseline, *built = builder.compile([order.baseline, *codes.values()])
             entries = dict(zip(order.entries, built, strict=True))
             with Turn.on_devices(locks, [each.bus for each in own_devices]):
                 outcomes, ran = run_batch(runner, dataset, baseline, entries, order.effort)
@@ -131,15 +146,16 @@ def _run(terms: Terms, order: Order, dataset: Dataset) -> Result:
         return Result(outcomes, ran, kernels, builder.built, time.monotonic() - start)
 
 
-def _import_environments(order: Order) -> None:
+def _import_environments(codes: list[Code]) -> None:
     """DaCe knows how to link a library only once the module that describes it is imported."""
-    sources = [code.source for code in (order.baseline, *order.entries.values())]
+    sources = [code.source for code in codes]
     names = {n for s in sources if isinstance(s, Source) for n in s.objects[0].environments}
     for name in names:
-        module, _, environment = name.rpartition(".")
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name.rpartition(".")[0])
         try:
-            getattr(importlib.import_module(module), environment)
-        except (ImportError, AttributeError):
+            dace.library.get_environment(name)
+        except KeyError:
             raise TunerError(
                 f"the program needs the DaCe environment {name}. Define it in a module that the "
                 "workers can import."

@@ -26,6 +26,12 @@ class Roster:
         places = {(member.host, member.cores) for member in self.members.values()}
         return sum(min(len(cores), _MOST_CORES) for _, cores in places)
 
+    @property
+    def has_own_threads(self) -> bool:
+        """Whether a worker is a thread of this process."""
+        own = socket.gethostname(), os.getpid()
+        return any((member.host, member.process) == own for member in self.members.values())
+
     def is_on(self, cores: frozenset[int]) -> bool:
         """Whether a worker uses one of these cores of this machine."""
         host = socket.gethostname()

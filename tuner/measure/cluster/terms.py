@@ -43,7 +43,7 @@ class Terms:
             run=uuid.uuid4().hex,
             gpu=gpu,
             tolerances=tolerances,
-            settings=dict(_settings("compiler")) | dict(_settings("library")),
+            settings=_shared_settings(),
             variables={"OMP_NUM_THREADS": str(machine.threads())} | variables,
             facts=_facts(gpu),
             cores=min(machine.threads(), machine.cores()),
@@ -53,7 +53,7 @@ class Terms:
     @contextlib.contextmanager
     def adopted(self) -> Iterator[None]:
         """DaCe's configuration belongs to a thread, so even a thread pool lacks the caller's."""
-        own = dict(_settings("compiler")) | dict(_settings("library"))
+        own = _shared_settings()
         with contextlib.ExitStack() as stack:
             for path, value in self.settings.items():
                 if own.get(path, value) != value:
@@ -79,6 +79,10 @@ class Terms:
         kept = {n: v for n, v in own.items() if not n.startswith(machine.THREADING_VARIABLES)}
         placement = {n: own[n] for n in _PLACEMENT if n in own and n in self.variables}
         return kept | self.variables | placement
+
+
+def _shared_settings() -> dict[tuple[str, ...], Any]:
+    return dict(pair for name in ("compiler", "library", "optimizer") for pair in _settings(name))
 
 
 def _settings(*path: str) -> Iterator[tuple[tuple[str, ...], Any]]:
