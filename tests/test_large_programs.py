@@ -12,6 +12,7 @@ from test_tune import assert_keeps_promises
 from tuner import apply_report, tune
 from tuner.apply.confirm import Program, Verdict
 from tuner.cutouts.canonical import fingerprint
+from tuner.cutouts.regions import Region
 from tuner.patterns import partition
 from tuner.pipeline.motif_campaign import MotifCampaign
 
@@ -23,7 +24,7 @@ def chain(q: f64[N, N], rate: dace.compiletime):
 
 @dace.program
 def blur(q: f64[N, N]):
-    q[1:-1] = ((q[2:] + q[:-2]) * 0.25 + q[1:-1] * 0.5) * 0.9 + 0.1
+    q[1:-1] = ((((q[2:] + q[:-2]) * 0.25 + q[1:-1] * 0.5) * 0.9 + 0.1) * 1.5 - 0.2) * 0.7
 
 
 @dace.program
@@ -93,11 +94,11 @@ def test_motifs_that_differ_in_a_constant_try_only_the_first_ones_winner(anythin
 
 
 def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, monkeypatch):
-    confirm = Program.confirm
+    confirm, line = Program.confirm, (__file__, blur.f.__code__.co_firstlineno + 2)
 
     def refuse_blur(program, tuned, variant=None):
         functions = [each for each in tuned.all_sdfgs_recursive() if each.name.startswith("motif")]
-        if any("N - 2" in str(each.arrays) for each in functions):
+        if any(line in Region(each).source_lines() for each in functions):
             return Verdict("on the whole program: wrong")
         return confirm(program, tuned, variant)
 
@@ -137,7 +138,7 @@ def test_a_motif_whose_first_repeat_never_runs_is_recorded_at_another(anything_i
 
     inputs = random_inputs(branches.to_sdfg(), N=50) | {"flag": 0}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(partition, "MOST_WEIGHT", 12)
+        patch.setattr(partition, "MOST_WEIGHT", 14)
         data = tune(branches, inputs, budget=3000, candidates=1).report.data
     counts = [[o["execution_count"] for o in c["occurrences"]] for c in data["cutouts"]]
     assert sorted(counts) == [[0, 1], [1]]
