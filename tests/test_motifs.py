@@ -70,6 +70,19 @@ def steered(a: f64[N, M], b: f64[N, M]):
     b[last] += a[last] * 2.0
 
 
+@dace.program
+def interrupted(a: f64[N, M], b: f64[N, M], out: f64[N, M]):
+    t = np.zeros((N, M))
+    for step in range(3):
+        t[:] = a * 2.0
+        a[:] = t + 1.0
+        if step == M - 2:
+            break
+        t[:] = b * 3.0
+        b[:] = t + 1.0
+    out[:] = t + 0.5
+
+
 def rewritten(sdfg, sizes):
     """With the expected best recipe in each piece, behind a test of its sizes."""
     with dace_quirks.quiet():
@@ -106,6 +119,7 @@ def small_pieces(monkeypatch):
         (scalar_and_result, 4, False),
         (shared_scratch, 1, True),
         (tracers, 4, True),
+        (interrupted, 2, True),
         (steered, 4, True),
     ],
 )
@@ -163,3 +177,56 @@ def test_a_piece_with_side_effects_stays_and_says_why(small_pieces):
     division = divide(sdfg, {"N": 9, "M": 6}, Rules())
     assert ["side effects" in reason for reason in division.skipped.values()] == [True]
     assert sum(blocks.weight(b) for group in division.groups for p in group for b in p.run) > 0
+
+
+def reasons(sdfg):
+    with dace_quirks.quiet():
+        return list(divide(sdfg, {"N": 9, "M": 6}, Rules()).skipped.values())
+
+
+def test_a_symbol_that_a_loop_may_not_set_stays_in_its_program(small_pieces):
+    @dace.program
+    def last_row(a: f64[N, N], b: f64[N, N], rows: dace.int64[N]):
+        p = rows[0]
+        for j in range(2):
+            for k in range(M):
+                p = rows[k]
+                a[p] = a[p] + 1.0
+            b[j] = a[p] * 2.0
+        a[:] = (((a * 2.0 + b) * a + b) * a + b) * a
+
+    small_pieces(4)
+    assert reasons(last_row.to_sdfg()) == ["the value of 'p' is also used outside it"]
+
+
+def test_an_array_that_starts_as_zeros_crosses_no_cut(small_pieces):
+    small_pieces(4)
+    sdfg = shared_scratch.to_sdfg()
+    assert not reasons(sdfg)
+    first = sdfg.add_state_before(sdfg.start_block, is_start_block=True)
+    sdfg.add_transient("zeros", [4], f64)
+    first.add_mapped_tasklet(
+        "add",
+        {"i": "0:4"},
+        {},
+        "y = 1",
+        {"y": dace.Memlet("zeros[i]", wcr="lambda a, b: a + b")},
+        external_edges=True,
+    )
+    first.data_nodes()[0].setzero = True
+    last = sdfg.add_state_after(sdfg.sink_nodes()[0])
+    last.add_nedge(last.add_read("zeros"), last.add_write("c"), dace.Memlet("zeros[0] -> [0, 0]"))
+    assert set(reasons(sdfg)) == {"'zeros' starts as zeros and is also used outside it"}
+
+
+def test_a_state_that_cannot_be_split_is_named(small_pieces):
+    @dace.program
+    def partly_aliased(a: f64[N], b: f64[N]):
+        a[:] = (a * 2.0 + 1.0) * a + 3.0
+        for _ in range(2):
+            b[:] = ((b * 2.0 + 1.0) * b + 3.0) * b - 1.0
+
+    small_pieces(2)
+    sdfg = partly_aliased.to_sdfg()
+    sdfg.arrays["a"].may_alias = True
+    assert ["cannot be split" in reason for reason in reasons(sdfg)] == [True]

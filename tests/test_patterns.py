@@ -165,3 +165,12 @@ def test_each_store_format_opens_and_takes_patterns(version, names):
     assert import_patterns(LIBRARY) == 2 - len(names)
     store = Store(cache_folder() / "store.sqlite")
     assert store.get("failed") == Outcome("crashed", "Segmentation fault")
+
+
+def test_an_edit_reopens_the_knobs_of_the_whole_program():
+    pattern, point = pattern_of(smooth, recompute="none"), Point({"recompute": "none"})
+    answers(smooth, point)
+    same, edited = (Advice([pattern], setting(p), 120) for p in (renamed, similar))
+    assert all(map(same.is_settled, point.answers))
+    assert {edited.is_settled(knob) == bool(knob.traits) for knob in point.answers} == {True}
+    assert {bool(knob.traits) for knob in point.answers} == {True, False}

@@ -14,8 +14,6 @@ from tuner import dace_quirks
 from tuner.cli.options import home_expanded
 from tuner.errors import TunerError
 from tuner.files import arrays, functions, sdfgs
-from tuner.measure import machine
-from tuner.measure.toolchain import Toolchain
 from tuner.reporting.progress import announce
 from tuner.tuners import parsing
 from tuner.tuners.base import check_program
@@ -59,16 +57,10 @@ def _recased(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any
 
 
 def prepare_for(sdfg: SDFG, given: Mapping[str, Any] | None) -> None:
-    """Precompile DaCe's headers before the budget starts.
-
-    That happens once after installing, and a search would take it for the cost of every build.
-    Bad inputs are refused first, so that they never wait for it.
-    """
+    """Bad inputs are refused before anything is announced."""
     if given is not None:
         check(sdfg, given)
     announce(f"Building and timing {sdfg.name}")
-    with machine.turn():
-        Toolchain.detect().header_flags()
 
 
 @contextlib.contextmanager

@@ -118,6 +118,8 @@ class Piece:
             desc = sdfg.arrays[name] = copy.deepcopy(owner.arrays[name])
             is_inner = name in private or name in owner.constants_prop or name not in outer
             if not is_inner and not isinstance(desc, dace.data.View):
+                if desc.transient and name in self.surroundings.zeroed:
+                    raise Illegal(f"'{name}' starts as zeros and is also used outside it")
                 desc.transient, desc.lifetime = False, dace.AllocationLifetime.Scope
                 desc.storage = dace.StorageType.Default
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dace import SDFG, SDFGState, nodes
-from dace.sdfg.state import AbstractControlFlowRegion, LoopRegion
+from dace.sdfg.state import AbstractControlFlowRegion, BreakBlock, ContinueBlock, LoopRegion
 
 from tuner.cutouts import blocks
 from tuner.cutouts.terms import IDENTIFIER
@@ -83,13 +83,19 @@ class Surroundings:
         return found
 
     def _is_read_after(self, block: Any, name: str) -> bool:
-        """Within the lines of blocks that it is part of. Other lines begin by replacing it."""
+        """Within the lines of blocks that it is part of. Other lines begin by replacing it.
+
+        A replacement does not count if a `break` or `continue` may skip it.
+        """
         while block is not self.sdfg:
             line, position = self._positions[block]
             events = self._events.get((line, name), [])
             index = bisect.bisect(events, (position, True))
             if index < len(events):
-                return events[index][1]
+                at, is_read = events[index]
+                jumps = self._jumps.get(line, [])
+                if is_read or bisect.bisect_left(jumps, position) == bisect.bisect(jumps, at):
+                    return is_read
             block = block.parent_graph
         return False
 
@@ -110,6 +116,20 @@ class Surroundings:
             for name in exposed | replaced:
                 events.setdefault((line, name), []).append((position, name in exposed))
         return events
+
+    @functools.cached_property
+    def _jumps(self) -> dict[int, list[int]]:
+        """For each line, the positions of the blocks that hold a `break` or `continue`."""
+        jumps: dict[int, list[int]] = {}
+        for block, (line, position) in self._positions.items():
+            if any(isinstance(inner, BreakBlock | ContinueBlock) for inner in within([block])):
+                jumps.setdefault(line, []).append(position)
+        return jumps
+
+    @functools.cached_property
+    def zeroed(self) -> set[str]:
+        """The arrays that DaCe fills with zeros where it allocates them."""
+        return {n.data for state in self.sdfg.states() for n in state.data_nodes() if n.setzero}
 
     @functools.cached_property
     def _carried(self) -> set[str]:
@@ -136,14 +156,33 @@ class Surroundings:
         return self._types[graph]
 
     def leaked(self, run: Sequence[Any], assigned: set[str]) -> set[str]:
-        """Those of the symbols that a run assigns whose value may be used outside it."""
+        """Those of the symbols that a run assigns whose value may come from or go to outside it.
+
+        One that is set in a loop or branch and used after that may still hold its earlier value.
+        """
         inside = set(within(run))
         return {
             name
             for name in assigned
             if name in _loop_variables(run[0].parent_graph)
             or any(block not in inside for block in self._loose_uses.get(name, ()))
+            or self._may_be_stale(name)
         }
+
+    def _may_be_stale(self, name: str) -> bool:
+        graphs = self._assigners.get(name, [])
+        if len(graphs) != 1:
+            return bool(graphs)
+        return not set(within(graphs)).issuperset(self._loose_uses.get(name, ()))
+
+    @functools.cached_property
+    def _assigners(self) -> dict[str, list[Any]]:
+        """For each symbol, the graphs of blocks that assign it on an edge."""
+        found: dict[str, list[Any]] = {}
+        for graph in self.sdfg.all_control_flow_regions():
+            for name in {name for edge in graph.edges() for name in edge.data.assignments}:
+                found.setdefault(name, []).append(graph)
+        return found
 
     @functools.cached_property
     def _loose_uses(self) -> dict[str, list[Any]]:
@@ -179,4 +218,5 @@ def _mentioned(block: Any) -> set[str]:
     texts = [code.as_string for code in block.get_meta_codeblocks()]
     for edge in block.edges():
         texts += [edge.data.condition.as_string, *edge.data.assignments.values()]
+        texts += edge.data.assignments.keys()
     return {word for text in texts for word in IDENTIFIER.findall(text)}

@@ -7,6 +7,7 @@ from typing import Any
 
 from tuner.cutouts.traits import similarity
 from tuner.patterns.pattern import Choice, Pattern, Setting
+from tuner.search.significance import GAIN_RATIO
 from tuner.search.strategies import Guided, Knob, Point, Strategy
 
 #: The least similarity of two programs, or of two regions, at which an answer carries over.
@@ -59,16 +60,22 @@ class Advice:
             sources[1:1] = (), tuple(c for pattern in ordered for c in pattern.choices if c.traits)
         return [following(choices) for choices in sources[:count]]
 
+    @property
+    def had_time(self) -> bool:
+        """Whether the nearest trusted search had about this budget."""
+        return any(_SAME_BUDGET * p.budget >= self._budget for p in self._trusted[:1])
+
     def is_settled(self, knob: Knob) -> bool:
         """Whether a search of the same region, with at least this effort, has decided a knob."""
-        had_time = any(_SAME_BUDGET * p.budget >= self._budget for p in self._trusted[:1])
-        return any(had_time or choice.is_settled for choice in self._earlier(knob))
+        return any(self.had_time or choice.is_settled for choice in self._earlier(knob))
 
     def was_exhausted(self, knob: Knob) -> bool:
         return any(choice.is_settled for choice in self._earlier(knob))
 
     def _earlier(self, knob: Knob) -> list[Choice]:
-        choices = self._trusted[0].choices if self._trusted else ()
+        # A knob without a region concerns the whole program, and so any edit.
+        is_known = self._trusted and (knob.traits or self.own)
+        choices = self._trusted[0].choices if is_known else ()
         return [c for c in choices if c.kind == knob.kind and c.traits == knob.traits]
 
     @property
@@ -122,6 +129,10 @@ class Advised:
         return self._strategy is not None
 
     @property
+    def is_guided(self) -> bool:
+        return isinstance(self._strategy, Guided)
+
+    @property
     def waiting(self) -> int:
         """How many points of the advice have not been proposed."""
         return len(self._waiting)
@@ -150,7 +161,7 @@ class Advised:
         own = self.advice.own
         # Code with the same traits can still differ, and then the old winner may not win.
         if own and self._hints[0] in points:
-            bar = 1 if own.speedup > _CLEAR_LEAD else _CLEAR_LEAD / min(1, own.speedup or 1)
+            bar = 1 if own.speedup * GAIN_RATIO > 1 else _CLEAR_LEAD / min(1, own.speedup or 1)
             if self._hints[0].cost >= bar:
                 self.advice.distrust()
         if self._strategy is not None:

@@ -51,7 +51,7 @@ def divide(program: SDFG, scalars: Mapping[str, Any], rules: Rules) -> Division:
         steps.append(Step("split_states", regions.address_of(Region(sdfg)), splits))
         recipe.replay(sdfg, steps, guard.ALL_TRANSFORMS)
     groups: dict[Any, list[Piece]] = {}
-    skipped: dict[Piece, str] = {}
+    skipped = dict(partition.oversized(sdfg))
     covered = 0
     for piece in partition.pieces(sdfg):
         try:

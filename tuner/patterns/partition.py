@@ -64,6 +64,19 @@ def pieces(sdfg: SDFG) -> list[Piece]:
     return found
 
 
+def oversized(sdfg: SDFG) -> Iterator[tuple[Piece, str]]:
+    """The states that are in no piece, since they stayed too large, each with the reason."""
+    for path, block in blocks.walk(sdfg):
+        if isinstance(block, SDFGState) and not _is_small(block) and not blocks.children(block):
+            try:
+                splittable(block)
+                reason = "its maps depend on each other too closely"
+            except Illegal as error:
+                reason = str(error)
+            piece = Piece(path, [block], Surroundings(block.sdfg))
+            yield piece, f"it is too large for a motif, and cannot be split: {reason}"
+
+
 def _large_graphs(block: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """The graphs of blocks that are too large to be part of a piece."""
     if isinstance(block, dace.sdfg.state.ControlFlowRegion):

@@ -23,7 +23,8 @@ class Setting:
     #: The bytes of all arguments.
     size: int
     device: str
-    #: Equal where timings are comparable: the same processor, threads, compiler and exactness.
+    #: Equal where timings are comparable: the same processor, threads, compiler and exactness,
+    #: and both a whole program or both a motif.
     machine: str
 
     @staticmethod
@@ -33,7 +34,7 @@ class Setting:
             traits(Region(program.sdfg)),
             max(1, sum(buffer.size * np.dtype(buffer.dtype).itemsize for buffer in buffers)),
             "gpu" if environment.get("cuda") else "cpu",
-            digest(environment, exact)[:16],
+            digest(environment, exact, program.whole)[:16],
         )
 
     @property

@@ -71,7 +71,8 @@ class Campaign:
 
     def _first_pace(self) -> float:
         """The time for the unchanged program, less its own runs."""
-        return max(0.5, self.budget.phases["baseline"] - 3 * self.program.median_ms / 1e3)
+        seconds = sum(s for name, s in self.budget.phases.items() if name.startswith("baseline"))
+        return max(0.5, seconds - 3 * self.program.median_ms / 1e3)
 
     @property
     def _reserve(self) -> float:

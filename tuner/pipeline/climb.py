@@ -102,10 +102,11 @@ class Climb:
 
     @property
     def awaits_pipelines(self) -> bool:
-        """False also for code that an earlier search found not worth them."""
-        own = self._strategy.advice.own
-        is_wanted = own is None or (own.lead > 0 and not self._strategy.advice.lead)
-        return self._has_pipelines and is_wanted
+        """False also where they lost clearly, or an equally long search did not get to them."""
+        advice = self._strategy.advice
+        if advice.own is None or advice.own.lead > 0:
+            return self._has_pipelines and not advice.lead
+        return self._has_pipelines and self._strategy.searches and not advice.had_time
 
     def pipelines(self, go_on: Callable[[], bool]) -> list[Entry]:
         """Those of DaCe's pipelines that have not been tried, and are not known to lose.
@@ -187,7 +188,7 @@ class Climb:
         )
         theirs = min((entry.cost for entry in self.baselines.values()), default=math.inf)
         lead = theirs / self.fastest_at_any_size().cost if theirs < math.inf else advice.lead
-        is_full = self._limit == math.inf and self._strategy.searches
+        is_full = self._limit == math.inf and self._strategy.is_guided
         allowed = max(budget if is_full else 0, advice.own.budget if advice.own else 0)
         return Pattern(name, advice.setting, choices, 1 / best.cost, lead, allowed)
 

@@ -59,8 +59,10 @@ class MotifCampaign:
         #: Seconds for one candidate of a motif.
         self.pace = 1.0
         #: Seconds for a whole result, from its recipe to its verdict. Until one has been made, it
-        #: is taken to cost a little more than dividing and recording did.
-        self._reserve = 1.2 * self.budget.spent + program.confirmation_seconds
+        #: is taken to cost as much as dividing and recording did.
+        self._confirming = self.budget.spent + program.confirmation_seconds
+        #: The heads that got more than their first candidates.
+        self._searched: set[Motif] = set()
 
     def run(self) -> None:
         if self.budget.left < self._reserve + 4 * self.pace:
@@ -86,10 +88,16 @@ class MotifCampaign:
 
     def _pattern(self, head: Motif, budget: float) -> Pattern | None:
         name = f"{self.program.sdfg.name}: {head.pieces[0].label}"
-        return self.climbs[head].pattern(name, budget / len(self._families))
+        return self.climbs[head].pattern(
+            name, budget / len(self._families) * (head in self._searched)
+        )
 
     def _head_climb(self, head: Motif) -> Climb:
         return self._method.climb(head.program, 1 / len(self._families))
+
+    @property
+    def _reserve(self) -> float:
+        return 1.2 * self._confirming
 
     @property
     def _spare(self) -> float:
@@ -142,6 +150,7 @@ class MotifCampaign:
             for head in ranked:
                 if room >= 1 and (go_on() or not entrants):
                     climb = self.climbs[head]
+                    self._searched.add(head)
                     entrants[head] = climb.propose(int(min(size, room)), go_on)
                     entrants[head] += climb.pipelines(go_on) if climb.awaits_pipelines else []
                     room -= len(entrants[head])
@@ -152,8 +161,7 @@ class MotifCampaign:
         winners = {
             follower: pattern
             for head, family in self._families.items()
-            if head in self.climbs and self.climbs[head].ladder.leader.cost < GAIN_RATIO
-            if (pattern := self._pattern(head, 0)) is not None
+            if head in self.climbs and (pattern := self._pattern(head, 0)) is not None
             for follower in family[1:]
         }
 
@@ -205,7 +213,12 @@ class MotifCampaign:
             new = [r for r in self._rewrites() if r != self.confirmed.get(r.motif)]
         pending = [new]
         for attempt in range(_ATTEMPTS):
-            if not pending or (self.budget.left < self._reserve and (attempt or self.confirmed)):
+            if not pending:
+                break
+            # A little late is better than the loss of all that was found since the last result.
+            needed = self._confirming * (1 if attempt else 0.75 * bool(self.confirmed))
+            if needed and self.budget.left < needed:
+                self.notes.append("the budget left no time to confirm further winners")
                 break
             added = pending.pop(0)
             together = self.confirmed | {rewrite.motif: rewrite for rewrite in added}
@@ -226,7 +239,7 @@ class MotifCampaign:
             chosen = replayed_and_confirmed(self.program, steps)
         reason = chosen.verdict.reason
         if reason is None:
-            self._reserve = 1.2 * (self.budget.spent - started)
+            self._confirming = self.budget.spent - started
             if chosen.verdict.interval[1] < self.result.verdict.interval[0]:
                 reason = "an earlier result was faster"
         if reason is None:

@@ -71,6 +71,9 @@ def carry_out(
         rules = order.rules.bound_to(program.sdfg, program.dataset.scalars)
         known = library.stored(lab.store) if order.patterns is None else order.patterns
         method = Method(lab, clock, rules, order.strategy, known, order.limit, order.hints)
+        with clock.phase("headers"), lab.turn:
+            # Slow once after installing, which must not pass for the cost of every build.
+            lab.builder.toolchain.header_flags()
         account = _prepare(method, program, start)
         campaign, is_finished = account.campaign, False
         insights: dict[str, Any] = {"gains": [], "still_slow": []}
