@@ -4,8 +4,9 @@ Each case runs on a cold store with one worker process that has its own temporar
 so all recordings travel. It takes turns with the coordinator, so their times add up to the whole.
 
 The projection is Amdahl's law against that one worker. Serial are the coordinator's own time, the
-finals that ran as a batch on their own, and all bytes at `LINK_BYTES_PER_SECOND`. It assumes a
-program with batches for every node, and gives no credit for packing batches while workers run.
+batches that ran alone outside a race (such as finals), and all bytes at `LINK_BYTES_PER_SECOND`. It
+assumes a program with batches for every node, and gives no credit for packing batches while workers
+run.
 
 `--smoke` runs tiny cases and saves nothing.
 """
@@ -99,7 +100,7 @@ def figures(report, seconds, batches):
             "candidates": report.data["summary"]["candidates"],
             "batches": len(batches),
             "coordinator's share": round(1 - on_worker / seconds, 3),
-            "share of lone finals": round(lone / seconds, 3),
+            "share of lone batches": round(lone / seconds, 3),
             "graph and code bytes per batch, median": round(statistics.median(code)),
             "recording bytes per batch, mean": round(statistics.mean(data)),
             "batches that needed recordings": sum(map(bool, data)),
