@@ -53,7 +53,7 @@ def random_inputs(sdfg, seed=0, **symbols):
 
 
 def script_environment(**variables):
-    paths = os.pathsep.join(str(ROOT / folder) for folder in ("tests", "benchmarks"))
+    paths = os.pathsep.join(str(ROOT / folder) for folder in ("tests", "benchmarks", "."))
     return os.environ | {"PYTHONPATH": paths} | variables
 
 
