@@ -76,6 +76,11 @@ class Motif:
         ]
         return sorted(working, key=lambda pair: pair[1])
 
+    def finalists(self) -> dict[str, Candidate]:
+        """The best few that gained, by the keys of their graphs."""
+        gains = [c for c, ratio in self.ranked() if ratio < significance.GAIN_RATIO]
+        return {c.variant: c for c in reversed(gains[:_FINALISTS]) if c.variant}
+
 
 def variant(proposer: Proposer, cutout: Cutout, config: Any) -> tuple[str, SDFG]:
     """A cutout rewritten, and its key."""
@@ -114,8 +119,7 @@ class Exploration:
                     self._measure(wave)
                     self._measure([pair for motif in motifs for pair in self._combinations(motif)])
                 with self._budget.phase("finalists"):
-                    for motif in motifs:
-                        self._pick_winner(motif)
+                    self._pick_winners(motifs)
         for motif in [motif for motif in self.motifs if not motif.candidates]:
             reason = _NO_TIME if self.ran_out else NO_OPTIONS
             self.skipped |= dict.fromkeys(motif.cutouts, reason)
@@ -233,18 +237,41 @@ class Exploration:
         motif.candidates[candidate.key] = candidate
         return candidate, None
 
-    def _pick_winner(self, motif: Motif) -> None:
-        """The fastest of many is partly the luckiest, so the best few are measured afresh."""
-        ranked = [c for c, ratio in motif.ranked() if ratio < significance.GAIN_RATIO]
-        finalists = {c.variant: c for c in reversed(ranked[:_FINALISTS]) if c.variant}
-        graphs = {v: self.variant(motif.cutouts[0], c.config)[1] for v, c in finalists.items()}
-        rounds = max(5, min(_FINAL_ROUNDS, int(100 / motif.baseline.median_ms)))
-        effort = Effort(rounds, self._effort.timeout, keep=1, settled=True)
-        again: dict[str, Outcome] = {}
-        for _, outcomes in self._lab.measure([Request(motif.subject, graphs)], effort, "final"):
-            again |= outcomes
-        for variant in sorted(again, key=lambda variant: (again[variant].ratio, variant)):
-            if not again[variant].ok:
-                finalists[variant].outcome = again[variant]
-            elif motif.winner is None and significance.is_likely_gain(again[variant].ratios):
-                motif.winner = finalists[variant]
+    def _pick_winners(self, motifs: list[Motif]) -> None:
+        """The fastest of many is partly the luckiest, so the best few are measured afresh.
+
+        Motifs that get as many rounds are asked for together, so that a cluster can spread them.
+        """
+        groups: dict[int, list[Motif]] = {}
+        for motif in motifs:
+            rounds = max(5, min(_FINAL_ROUNDS, int(100 / motif.baseline.median_ms)))
+            groups.setdefault(rounds, []).append(motif)
+        for rounds, group in groups.items():
+            finalists = {motif.subject: motif.finalists() for motif in group}
+            requests = [
+                Request(
+                    motif.subject,
+                    {
+                        variant: self.variant(motif.cutouts[0], candidate.config)[1]
+                        for variant, candidate in finalists[motif.subject].items()
+                    },
+                )
+                for motif in group
+            ]
+            effort = Effort(rounds, self._effort.timeout, keep=1, settled=True)
+            again: dict[Subject, dict[str, Outcome]] = {subject: {} for subject in finalists}
+            for subject, outcomes in self._lab.measure(requests, effort, "final"):
+                again[subject] |= outcomes
+            for motif in group:
+                motif.winner = _winner(finalists[motif.subject], again[motif.subject])
+
+
+def _winner(finalists: dict[str, Candidate], again: dict[str, Outcome]) -> Candidate | None:
+    """The fastest that gained again. One that failed this time gets that as its outcome."""
+    winner = None
+    for variant in sorted(again, key=lambda variant: (again[variant].ratio, variant)):
+        if not again[variant].ok:
+            finalists[variant].outcome = again[variant]
+        elif winner is None and significance.is_likely_gain(again[variant].ratios):
+            winner = finalists[variant]
+    return winner
