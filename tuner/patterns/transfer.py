@@ -71,7 +71,7 @@ def transfer(
     else:
         source = tuner if isinstance(tuner, Report) else reports.read(tuner)
         tuner, lessons = teachers.teacher(sdfg, source, tuners)
-        given = _report_inputs(sdfg, source) if inputs is None else arguments.check(sdfg, inputs)
+        given = report_inputs(sdfg, source) if inputs is None else arguments.check(sdfg, inputs)
     effort, clock = check_limits(measurements, True, budget, timeout)
     path = reports.prepare_path(report_path, sdfg.name)
     own = copy.copy(tuner)
@@ -110,8 +110,6 @@ def _apply_lessons(
         if gains:
             chosen = _together(original, gains)
         data = findings(lab, rounds, chosen, name, clock, given.origin, applied=True)
-        if "patterns" not in data:
-            data["patterns"] = carried.patterns(rounds)
         report = reports.write(data, path)
         if chosen.steps:
             recipe.commit(sdfg, chosen.sdfg, chosen.steps, {name: tuner.rewrite})
@@ -127,7 +125,8 @@ def _together(original: Program, gains: list[Selection]) -> Selection:
     return replace(gains[-1], verdict=verdict, steps=steps, notes=notes)
 
 
-def _report_inputs(sdfg: SDFG, report: Report) -> arguments.Inputs:
+def report_inputs(sdfg: SDFG, report: Report) -> arguments.Inputs:
+    """Those of a dry run, else random data of the report's sizes where they fit."""
     symbols = report.data["program"]["symbols"]
     sizes = {n: v for n, v in symbols.items() if n in sdfg.symbols and isinstance(v, int)}
     if sizes and arguments.remembered(sdfg) is None:

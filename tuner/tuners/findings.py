@@ -19,6 +19,7 @@ from tuner.reporting import estimates
 from tuner.reporting.recipes import outline
 from tuner.reporting.report import FORMAT_VERSION
 from tuner.search.budget import Budget
+from tuner.tuners import carried
 from tuner.tuners.changes import allowance, entries, is_large
 from tuner.tuners.exploration import Exploration, Motif
 from tuner.tuners.inputs import Origin
@@ -50,7 +51,7 @@ def findings(
     data = document(
         lab, program, selection, budget, origin, cutouts, skipped, applied=applied, changes=changes
     )
-    return data | {"profile": estimates.profile(data)}
+    return data | {"profile": estimates.profile(data), "patterns": carried.patterns(rounds)}
 
 
 def _changes(
