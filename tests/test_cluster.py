@@ -35,8 +35,7 @@ from tuner.measure.cluster import node
 from tuner.measure.cluster.dispatch import open_cluster
 from tuner.measure.lab import Lab, Request, Subject, open_lab
 from tuner.measure.scratch import scratch_folder
-from tuner.patterns import partition
-from tuner.tuners import inputs
+from tuner.tuners import inputs, partition
 
 CORES = sorted({turns._physical(core) for core in machine.own_cores()} & machine.own_cores())
 needs_two_cores = pytest.mark.skipif(len(CORES) < 2, reason="needs two physical cores")

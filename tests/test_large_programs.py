@@ -13,8 +13,8 @@ from tuner import apply_report, tune
 from tuner.apply.confirm import Program, Verdict
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region
-from tuner.patterns import partition
 from tuner.pipeline.motif_campaign import MotifCampaign
+from tuner.tuners import partition
 
 
 @dace.program

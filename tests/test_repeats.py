@@ -21,9 +21,8 @@ from tuner.cutouts.regions import Region, address_of, top_level_maps
 from tuner.cutouts.survey import Survey
 from tuner.measure import lab as labs
 from tuner.measure.builder import Builder
-from tuner.patterns import partition
 from tuner.search import significance
-from tuner.tuners import division
+from tuner.tuners import division, partition
 
 SMALL = repeats.MOTIFS[:1]
 

@@ -12,7 +12,7 @@ from dace import SDFG
 from tuner.apply.confirm import Program
 from tuner.errors import TunerError, describe
 from tuner.measure.lab import open_lab
-from tuner.patterns import library, partition
+from tuner.patterns import library
 from tuner.patterns.division import divide
 from tuner.patterns.pattern import Pattern
 from tuner.pipeline import motifs
@@ -27,7 +27,7 @@ from tuner.reporting.report import Report
 from tuner.search.budget import Budget
 from tuner.search.strategies import Strategy
 from tuner.space.rules import Rules
-from tuner.tuners import findings
+from tuner.tuners import findings, partition
 from tuner.tuners.inputs import Inputs
 
 

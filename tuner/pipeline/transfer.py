@@ -66,9 +66,7 @@ def transfer(
     exact = any(entry.get("exact") for entry in entries)
     on_gpu = wants_gpu(sdfg, "gpu" if patterns[0].setting.device == "gpu" else None, exact)
     given = (
-        from_tuners.report_inputs(sdfg, source)
-        if inputs is None
-        else arguments.check(sdfg, inputs)
+        from_tuners.report_inputs(sdfg, source) if inputs is None else arguments.check(sdfg, inputs)
     )
     order = Order(Rules(exact=exact), clock, lambda: None, on_gpu, patterns, hints=k)
     result = carry_out(order, sdfg, given, executor, report_path)

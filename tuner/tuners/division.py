@@ -10,9 +10,9 @@ from tuner.cutouts import blocks, regions
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import Liveness
-from tuner.patterns import partition
-from tuner.patterns.clusters import MOST_WEIGHT
 from tuner.transforms.split import split
+from tuner.tuners import partition
+from tuner.tuners.clusters import MOST_WEIGHT
 
 
 def divide(sdfg: SDFG, cutouts: Sequence[Cutout]) -> tuple[SDFG, list[Step], Sequence[Cutout]]:
