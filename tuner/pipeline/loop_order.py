@@ -115,6 +115,7 @@ class _Profile:
             len(names) > 1 and names.isdisjoint(own)
             for loop in self.inner
             for access in loop.iteration
+            if access.data not in self._nest.locals
             for names in [set().union(*map(affine.names, access.index))]
         )
 

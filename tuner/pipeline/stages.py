@@ -14,6 +14,7 @@ from tuner.errors import Illegal
 from tuner.pipeline.apart import set_apart
 from tuner.pipeline.draft import Draft, Editor
 from tuner.pipeline.loop_order import arrange_maps
+from tuner.pipeline.memory_order import follow_arguments
 from tuner.pipeline.snapshots import snapshot
 from tuner.pipeline.sweeps import fuse_stencils, skew_loops
 from tuner.search.strategies import Point
@@ -55,6 +56,7 @@ class Space:
             "merging states, writing reductions and copies as maps": _prepare,
             "copies of slices that an update reads": snapshot,
             "on-the-fly fusion": _recompute,
+            "maps in the order of the arguments' memory": follow_arguments,
             "moving loops inside their maps": move_loops,
             "reductions without atomics": self._accumulate,
             "fusion by rows": _fuse_rows,
