@@ -126,6 +126,18 @@ def test_cutouts_have_shares_and_lines_and_their_builds_can_be_pruned():
     assert value(call("cache", "prune", "--json"))["removed"] == builds
 
 
+def test_what_children_and_compiled_code_print_stays_out_of_stdout():
+    Path("loud.py").write_text(
+        "import ctypes, os, sys\n"
+        "os.system('echo child')\n"
+        "ctypes.CDLL(None).puts(b'library')\n"
+        "print('python', file=sys.__stdout__)\n"
+    )
+    result = process("cutouts", "loud.py:absent", "--json")
+    assert "has no function" in refusal(result)
+    assert {"child", "library", "python"} <= set(result.stderr.splitlines())
+
+
 def test_a_side_effect_is_skipped_with_its_reason():
     sdfg = scale.to_sdfg()
     (tasklet,) = (n for n, _ in sdfg.all_nodes_recursive() if isinstance(n, dace.nodes.Tasklet))

@@ -1,6 +1,8 @@
 """From PROGRAM, `--inputs` and `-D` to an SDFG and its arguments."""
 
 import contextlib
+import ctypes
+import os
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -67,7 +69,7 @@ def prepare_for(sdfg: SDFG, given: Mapping[str, Any] | None) -> None:
 def working() -> Iterator[None]:
     """Keep stdout for the result, whatever the user's code and DaCe print."""
     no_bars = dace.config.set_temporary("progress", value=False)
-    with contextlib.redirect_stdout(sys.stderr), dace_quirks.quiet(), no_bars:
+    with _stdout_to_stderr(), dace_quirks.quiet(), no_bars:
         try:
             yield
         except Unguessable as error:
@@ -75,3 +77,18 @@ def working() -> Iterator[None]:
                 f"Cannot guess {error.what}. Give arrays with --inputs FILE.npz, and numbers "
                 "with -D NAME=VALUE."
             ) from None
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Compiled code and child processes write to the descriptor, past `sys.stdout`."""
+    with contextlib.ExitStack() as afterwards:
+        if sys.__stdout__ is not None:
+            saved = os.dup(1)
+            afterwards.callback(os.close, saved)
+            afterwards.callback(os.dup2, saved, 1)
+            afterwards.callback(ctypes.CDLL(None).fflush, None)
+            afterwards.callback(sys.__stdout__.flush)
+            os.dup2(2, 1)
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
