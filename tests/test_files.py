@@ -187,6 +187,17 @@ def test_a_bad_python_file(source, name, message):
         functions.read(written(source.encode(), "p.py"), name)
 
 
+def test_a_python_file_in_utf_16_is_refused_with_the_cause():
+    with pytest.raises(TunerError, match="Save it as UTF-8"):
+        functions.read(written("def f(a): pass".encode("utf-16"), "p.py"), "f")
+
+
+def test_a_python_file_cannot_move_the_outputs_to_another_folder():
+    here = Path.cwd()
+    functions.read(written(b"import os\nos.chdir('..')\ndef f(a): pass", "p.py"), "f")
+    assert Path.cwd() == here
+
+
 def test_an_output_is_never_an_input_under_another_name():
     source = written(b"mine", "a.sdfg")
     Path("soft.sdfg").symlink_to(source)

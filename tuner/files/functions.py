@@ -1,5 +1,6 @@
 """Programs in Python files."""
 
+import codecs
 import contextlib
 import difflib
 import inspect
@@ -49,13 +50,16 @@ def _run(path: Path) -> types.ModuleType:
         source = path.read_bytes()
     except OSError as error:
         raise TunerError(f"Cannot read {path}: {error.strerror}.") from None
+    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise TunerError(f"{path} is in UTF-16, which Python cannot run. Save it as UTF-8.")
     file = path.absolute()
     # DaCe names the program, and so its C++ functions, after the module.
     name = re.sub(r"[^A-Za-z0-9]+", "_", path.stem).lstrip("_0123456789") or "program"
     module = types.ModuleType(name)
     module.__file__ = str(file)
     try:
-        with _as_import(module, file):
+        # A script may change to its own folder, and the command's paths are relative to this one.
+        with contextlib.chdir("."), _as_import(module, file):
             exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except SyntaxError as error:
         place = f"{error.filename or path}, line {error.lineno or 1}"
