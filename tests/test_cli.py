@@ -25,6 +25,7 @@ from tuner.cli.program import Source
 from tuner.cutouts.canonical import fingerprint
 from tuner.errors import TunerError
 from tuner.files import outputs, sdfgs
+from tuner.reporting import report as reports
 from tuner.tuners import inputs
 
 #: Its atomic sums and temporaries make it several times slower than it needs to be.
@@ -200,6 +201,15 @@ def test_a_terminal_shows_progress_and_ctrl_c_keeps_the_result():
     assert child.returncode == 130
     assert "interrupted" in str(json.loads(printed)["summary"]["notes"])
     assert_normalizes("t.sdfg")
+
+
+def test_an_interrupted_transfer_saves_its_result_and_ends_as_interrupted(monkeypatch):
+    report = reports.read(ROOT / "tests" / "fixtures" / "report-v1.json")
+    report.data["summary"]["notes"].append("interrupted: this is the best program until then")
+    monkeypatch.setattr("tuner.transfer", lambda *_, **__: report)
+    scale.to_sdfg().save("scale.sdfg")
+    assert call("transfer", "scale.sdfg", report.path, "-o", "t.sdfg").returncode == 130
+    assert sdfgs.read(Path("t.sdfg")).name == scale.name
 
 
 def test_the_demo():

@@ -73,6 +73,7 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
     command += ["-o", str(output), "--html", str(html)]
     text += f"\nThe tuned program matches NumPy. To do the same yourself:\n  {shlex.join(command)}"
     show(text, value, as_json=as_json)
+    results.exit_if_interrupted(result.report)
 
 
 def _call(saved: Path, **arguments: Any) -> None:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import click
 from dace import SDFG
 
+from tuner.cli.failures import INTERRUPTED
 from tuner.errors import TunerError
 from tuner.files import outputs, sdfgs
 from tuner.reporting import page
@@ -38,3 +40,9 @@ def described(report: Report, output: Path | None, html: Path | None) -> tuple[s
     paths = {"report": report.path, "program": output, "html": html}
     written = {name: path and str(path.absolute()) for name, path in paths.items()}
     return "\n".join(lines), report.data | {"files": written}
+
+
+def exit_if_interrupted(report: Report) -> None:
+    """A search ends normally on Ctrl-C, and a script around the command must still learn of it."""
+    if any(note.startswith("interrupted") for note in report.data["summary"]["notes"]):
+        raise click.exceptions.Exit(INTERRUPTED)

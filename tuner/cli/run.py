@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from tuner.cli import options
-from tuner.cli.failures import INTERRUPTED
 from tuner.cli.printing import show
 
 
@@ -64,5 +63,4 @@ def run(
         result = tune(sdfg, given, budget, space=space, device=device, report_path=report)
         results.save(result.sdfg, result.report, output, html)
     show(*results.described(result.report, output, html), as_json=as_json)
-    if any(note.startswith("interrupted") for note in result.report.data["summary"]["notes"]):
-        raise click.exceptions.Exit(INTERRUPTED)
+    results.exit_if_interrupted(result.report)

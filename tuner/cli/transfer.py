@@ -55,3 +55,4 @@ def transfer(
         found = tuner.transfer(sdfg, learnt, inputs=own, budget=budget, report_path=report)
         results.save(sdfg, found, output, html)
     show(*results.described(found, output, html), as_json=as_json)
+    results.exit_if_interrupted(found)
