@@ -167,6 +167,16 @@ def test_a_plain_function_gets_the_values_of_any_array(convert, tmp_path):
     np.testing.assert_array_equal(recorded, X)
 
 
+@pytest.mark.parametrize(("text", "kind"), [("1e3", "i"), ("1.0e3", "f"), ("1e30", "f")])
+def test_an_argument_without_an_annotation_has_the_type_of_its_number(text, kind):
+    Path("model.py").write_text("def scale(x, factor):\n    x *= factor\n")
+    np.savez("data.npz", x=np.ones(4))
+    context = main.commands["cutouts"].make_context("cutouts", ["-", "-D", f"factor={text}"])
+    sdfg, given = Source.named("model.py:scale").load(Path("data.npz"), context.params["defines"])
+    factor = inputs.check(sdfg, given).values["factor"]
+    assert (factor, factor.dtype.kind) == (float(text), kind)
+
+
 def test_a_result_that_cannot_be_saved_is_not_lost(monkeypatch):
     def write(path, content):
         raise TunerError("No room.")

@@ -26,8 +26,8 @@ def apply(
 ) -> None:
     """Make the tuned program again from its report.
 
-    Nothing is built or measured. PROGRAM must be the one that REPORT was made for. Only a function
-    without DaCe's annotations needs its inputs, for their types and shapes.
+    Nothing is built or measured. PROGRAM must be the one that REPORT was made for. Give again only
+    the arguments that have no DaCe annotation, and those given in place of their defaults.
 
     \b
     Examples:

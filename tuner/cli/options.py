@@ -73,7 +73,7 @@ def _value(name: str, text: str) -> bool | int | float:
         value = number(text)
     except TunerError as error:
         raise click.BadParameter(f"{name}: {error}") from None
-    return int(value) if value == int(value) and "." not in text else float(value)
+    return float(value) if "." in text else value
 
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
