@@ -148,6 +148,13 @@ def test_bad_input(line, message):
     assert message in refusal(call(*shlex.split(line)))
 
 
+def test_a_blocked_folder_for_reports_names_the_option():
+    Path("reports").touch()
+    message = refusal(call("run", "scale.sdfg", "-D", "N=8"))
+    Path("reports").unlink()
+    assert "--report" in message
+
+
 def test_the_demo_overwrites_nothing():
     assert "would overwrite tuned.sdfg" in refusal(call("demo", "."))
 

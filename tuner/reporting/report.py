@@ -131,5 +131,5 @@ def schema() -> dict[str, Any]:
 
 
 def _unwritable(path: Path, why: str | None) -> TunerError:
-    message = f"Cannot write the report to {path}: {why}. Pass another report_path=."
+    message = f"Cannot write the report to {path}: {why}. Pass another report_path= or --report."
     return TunerError(visible(message))
