@@ -6,6 +6,7 @@ import pickle
 import resource
 import shlex
 import shutil
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from commands import call, process, refusal
 from programs import scale
 from running import ROOT
 
+from tuner import MapTilingTuner, TunerError
 from tuner.cli import survey
 from tuner.store import Store, cache_folder
 
@@ -208,3 +210,20 @@ def test_other_endings_have_their_own_status(monkeypatch, error, status, start):
     result = call("cutouts", "scale.sdfg")
     assert result.returncode == status
     assert result.stderr.startswith(start)
+
+
+@pytest.mark.parametrize("row", ['{"status": "ok"}', "[]", '{"status'])
+def test_a_damaged_row_of_the_store(tmp_path, row):
+    store = Store(tmp_path / "store.sqlite")
+    with sqlite3.connect(store.path) as database:
+        database.execute("INSERT INTO outcomes VALUES ('key', ?)", [row])
+    with pytest.raises(TunerError, match=r"store\.sqlite: a row is damaged"):
+        store.get("key")
+
+
+def test_an_invalid_program_names_no_file_that_was_not_written():
+    sdfg = scale.to_sdfg()
+    sdfg.start_block.add_access("undeclared")
+    with pytest.raises(TunerError, match="not a valid SDFG") as caught:
+        MapTilingTuner(sdfg, {"N": 8})
+    assert "_dacegraphs" not in str(caught.value)

@@ -20,6 +20,7 @@ from dace.codegen.codeobject import CodeObject
 from dace.frontend.operations import detect_reduction_type
 from dace.sdfg import infer_types, utils
 from dace.sdfg.scope import ScopeSubgraphView
+from dace.sdfg.validation import InvalidSDFGError
 
 
 @contextlib.contextmanager
@@ -90,6 +91,9 @@ def _never_saved(sdfg: SDFG) -> Iterator[None]:
         graph.__dict__["save"] = _skip_saving
     try:
         yield
+    except InvalidSDFGError as error:
+        error.path = None  # Its message would name the file.
+        raise
     finally:
         for graph in graphs:
             graph.__dict__.pop("save", None)

@@ -55,7 +55,7 @@ class Store:
             if row is None:
                 return None
             fields = json.loads(row[0])
-        return Outcome(**fields | {n: tuple(fields[n]) for n in ("samples_ms", "baseline_ms")})
+            return Outcome(**fields | {n: tuple(fields[n]) for n in ("samples_ms", "baseline_ms")})
 
     def put(self, outcomes: Mapping[str, Outcome]) -> None:
         rows = [(key, json.dumps(dataclasses.asdict(o))) for key, o in outcomes.items()]
@@ -86,8 +86,13 @@ class Store:
         try:
             with contextlib.closing(sqlite3.connect(self.path, timeout=120)) as database, database:
                 yield database
-        except (sqlite3.Error, json.JSONDecodeError) as error:
-            raise TunerError(
-                f"Cannot use the store {self.path}: {error}. Free some space or move the file "
-                "away if it is damaged, or set TUNER_CACHE_DIR to another folder."
-            ) from None
+        except sqlite3.Error as error:
+            raise self._unusable(str(error)) from None
+        except (ValueError, KeyError, TypeError):
+            raise self._unusable("a row is damaged") from None
+
+    def _unusable(self, reason: str) -> TunerError:
+        return TunerError(
+            f"Cannot use the store {self.path}: {reason}. Free some space or move the file "
+            "away if it is damaged, or set TUNER_CACHE_DIR to another folder."
+        )

@@ -45,7 +45,7 @@ def apply_report(
     for name in sorted({step.transform for step in steps} - transforms.keys()):
         if not name.startswith("custom:"):
             raise TunerError(f"The report uses the unknown transform '{name}'. Upgrade dace-tuner.")
-        raise TunerError(f"The report uses a tuner of your own: pass tuners=[{name[7:]}].")
+        raise TunerError(f"The report uses your own tuner: in Python, pass tuners=[{name[7:]}].")
     with dace_quirks.quiet():
         result = dace_quirks.clone(sdfg)
         try:

@@ -38,7 +38,10 @@ def teacher(sdfg: SDFG, report: Report, tuners: Iterable[Own]) -> tuple[CutoutTu
     except ValueError as error:
         raise TunerError(f"{report.path} is damaged: {error}.") from None
     if not lessons:
-        raise TunerError(f"{report.path} has nothing to transfer: no candidate in it was timed.")
+        raise TunerError(
+            f"{report.path} has nothing to transfer: it is a report of tune, or no candidate in it "
+            "was timed."
+        )
     if len(origins) > 1:
         raise TunerError(f"{report.path} is not the report of one tuner. Run that tuner again.")
     ((name, transform),) = origins
@@ -52,7 +55,7 @@ def _tuner(sdfg: SDFG, name: str, transform: str, tuners: Iterable[Own]) -> Cuto
             if transform_name(tuner) == transform:
                 return tuner
     if transform.startswith("custom:"):
-        raise TunerError(f"The report comes from a tuner of your own: pass tuners=[{name:.80}].")
+        raise TunerError(f"The report uses your own tuner: in Python, pass tuners=[{name:.80}].")
     if transform in _BUILT_IN:
         return _BUILT_IN[transform](sdfg)
     try:
