@@ -12,6 +12,7 @@ from programs import candidates
 from running import ROOT, run_script
 
 from tuner import TunerError
+from tuner.measure.cluster import dispatch
 from tuner.measure.toolchain import Toolchain
 
 
@@ -64,6 +65,24 @@ def test_a_killed_workers_batch_runs_again_and_another_compiler_is_refused(clien
 
     good = [name for name in client.nthreads() if name != odd]
     assert len(candidates(code_tuner(9, client.get_executor(workers=good)).optimize(5))) == 10
+
+
+def test_an_executor_for_some_workers_outlives_one_and_gives_up_without_any(client, monkeypatch):
+    chosen = list(client.nthreads())
+    Path("doom").touch()
+    report = code_tuner(4, client.get_executor(workers=chosen)).optimize(3)
+    assert [c["status"] for c in candidates(report).values()] == ["ok"] * 5
+    (lost,) = events("died")
+    assert len({entry["node"] for entry in events("began")} - {lost["node"]}) == 1
+    received = [entry["file"] for entry in events("received")]
+    assert len(received) == len(set(received))
+
+    monkeypatch.setattr(dispatch, "_PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(dispatch, "_POLL_SECONDS", 0.2)
+    gone = sorted(set(chosen) - client.nthreads().keys())
+    for options in ({"workers": gone}, {"resources": {"GPU": 1}}):
+        with pytest.raises(TunerError, match="no worker that the executor may use"):
+            code_tuner(1, client.get_executor(**options)).optimize(3)
 
 
 def test_the_example():

@@ -154,6 +154,7 @@ class Cluster:
             future.cancel()
         if self._has_sent_files:
             with contextlib.suppress(TunerError):
+                self._look_around()
                 names = list(self._roster.members)
                 futures = [self._submit(name, node.forget, self._terms.run) for name in names]
                 concurrent.futures.wait(futures, 0 if self._flights else _POLL_SECONDS)
@@ -199,12 +200,16 @@ class Cluster:
         while True:
             with contextlib.suppress(queue.Empty):
                 return self._landed.get(timeout=_POLL_SECONDS)
-            if self._look_around() != []:
+            self._look_around()
+            with _engine_errors():
+                is_stranded = self._engine.is_stranded()
+            if not is_stranded:
                 last_seen = time.monotonic()
             elif time.monotonic() - last_seen > _PATIENCE_SECONDS:
                 raise TunerError(
-                    f"The cluster has had no worker for {_PATIENCE_SECONDS} s. Start some, and "
-                    f"wait for them with client.wait_for_workers(). {_RESUME}"
+                    f"The cluster has had no worker that the executor may use for "
+                    f"{_PATIENCE_SECONDS} s. Start some, and wait for them with "
+                    f"client.wait_for_workers(). {_RESUME}"
                 )
 
     def _land(self, future: Future[Reply]) -> tuple[_Flight, Reply | None]:
@@ -238,12 +243,17 @@ class Cluster:
         self._roster.heard_from(reply.sender)
 
     def _look_around(self) -> list[str] | None:
-        """The workers that are there now, if the engine can tell. Lost ones are forgotten."""
+        """The workers that may be used now, if the engine can tell. Lost ones are forgotten."""
         with _engine_errors():
-            names = self._engine.names()
+            present = self._engine.names()
+            names = None if self._engine.is_restricted else present
             self._size = self._engine.size() if names is None else max(1, len(names))
-        if names is not None:
-            self._roster.keep_only(set(names))
+        if present is not None:
+            self._roster.keep_only(set(present))
+        if self._engine.is_restricted:
+            for future, flight in self._flights.items():
+                if flight.worker is not None and flight.worker not in self._roster.members:
+                    future.cancel()  # It would wait for ever. Now it lands as lost.
         return names
 
 

@@ -1,6 +1,7 @@
 """What an executor offers beyond `submit`: the number of its workers, and perhaps a choice."""
 
 import sys
+import uuid
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any, Literal
@@ -25,6 +26,9 @@ class Engine:
 
     #: Whether a task can be given to a worker by name.
     takes_names = False
+    #: Whether the user keeps tasks to some of the workers. Which those are shows by their replies,
+    #: and a task for one of them is not passed on if it is lost.
+    is_restricted = False
 
     def __init__(self, executor: Executor) -> None:
         self._executor: Any = executor
@@ -37,6 +41,10 @@ class Engine:
         """The workers that are there now, if the engine can tell."""
         return None
 
+    def is_stranded(self) -> bool:
+        """Whether the tasks that are out have no worker that may take them."""
+        return False
+
     def submit(self, worker: str | None, task: Callable[..., Any], *arguments: Any) -> Future[Any]:
         future: Future[Any] = self._executor.submit(task, *arguments)
         return future
@@ -45,24 +53,32 @@ class Engine:
 class _Dask(Engine):
     """Dask's executor has no public way back to its client, or to its own options."""
 
+    takes_names = True
+
     def __init__(self, executor: Executor) -> None:
         super().__init__(executor)
         self._client, self._options = self._executor._client, self._executor._kwargs
-        # Naming a worker would lift the user's own restriction.
-        self.takes_names = not (self._options.get("workers") or self._options.get("resources"))
+        self.is_restricted = bool(self._options.get("workers") or self._options.get("resources"))
+        self._mark = uuid.uuid4().hex
 
     def size(self) -> int:
         chosen = self._options.get("workers")
         return 1 if isinstance(chosen, str) else max(1, len(chosen or self._client.nthreads()))
 
     def names(self) -> list[str] | None:
-        return list(self._client.nthreads()) if self.takes_names else None
+        return list(self._client.nthreads())
+
+    def is_stranded(self) -> bool:
+        if not self.is_restricted:
+            return not self.names()
+        assigned = self._client.processing().values()
+        return not any(self._mark in str(key) for keys in assigned for key in keys)
 
     def submit(self, worker: str | None, task: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """If the worker is lost, Dask gives the task to another."""
-        wish = {"workers": [worker], "allow_other_workers": True}
-        options = wish if worker and self.takes_names else {}
-        future: Future[Any] = self._executor.submit(task, *arguments, pure=False, **options)
+        """If the worker is lost, Dask gives the task to any other, unless that is ruled out."""
+        wish = {"workers": [worker], "allow_other_workers": not self.is_restricted}
+        options, key = wish if worker else {}, f"{task.__name__}-{self._mark}-{uuid.uuid4().hex}"
+        future: Future[Any] = self._executor.submit(task, *arguments, key=key, **options)
         return future
 
 
