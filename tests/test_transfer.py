@@ -21,7 +21,7 @@ from programs import (
 )
 from running import assert_same, random_inputs
 
-from tuner import MapFusionTuner, MapTilingTuner, TunerError, apply_report, transfer
+from tuner import MapFusionTuner, MapTilingTuner, TransformTuner, TunerError, apply_report, transfer
 from tuner.cutouts.canonical import fingerprint
 
 FIXTURE = Path(__file__).parent / "fixtures" / "report-patterns-v1.json"
@@ -78,6 +78,13 @@ def test_a_report_without_patterns_serves_regions_with_the_same_nodes():
     report = transfer(other.to_sdfg(), learnt, k=1, measurements=1)
     assert tried(report) and all(c["status"] == "ok" for c in tried(report))
     assert {c["key"] for c in tried(report)} <= {c["key"] for c in tried(learnt)}
+
+
+def test_a_target_is_specialised_on_its_own_sizes():
+    learnt = TransformTuner(scale.to_sdfg(), {"N": 8}, transform="specialize").optimize(1)
+    report = transfer(other.to_sdfg(), learnt.path, inputs={"N": 20, "M": 6}, measurements=1)
+    assert tried(report)[0]["config"] == {"sizes": {"N": 20, "M": 6}}
+    assert tried(report)[0]["status"] == "ok"
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from dace import SDFG
 
 from tuner.apply import recipe
 from tuner.apply.confirm import Program
+from tuner.apply.guard import size_symbols
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.likeness import likeness
 from tuner.cutouts.regions import Region, check_of
@@ -81,7 +82,8 @@ def transfer(
             own.optimize(measurements, budget=budget and budget / 2, timeout=timeout)
             tuner._motifs = own._motifs
         lessons = [e for motif in tuner._motifs or [] for e in carried.learnt(own, motif, k)]
-    return _apply_lessons(sdfg, _Matcher(own, lessons, k), given, effort, clock, path)
+    matcher = _SizeMatcher if transform_name(own) == "specialize" else _Matcher
+    return _apply_lessons(sdfg, matcher(own, lessons, k), given, effort, clock, path)
 
 
 def _apply_lessons(
@@ -204,6 +206,17 @@ class _Matcher:
 
     def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> list[Any]:
         return []
+
+
+class _SizeMatcher(_Matcher):
+    """Specialises the target on its own sizes. Those in a pattern are the other program's."""
+
+    def space(self, cutout: Cutout) -> list[Any]:
+        return list(self._tuner.space(cutout))
+
+    def _has_options(self, cutout: Cutout) -> bool:
+        is_original = not cutout.path and not self._earlier
+        return bool(self._patterns and is_original and size_symbols(cutout.sdfg))
 
 
 def _key(cutout: Cutout) -> str:
