@@ -9,7 +9,7 @@ import dace
 import pytest
 import repeats
 import workloads
-from programs import SLOW, CodeTuner, N, f64
+from programs import SLOW, CodeTuner, M, N, f64, smooth
 from running import assert_same, random_inputs
 
 from tuner import Illegal, MapFusionTuner, apply_report, dace_quirks, transfer
@@ -153,6 +153,27 @@ def test_refusals_are_collected_in_one_pass_and_leave_nothing_behind():
     assert slow == [False, True] * 6
     assert sum("not here" in note for note in report.data["summary"]["notes"]) == 6
     assert tuner.rewrites <= 12 + 6 + 6 + 10
+
+
+@pytest.mark.usefixtures("everything_gains")
+def test_a_call_that_passes_one_array_twice_is_not_fused():
+    @dace.program
+    def calls_in_place(a: f64[N, M], c: f64[N, M], q: f64[2, N, M]):
+        smooth(a, c)
+        smooth(c, c)
+        smooth(q[0], q[1])
+        smooth(q[1], q[1])
+
+    original = calls_in_place.to_sdfg(simplify=False)
+    for node, state in original.all_nodes_recursive():
+        if isinstance(node, dace.nodes.NestedSDFG) and state.sdfg is original:
+            node.no_inline = True
+    original.simplify()
+    tuner = MapFusionTuner(smooth.to_sdfg(), {"N": 8, "M": 6})
+    report = transfer(sdfg := copy.deepcopy(original), tuner, k=1, measurements=1)
+    assert sum("unaliased" in note for note in report.data["summary"]["notes"]) == 2
+    assert len(maps(sdfg)) < len(maps(original))
+    assert_same(original, sdfg, random_inputs(sdfg, N=7, M=5))
 
 
 def test_a_result_that_another_state_reads_stays_although_earlier_steps_ran():

@@ -14,6 +14,7 @@ from dace.sdfg.state import BreakBlock, ContinueBlock, ReturnBlock
 from dace.subsets import Range
 
 from tuner.cutouts import blocks, cut
+from tuner.cutouts.aliases import aliased_arguments
 from tuner.cutouts.identity import Identity
 from tuner.cutouts.regions import Path, Region
 from tuner.cutouts.slices import narrow
@@ -110,6 +111,8 @@ class Piece:
         outer.update(*map(read_by_control_flow, self.run))
         on_edges = {edge.data.data for state in states for edge in state.edges()} - {None}
         private = self.surroundings.private(self.run)
+        if aliased := aliased_arguments(owner) & outer:
+            raise Illegal(f"its caller passes the memory of '{min(aliased)}' twice")
         for name in sorted(outer | on_edges):
             if name not in owner.arrays or "." in name:
                 raise Illegal(f"'{name}' is part of a structure, which cannot be recorded")

@@ -10,7 +10,9 @@ from dace import Memlet, SDFGState, nodes
 from dace.sdfg import utils
 
 from tuner import dace_quirks
+from tuner.cutouts.aliases import aliased_arguments
 from tuner.cutouts.regions import top_level_maps
+from tuner.cutouts.survey import Survey
 from tuner.cutouts.terms import IDENTIFIER
 from tuner.cutouts.usage import is_short_lived
 from tuner.errors import Illegal
@@ -72,14 +74,15 @@ class _Lifter:
             self.members[scope] = list(dict.fromkeys(members))
 
     def plan(self) -> Plan:
-        marked = {}
+        marked, sdfg = {}, self.state.sdfg
+        aliased = Survey.of(sdfg).fact(aliased_arguments, sdfg)
         for node in self.members.get(None, []):
             if not isinstance(node, nodes.AccessNode):
                 continue
             desc = self.arrays[node.data]
             if type(desc) is dace.data.ArrayView:
                 self._bind(node)
-            elif not _is_plain(desc) or "." in node.data:
+            elif not _is_plain(desc) or "." in node.data or node.data in aliased:
                 raise Illegal(f"the state uses '{node.data}', which is no plain, unaliased array")
             if node.setzero or node.instrument != dace.DataInstrumentationType.No_Instrumentation:
                 marked[node.data] = node
