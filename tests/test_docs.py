@@ -20,6 +20,8 @@ PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 #: Their blocks are fragments, and need a device.
 GPU_PAGES = ("gpu.md", "gpu-builds.md")
 MOST_SECONDS = 10
+#: Their later blocks need a search that gained, so they keep their budgets.
+FULL_BUDGET_PAGES = ("cli.md",)
 
 BLOCK = re.compile(r"(<!-- not run: [^>]+-->\s*)?^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
@@ -30,7 +32,8 @@ def script(page):
     for is_skipped, language, code in BLOCK.findall(page.read_text()):
         if is_skipped or page.name in GPU_PAGES:
             continue
-        code = re.sub(r"(budget=|--budget )\d[\d.]*[smh]?", rf"\g<1>{MOST_SECONDS}", code)
+        if page.name not in FULL_BUDGET_PAGES:
+            code = re.sub(r"(budget=|--budget )\d[\d.]*[smh]?", rf"\g<1>{MOST_SECONDS}", code)
         if name := re.match(r"# ([\w-]+\.(?:py|yaml))\n", code):
             parts.append(f"__import__('pathlib').Path({name[1]!r}).write_text({code!r})")
         elif language in ("python", "sh"):

@@ -38,10 +38,8 @@ def teacher(sdfg: SDFG, report: Report, tuners: Iterable[Own]) -> tuple[CutoutTu
     except ValueError as error:
         raise TunerError(f"{report.path} is damaged: {error}.") from None
     if not lessons:
-        raise TunerError(
-            f"{report.path} has nothing to transfer: it is a report of tune, or no candidate in it "
-            "was timed."
-        )
+        why = "tune kept no pattern" if "baselines" in report.data else "no candidate was timed"
+        raise TunerError(f"{report.path} has nothing to transfer: {why} in it.")
     if len(origins) > 1:
         raise TunerError(f"{report.path} is not the report of one tuner. Run that tuner again.")
     ((name, transform),) = origins

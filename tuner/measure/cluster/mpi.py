@@ -47,7 +47,7 @@ def on_first_rank(task: Callable[[Executor | None], T]) -> tuple[T, bool]:
 
     # Under `python -m mpi4py.futures` the other ranks are workers already and never get here.
     if sys.modules["mpi4py.futures._core"].SharedPool is not None:
-        with futures.MPIPoolExecutor() as executor:
+        with futures.MPIPoolExecutor(use_pkl5=True) as executor:
             return task(executor), True
 
     own = world.Dup()
