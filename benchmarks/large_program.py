@@ -38,6 +38,7 @@ def make_rival(folder, name):
     """In a process of its own, which the limit ends."""
     sdfg, start = load_model(folder), time.process_time()
     resource.setrlimit(resource.RLIMIT_CPU, (int(start) + LIMIT, resource.RLIM_INFINITY))
+    sys.setrecursionlimit(100_000)  # At the default, `auto_optimize` ends in a RecursionError.
     PIPELINES[name](sdfg)
     seconds = round(time.process_time() - start)
     resource.setrlimit(resource.RLIMIT_CPU, (resource.RLIM_INFINITY,) * 2)

@@ -9,6 +9,7 @@ from pathlib import Path
 import dace
 import jsonschema
 import numpy as np
+import psutil
 import pytest
 from programs import (
     SLOW,
@@ -52,6 +53,7 @@ FAULTS = {
 def test_each_failure_gets_its_status_and_the_run_goes_on():
     sdfg, inputs = slow_scale(), scale_inputs()
     codes = {key: code for key, (code, _) in FAULTS.items()}
+    earlier = set(psutil.Process().children())
     report = CodeTuner(sdfg, inputs, codes).optimize(apply=True, timeout=0.5)
     found = candidates(report)
     assert {key: found[key]["status"] for key in FAULTS} == {k: s for k, (_, s) in FAULTS.items()}
@@ -73,8 +75,7 @@ def test_each_failure_gets_its_status_and_the_run_goes_on():
     assert not inputs["b"].any()
     assert not list(machine.private_folder().glob("run-*"))
     assert not Path("_dacegraphs/invalid.sdfgz").exists()
-    with pytest.raises(ChildProcessError):
-        os.waitpid(-1, os.WNOHANG)
+    assert set(psutil.Process().children()) <= earlier
 
 
 class Rewrites(CutoutTuner):

@@ -22,7 +22,7 @@ from tuner.cutouts.survey import Survey
 from tuner.measure import lab as labs
 from tuner.measure.builder import Builder
 from tuner.search import significance
-from tuner.tuners import division, partition
+from tuner.tuners import changes, division, partition
 
 SMALL = repeats.MOTIFS[:1]
 
@@ -69,6 +69,8 @@ def calls(run, monkeypatch):
 def test_more_repeats_cost_no_candidates_and_only_their_share_of_work(one_state, monkeypatch):
     tuner = MapFusionTuner(repeats.program(1, motifs=SMALL), {"N": 8})
     tuner.optimize(1)
+    # As for a large program, the report lists the code before and after, and not after each step.
+    monkeypatch.setattr(changes, "is_large", lambda sdfg, most=None: most is None)
     work, reports = [], []
     for count in (3, 15):
         sdfg = repeats.program(count, one_state=one_state, motifs=SMALL)

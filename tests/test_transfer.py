@@ -90,7 +90,7 @@ def test_a_target_is_specialised_on_its_own_sizes():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"tuner": "tune"}, "report of tune"),
+        ({"tuner": "tune"}, "damaged pattern 1"),
         ({"rank": "first"}, r"damaged: patterns\[0\] has no usable 'rank'"),
         ({"pattern": {"list": []}}, "damaged"),
         ({"transform": "melt"}, "'melt'"),
