@@ -54,7 +54,7 @@ def test_the_readme_leads_to_a_program_and_a_page():
     assert "normalize" in Path("page.html").read_text()
 
 
-@pytest.mark.parametrize("page", filter(script, PAGES[1:]), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(filter(script, PAGES[1:])), ids=lambda page: page.stem)
 def test_a_page_runs(page):
     follow(page)
 
