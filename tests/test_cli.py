@@ -249,7 +249,7 @@ def _commands(command=main, path=()):
         yield from _commands(inner, (*path, name))
 
 
-@pytest.mark.parametrize("path", _commands(), ids=" ".join)
+@pytest.mark.parametrize("path", list(_commands()), ids=" ".join)
 def test_help_has_examples_that_parse(path):
     examples = succeeded(call(*path, "--help")).partition("Example")[2].partition("\n\n")[0]
     lines = [shlex.split(line)[1:] for line in examples.splitlines()[1:]]
