@@ -71,11 +71,13 @@ def cartesian_calls(definition):
 
 def next_calls(program, arguments, keywords):
     """The second of GT4Py's calls has the two settings that suit these fields and are off by
-    default: unit strides along the first dimension, and the domain compiled in."""
+    default: the domain compiled in, and unit strides along the horizontal dimension, which GT4Py
+    accepts only if there is just one."""
     original, inputs = capture(program, *arguments, **keywords)
     report = tune(original, inputs, **LIMITS).report
+    is_columns = inputs["out"].ndim == 2
     suited = make_dace_toolchain(
-        DaCeConfig(unstructured_horizontal_has_unit_stride=True), name_postfix="_unit_stride"
+        DaCeConfig(unstructured_horizontal_has_unit_stride=is_columns), name_postfix="_suited"
     )
     variants = {
         "GT4Py": program.with_backend(run_dace_cpu),

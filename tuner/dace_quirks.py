@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import os
 import shutil
 import types
@@ -32,8 +33,19 @@ def quiet() -> Iterator[None]:
     """
     with warnings.catch_warnings(), dace.config.set_temporary("store_history", value=False):
         warnings.simplefilter("ignore")
-        with _linear_search():
+        with _linear_search(), _rare_collections():
             yield
+
+
+@contextlib.contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A graph is millions of objects, which Python's collector would walk over and over."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 50_000), *before[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @contextlib.contextmanager
