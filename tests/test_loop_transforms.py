@@ -350,3 +350,21 @@ def test_a_loop_over_blocks_that_do_not_overlap_becomes_a_map():
             s[2 * i : 2 * i + 2] = a[i, 0]
 
     assert not regions(run(in_pairs, ("dace_pipeline", "program", "loop_to_map"))[1], "loop")
+
+
+@dace.program
+def single_precision(a: dace.float32[N], narrow: dace.float32[N], wide: f64[N]):
+    narrow[:] = np.log(a) + np.arctan2(a, narrow)
+    for i in dace.map[0:N]:
+        with dace.tasklet:
+            x << a[i]  # noqa: F821
+            y >> wide[i]  # noqa: F821
+            y = exp(x)  # noqa: F821, F841
+
+
+def test_vector_math_calls_single_precision_functions_only_for_single_precision_results():
+    original, sdfg = run(single_precision, ("vector_math", "program", None))
+    assert all(call in code(sdfg) for call in ("= logf(", "= atan2f(", "= exp("))
+    inputs = random_inputs(sdfg, N=67)
+    inputs["a"][:4] = [np.nan, 0, -1, np.inf]
+    assert_same(original, dace.SDFG.from_json(sdfg.to_json()), inputs)

@@ -86,6 +86,20 @@ def test_the_nearest_winner_is_tried_first(program):
     assert found["recompute"] == "none" and found["prepare"] is True
 
 
+def test_a_distant_program_lends_its_answers_for_regions_but_not_its_starting_point():
+    pattern = pattern_of(smooth, recompute="none", start="auto_optimize")
+    own = pattern_of(smooth, recompute="none").choices
+    pattern = dataclasses.replace(pattern, choices=(*pattern.choices[:1], *own[1:]))
+    here = setting(renamed, size=10**8)
+    distant = dict(here.traits) | {"loop": round(1.5 * sum(here.traits.values()))}
+    near, far = (
+        answers(renamed, Advice([pattern], each, 120).points(1)[0])
+        for each in (here, dataclasses.replace(here, traits=distant))
+    )
+    assert near["start"] == "auto_optimize"
+    assert far["start"] is None and far["recompute"] == "none"
+
+
 def test_a_winner_is_trusted_only_for_the_same_code_size_and_machine():
     pattern, here = pattern_of(smooth, recompute="none"), setting(renamed)
     assert Advice([pattern], here, 120).own is pattern

@@ -20,7 +20,7 @@ _WITHIN_A_STATE = frozenset(
     {
         *("tile", "permute", "fuse_on_the_fly", "fuse_subgraph", "fuse_rows", "fuse_tiles"),
         *("to_maps", "accumulate", "simd_reductions", "block", "block_inner", "schedule"),
-        *("outline", "launch", "coarsen", "fuse_kernels", "to_kernels"),
+        *("outline", "launch", "coarsen", "fuse_kernels", "to_kernels", "split_recurrences"),
     }
 )
 

@@ -33,6 +33,11 @@ class Advice:
             (p for p in self._patterns if alike[id(p)] >= _RELATED),
             key=lambda p: 0.02 * self._doublings(p) + 0.01 * self._is_foreign(p) - alike[id(p)],
         )
+        #: An answer for a whole program, such as its starting point, can ruin a merely similar one.
+        self._answers = [
+            tuple(c for c in p.choices if c.traits or alike[id(p)] >= _EDITED)
+            for p in self._nearest
+        ]
         self._trusted = [
             p
             for p in self._nearest
@@ -54,7 +59,7 @@ class Advice:
         advice begins with, and each knob's nearest answer in any pattern."""
         if self.own is not None:
             return [following(self.own.choices)]
-        sources = [pattern.choices for pattern in self._nearest]
+        sources = list(self._answers)
         if self._patterns:
             ordered = [*self._nearest, *self._patterns]
             sources[1:1] = (), tuple(c for pattern in ordered for c in pattern.choices if c.traits)

@@ -4,18 +4,14 @@ import contextlib
 from collections.abc import Mapping, Set
 from typing import Any
 
-import networkx
-
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.pipeline.draft import Editor
+from tuner.pipeline.recompute import least_traffic
 from tuner.transforms.gpu import fuse_siblings
 from tuner.tuners.map_fusion import is_repeated, legal_part, producers
 from tuner.tuners.map_graph import MapGraph
 from tuner.tuners.subgraph_fusion import related_groups
-
-#: How many of the likeliest intermediates are tried in memory at each step.
-_TRIES = 3
 
 
 def recompute(editor: Editor) -> None:
@@ -29,7 +25,7 @@ def recompute(editor: Editor) -> None:
             once = {p for p in possible if not is_repeated(graph, p)}
             policies = {"same rank": possible - spread, "once": once, "all": possible}
             wanted = _choose(editor, "recompute", policies | {"none": set()}, region)
-            if config := _least_traffic(graph, wanted):
+            if config := least_traffic(graph, wanted):
                 editor.attempt("fuse_on_the_fly", region, config)
 
 
@@ -76,41 +72,3 @@ def _choose(editor: Editor, knob: str, policies: Mapping[str, Any], region: Regi
     effects = list(policies.values())
     names = [name for i, name in enumerate(policies) if effects.index(effects[i]) == i]
     return policies[editor.choose(knob, names, region)]
-
-
-def _least_traffic(graph: MapGraph, wanted: set[int]) -> list[int]:
-    """The producers to inline.
-
-    Where an input changes before a chain's end, inlining from that end leaves all of the chain's
-    first maps in memory. It is usually cheaper to keep the one later map in which they meet.
-    """
-    links = networkx.DiGraph([(p, c) for p in graph.nests for c in graph.consumers[p]])
-    inlined = set(legal_part(graph, wanted))
-    while stuck := wanted - inlined:
-        hopes = {
-            later: _traffic(graph, (inlined | (stuck & earlier)) - {later})
-            for later in sorted(inlined)
-            if stuck & (earlier := networkx.ancestors(links, later))
-        }
-        for later in sorted(hopes, key=hopes.__getitem__)[:_TRIES]:
-            result = set(legal_part(graph, wanted - {later}))
-            if _traffic(graph, result) < _traffic(graph, inlined):
-                wanted, inlined = wanted - {later}, result
-                break
-        else:
-            break
-    return sorted(inlined)
-
-
-def _traffic(graph: MapGraph, inlined: Set[int]) -> int:
-    """How many times a kernel reads or writes an array."""
-    sources: dict[str, set[str]] = {}
-    total = 0
-    for number, nest in graph.nests.items():
-        arrays = {a.root for a in nest.crossing if not a.is_point}
-        reads = set().union(*(sources.get(name, {name}) for name in graph.reads[number] & arrays))
-        if number in inlined:
-            sources |= dict.fromkeys(graph.writes[number], reads)
-        else:
-            total += len(reads) + len(graph.writes[number])
-    return total

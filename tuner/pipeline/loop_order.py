@@ -17,10 +17,12 @@ from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.model import Nest, Op, descend
 from tuner.transforms.nests.rows import is_final
 from tuner.transforms.nests.strides import Strides, innermost
+from tuner.transforms.split_recurrences import has_independent_work
 
 #: Below this many operations, starting the threads costs more than they save.
 _PARALLEL_WORK = 40_000
 _UNKNOWN_EXTENT = 16
+_STREAMS = 12
 
 
 def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> None:
@@ -39,6 +41,13 @@ def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> Non
         if not (exact and profile.has_atomics):
             if order := choose("order", editor.options("permute", region, profile.orders())):
                 editor.attempt("permute", region, order)
+                profile = _Profile(region, symbols)
+            if (
+                profile.may_split
+                and editor.rules.allows("split_recurrences", region)
+                and choose("split recurrences", [True, False])
+                and editor.attempt("split_recurrences", region)
+            ):
                 profile = _Profile(region, symbols)
             if profile.inner and any(map(editor.rules.allows, ("block", "block_inner"))):
                 _block(editor, region, profile, choose)
@@ -108,6 +117,11 @@ class _Profile:
         return max(1, evaluate(affine.iterations(bounds), self._symbols) or _UNKNOWN_EXTENT)
 
     @property
+    def may_split(self) -> bool:
+        """Where the map itself runs along memory, a block fills the SIMD registers instead."""
+        return not self._strides.is_inside_out and has_independent_work(self._nest)
+
+    @property
     def _shares_a_matrix(self) -> bool:
         """Whether all iterations read the same array in two or more inner loops."""
         own = set(self._nest.params)
@@ -146,17 +160,34 @@ class _Profile:
     def blocks(self) -> list[tuple[int, int] | None]:
         """Long blocks where they make accesses contiguous; short ones to overlap recurrences."""
         dim = self._strides.best_dimension
-        extent = self.extents[dim]
         is_serial = any(loop.form in ("up", "down") for loop in self.inner)
         sizes: list[int | None] = [None, 8, 4, 16, 32]
         if self._strides.is_inside_out:
             sizes = [256, 1024, 64, 32, None] if is_serial else [32, 64, 16, 256, 8, None]
         elif is_serial:
-            sizes = [8, 4, 16, 32, None]
+            return self._blocks_of_recurrences()
         elif self._shares_a_matrix:
             sizes = [4, None, 8, 2]
+        return [self._block(dim, size) for size in sizes]
+
+    def _block(self, dim: int, size: int | None) -> tuple[int, int] | None:
+        extent = self.extents[dim]
         most = extent if len(self.extents) > 1 else -(-extent // 2)
-        return [None if size is None or most < 2 else (dim, min(size, most)) for size in sizes]
+        return None if size is None or most < 2 else (dim, min(size, most))
+
+    def _blocks_of_recurrences(self) -> list[tuple[int, int] | None]:
+        """Recurrences that run along memory side by side each stream through every array.
+
+        Prefetchers follow about a dozen streams, and one in a page. So few columns go together,
+        and they lie far apart.
+        """
+        near = self._strides.best_dimension
+        long = [d for d, extent in enumerate(self.extents) if extent >= 8 * machine.threads()]
+        far = min(long, default=near)
+        arrays = {access.root for access in self._nest.crossing if not access.is_point}
+        size = 2 ** int(math.log2(max(2, min(8, _STREAMS // max(1, len(arrays))))))
+        blocks = [(far, size), (near, None), (far, 2 * size), (far, max(2, size // 2)), (near, 8)]
+        return [self._block(*block) for block in (*blocks, (near, 16))]
 
     def schedules(self) -> list[str | None]:
         """None leaves the map as it is."""

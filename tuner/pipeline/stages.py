@@ -15,6 +15,7 @@ from tuner.pipeline.apart import set_apart
 from tuner.pipeline.draft import Draft, Editor
 from tuner.pipeline.loop_order import arrange_maps
 from tuner.pipeline.memory_order import follow_arguments
+from tuner.pipeline.recompute import recompute
 from tuner.pipeline.snapshots import snapshot
 from tuner.pipeline.sweeps import fuse_stencils, skew_loops
 from tuner.search.strategies import Point
@@ -55,7 +56,7 @@ class Space:
             "starting point": self._start,
             "merging states, writing reductions and copies as maps": _prepare,
             "copies of slices that an update reads": snapshot,
-            "on-the-fly fusion": _recompute,
+            "on-the-fly fusion": recompute,
             "maps in the order of the arguments' memory": follow_arguments,
             "moving loops inside their maps": move_loops,
             "reductions without atomics": self._accumulate,
@@ -172,37 +173,6 @@ def _prepare(editor: Editor) -> None:
         set_apart(editor)
         for region in editor.regions("state"):
             editor.attempt("to_maps", region)
-
-
-def _recompute(editor: Editor) -> None:
-    for region in editor.places("fuse_on_the_fly", "state"):
-        with contextlib.suppress(Illegal):
-            graph = MapGraph(region)
-            free = producers(graph, editor.rules.kept_maps(region))
-            possible = [p for p in free if legal_part(graph, [p])]
-            if not possible:
-                continue
-            rank = {number: len(nest.params) for number, nest in graph.nests.items()}
-            spread = {p for p in possible if any(rank[c] > rank[p] for c in graph.consumers[p])}
-            repeated = [p for p in possible if is_repeated(graph, p)]
-            policies = {
-                "same rank": spread,
-                "once": set(repeated),
-                "all": set(),
-                "none": set(possible),
-            }
-            names = {frozenset(kept): name for name, kept in reversed(policies.items())}
-            distinct = [name for name in policies if name in names.values()]
-            kept = policies[editor.choose("recompute", distinct, region)]
-            for producer in repeated:
-                name, place = (
-                    min(graph.writes[producer]),
-                    Region(region.state, graph.entries[producer]),
-                )
-                if editor.choose("other recomputation", [False, True], place, name):
-                    kept = kept ^ {producer}
-            if config := legal_part(graph, set(possible) - kept):
-                editor.attempt("fuse_on_the_fly", region, config)
 
 
 def move_loops(editor: Editor) -> None:

@@ -9,13 +9,15 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.measure import machine
 from tuner.pipeline.draft import Editor
-from tuner.transforms.fuse_tiles import has_groups
+from tuner.transforms.fuse_tiles import widest_halo
 from tuner.transforms.nests import rows
 from tuner.transforms.skew import Body, analyse
 
 _MOST_STEPS = 64
 #: A map should work on about this many elements each time that it is entered.
 _STRIP = 1024
+#: With more rows than this, a ring saves little memory and much is computed twice.
+_WIDEST_HALO = 32
 
 
 def skew_loops(editor: Editor, symbols: Mapping[str, Any]) -> None:
@@ -58,7 +60,8 @@ def _tile(region: Region, body: Body, symbols: Mapping[str, Any]) -> tuple[int, 
     count = max(evaluate(p.ends[1] - p.ends[0] + 1, values) or _STRIP for p in body.passes)
     chunk = max(1, count // machine.threads())
     height = 1 if elements >= _STRIP // 8 else min(chunk, _STRIP // elements)
-    cached = machine.cache_bytes(2) // max(row_bytes, 1) - height
+    # What spills is still in the third-level cache, and costs less than another sweep.
+    cached = 2 * machine.cache_bytes(2) // max(row_bytes, 1) - height
     most = min(cached // max(body.slope[1], 1), chunk // (4 * max(sum(body.slope), 1)))
     steps = 2 ** int(math.log2(max(2, min(_MOST_STEPS, most))))
     return steps, height, chunk * row_bytes / machine.cache_bytes(2)
@@ -66,5 +69,7 @@ def _tile(region: Region, body: Body, symbols: Mapping[str, Any]) -> tuple[int, 
 
 def fuse_stencils(editor: Editor) -> None:
     for region in editor.places("fuse_tiles", "state"):
-        if has_groups(region) and editor.choose("fuse tiles", [True, False], region):
+        halo = widest_halo(region)
+        is_narrow = halo <= _WIDEST_HALO
+        if halo and editor.choose("fuse tiles", [is_narrow, not is_narrow], region):
             editor.attempt("fuse_tiles", region, machine.threads())

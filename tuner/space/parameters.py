@@ -19,7 +19,7 @@ CHOICES = (
     *("accumulate", "fuse_rows", "fuse_subgraph", "skew", "fuse_tiles", "lay_out", "permute"),
     *("tile", "block", "block_inner", "simd_reductions", "schedule", "outline", "allocate_once"),
     *("vector_math", "specialize", "to_kernels", "fuse_siblings", "coarsen", "launch"),
-    *("fuse_kernels", "gpu_libraries", "snapshot_slices", CUSTOM),
+    *("fuse_kernels", "gpu_libraries", "snapshot_slices", "split_recurrences", CUSTOM),
 )
 TUNERS = {
     "MapTilingTuner": "tile",

@@ -30,6 +30,7 @@ from tuner.transforms.schedule import outline, schedule
 from tuner.transforms.skew import skew
 from tuner.transforms.snapshot import snapshot_slices
 from tuner.transforms.split import split_states
+from tuner.transforms.split_recurrences import split_recurrences
 from tuner.transforms.storage import allocate_once
 from tuner.transforms.tile import tile
 from tuner.transforms.to_maps import to_maps
@@ -54,6 +55,7 @@ TRANSFORMS: dict[str, Transform] = {
     "fuse_tiles": fuse_tiles,
     "loop_into_maps": loop_into_maps,
     "skew": skew,
+    "split_recurrences": split_recurrences,
     "block": block,
     "block_inner": block_inner,
     "schedule": schedule,

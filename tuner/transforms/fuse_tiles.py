@@ -48,10 +48,12 @@ class _Group:
     halos: list[tuple[int, int]]
 
 
-def has_groups(region: Region) -> bool:
+def widest_halo(region: Region) -> int:
+    """The most rows that a map would compute beyond its chunk; 0 if nothing fuses."""
     with contextlib.suppress(Illegal):
-        return len(top_level_maps(region.state)) > 1 and bool(_analyse(region)[1])
-    return False
+        groups = _analyse(region)[1] if len(top_level_maps(region.state)) > 1 else []
+        return max((sum(halo) for group in groups for halo in group.halos), default=0)
+    return 0
 
 
 def _analyse(region: Region) -> tuple[Plan, list[_Group]]:

@@ -1,8 +1,11 @@
 """Vector versions of elementary functions."""
 
+import ast
 import re
 
-from dace import SDFG, nodes
+import dace
+from dace import SDFG, SDFGState, nodes
+from dace.properties import CodeBlock
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
@@ -15,7 +18,7 @@ _FUNCTIONS = {
 }
 _BINARY = ("pow", "atan2", "hypot")
 _NAMES = "|".join(" ".join(_FUNCTIONS.values()).split())
-_USES = re.compile(rf"\b({_NAMES})\(|\*\* (?!(dace\.\w+\()?\d+\))")
+MATH_CALL = re.compile(rf"\b({_NAMES})\(|\*\* (?!(dace\.\w+\()?\d+\))")
 
 _CODE = "".join(
     f"\n#if defined(__x86_64__) && defined(__GLIBC__) && __GLIBC_MINOR__ >= {version} && "
@@ -34,7 +37,7 @@ _CODE = "".join(
 def vector_math(region: Region, config: None = None) -> None:
     """Let loops call glibc's SIMD `exp`, `log`, `sin` and the like, which err by up to 4 ulp.
 
-    This acts on the whole program. With another C library or compiler it changes nothing.
+    This acts on the whole program. With another C library or compiler the calls stay scalar.
     """
     root = region.sdfg
     if not calls_math(root):
@@ -42,10 +45,34 @@ def vector_math(region: Region, config: None = None) -> None:
     if any(_CODE in (code.as_string or "") for code in root.global_code.values()):
         raise Illegal("the program already uses vector math")
     root.append_global_code(_CODE)
+    for node, state in root.all_nodes_recursive():
+        if isinstance(node, nodes.Tasklet) and node.language == dace.Language.Python:
+            _in_single_precision(state, node)
+
+
+def _in_single_precision(state: SDFGState, tasklet: nodes.Tasklet) -> None:
+    """DaCe's `exp` of a float32 is that of a double, with half the lanes and a longer polynomial.
+
+    `expf` takes its place where the argument is a float32 and the result is at once stored as one.
+    """
+    edges = [(e.dst_conn, tasklet.in_connectors, e.data) for e in state.in_edges(tasklet)]
+    edges += [(e.src_conn, tasklet.out_connectors, e.data) for e in state.out_edges(tasklet)]
+    singles = {name for name, _, _ in edges} - {
+        name
+        for name, types, memlet in edges
+        if memlet.is_empty()
+        or state.sdfg.arrays[memlet.data].dtype != dace.float32
+        or types[name] not in (None, dace.typeclass(None), dace.float32)
+    }
+    match tasklet.code.code:
+        case [ast.Assign([ast.Name(target)], ast.Call(ast.Name(name), given, []))]:
+            names = [each.id if isinstance(each, ast.Name) else "" for each in given]
+            if name in _NAMES.split("|") and singles.issuperset([target, *names]):
+                tasklet.code = CodeBlock(f"{target} = {name}f({', '.join(names)})")
 
 
 def calls_math(sdfg: SDFG) -> bool:
     return any(
-        isinstance(node, nodes.Tasklet) and _USES.search(node.code.as_string or "")
+        isinstance(node, nodes.Tasklet) and MATH_CALL.search(node.code.as_string or "")
         for node, _ in sdfg.all_nodes_recursive()
     )

@@ -14,6 +14,7 @@ class MapGraph:
     region's SDFG, so it must be a copy."""
 
     def __init__(self, region: Region) -> None:
+        self.arrays = region.sdfg.arrays
         self.entries = top_level_maps(region.state)
         self.private = Liveness(region.sdfg).private(region)
         self.signatures = [map_signature(region.state, entry) for entry in self.entries]

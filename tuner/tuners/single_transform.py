@@ -53,6 +53,7 @@ _SPACES: dict[str, tuple[Kind, list[Any] | Callable[[Cutout], list[Any]]]] = {
     "outline": ("map", [None]),
     "accumulate": ("map", [True]),
     "simd_reductions": ("map", [8, 16, 32]),
+    "split_recurrences": ("map", [None]),
     "block": ("map", _blocks),
     "block_inner": ("map", [16, 32, 256]),
     "to_maps": ("state", [None]),

@@ -51,6 +51,8 @@ _PURE_FUNCTIONS = frozenset(
         "abs Abs fabs min max Min Max fmin fmax sign sgn copysign floor ceil ceiling round rint",
         "trunc sqrt cbrt pow ipow exp exp2 expm1 log log2 log10 log1p erf erfc tgamma lgamma fma",
         "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot reciprocal",
+        "expf exp2f expm1f logf log2f log10f log1pf powf cbrtf hypotf erff erfcf sinf cosf tanf",
+        "asinf acosf atanf atan2f sinhf coshf tanhf asinhf acoshf atanhf",
         "isnan isinf isfinite signbit fmod Mod py_mod py_floor int_floor int_ceil heaviside",
         "PyMod CMod sign_numpy_2 py_divmod nextafter np_modf ldexp np_frexp",
         "np_float_pow deg2rad rad2deg conj real imag gcd lcm range IfExpr",
