@@ -31,7 +31,7 @@ from tuner import (
 from tuner.measure import device, harness, machine, outputs, runner, turns
 from tuner.measure import lab as laboratory
 from tuner.measure.batch import Effort
-from tuner.measure.cluster import node
+from tuner.measure.cluster import node, terms
 from tuner.measure.cluster.dispatch import open_cluster
 from tuner.measure.lab import Lab, Request, Subject, open_lab
 from tuner.measure.scratch import scratch_folder
@@ -240,6 +240,15 @@ def test_a_worker_with_another_processor_is_named_and_refused(pool, monkeypatch)
         lambda: own if threading.current_thread() is here else ("Other CPU", *own[1:]),
     )
     with pytest.raises(TunerError, match=rf"process {os.getpid()} .*its device is 'Other CPU'"):
+        code_tuner(1, pool).optimize()
+
+
+def test_a_worker_with_another_dace_tuner_is_refused(pool, monkeypatch):
+    own, here = terms._source_hash(), threading.current_thread()
+    monkeypatch.setattr(
+        terms, "_source_hash", lambda: own if threading.current_thread() is here else "other"
+    )
+    with pytest.raises(TunerError, match=f"dace-tuner's source is 'other'.*{own}"):
         code_tuner(1, pool).optimize()
 
 

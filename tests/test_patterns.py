@@ -12,7 +12,14 @@ import pytest
 from programs import M, N, f64
 from running import assert_same, random_inputs
 
-from tuner import TunerError, dace_quirks, export_patterns, import_patterns, transfer, tune
+from tuner import (
+    CutoutTuner,
+    TunerError,
+    dace_quirks,
+    export_patterns,
+    import_patterns,
+    tune,
+)
 from tuner.cutouts.regions import Region
 from tuner.cutouts.traits import similarity, traits
 from tuner.outcome import Outcome
@@ -87,9 +94,9 @@ def test_the_nearest_winner_is_tried_first(program):
 
 
 def test_a_distant_program_lends_its_answers_for_regions_but_not_its_starting_point():
-    pattern = pattern_of(smooth, recompute="none", start="auto_optimize")
-    own = pattern_of(smooth, recompute="none").choices
-    pattern = dataclasses.replace(pattern, choices=(*pattern.choices[:1], *own[1:]))
+    pattern = pattern_of(smooth, recompute="none")
+    start = pattern_of(smooth, start="auto_optimize").choices[0]
+    pattern = dataclasses.replace(pattern, choices=(start, *pattern.choices[1:]))
     here = setting(renamed, size=10**8)
     distant = dict(here.traits) | {"loop": round(1.5 * sum(here.traits.values()))}
     near, far = (
@@ -115,7 +122,7 @@ def test_tune_keeps_its_winner_and_a_report_transfers_it():
     assert first.report.data["summary"]["candidates"] <= 3
 
     target = similar.to_sdfg()
-    report = transfer(target, first.report.path, k=1, inputs={"P": 600, "Q": 400})
+    report = CutoutTuner.transfer(target, first.report.path, k=1, inputs={"P": 600, "Q": 400})
     assert report.data["applied"] and stored() == [pattern]
     calls = [random_inputs(target, P=p, Q=q) for p, q in [(600, 400), (7, 5)]]
     assert_same(similar.to_sdfg(), target, *calls)

@@ -19,12 +19,14 @@ from tuner import TunerError, apply_report, dace_quirks, tune
 from tuner.apply import guard
 from tuner.apply.confirm import Program
 from tuner.cutouts.canonical import fingerprint
+from tuner.cutouts.regions import walk
 from tuner.measure.lab import open_lab
+from tuner.pipeline.account import still_slow
 from tuner.pipeline.campaign import Campaign
 from tuner.pipeline.draft import Draft
 from tuner.pipeline.ladder import Entry
 from tuner.pipeline.other_sizes import best_at_other_sizes
-from tuner.pipeline.profile import profile, symptoms
+from tuner.pipeline.profile import Spot, profile, symptoms
 from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
 from tuner.tuners import inputs as arguments
@@ -154,6 +156,19 @@ def test_ctrl_c_returns_the_best_confirmed_program(monkeypatch):
     assert "interrupted" in str(result.report)
     assert bool(result.report.data["applied"]) == (result.report.speedup > 1)
     assert_same(fixed_chain.to_sdfg(), result.sdfg, random_inputs(result.sdfg))
+
+
+def test_a_budget_for_one_candidate_is_used(monkeypatch):
+    monkeypatch.setattr(Campaign, "_first_pace", lambda self: 700)
+    report = tune(fixed_chain, budget=3000, candidates=2).report
+    assert report.data["summary"]["candidates"] == 2
+
+
+def test_equal_findings_on_the_same_lines_add_up():
+    sdfg = workloads.saturation.to_sdfg()
+    spots = [Spot(region, 1, 1.0, 0.3) for region, _ in walk(sdfg) if region.kind == "map"]
+    spot = next(spot for spot in spots if symptoms(spot))
+    assert [found["share"] for found in still_slow([(spot, 0.25), (spot, 0.5)])] == [0.75]
 
 
 def test_a_budget_too_short_for_the_baseline_says_so():

@@ -103,13 +103,14 @@ def candidates(climb: Climb) -> list[dict[str, Any]]:
 
 
 def still_slow(spots: Iterable[tuple[Spot, float]]) -> list[dict[str, Any]]:
-    """Each spot comes with its share of the whole program's time."""
-    return [
-        {"what": symptom, "share": share, "source": lines(spot.region)}
-        for spot, share in sorted(spots, key=lambda pair: -pair[1])
-        if share >= NOTEWORTHY
-        for symptom in symptoms(spot)
-    ]
+    """Each spot comes with its share of the whole program's time. Equal findings add up."""
+    found: dict[tuple[str, str], dict[str, Any]] = {}
+    for spot, share in spots:
+        source = lines(spot.region)
+        for symptom in symptoms(spot) if share >= NOTEWORTHY else ():
+            finding = {"what": symptom, "share": 0, "source": source}
+            found.setdefault((symptom, str(source)), finding)["share"] += share
+    return sorted(found.values(), key=lambda finding: -finding["share"])
 
 
 def lines(region: Region) -> list[dict[str, Any]]:

@@ -45,7 +45,9 @@ class Campaign:
 
     def run(self) -> None:
         self.pace = self._first_pace()
-        if self.budget.left < self.overhead + self.pace + self._reserve:
+        # The first pace includes starting the workers, and giving up would gain nothing. So there
+        # need only be time for one candidate, its twin and their confirmation.
+        if self.budget.left < self.overhead + self._reserve - self.pace:
             self.notes.append(too_short(self.budget))
             return
         with progress_bar("Searching") as bar:

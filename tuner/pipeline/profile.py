@@ -100,7 +100,7 @@ def symptoms(spot: Spot) -> list[str]:
                 e.data.wcr and is_write_conflicted(owner, e) for e in owner.out_edges(node)
             ):
                 found.append("atomic in an inner loop")
-            if re.search(r"\b(exp|log|sin|cos|pow|tanh?)\(", node.code.as_string or ""):
+            if re.search(r"\b(exp|log|sin|cos|pow|tanh?)f?\(", node.code.as_string or ""):
                 found.append("elementary functions in an inner loop")
         elif isinstance(node, nodes.MapEntry):
             children = owner.scope_children()[node]

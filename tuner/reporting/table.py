@@ -55,7 +55,7 @@ def _measured(data: dict[str, Any]) -> list[tuple[str, ...]]:
                 str(len(others)),
                 str(len(others) - len(working)),
                 f"{1 / best['ratio']:.2f}x" if best["status"] == "ok" else "",
-                shorten(best["key"], 40),
+                "default answers" if best["key"] == "{}" else shorten(best["key"], 40),
             )
         )
     return rows

@@ -18,7 +18,7 @@ _FUNCTIONS = {
 }
 _BINARY = ("pow", "atan2", "hypot")
 _NAMES = "|".join(" ".join(_FUNCTIONS.values()).split())
-MATH_CALL = re.compile(rf"\b({_NAMES})\(|\*\* (?!(dace\.\w+\()?\d+\))")
+MATH_CALL = re.compile(rf"\b({_NAMES})f?\(|\*\* (?!(dace\.\w+\()?\d+\))")
 
 _CODE = "".join(
     f"\n#if defined(__x86_64__) && defined(__GLIBC__) && __GLIBC_MINOR__ >= {version} && "

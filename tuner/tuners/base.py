@@ -179,9 +179,14 @@ class CutoutTuner:
         ]
 
     @staticmethod
-    def transfer(sdfg: SDFG, tuner: "CutoutTuner", k: int = 5, **options: Any) -> Report:
+    def transfer(
+        sdfg: SDFG,
+        tuner: "CutoutTuner | Report | str | os.PathLike[str]",
+        k: int = 5,
+        **options: Any,
+    ) -> Report:
         """DaCe's spelling of `tuner.transfer`."""
-        from tuner.patterns.transfer import transfer
+        from tuner.pipeline.transfer import transfer
 
         return transfer(sdfg, tuner, k, **options)
 

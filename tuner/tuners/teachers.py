@@ -31,8 +31,6 @@ _BUILT_IN: dict[str, type[CutoutTuner]] = {
 
 def teacher(sdfg: SDFG, report: Report, tuners: Iterable[Own]) -> tuple[CutoutTuner, list[Lesson]]:
     """A tuner that can apply a report's lessons. A name in the report is never imported."""
-    if any(entry.get("tuner") == "tune" for entry in report.data.get("patterns", ())):
-        raise TunerError(f"{report.path} is a report of tune, not of a tuner or of transfer.")
     try:
         origins, lessons = carried.read(report.data)
     except ValueError as error:

@@ -1,14 +1,17 @@
 """The conditions under which a worker's timings count as the coordinator's own."""
 
 import contextlib
+import functools
 import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import dace
 
+from tuner.digest import digest
 from tuner.measure import device, machine
 from tuner.measure.outputs import Tolerances
 from tuner.measure.toolchain import Toolchain, environment
@@ -94,6 +97,13 @@ def _settings(*path: str) -> Iterator[tuple[tuple[str, ...], Any]]:
         yield path, value
 
 
+@functools.cache
+def _source_hash() -> str:
+    """Two installations from git may differ and have one version number."""
+    files = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return digest([file.read_text("utf-8") for file in files])[:12]
+
+
 def _facts(gpu: bool) -> dict[str, Any]:
     toolchain = Toolchain.detect()
     found = environment(toolchain, device.devices()[0].name if gpu else None, gpu_events=False)
@@ -102,6 +112,7 @@ def _facts(gpu: bool) -> dict[str, Any]:
         "processor": found["cpu"],
         "compiler": found["compiler"],
         "CUDA compiler": toolchain.nvcc.version if gpu else None,
+        "hash of dace-tuner's source": _source_hash(),
         "version of DaCe": found["libraries"]["dace"],
         "list of compiler flags": found["flags"],
         "hash of CXXFLAGS, LDFLAGS and the processor's features": toolchain.key,
