@@ -368,3 +368,19 @@ def test_vector_math_calls_single_precision_functions_only_for_single_precision_
     inputs = random_inputs(sdfg, N=67)
     inputs["a"][:4] = [np.nan, 0, -1, np.inf]
     assert_same(original, dace.SDFG.from_json(sdfg.to_json()), inputs)
+
+
+@dace.program
+def hides_a_function(f: dace.float32[N], logf: dace.float32[N]):
+    logf[:] = np.log(f)
+
+
+def test_vector_math_leaves_a_function_whose_name_is_taken():
+    original, sdfg = run(hides_a_function, ("vector_math", "program", None))
+    assert_same(original, sdfg, random_inputs(sdfg, N=67))
+    sdfg = single_precision.to_sdfg()
+    sdfg.add_symbol("log", dace.callback(dace.float32, dace.float32))
+    TRANSFORMS["vector_math"](regions(sdfg, "program")[0], None)
+    tasklets = [n for n, _ in sdfg.all_nodes_recursive() if isinstance(n, dace.nodes.Tasklet)]
+    calls = " ".join(tasklet.code.as_string for tasklet in tasklets)
+    assert "atan2f(" in calls and "logf(" not in calls

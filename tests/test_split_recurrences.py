@@ -81,6 +81,33 @@ def test_other_loops_are_refused(program):
         TRANSFORMS["split_recurrences"](regions(sdfg, "map")[0], None)
 
 
+@dace.program
+def longer_than_its_input(a: f64[N, M], x: f64[N, 4 * M]):
+    for i in dace.map[0:N]:
+        for k in range(1, 4 * M):
+            x[i, k] = 0.5 * x[i, k - 1] + np.exp(-a[i, k // 4])
+
+
+@dace.program
+def flattened(a: f64[N * M], x: f64[N * M]):
+    for i in dace.map[0:N]:
+        for k in range(3, M):
+            x[i * M + k] = 0.5 * x[i * M + k - 1] + np.exp(-a[i * M + k])
+
+
+@pytest.mark.parametrize(("program", "length"), [(longer_than_its_input, 279), (flattened, 67)])
+def test_the_buffer_is_as_long_as_the_loop(program, length):
+    original = program.to_sdfg()
+    sdfg = copy.deepcopy(original)
+    TRANSFORMS["split_recurrences"](regions(sdfg, "map")[0], None)
+    sizes = [
+        dace.symbolic.evaluate(d.total_size, SIZES[0]) for d in sdfg.arrays.values() if d.transient
+    ]
+    assert max(sizes) == length
+    loaded = dace.SDFG.from_json(sdfg.to_json())
+    assert_same(original, loaded, *(random_inputs(original, **each) for each in SIZES))
+
+
 def test_it_works_as_a_tuner_of_its_own():
     _, sdfg = with_loop_inside(upwards)
     report = TransformTuner(sdfg, {"N": 20, "M": 30}, transform="split_recurrences").optimize(2)

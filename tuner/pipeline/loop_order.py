@@ -99,6 +99,7 @@ class _Profile:
     """How a map's innermost loops move through memory."""
 
     def __init__(self, region: Region, symbols: Mapping[str, Any]) -> None:
+        self._sdfg = region.sdfg
         self._symbols = dict(symbols) | region.sdfg.constants
         nest = self._nest = lift(region.state, loops=True).nest(region.map_entry)
         self.name = min((a.root for a in nest.crossing if a.write), default=nest.entry.label)
@@ -119,7 +120,7 @@ class _Profile:
     @property
     def may_split(self) -> bool:
         """Where the map itself runs along memory, a block fills the SIMD registers instead."""
-        return not self._strides.is_inside_out and has_independent_work(self._nest)
+        return not self._strides.is_inside_out and has_independent_work(self._sdfg, self._nest)
 
     @property
     def _shares_a_matrix(self) -> bool:

@@ -1,4 +1,4 @@
-"""The stage that chooses which intermediate arrays are computed where they are read."""
+"""Choosing which intermediate arrays are computed where they are read."""
 
 import contextlib
 import itertools
@@ -18,6 +18,8 @@ from tuner.tuners.map_graph import MapGraph
 _TRIES = 3
 #: Values are stored once computing one again would cost more than this many additions.
 _WORTH_STORING = 25
+#: Uses can double along a chain. With this many, any slow operation is worth storing.
+_MOST_USES = 8
 
 _Shift = tuple[int, ...]
 
@@ -59,7 +61,8 @@ def _repeats_slow_work(graph: MapGraph, inlined: Set[int]) -> bool:
     """Whether inlining would run a producer's slow operations more often than storing is worth."""
     uses: dict[int, set[tuple[int, _Shift]]] = {}
     for number in reversed(graph.nests):
-        uses[number] = set(_uses(graph, number, uses)) if number in inlined else {(number, ())}
+        found = set(_uses(graph, number, uses)) if number in inlined else {(number, ())}
+        uses[number] = set(sorted(found)[:_MOST_USES])
     return any(
         _price(graph, graph.nests[number]) * (len(uses[number]) - 1) > _WORTH_STORING
         for number in inlined

@@ -2,15 +2,27 @@
 
 import collections
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import sympy
+from dace import SDFG
 
 from tuner.cutouts.regions import Region
+from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine, buffers, reshape
-from tuner.transforms.nests.affine import Expr
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Access, Item, Nest, Op, Plan, descend, fresh, substituted
+from tuner.transforms.nests.model import (
+    Access,
+    Item,
+    Nest,
+    Op,
+    Plan,
+    descend,
+    fresh,
+    params_in,
+    substituted,
+)
 from tuner.transforms.prices import price
 
 
@@ -19,19 +31,20 @@ def split_recurrences(region: Region, config: None = None) -> None:
 
     `for k: x[k] = x[k-1] * exp(a[k])` becomes `map k: t[k] = exp(a[k])` and
     `for k: x[k] = x[k-1] * t[k]`. A tasklet moves only if it has no side effects, sets values that
-    live for one iteration, and reads nothing else that the loop changes.
+    live for one iteration, and reads nothing else that the loop changes. The loop must have the
+    same length wherever it runs.
     """
     plan = lift(region.state, loops=True)
     top = plan.nest(region.map_entry)
-    if not has_independent_work(top):
+    if not has_independent_work(region.sdfg, top):
         raise Illegal("no loop in the map has slow work that is independent of its iterations")
-    taken = reshape.taken_names(plan, top)
+    taken, varying = reshape.taken_names(plan, top), _varying(region.sdfg, top)
 
     def rewrite(nest: Nest) -> Nest:
         body: list[Item] = []
         own = set(nest.locals)
         for item in nest.body:
-            if isinstance(item, Nest) and (head := _head(item)):
+            if isinstance(item, Nest) and (head := _head(item, varying)):
                 body += _split(plan, item, head, fresh(item.params[0], taken), own)
             else:
                 body.append(rewrite(item) if isinstance(item, Nest) else item)
@@ -41,24 +54,24 @@ def split_recurrences(region: Region, config: None = None) -> None:
     lower(plan)
 
 
-def has_independent_work(nest: Nest) -> bool:
-    return any(isinstance(item, Nest) and _head(item) for item in descend(nest))
+def has_independent_work(sdfg: SDFG, nest: Nest) -> bool:
+    varying = _varying(sdfg, nest)
+    return any(isinstance(item, Nest) and _head(item, varying) for item in descend(nest))
 
 
-@dataclass(frozen=True)
-class _Head:
-    ops: list[Op]
-    #: At least the loop's number of iterations, and never negative.
-    length: Expr
+def _varying(sdfg: SDFG, nest: Nest) -> set[str]:
+    """The symbols on which a buffer's size may not depend."""
+    return params_in(nest) | assigned_symbols(sdfg)
 
 
-def _head(loop: Nest) -> _Head | None:
+def _head(loop: Nest, varying: set[str]) -> list[Op]:
     """The free tasklets that are slow or follow from a slow one, with all that they need."""
     is_simple = all(isinstance(item, Op) and item.is_python for item in loop.body)
     if loop.form not in ("up", "down") or not is_simple or not loop.is_pure:
-        return None
-    if loop.sealed or loop.limits or loop.ranges[0][2] != 1:
-        return None
+        return []
+    (bounds,) = loop.ranges
+    if loop.sealed or bounds[2] != 1 or affine.names(affine.iterations(bounds)) & varying:
+        return []
     free, slow = _free(loop), set[str]()
     for op in free:
         if price(op) or _reads(op) & slow:
@@ -68,8 +81,10 @@ def _head(loop: Nest) -> _Head | None:
         if _writes(op) & slow:
             slow |= _reads(op)
             ops.insert(0, op)
-    length = _length(loop, ops)
-    return _Head(ops, length) if length is not None and len(ops) < len(loop.body) else None
+    # The compiler hoists work that is the same in every iteration, and needs no buffer for it.
+    indices = [index for op in ops for access in op.accesses for index in access.index]
+    moves = any(loop.params[0] in affine.names(index) for index in indices)
+    return ops if moves and len(ops) < len(loop.body) else []
 
 
 def _free(loop: Nest) -> list[Op]:
@@ -91,23 +106,16 @@ def _free(loop: Nest) -> list[Op]:
     return free
 
 
-def _length(loop: Nest, ops: Sequence[Op]) -> Expr | None:
-    """The extent of a dimension from which each iteration reads another element."""
-    (param,) = loop.params
-    for access in (a for op in ops for a in op.accesses if a.is_plain and not a.write):
-        for index, whole in zip(access.index, access.whole, strict=True):
-            if affine.slope(index, param) in (1, -1):
-                return affine.iterations(whole)
-    return None
-
-
-def _split(plan: Plan, loop: Nest, head: _Head, name: str, own: set[str]) -> list[Nest]:
+def _split(plan: Plan, loop: Nest, head: Sequence[Op], name: str, own: set[str]) -> list[Nest]:
     """The map and the loop. The buffers between them are added to `own`."""
     (param,), (bounds,) = loop.params, loop.ranges
-    rest = [item for item in loop.body if item not in head.ops]
-    made = set().union(*map(_writes, head.ops))
+    rest = [item for item in loop.body if item not in head]
+    made = set().union(*map(_writes, head))
     passed = sorted(made & {access.root for item in rest for access in item.accesses})
-    stored = {value: buffers.new_buffer(plan, value, [head.length]) for value in passed}
+    count = affine.iterations(bounds)
+    # An empty loop's count can be negative, and DaCe's `Max(1, n)` has only 32 bits.
+    length = affine.parse(max(count, 1)) if count.is_Integer else sympy.Abs(count)
+    stored = {value: buffers.new_buffer(plan, value, [length]) for value in passed}
     own.update(stored.values())
 
     def change(access: Access) -> Access:
@@ -115,7 +123,7 @@ def _split(plan: Plan, loop: Nest, head: _Head, name: str, own: set[str]) -> lis
             return access
         return buffers.element(plan, stored[access.data], [affine.parse(param) - bounds[0]], access)
 
-    first = tuple(buffers.rewrite_accesses(op, change) for op in head.ops)
+    first = tuple(buffers.rewrite_accesses(op, change) for op in head)
     first = substituted(first, {param: affine.parse(name)}, {})
     then = [buffers.rewrite_accesses(item, change) for item in rest]
     return [

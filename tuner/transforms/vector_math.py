@@ -8,6 +8,7 @@ from dace import SDFG, SDFGState, nodes
 from dace.properties import CodeBlock
 
 from tuner.cutouts.regions import Region
+from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
 
 #: By the minor version of the first glibc that has them.
@@ -45,12 +46,27 @@ def vector_math(region: Region, config: None = None) -> None:
     if any(_CODE in (code.as_string or "") for code in root.global_code.values()):
         raise Illegal("the program already uses vector math")
     root.append_global_code(_CODE)
+    taken = _names_in(root)
+    functions = {name for name in _NAMES.split("|") if taken.isdisjoint([name, f"{name}f"])}
     for node, state in root.all_nodes_recursive():
         if isinstance(node, nodes.Tasklet) and node.language == dace.Language.Python:
-            _in_single_precision(state, node)
+            _in_single_precision(state, node, functions)
 
 
-def _in_single_precision(state: SDFGState, tasklet: nodes.Tasklet) -> None:
+def _names_in(root: SDFG) -> set[str]:
+    """All that could hide a C function. A callback, for one, is a symbol."""
+    names: set[str] = set()
+    for sdfg in root.all_sdfgs_recursive():
+        names.update(sdfg.arrays, sdfg.symbols, sdfg.constants, assigned_symbols(sdfg))
+    for node, _ in root.all_nodes_recursive():
+        if isinstance(node, nodes.Node):
+            names.update(node.in_connectors, node.out_connectors)
+        if isinstance(node, nodes.MapEntry):
+            names.update(node.map.params)
+    return names
+
+
+def _in_single_precision(state: SDFGState, tasklet: nodes.Tasklet, functions: set[str]) -> None:
     """DaCe's `exp` of a float32 is that of a double, with half the lanes and a longer polynomial.
 
     `expf` takes its place where the argument is a float32 and the result is at once stored as one.
@@ -67,7 +83,7 @@ def _in_single_precision(state: SDFGState, tasklet: nodes.Tasklet) -> None:
     match tasklet.code.code:
         case [ast.Assign([ast.Name(target)], ast.Call(ast.Name(name), given, []))]:
             names = [each.id if isinstance(each, ast.Name) else "" for each in given]
-            if name in _NAMES.split("|") and singles.issuperset([target, *names]):
+            if name in functions and singles.issuperset([target, *names]):
                 tasklet.code = CodeBlock(f"{target} = {name}f({', '.join(names)})")
 
 
