@@ -22,7 +22,6 @@ from tuner.transforms.split_recurrences import has_independent_work
 #: Below this many operations, starting the threads costs more than they save.
 _PARALLEL_WORK = 40_000
 _UNKNOWN_EXTENT = 16
-_STREAMS = 12
 
 
 def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> None:
@@ -186,7 +185,7 @@ class _Profile:
         long = [d for d, extent in enumerate(self.extents) if extent >= 8 * machine.threads()]
         far = min(long, default=near)
         arrays = {access.root for access in self._nest.crossing if not access.is_point}
-        size = 2 ** int(math.log2(max(2, min(8, _STREAMS // max(1, len(arrays))))))
+        size = 8 if len(arrays) <= 2 else 4 if len(arrays) == 3 else 2
         blocks = [(far, size), (near, None), (far, 2 * size), (far, max(2, size // 2)), (near, 8)]
         return [self._block(*block) for block in (*blocks, (near, 16))]
 
