@@ -106,8 +106,10 @@ def still_slow(spots: Iterable[tuple[Spot, float]]) -> list[dict[str, Any]]:
     """Each spot comes with its share of the whole program's time. Equal findings add up."""
     found: dict[tuple[str, str], dict[str, Any]] = {}
     for spot, share in spots:
+        if share < NOTEWORTHY:
+            continue
         source = lines(spot.region)
-        for symptom in symptoms(spot) if share >= NOTEWORTHY else ():
+        for symptom in symptoms(spot):
             finding = {"what": symptom, "share": 0, "source": source}
             found.setdefault((symptom, str(source)), finding)["share"] += share
     return sorted(found.values(), key=lambda finding: -finding["share"])

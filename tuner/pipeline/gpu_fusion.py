@@ -9,7 +9,7 @@ from tuner.errors import Illegal
 from tuner.pipeline.draft import Editor
 from tuner.pipeline.recompute import least_traffic
 from tuner.transforms.gpu import fuse_siblings
-from tuner.tuners.map_fusion import is_repeated, legal_part, producers
+from tuner.tuners.map_fusion import inlinable, is_repeated, is_spread
 from tuner.tuners.map_graph import MapGraph
 from tuner.tuners.subgraph_fusion import related_groups
 
@@ -18,10 +18,8 @@ def recompute(editor: Editor) -> None:
     for region in editor.places("fuse_on_the_fly", "state"):
         with contextlib.suppress(Illegal):
             graph = MapGraph(region)
-            free = producers(graph, editor.rules.kept_maps(region))
-            possible = {p for p in free if legal_part(graph, [p])}
-            rank = {number: len(nest.params) for number, nest in graph.nests.items()}
-            spread = {p for p in possible if any(rank[c] > rank[p] for c in graph.consumers[p])}
+            possible = set(inlinable(graph, editor.rules.kept_maps(region)))
+            spread = {p for p in possible if is_spread(graph, p)}
             once = {p for p in possible if not is_repeated(graph, p)}
             policies = {"same rank": possible - spread, "once": once, "all": possible}
             wanted = _choose(editor, "recompute", policies | {"none": set()}, region)

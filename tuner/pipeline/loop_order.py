@@ -17,7 +17,7 @@ from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.model import Nest, Op, descend
 from tuner.transforms.nests.rows import is_final
 from tuner.transforms.nests.strides import Strides, innermost
-from tuner.transforms.split_recurrences import has_independent_work
+from tuner.transforms.split_recurrences import independent_work
 
 #: Below this many operations, starting the threads costs more than they save.
 _PARALLEL_WORK = 40_000
@@ -119,7 +119,7 @@ class _Profile:
     @property
     def may_split(self) -> bool:
         """Where the map itself runs along memory, a block fills the SIMD registers instead."""
-        return not self._strides.is_inside_out and has_independent_work(self._sdfg, self._nest)
+        return not self._strides.is_inside_out and bool(independent_work(self._sdfg, self._nest))
 
     @property
     def _shares_a_matrix(self) -> bool:

@@ -11,7 +11,7 @@ from tuner.errors import Illegal
 from tuner.pipeline.draft import Editor
 from tuner.transforms.nests.model import Access, Nest
 from tuner.transforms.prices import price
-from tuner.tuners.map_fusion import is_repeated, legal_part, producers
+from tuner.tuners.map_fusion import inlinable, is_repeated, is_spread, legal_part
 from tuner.tuners.map_graph import MapGraph
 
 #: How many of the likeliest intermediates are tried in memory at each step.
@@ -28,12 +28,10 @@ def recompute(editor: Editor) -> None:
     for region in editor.places("fuse_on_the_fly", "state"):
         with contextlib.suppress(Illegal):
             graph = MapGraph(region)
-            free = producers(graph, editor.rules.kept_maps(region))
-            possible = [p for p in free if legal_part(graph, [p])]
+            possible = inlinable(graph, editor.rules.kept_maps(region))
             if not possible:
                 continue
-            rank = {number: len(nest.params) for number, nest in graph.nests.items()}
-            spread = {p for p in possible if any(rank[c] > rank[p] for c in graph.consumers[p])}
+            spread = {p for p in possible if is_spread(graph, p)}
             repeated = [p for p in possible if is_repeated(graph, p)]
             policies = {
                 "same rank": spread,

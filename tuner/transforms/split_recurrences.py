@@ -36,16 +36,16 @@ def split_recurrences(region: Region, config: None = None) -> None:
     """
     plan = lift(region.state, loops=True)
     top = plan.nest(region.map_entry)
-    if not has_independent_work(region.sdfg, top):
+    if not (heads := independent_work(region.sdfg, top)):
         raise Illegal("no loop in the map has slow work that is independent of its iterations")
-    taken, varying = reshape.taken_names(plan, top), _varying(region.sdfg, top)
+    taken = reshape.taken_names(plan, top)
 
     def rewrite(nest: Nest) -> Nest:
         body: list[Item] = []
         own = set(nest.locals)
         for item in nest.body:
-            if isinstance(item, Nest) and (head := _head(item, varying)):
-                body += _split(plan, item, head, fresh(item.params[0], taken), own)
+            if isinstance(item, Nest) and item in heads:
+                body += _split(plan, item, heads[item], fresh(item.params[0], taken), own)
             else:
                 body.append(rewrite(item) if isinstance(item, Nest) else item)
         return nest.with_body(body, locals=frozenset(own))
@@ -54,20 +54,20 @@ def split_recurrences(region: Region, config: None = None) -> None:
     lower(plan)
 
 
-def has_independent_work(sdfg: SDFG, nest: Nest) -> bool:
-    varying = _varying(sdfg, nest)
-    return any(isinstance(item, Nest) and _head(item, varying) for item in descend(nest))
-
-
-def _varying(sdfg: SDFG, nest: Nest) -> set[str]:
-    """The symbols on which a buffer's size may not depend."""
-    return params_in(nest) | assigned_symbols(sdfg)
+def independent_work(sdfg: SDFG, nest: Nest) -> dict[Nest, list[Op]]:
+    """The loops that can be split, each with the tasklets that would leave it."""
+    loops = [i for i in descend(nest) if isinstance(i, Nest) and i.form in ("up", "down")]
+    if not loops:
+        return {}
+    # A buffer's size may not depend on these.
+    varying = params_in(nest) | assigned_symbols(sdfg)
+    return {loop: head for loop in loops if (head := _head(loop, varying))}
 
 
 def _head(loop: Nest, varying: set[str]) -> list[Op]:
     """The free tasklets that are slow or follow from a slow one, with all that they need."""
     is_simple = all(isinstance(item, Op) and item.is_python for item in loop.body)
-    if loop.form not in ("up", "down") or not is_simple or not loop.is_pure:
+    if not is_simple or not loop.is_pure:
         return []
     (bounds,) = loop.ranges
     if loop.sealed or bounds[2] != 1 or affine.names(affine.iterations(bounds)) & varying:

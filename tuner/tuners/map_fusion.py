@@ -82,6 +82,17 @@ def producers(graph: MapGraph, kept: Set[int]) -> list[int]:
     return [p for p, users in graph.consumers.items() if users and kept.isdisjoint([p, *users])]
 
 
+def inlinable(graph: MapGraph, kept: Set[int]) -> list[int]:
+    """The producers of which each can be inlined on its own."""
+    return [p for p in producers(graph, kept) if legal_part(graph, [p])]
+
+
+def is_spread(graph: MapGraph, producer: int) -> bool:
+    """Whether a map has a consumer with more dimensions."""
+    rank = len(graph.nests[producer].params)
+    return any(len(graph.nests[number].params) > rank for number in graph.consumers[producer])
+
+
 def is_repeated(graph: MapGraph, producer: int) -> bool:
     """Whether inlining would compute some of a map's values more than once."""
     consumers = [graph.nests[number] for number in graph.consumers[producer]]
@@ -91,9 +102,7 @@ def is_repeated(graph: MapGraph, producer: int) -> bool:
         for access in consumer.iteration
         if access.root in graph.writes[producer]
     }
-    return len(loads) > 1 or any(
-        len(c.params) > len(graph.nests[producer].params) for c in consumers
-    )
+    return len(loads) > 1 or is_spread(graph, producer)
 
 
 def _link(graph: MapGraph, producer: int) -> Hashable:
