@@ -3,9 +3,10 @@
 import contextlib
 import os
 import shutil
+import stat
 import tempfile
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tuner.errors import TunerError
@@ -29,22 +30,56 @@ def check(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None
             raise _unwritable(path, error) from None
 
 
+def check_kind(path: Path, is_ours: Callable[[Path], bool], kind: str) -> None:
+    """Refuse to replace a file that holds anything but `kind`, such as "a report"."""
+    try:
+        status = path.stat()
+        if stat.S_ISREG(status.st_mode) and (not status.st_size or is_ours(path)):
+            return
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    raise TunerError(
+        f"{path} exists and is not {kind}, so it is not replaced. Give another name, or delete it."
+    )
+
+
 def write(path: Path, content: bytes) -> None:
-    """If this fails, what was at `path` is still there."""
+    """If this fails, what was at `path` is still there. A replaced file keeps its permissions."""
     target = Path(os.path.realpath(path))
     staging = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with staging.open("xb") as file:
+        replaces = target.exists()
+        # Whoever opens a file while it is readable can still read it after a chmod.
+        mode = 0o600 if replaces else 0o666
+        with open(os.open(staging, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            if replaces:
+                _copy_permissions(target, staging)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        with contextlib.suppress(OSError):
-            shutil.copymode(target, staging)
         staging.replace(target)
     except OSError as error:
         raise _unwritable(path, error) from None
     finally:
-        staging.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            staging.unlink()
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Owner, group, access list and mode, as far as the user and the file system allow."""
+    status = old.stat()
+    for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.chown(new, owner, group)
+    with contextlib.suppress(OSError):
+        os.removexattr(new, "system.posix_acl_access")  # The folder's default.
+    with contextlib.suppress(OSError):
+        if new.stat().st_gid == status.st_gid:
+            shutil.copystat(old, new)
+        else:
+            new.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG)
 
 
 def _identity(path: Path) -> object:
