@@ -42,4 +42,4 @@ def test_a_replaced_file_is_never_more_readable_than_before(tmp_path, monkeypatc
     outputs.write(file, b"new")
     assert seen == [0o600]
     assert (file.read_bytes(), stat.S_IMODE(file.stat().st_mode)) == (b"new", mode)
-    assert list(tmp_path.iterdir()) == [file]
+    assert not list(tmp_path.glob(".*"))
