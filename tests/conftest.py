@@ -1,5 +1,7 @@
 import os
 import tempfile
+import traceback
+from pathlib import Path
 
 import pytest
 
@@ -20,3 +22,26 @@ def isolated(tmp_path, monkeypatch):
     work.mkdir()
     monkeypatch.chdir(work)
     monkeypatch.setenv("TUNER_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_transform_crashes(monkeypatch):
+    """`tune` survives an exception in a transform, but no test does.
+
+    Exceptions that a test's own code raises are exempt, and so are those in DaCe's pipelines.
+    """
+    from tuner.pipeline.draft import Crash  # OpenMP must not start before its variables are set.
+
+    faults, record = [], Crash.of
+
+    def watch(transform, lines, error):
+        files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+        is_planted = any(file.parent == Path(__file__).parent for file in files)
+        is_daces = "dace_pipelines.py" in {f.name for f in files} and "dace" in files[-1].parts
+        if not is_planted and not is_daces:
+            faults.append(f"{transform}: {''.join(traceback.format_exception(error))}")
+        return record(transform, lines, error)
+
+    monkeypatch.setattr(Crash, "of", watch)
+    yield faults
+    assert not faults, faults[0]

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,10 +15,26 @@ from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.regions import Kind, Region
 from tuner.cutouts.traits import traits
-from tuner.errors import Illegal
+from tuner.errors import Illegal, describe
 from tuner.search.strategies import Knob, Point
 from tuner.space.rules import Rules, Trespass
 from tuner.transforms import TRANSFORMS
+from tuner.transforms.nests.lower import Inexpressible
+
+
+@dataclass(frozen=True)
+class Crash:
+    """An exception that left a transform. It is a fault in the transform, unlike a refusal."""
+
+    transform: str
+    #: Where the region starts in the user's source, as `name.py:12`; empty if that is unknown.
+    source: str
+    message: str
+
+    @staticmethod
+    def of(transform: str, lines: Sequence[tuple[str, int]], error: Exception) -> "Crash":
+        source = f"{os.path.basename(lines[0][0])}:{lines[0][1]}" if lines else ""
+        return Crash(transform, source, describe(error))
 
 
 @dataclass(eq=False)
@@ -30,6 +47,8 @@ class Draft:
     own_steps: tuple[Step, ...] = ()
     #: For each later stage: the answers given so far, with the draft that they led to.
     results: dict[str, list[tuple[dict[Knob, Any], "Draft"]]] = field(default_factory=dict)
+    #: Of the stage that made this draft, and of later ones that left it as it is.
+    own_crashes: list[Crash] = field(default_factory=list)
 
     @property
     def history(self) -> list["Draft"]:
@@ -38,6 +57,10 @@ class Draft:
     @property
     def steps(self) -> list[Step]:
         return [step for draft in self.history for step in draft.own_steps]
+
+    @property
+    def crashes(self) -> list[Crash]:
+        return list(dict.fromkeys(crash for draft in self.history for crash in draft.own_crashes))
 
     def through(
         self, stage: str, run: Callable[["Editor"], None], point: Point, rules: Rules | None = None
@@ -48,20 +71,23 @@ class Draft:
             if all(point.choose(knob) == answer for knob, answer in answers.items()):
                 return draft
         banned: set[int] = set()
+        crashes: list[Crash] = []
         while True:
             editor = Editor(dace_quirks.clone(self.sdfg), point, banned, rules)
             try:
                 run(editor)
                 break
-            except _Spoilt:
+            except _Spoilt as spoilt:
                 banned.add(editor.attempts)
+                crashes += spoilt.args
         draft = Draft(editor.sdfg, self, stage, tuple(editor.steps)) if editor.steps else self
+        draft.own_crashes += crashes
         known.append((editor.answers, draft))
         return draft
 
 
 class _Spoilt(Exception):
-    """A transform failed half-way, so the stage starts again without it."""
+    """A transform stopped half-way, so the stage starts again without it. Holds its `Crash`."""
 
 
 class Editor:
@@ -126,17 +152,18 @@ class Editor:
         self.attempts += 1
         if self.attempts in self._banned or not self.rules.allows(transform, region):
             return False
+        lines = region.source_lines()
         try:
             step = Step(transform, regions.address_of(region), recipe.as_json(config))
             if not self.rules.admitted(transform, [step.config], region):
                 return False
             with self.rules.guarding(region):
                 recipe.rewrite(TRANSFORMS[transform], region, copy.deepcopy(step.config))
-        except Trespass as error:
+        except (Trespass, Inexpressible) as error:
             raise _Spoilt from error
         except Illegal:
             return False
         except Exception as error:
-            raise _Spoilt from error
+            raise _Spoilt(Crash.of(transform, lines, error)) from error
         self.steps.append(step)
         return True

@@ -32,6 +32,10 @@ from tuner.transforms.nests.model import (
 _EFFECTS = "<effects>"
 
 
+class Inexpressible(RuntimeError):
+    """A refusal that leaves a graph half built, whereas `Illegal` promises an untouched one."""
+
+
 def lower(plan: Plan) -> None:
     """Replace the contents of the plan's state, and drop the transients that fell out of use."""
     state, sdfg = plan.state, plan.state.sdfg
@@ -51,8 +55,7 @@ def fill(plan: Plan, symbols: dict[str, Any]) -> None:
     try:
         _Scope(plan, set(), symbols).fill(plan.items)
     except Illegal as error:
-        # `Illegal` promises an untouched graph, and this one is half built.
-        raise RuntimeError(f"the rewritten state cannot be expressed: {error}") from None
+        raise Inexpressible(f"the rewritten state cannot be expressed: {error}") from None
 
 
 def _require_sound_bounds(plan: Plan) -> None:
