@@ -1,0 +1,98 @@
+"""What a function's signature says and its SDFG does not: defaults, and values compiled in.
+
+The record is the name of an empty logical group. DaCe saves and copies these groups for its viewer,
+and neither its code generator nor our fingerprints look at them.
+"""
+
+import hashlib
+import json
+import numbers
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+from dace import SDFG
+from dace.sdfg.sdfg import LogicalGroup
+
+from tuner.errors import TunerError
+
+Number = bool | int | float | complex
+_PREFIX = "python signature: "
+
+
+@dataclass(frozen=True)
+class Signature:
+    #: The values of the numeric arguments that a call may leave out.
+    defaults: dict[str, Number] = field(default_factory=dict)
+    #: The arguments that were compiled in, each with the `spelling` of its value.
+    frozen: dict[str, str] = field(default_factory=dict)
+    #: The arguments that a call may give by position, frozen ones included.
+    positional: list[str] = field(default_factory=list)
+
+
+def declare(
+    sdfg: SDFG,
+    *,
+    defaults: Mapping[str, Any] | None = None,
+    frozen: Mapping[str, Any] | None = None,
+    positional: Sequence[str] = (),
+) -> None:
+    """Record a function's signature on its SDFG, in place of any earlier record.
+
+    :param defaults: Of arguments that the SDFG takes. Only numbers are kept.
+    :param frozen: The values of arguments that the SDFG does not take, of any type.
+    :param positional: The function's positional parameters; by default the SDFG's `arg_names`.
+    """
+    plain = {name: _plain(value) for name, value in (defaults or {}).items()}
+    record = Signature(
+        {name: value for name, value in plain.items() if isinstance(value, Number)},
+        {name: spelling(value) for name, value in (frozen or {}).items()},
+        list(positional),
+    )
+    text = json.dumps(asdict(record), default=lambda number: [number.real, number.imag])
+    others = [group for group in sdfg.logical_groups if not group.name.startswith(_PREFIX)]
+    sdfg.logical_groups = [*others, LogicalGroup(_PREFIX + text, "#000000", [], [])]
+
+
+def declared(sdfg: SDFG) -> Signature:
+    """What `declare` recorded, which is nothing for an SDFG from elsewhere."""
+    for group in sdfg.logical_groups:
+        if group.name.startswith(_PREFIX):
+            try:
+                fields = json.loads(group.name.removeprefix(_PREFIX))
+                defaults = {
+                    name: complex(*value) if isinstance(value, list) else value
+                    for name, value in fields["defaults"].items()
+                }
+                return Signature(defaults, dict(fields["frozen"]), list(fields["positional"]))
+            except (AttributeError, KeyError, TypeError, ValueError):
+                raise TunerError(f"The record of {sdfg.name}'s signature is damaged.") from None
+    return Signature()
+
+
+def spelling(value: Any) -> str:
+    """A text that is the same for equal values, in every process."""
+    value = _plain(value)
+    if isinstance(value, np.ndarray):
+        content = hashlib.sha256(value.tobytes()).hexdigest()[:16]
+        return f"<{value.dtype} array of shape {value.shape}, hash {content}>"
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(spelling, value))})"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{spelling(k)}: {spelling(v)}' for k, v in value.items())}}}"
+    if isinstance(value, float) and value.is_integer() and repr(value) != "-0.0":
+        return repr(int(value))
+    if hasattr(value, "__qualname__"):
+        return f"<{value.__qualname__}>"
+    if isinstance(value, numbers.Number | str) or not hasattr(value, "__dict__"):
+        return re.sub(r" at 0x[0-9a-f]+>$", ">", repr(value))
+    # An object's own text may hold its address and leave out its content.
+    simple = Number | str | tuple | np.generic | np.ndarray | None
+    attributes = {name: each for name, each in vars(value).items() if isinstance(each, simple)}
+    return f"<{type(value).__qualname__} {spelling(attributes)}>"
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
