@@ -1,5 +1,6 @@
 """What Python itself computes, to compare a compiled program with."""
 
+import ast
 import inspect
 import types
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ from dace import SDFG
 from dace.frontend.python.parser import DaceProgram
 
 from tuner.errors import TunerError
+from tuner.signature import declared, spelling
 
 _PYTHON_TYPES = (np.float64, np.int64, np.complex128, np.bool_)
 
@@ -23,8 +25,8 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
     `sdfg` and in its types and shapes. Whatever Python raises is passed on.
 
     An argument that parsing turned into a constant is not among `values`. It gets the frozen value
-    that `sdfg` records, or else the function's default. A scalar of 64 bits is passed as a Python
-    number. A global array is left out of the result unless the function reads it by a plain name.
+    that `sdfg` records, which must be a literal or the function's default. A scalar of 64 bits is
+    passed as a Python number. A global array is in the result only if it is read by a plain name.
     """
     function = program.f if isinstance(program, DaceProgram) else program
     copies = {name: _as_argument(value) for name, value in values.items()}
@@ -35,6 +37,9 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
     )
     if isinstance(program, DaceProgram) and program.methodobj is not None:
         call.arguments[program.objname] = program.methodobj
+    for name, text in declared(sdfg).frozen.items():
+        if name in parameters and spelling(parameters[name].default) != text:
+            call.arguments[name] = ast.literal_eval(text)
     call.apply_defaults()
     with np.errstate(all="ignore"):
         returned = scope.bound(function)(*call.args, **call.kwargs)
