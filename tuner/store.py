@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import sqlite3
+import stat
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,27 +15,53 @@ import platformdirs
 from tuner.errors import TunerError
 from tuner.outcome import Outcome
 
-#: Format 1 lacks the table of patterns, and gains it when it is opened.
-FORMAT_VERSION = 2
+#: Format 1 lacks the table of patterns, and gains it when it is opened. In format 2, patterns have
+#: the names of their programs and no release.
+FORMAT_VERSION = 3
+#: A busy machine or a lack of memory ends a run in these ways too, so a later run tries again.
+_PASSING = ("timeout", "crashed")
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def cache_folder() -> Path:
-    folder = Path(os.environ.get("TUNER_CACHE_DIR") or platformdirs.user_cache_dir("dace-tuner"))
+    """It holds users' programs, so others can read it only if they were given leave to write."""
+    named = os.environ.get("TUNER_CACHE_DIR")
+    folder = Path(named or platformdirs.user_cache_dir("dace-tuner")).expanduser()
     try:
-        folder.expanduser().mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        mode = folder.stat().st_mode
+        if not named and not folder.is_symlink():
+            _close_to_others(folder)
+        elif mode & _OTHERS and not mode & (stat.S_IWGRP | stat.S_IWOTH):
+            # The folder is the user's, and may hold other things.
+            (folder / "builds").mkdir(mode=0o700, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                (folder / "store.sqlite").touch(mode=0o600, exist_ok=False)
+            for name in ("builds", "store.sqlite"):
+                _close_to_others(folder / name)
     except OSError as error:
         raise TunerError(
             f"Cannot create the cache folder {folder}: {error.strerror}. "
             "Set TUNER_CACHE_DIR to a folder that you can write to."
         ) from None
-    return folder.expanduser().resolve()
+    return folder.resolve()
+
+
+def _close_to_others(path: Path) -> None:
+    if (mode := path.stat().st_mode) & _OTHERS:
+        with contextlib.suppress(OSError):  # It is another user's, or the disk has no modes.
+            path.chmod(stat.S_IMODE(mode) & ~_OTHERS)
 
 
 class Store:
-    """A key's first outcome stays, so that runs which share a store come to one decision."""
+    """A key's first outcome stays, so that runs which share a store come to one decision.
+
+    Each run has a `Store` of its own, which alone remembers that run's timeouts and crashes.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._passing: dict[str, Outcome] = {}
         with self._transaction() as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
@@ -51,16 +78,23 @@ class Store:
 
     def get(self, key: str) -> Outcome | None:
         with self._transaction() as database:
-            row = database.execute("SELECT outcome FROM outcomes WHERE key = ?", [key]).fetchone()
-            if row is None:
-                return None
-            fields = json.loads(row[0])
-            return Outcome(**fields | {n: tuple(fields[n]) for n in ("samples_ms", "baseline_ms")})
+            return _lasting(database, key) or self._passing.get(key)
 
-    def put(self, outcomes: Mapping[str, Outcome]) -> None:
-        rows = [(key, json.dumps(dataclasses.asdict(o))) for key, o in outcomes.items()]
+    def put(self, outcomes: Mapping[str, Outcome], *, replace: bool = False) -> None:
+        """With `replace`, they take the place of earlier ones, such as timings under load."""
+        if not outcomes:
+            return
         with self._transaction() as database:
-            database.executemany("INSERT OR IGNORE INTO outcomes VALUES (?, ?)", rows)
+            database.execute("BEGIN IMMEDIATE")
+            for key, outcome in outcomes.items():
+                if not replace and (key in self._passing or _lasting(database, key)):
+                    continue
+                database.execute("DELETE FROM outcomes WHERE key = ?", [key])
+                if outcome.status in _PASSING:
+                    self._passing[key] = outcome
+                else:
+                    row = key, json.dumps(dataclasses.asdict(outcome))
+                    database.execute("INSERT INTO outcomes VALUES (?, ?)", row)
 
     def patterns(self) -> list[Any]:
         with self._transaction() as database:
@@ -96,3 +130,10 @@ class Store:
             f"Cannot use the store {self.path}: {reason}. Free some space or move the file "
             "away if it is damaged, or set TUNER_CACHE_DIR to another folder."
         )
+
+
+def _lasting(database: sqlite3.Connection, key: str) -> Outcome | None:
+    row = database.execute("SELECT outcome FROM outcomes WHERE key = ?", [key]).fetchone()
+    if row is None or (fields := json.loads(row[0]))["status"] in _PASSING:
+        return None
+    return Outcome(**fields | {name: tuple(fields[name]) for name in ("samples_ms", "baseline_ms")})
