@@ -185,7 +185,7 @@ def test_each_store_format_opens_and_takes_patterns(version, names):
     assert [pattern.name for pattern in stored()] == names
     assert import_patterns(LIBRARY) == 2 - len(names)
     store = Store(cache_folder() / "store.sqlite")
-    assert store.get("failed") == Outcome("crashed", "Segmentation fault")
+    assert store.get("timed") == Outcome("ok", None, (1.0, 1.5), (2.0, 3.0), "0a1b2c3d4e5f")
 
 
 def test_an_edit_reopens_the_knobs_of_the_whole_program():

@@ -67,7 +67,7 @@ def test_another_program_is_refused():
         (lambda d: d["confirmed"][-1].update(config=[1, 2, 3]), "does not apply"),
         (lambda d: d["confirmed"][-1]["address"].update(path=[0, 9]), "no region"),
         (lambda d: d["confirmed"][-1].update(transform="os.system"), "unknown transform"),
-        (lambda d: d.update(format_version=2), "format 2"),
+        (lambda d: d.update(format_version=3), "format 3"),
         (lambda d: d.pop("program"), "not a report"),
     ],
 )
@@ -104,4 +104,4 @@ def test_store_format_1_opens():
         database.executescript((FIXTURES / "store-v1.sql").read_text())
     store = Store(Path("store.sqlite"))
     assert store.get("timed") == Outcome("ok", None, (1.0, 1.5), (2.0, 3.0), "0a1b2c3d4e5f")
-    assert store.get("failed") == Outcome("crashed", "Segmentation fault")
+    assert store.get("failed") is None, "a crash is tried again"

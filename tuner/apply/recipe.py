@@ -9,8 +9,8 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.cutouts import regions
-from tuner.cutouts.canonical import Writer
 from tuner.cutouts.regions import Address, Region
+from tuner.cutouts.roles import call_fingerprint
 from tuner.cutouts.survey import Survey
 from tuner.errors import Illegal, TunerError
 from tuner.transforms import TRANSFORMS, Transform
@@ -121,18 +121,10 @@ def commit(
     original = dace_quirks.clone(sdfg)
     try:
         replay(sdfg, steps, {**TRANSFORMS, **transforms})
-        if _form(sdfg) != _form(result):
+        if call_fingerprint(sdfg) != call_fingerprint(result):
             raise Illegal("the steps gave another graph this time")
     except Exception:
         dace_quirks.adopt(sdfg, result)
     except BaseException:
         dace_quirks.adopt(sdfg, original)
         raise
-
-
-def _form(sdfg: SDFG) -> tuple[str, dict[str, str]]:
-    """Equal for equal graphs in which each argument plays the same part."""
-    writer = Writer(sdfg)
-    arguments = {name for name, desc in sdfg.arrays.items() if not desc.transient}
-    names = (arguments | sdfg.symbols.keys()) & writer.numbers.keys()
-    return writer.fingerprint, {name: writer.numbers[name] for name in names}

@@ -1,6 +1,5 @@
 """What a run found, as a mapping and as a JSON file."""
 
-import contextlib
 import functools
 import json
 import math
@@ -11,14 +10,18 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tuner.errors import TunerError
-from tuner.reporting import page, reading
+from tuner.files import outputs
+from tuner.reporting import page, privacy, reading
 from tuner.reporting.table import table
 from tuner.reporting.text import visible
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from dace import SDFG
+
+FORMAT_VERSION = 2
 
 
 class Report(Mapping[str, Mapping[str, float]]):
@@ -67,8 +70,7 @@ class Report(Mapping[str, Mapping[str, float]]):
 def prepare_path(path: str | os.PathLike[str] | None, program: str) -> Path:
     """Where the report will go. Called first, so that a bad path costs no tuning time."""
     if path is None:
-        name = re.sub(r"\W", "_", program, flags=re.ASCII)[:80]
-        path = f"reports/{name}-{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:4]}.json"
+        path = f"reports/{_new_name(program)}"
     path = Path(os.path.expanduser(path)).absolute()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,20 +81,46 @@ def prepare_path(path: str | os.PathLike[str] | None, program: str) -> Path:
         raise _unwritable(path, getattr(error, "strerror", str(error))) from None
     if is_folder or not os.access(path.parent, os.W_OK):
         raise _unwritable(path, "it is a folder, or its folder is read-only")
+    outputs.check_kind(path, _is_report, "a report")
+    outputs.check([path], [])
     return path
 
 
-def write(data: dict[str, Any], path: Path) -> Report:
-    text = json.dumps(data, indent=1, allow_nan=False)
-    staging = path.with_name(f".{uuid.uuid4().hex}.tmp")
+def _new_name(program: str) -> str:
+    name = re.sub(r"\W", "_", program, flags=re.ASCII)[:80]
+    return f"{name}-{time.strftime('%Y%m%dT%H%M%S')}-{uuid.uuid4().hex[:4]}.json"
+
+
+def _is_report(path: Path) -> bool:
+    return bool(_fields_at(path))
+
+
+def _fields_at(path: Path) -> dict[str, Any]:
+    """Those of a report of any format; none for another file."""
     try:
-        staging.write_text(text + "\n", encoding="utf-8")
-        staging.replace(path)
-    except OSError as error:
-        raise _unwritable(path, error.strerror) from None
-    finally:
-        with contextlib.suppress(OSError):
-            staging.unlink()
+        data = reading.load(path, schema())
+    except (OSError, ValueError):
+        return {}
+    marks = {"format_version", "program", "summary", "cutouts"}
+    return data if isinstance(data, dict) and marks <= data.keys() else {}
+
+
+def write(data: dict[str, Any], path: Path, sdfg: "SDFG | None" = None) -> Report:
+    """`sdfg` is what the confirmed recipe made, and is saved beside the report.
+
+    A run that could try nothing leaves an earlier result at `path` alone, and takes another name.
+    """
+    outputs.check_kind(path, _is_report, "a report")
+    if not data["summary"].get("tried", True) and _fields_at(path).get("confirmed"):
+        note = f"{path.name} holds a result and was kept, so this report has another name"
+        data = data | {"summary": data["summary"] | {"notes": [*data["summary"]["notes"], note]}}
+        path = path.with_name(_new_name(data["program"]["name"]))
+    if sdfg is not None and data["confirmed"]:
+        from tuner.reporting import tuned  # It loads DaCe, which showing a report does not need.
+
+        data = tuned.keep(data, path, sdfg)
+    text = json.dumps(privacy.without_folders(data), indent=1, allow_nan=False)
+    outputs.write(path, f"{text}\n".encode())
     return Report(json.loads(text), path)
 
 

@@ -77,6 +77,10 @@ TRANSFORMS: dict[str, Transform] = {
     "gpu_auto_optimize": gpu_auto_optimize,
 }
 
+#: Reports record these. Raise a transform's version whenever it makes another graph than before,
+#: so that a replay of an older recipe is checked again.
+VERSIONS: dict[str, int] = dict.fromkeys((*TRANSFORMS, "specialize", "motifs"), 1)
+
 #: These see to kernels themselves. What is not named below refuses them.
 _FOR_ANY_DEVICE = (
     *("tile", "permute", "lay_out", "fuse_on_the_fly", "fuse_subgraph", "merge_states", "to_maps"),
