@@ -63,6 +63,11 @@ class Runner:
         self._reference: tuple[Kernel, float] | None = None
         self._libraries: set[str] = set()
 
+    def looser(self, least: Tolerances) -> "Runner":
+        """Another runner for the same device, whose tolerances are at least these."""
+        tolerances = {size: max(own, least.get(size, 0)) for size, own in self._tolerances.items()}
+        return Runner(self._scratch, self._device, tolerances, self._environ)
+
     def make_room(self, kernels: Iterable[Kernel]) -> None:
         libraries = {kernel.library for kernel in kernels}
         if len(self._libraries | libraries) > _MOST_LIBRARIES:

@@ -30,6 +30,7 @@ from tuner.tuners.carried import Lesson, Verbatim
 from tuner.tuners.exploration import Exploration
 from tuner.tuners.findings import findings
 from tuner.tuners.selection import Selection, select
+from tuner.tuners.signed import SignedCheck
 
 
 def transfer(
@@ -99,12 +100,13 @@ def _apply_lessons(
     with tuner._open_lab(sdfg) as lab:
         original = program = Program(lab, sdfg, given.dataset(sdfg, lab.scratch))
         proposer = tuner._restricted(matcher, sdfg, program.dataset.scalars)
+        signed = SignedCheck(lab, original, given)
         rounds: list[Exploration] = []
         gains: list[Selection] = []
         while True:
             rounds.append(Exploration(lab, program, proposer, effort, clock))
             rounds[-1].run(matcher.cutouts(program.sdfg), matcher.is_new)
-            chosen = select(rounds[-1], name, clock)
+            chosen = select(rounds[-1], name, clock, signed)
             if not chosen.steps:
                 break
             gains.append(chosen)
@@ -142,7 +144,7 @@ def _tuner_inputs(sdfg: SDFG, tuner: CutoutTuner) -> arguments.Inputs:
         return tuner._current_inputs()
     if arguments.remembered(sdfg) is None:
         with contextlib.suppress(TunerError):
-            own = tuner._current_inputs()
+            own = tuner._given_inputs()
             shared = {n: v for n, v in own.values.items() if n in sdfg.arrays or n in sdfg.symbols}
             sizes = {n: v for n, v in shared.items() if n in sdfg.symbols}
             for values in (shared, sizes):

@@ -41,6 +41,7 @@ from tuner.tuners.findings import findings
 from tuner.tuners.plan import follow_plan
 from tuner.tuners.restricted import LEFT_OUT, Restricted
 from tuner.tuners.selection import select
+from tuner.tuners.signed import SignedCheck
 
 _TIMERS = (None, dace.InstrumentationType.Timer, dace.InstrumentationType.GPU_Events)
 
@@ -155,7 +156,7 @@ class CutoutTuner:
             exploration = Exploration(lab, program, proposer, effort, clock)
             exploration.run(list(self.cutouts()))
             exploration.skipped |= dict.fromkeys(self._passed_over(), LEFT_OUT)
-            chosen = select(exploration, name, clock)
+            chosen = select(exploration, name, clock, SignedCheck(lab, program, inputs))
             chosen.notes += dict.fromkeys(notes)
             data = findings(lab, [exploration], chosen, name, clock, inputs.origin, applied=apply)
             report = reports.write(data, path)

@@ -1,10 +1,11 @@
 """The arguments that a program is tuned on."""
 
 import difflib
+import math
 import numbers
 import sys
 import weakref
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -22,6 +23,8 @@ from tuner.cutouts.usage import reads_and_writes
 from tuner.dataset import Buffer, Dataset, keep
 from tuner.errors import Illegal, TunerError
 from tuner.files import limits
+from tuner.tuners import random_data
+from tuner.tuners.random_data import Draw
 from tuner.tuners.sizes import sizes_from
 
 Origin = Literal["given", "dry_run", "instrumented", "random"]
@@ -49,6 +52,8 @@ class Inputs:
     origin: Origin
     #: Arguments that have no value yet.
     missing: tuple[str, ...] = ()
+    #: Arguments whose values were drawn at random.
+    guessed: tuple[str, ...] = ()
 
     def completed(self, sdfg: SDFG) -> "Inputs":
         """The same, with what is missing drawn at random."""
@@ -56,12 +61,21 @@ class Inputs:
             return self
         _refuse_guessing(sdfg, self.values, self.missing)
         _check_size(sdfg, self.values)
+        return self._drawn(sdfg, self.missing, random_data.tame, random_data.tame)
+
+    def signed(self, sdfg: SDFG) -> Iterator["Inputs"]:
+        """The same, with what was guessed drawn again so as to take other branches."""
+        for arrays, scalars in random_data.SIGNED if self.guessed else ():
+            yield self._drawn(sdfg, self.guessed, arrays, scalars)
+
+    def _drawn(self, sdfg: SDFG, names: tuple[str, ...], arrays: Draw, scalars: Draw) -> "Inputs":
         rng, values = np.random.default_rng(0), dict(self.values)
-        for name in self.missing:
+        for name in names:
             desc = sdfg.arrays[name]
-            data = _random(rng, _shape(sdfg, desc, values), desc.dtype.as_numpy_dtype())
-            values[name] = data[0] if isinstance(desc, dace.data.Scalar) else data
-        return Inputs(values, "random")
+            form = rng, _shape(sdfg, desc, values), desc.dtype.as_numpy_dtype()
+            is_scalar = isinstance(desc, dace.data.Scalar)
+            values[name] = scalars(*form)[0] if is_scalar else arrays(*form)
+        return Inputs(values, "random", guessed=names)
 
     def dataset(self, sdfg: SDFG, folder: Path) -> Dataset:
         _check_size(sdfg, self.values)
@@ -185,6 +199,7 @@ def accept(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> In
                     f"{desc.shape}, which is {shape}."
                 )
             values[name] = array.copy() if isinstance(array, np.ndarray) else array.get()
+    _refuse_empty(sdfg, values)
     return Inputs(values, origin, tuple(missing))
 
 
@@ -265,6 +280,22 @@ def _refuse_overlap(values: Mapping[str, Any], written: set[str]) -> None:
                 )
 
 
+def _refuse_empty(sdfg: SDFG, values: Mapping[str, Any]) -> None:
+    """Some arrays may be empty, as long as others leave the program something to work on."""
+    shapes = {name: _shape(sdfg, desc, values) for name, desc in _arguments(sdfg).items()}
+    sizes = {name: math.prod(shape) for name, shape in shapes.items()}
+    empty = [name for name, size in sizes.items() if not size]
+    if not empty:
+        return
+    reads, writes = (names & sizes.keys() for names in reads_and_writes(Region(sdfg)))
+    reads_nothing = reads.intersection(empty) and all(sizes[name] <= 1 for name in reads)
+    if reads_nothing or not any(sizes[name] for name in writes):
+        raise TunerError(
+            f"'{empty[0]}' has shape {shapes[empty[0]]} and so no elements, which leaves "
+            f"{sdfg.name} no work to time. Give inputs of the sizes that it will really run on."
+        )
+
+
 def _refuse_guessing(sdfg: SDFG, values: Mapping[str, Any], missing: Sequence[str]) -> None:
     symbols = [name for name in call_symbols(sdfg) if name not in values]
     steering = steering_arguments(sdfg, tasklet_branches=False) if missing else set()
@@ -275,13 +306,6 @@ def _refuse_guessing(sdfg: SDFG, values: Mapping[str, Any], missing: Sequence[st
         causes = [f"the value of {_listed(symbols)}"] if symbols else []
         causes += [f"{_listed(indices)}, which steer indexing or control flow"] if indices else []
         raise Unguessable(", or ".join(causes), [*values, *symbols, *indices])
-
-
-def _random(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Positive and away from zero, so that roots, logarithms and quotients stay finite."""
-    if dtype.kind in "fc":
-        return rng.uniform(0.5, 1.5, shape).astype(dtype)
-    return rng.integers(*((0, 2) if dtype.kind == "b" else (1, 100)), shape).astype(dtype)
 
 
 def _listed(names: Any) -> str:

@@ -24,6 +24,7 @@ from tuner.dataset import Dataset
 from tuner.errors import Illegal, describe
 from tuner.search.budget import Budget
 from tuner.tuners.exploration import Exploration, Motif
+from tuner.tuners.signed import SignedCheck
 
 _ATTEMPTS = 4
 
@@ -38,7 +39,9 @@ class Selection:
     notes: list[str] = field(default_factory=list)
 
 
-def select(exploration: Exploration, transform: str, budget: Budget) -> Selection:
+def select(
+    exploration: Exploration, transform: str, budget: Budget, signed: SignedCheck
+) -> Selection:
     """Try all winners together. If the program does not gain, try halves, the better one first."""
     program = exploration.program
     winners = sorted((m for m in exploration.motifs if m.winner), key=_saving, reverse=True)
@@ -57,7 +60,7 @@ def select(exploration: Exploration, transform: str, budget: Budget) -> Selectio
             verdict = Verdict("no winner is legal in the whole program")
         else:
             with budget.phase("confirm"):
-                verdict = program.confirm(sdfg)
+                verdict = signed.after(program.confirm(sdfg), sdfg, budget)
         if verdict.reason is None:
             return Selection(sdfg, verdict, steps, list(dict.fromkeys(notes)))
         if len(motifs) > 1:
