@@ -1,0 +1,56 @@
+"""Stop work that takes too long, even inside one of DaCe's passes."""
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+#: A blocking wait returns this often, since a deadline can only reach Python code that is running.
+POLL_SECONDS = 0.1
+#: DaCe swallows every exception in places, so the interruption comes again after this long.
+_AGAIN_SECONDS = 2.0
+
+
+class OutOfTime(Exception):
+    """The work was stopped at its deadline."""
+
+
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """Run `work` in the calling thread, and interrupt it after `seconds` as Ctrl-C would.
+
+    Calls may be nested. Unlike an alarm signal, this works in any thread and leaves the user's
+    handlers alone.
+    """
+    if seconds == math.inf:
+        return work()
+    if seconds <= 0:
+        raise OutOfTime
+
+    class Interruption(BaseException):
+        """Only this call catches it."""
+
+    caller, done, lock = ctypes.c_ulong(threading.get_ident()), threading.Event(), threading.Lock()
+
+    def watch() -> None:
+        pause = min(seconds, threading.TIMEOUT_MAX)
+        while not done.wait(pause):
+            with lock:
+                if not done.is_set():
+                    error = ctypes.py_object(Interruption)
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(caller, error)
+            pause = _AGAIN_SECONDS
+
+    try:
+        try:
+            threading.Thread(target=watch, daemon=True).start()
+            return work()
+        finally:
+            with lock:
+                done.set()
+    except Interruption:
+        raise OutOfTime from None
+    finally:
+        done.set()
