@@ -41,3 +41,39 @@ def test_exhaustive_visits_each_combination_once():
 
 def test_random_depends_on_the_seed():
     assert search("random", 1, 3)[0] != search("random", 2, 3)[0]
+
+
+def walk(strategy, batches=12):
+    """The answers of each point, on a space of six whose best is (2, "b")."""
+    knobs, best, seen = (Knob("x", (0, 1, 2)), Knob("y", ("a", "b"))), None, []
+    for _ in range(batches):
+        points = []
+        for point in itertools.islice(strategy.propose(best, lambda _: 1), 2):
+            x, y = map(point.choose, knobs)
+            point.cost = 4 - x - (y == "b")
+            points.append(point)
+            seen.append((x, y))
+        strategy.learn(points)
+        best = min(filter(None, [best, *points]), key=lambda point: point.cost)
+    return seen
+
+
+def test_a_sampler_that_runs_out_ends_the_search(caplog):
+    optuna = pytest.importorskip("optuna")
+    seen = walk(make_strategy(optuna.samplers.BruteForceSampler(seed=0), 0))
+    assert len(set(seen)) == 6 and len(seen) < 12
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "method", ["before_trial", "infer_relative_search_space", "sample_independent", "after_trial"]
+)
+def test_the_guided_search_takes_over_from_a_sampler_that_raises(method, caplog):
+    optuna = pytest.importorskip("optuna")
+
+    def broken(*arguments):
+        raise ValueError("no such parameter")
+
+    sampler = type("Broken", (optuna.samplers.RandomSampler,), {method: broken})(seed=0)
+    assert (2, "b") in walk(make_strategy(sampler, 0))
+    assert caplog.text.count("guided search takes over. ValueError: no such parameter") == 1

@@ -1,9 +1,13 @@
 """Facts about this machine."""
 
+import contextlib
+import ctypes
 import functools
 import os
+import re
 import socket
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import dace
@@ -17,10 +21,58 @@ THREADING_VARIABLES = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "MKL_", "MALLOC_", 
 
 
 def own_cores() -> frozenset[int]:
-    """The numbers of the cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return frozenset(os.sched_getaffinity(0))
-    return frozenset(range(os.cpu_count() or 1))
+    """The numbers of the cores that this process may use.
+
+    Asked to bind threads, an OpenMP runtime confines the thread that loads it to its first place.
+    That is no limit on the process, unlike one from taskset or a cpuset.
+    """
+    if not hasattr(os, "sched_getaffinity"):
+        return frozenset(range(os.cpu_count() or 1))
+    current = frozenset(os.sched_getaffinity(0))
+    for runtime in _openmp_runtimes() if len(current) != os.cpu_count() else ():
+        places = [_place(runtime, number) for number in range(runtime.omp_get_num_places())]
+        if current in places:
+            # The places may leave cores out, and the runtime remembers only how many there were.
+            placed, count = current.union(*places), runtime.omp_get_num_procs()
+            earlier = (placed, _AT_IMPORT, _cores_of(os.getppid()))
+            return next((each for each in earlier if each >= placed and len(each) == count), placed)
+    return current
+
+
+def _cores_of(process: int) -> frozenset[int]:
+    try:
+        return frozenset(os.sched_getaffinity(process))
+    except (AttributeError, OSError):
+        return frozenset()
+
+
+_AT_IMPORT = _cores_of(0)
+
+
+def _openmp_runtimes() -> Iterator[ctypes.CDLL]:
+    """Those that are loaded already. Wheels bring their own, under names like libgomp-1a2b.so."""
+    loaded = Path("/proc/self/maps").read_text(errors="replace")
+    for file in dict.fromkeys(re.findall(r" (/.*/lib[gi]?omp5?[-.].*)", loaded)):
+        with contextlib.suppress(OSError):
+            if hasattr(runtime := ctypes.CDLL(file, os.RTLD_NOLOAD), "omp_get_num_places"):
+                yield runtime
+
+
+def _place(runtime: ctypes.CDLL, number: int) -> frozenset[int]:
+    members = (ctypes.c_int * runtime.omp_get_place_num_procs(number))()
+    runtime.omp_get_place_proc_ids(number, members)
+    return frozenset(members)
+
+
+@contextlib.contextmanager
+def unbound() -> Iterator[None]:
+    """Threads and processes that start within get all of `own_cores`."""
+    bound, own = _cores_of(0), own_cores()
+    with contextlib.ExitStack() as afterwards:
+        if bound and bound != own:
+            os.sched_setaffinity(0, own)
+            afterwards.callback(os.sched_setaffinity, 0, bound)
+        yield
 
 
 def cores() -> int:
@@ -29,8 +81,14 @@ def cores() -> int:
 
 def threads() -> int:
     """How many threads OpenMP will use."""
-    wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return int(wanted) if wanted.isdigit() else cores()
+    wanted = _count("OMP_NUM_THREADS") or cores()
+    return min(wanted, _count("OMP_THREAD_LIMIT") or wanted)
+
+
+def _count(variable: str) -> int:
+    """0 for a value that OpenMP ignores."""
+    text = os.environ.get(variable, "").split(",")[0].strip()
+    return int(text) if text.isdecimal() else 0
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from typing import Any
 
 from tuner.dataset import Dataset
 from tuner.errors import TunerError
+from tuner.measure import machine
 from tuner.measure.device import Device
 from tuner.measure.kernel import Kernel, RunFailed
 from tuner.measure.outputs import TOLERANCES, Tolerances
@@ -151,6 +152,7 @@ class _Process:
         theirs.setblocking(True)
         with (
             theirs,
+            machine.unbound(),
             (self._folder / "log").open("wb") as log,
             (self._folder / "progress").open("wb") as progress,
         ):

@@ -19,7 +19,7 @@ from dace.codegen import compiler, compiler_family
 from tuner import dace_quirks
 from tuner.digest import digest
 from tuner.errors import TunerError
-from tuner.measure import machine
+from tuner.measure import fast_math, machine
 from tuner.measure.nvcc import Nvcc
 
 RUNTIME_HEADERS = Path(dace.__file__).parent / "runtime" / "include"
@@ -42,6 +42,11 @@ class Toolchain:
     def detect(arch: str | None = None, host_arch: str | None = None) -> "Toolchain":
         wanted = compiler_family.host_compiler()
         executable = shutil.which(wanted)
+        if executable is None and (words := wanted.split())[1:] and shutil.which(words[0]):
+            raise TunerError(
+                f"DaCe cannot use '{wanted}' as its compiler. Name a program alone, and put flags "
+                "other than those of fast math in compiler.cpu.args."
+            )
         if executable is None:
             raise TunerError(
                 f"No C++ compiler was found (looked for '{wanted}'). Install one with OpenMP: "
@@ -57,11 +62,7 @@ class Toolchain:
             *_cpu_args(host_arch),
             *compiler.build_type_flags(),
         )
-        if {"-ffast-math", "-Ofast", "-ffinite-math-only"}.intersection(flags):
-            raise TunerError(
-                "DaCe is configured with fast math, under which NaN and infinity are not kept and "
-                "outputs cannot be checked. Remove it from compiler.cpu.args."
-            )
+        fast_math.refuse_on_host(executable, flags)
         extras = [
             dace.Config.get("compiler", *path)
             for path in (["cpu", "libs"], ["extra_cmake_args"], ["linker", "args"])
@@ -79,7 +80,9 @@ class Toolchain:
     @functools.cached_property
     def nvcc(self) -> Nvcc:
         with self._host_settings():
-            return Nvcc.detect(self.arch, self.executable)
+            nvcc = Nvcc.detect(self.arch, self.executable)
+        fast_math.refuse_on_device(nvcc.executable, nvcc.flags, self.executable)
+        return nvcc
 
     @contextlib.contextmanager
     def settings(self, *, gpu: bool) -> Iterator[None]:

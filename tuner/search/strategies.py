@@ -5,6 +5,8 @@ the earlier answers. The first option of each knob is the one that its author ex
 """
 
 import collections
+import functools
+import logging
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tuner.digest import digest
-from tuner.errors import TunerError
+from tuner.errors import TunerError, describe
 from tuner.search.significance import GAIN_RATIO
 
 
@@ -164,6 +166,8 @@ class Guided:
 
 
 class Optuna:
+    """Ends when the sampler runs out. If that raises, the guided search takes over."""
+
     def __init__(self, sampler: Any, seed: int) -> None:
         try:
             import optuna
@@ -175,24 +179,49 @@ class Optuna:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._study = optuna.create_study(sampler=sampler)
         optuna.logging.set_verbosity(level)
+        # A sampler that has run out calls this, which raises outside of Optuna's own loop.
+        self._study.stop = self._stop  # type: ignore[method-assign]
+        self._is_exhausted = False
         self._trials: dict[Point, Any] = {}
+        self._seed = seed
+        self._successor: Guided | None = None
 
     def propose(self, best: Point | None, weigh: Callable[[Knob], float]) -> Iterator[Point]:
-        while True:
-            trial = self._study.ask()
-
-            def pick(knob: Knob, trial: Any = trial) -> Any:
-                # Optuna allows one list of options per name.
-                name = f"{knob.name} {digest(knob.options)[:6]}"
-                return knob.options[trial.suggest_categorical(name, range(len(knob.options)))]
-
-            point = Point(pick=pick)
-            self._trials[point] = trial
-            yield point
+        while not self._is_exhausted and self._successor is None:
+            if (trial := self._attempt(self._study.ask)) is not None:
+                point = Point(pick=functools.partial(self._pick, trial))
+                self._trials[point] = trial
+                yield point
+        if self._successor is not None:
+            yield from self._successor.propose(best, weigh)
 
     def learn(self, points: list[Point]) -> None:
         for point in points:
-            self._study.tell(self._trials.pop(point), math.log(min(point.cost, 1e6)))
+            if point in self._trials:
+                value = math.log(min(point.cost, 1e6))
+                self._attempt(self._study.tell, self._trials.pop(point), value)
+        if self._successor is not None:
+            self._successor.learn(points)
+
+    def _pick(self, trial: Any, knob: Knob) -> Any:
+        # Optuna allows one list of options per name.
+        name = f"{knob.name} {digest(knob.options)[:6]}"
+        index = self._attempt(trial.suggest_categorical, name, range(len(knob.options)))
+        return knob.options[index or 0]
+
+    def _stop(self) -> None:
+        self._is_exhausted = True
+
+    def _attempt(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """None once the sampler has failed."""
+        try:
+            return call(*arguments) if self._successor is None else None
+        except Exception as error:
+            self._successor = Guided(self._seed)
+            logging.getLogger("tuner").warning(
+                "The sampler failed, so the guided search takes over. %s", describe(error)
+            )
+            return None
 
 
 def make_strategy(strategy: Any, seed: int) -> Strategy:

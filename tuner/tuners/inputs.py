@@ -25,6 +25,7 @@ from tuner.errors import Illegal, TunerError
 from tuner.files import limits
 from tuner.tuners import random_data
 from tuner.tuners.random_data import Draw
+from tuner.tuners.side_effects import refuse_side_effects
 from tuner.tuners.sizes import sizes_from
 
 Origin = Literal["given", "dry_run", "instrumented", "random"]
@@ -78,6 +79,8 @@ class Inputs:
         return Inputs(values, "random", guessed=names)
 
     def dataset(self, sdfg: SDFG, folder: Path) -> Dataset:
+        """What a worker needs to run the program."""
+        refuse_side_effects(sdfg)
         _check_size(sdfg, self.values)
         scalars = {
             name: value
