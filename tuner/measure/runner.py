@@ -19,6 +19,7 @@ from tuner.measure.device import Device
 from tuner.measure.kernel import Kernel, RunFailed
 from tuner.measure.outputs import TOLERANCES, Tolerances
 from tuner.outcome import Outcome
+from tuner.search.deadline import POLL_SECONDS
 
 # `multiprocessing` would import the user's script again. The stand-in for our package keeps its
 # `__init__`, and with it DaCe, out of the worker.
@@ -106,6 +107,8 @@ class Runner:
             self._process = self._spares.pop(0)
         try:
             self._process.connection.send((request, arguments))
+            while not self._process.connection.poll(POLL_SECONDS):
+                pass
             answer = self._process.connection.recv()
         except (EOFError, OSError):
             death = self._process.cause_of_death()
