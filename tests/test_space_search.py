@@ -1,6 +1,7 @@
 """What the tuners, `transfer` and `tune` do within a search space."""
 
 import copy
+import json
 import math
 import random
 import re
@@ -37,6 +38,7 @@ from tuner.patterns.division import divide
 from tuner.pipeline.gpu_stages import GpuSpace
 from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
+from tuner.space.inheritance import as_document, inherited
 from tuner.space.loading import load_space
 from tuner.space.rules import Trespass
 
@@ -122,7 +124,7 @@ def used(found, transform):
 
 def offered(tuner, sizes):
     """For each cutout, the configurations that a run would build."""
-    proposer = tuner._restricted(tuner, tuner.sdfg, sizes)
+    proposer = tuner._restricted(tuner, tuner.sdfg, sizes, [])
     return [list(proposer.space(replace(c, dataset=Dataset({}, sizes)))) for c in tuner.cutouts()]
 
 
@@ -339,7 +341,8 @@ def test_custom_values_and_tolerances():
         report = Factor(slow_maps("b"), {"N": 200}, space=space).optimize(measurements=1)
         assert [each["status"] for each in candidates(report).values()].count("wrong") == expected
     with pytest.warns(UserWarning, match="names custom_factr, but"):
-        offered(Factor(slow_maps("b"), space={"values": {"custom_factr": 3}}), {"N": 9})
+        report = Factor(slow_maps("b"), {"N": 9}, space={"values": {"custom_factr": 3}}).optimize(1)
+    assert "names custom_factr, but" in str(report)
 
 
 def test_of_equal_maps_only_those_that_are_free_change():
@@ -368,6 +371,33 @@ def test_transfer_keeps_to_the_regions_and_sizes_of_its_target():
     assert not transfer(target, tuner, inputs={"N": 3000}).data["applied"]
     transfer(target, tuner)
     assert still_slow(target) == ["d_map"]
+
+
+def test_a_report_hands_its_regions_on_to_transfer():
+    source = Factor(slow_maps("b", "d"), {"N": 2000}, space=without({"writes": "d"}))
+    target = slow_maps("c", "d", "e")
+    report = transfer(target, source.optimize().path, tuners=[Factor])
+    assert still_slow(target) == ["d_map"]
+    assert report.data["space"] == without({"writes": "d"})
+    assert "the space leaves it out" in str(report.data["skipped"])
+
+
+def test_an_inherited_space_keeps_the_entries_that_fit_its_target():
+    lines = {"file": "test_space_search.py", "lines": [line_of(mixed, 1), line_of(mixed, 3)]}
+    space = {
+        "regions": {"include": ["nowhere"], "exclude": [lines, {"writes": "e"}, {"writes": "z"}]},
+        "tuners": {"exclude": ["vector_math"]},
+        "tolerances": {"float64": 1e-12},
+        "exact": True,
+        "budget": 5,
+    }
+    sdfg, saved = mixed.to_sdfg(), json.loads(json.dumps(as_document(load_space(space))))
+    rules = inherited(saved, sdfg, "out.json")
+    assert left_out(sdfg, rules) == ["b", "e", "t"]
+    assert (rules.forbidden, rules.tolerances) == ({"vector_math"}, {8: 1e-12})
+    assert (rules.exact, rules.budget) == (True, None)
+    with pytest.raises(TunerError, match=r"out\.json has a damaged space"):
+        inherited("/etc/space.yaml", sdfg, "out.json")
 
 
 def test_tune_keeps_to_a_file_and_its_arguments_go_first(tmp_path):

@@ -1,5 +1,6 @@
 """`dace-tune demo`."""
 
+import contextlib
 import io
 import shlex
 import tempfile
@@ -51,9 +52,11 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
     is_ours = file.is_file() and file.read_bytes() == _PROGRAM
     if not is_ours and (taken := [path for path in paths if path.exists()]):
         raise TunerError(f"The demo would overwrite {taken[0]}. Give it another folder.")
-    outputs.check(paths, [])
+    outputs.check([file, inputs], [])
+    results.check(output, report, html, [file, inputs])
     x, archive = np.random.default_rng(0).random((2000, 600), np.float32), io.BytesIO()
     np.savez(archive, x=x, out=np.zeros_like(x))
+    outputs.check_kind(inputs, lambda path: _holds(path, x), "the demo's inputs")
     outputs.write(file, _PROGRAM)
     outputs.write(inputs, archive.getvalue())
 
@@ -61,19 +64,28 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
         sdfg, given = Source(file, "normalize_rows").load(inputs, {})
         prepare_for(sdfg, given)
         result = tune(sdfg, given, budget or 60, report_path=report)
-        results.save(result.sdfg, result.report, output, html)
+        saved = results.save(result.sdfg, result.report, output, html)
         announce("Checking the saved program against NumPy")
         expected, actual = np.zeros_like(x), np.zeros_like(x)
         functions.read(file, "normalize_rows")(x, expected)
         _call(output, x=x, out=actual)
     if not np.allclose(actual, expected, rtol=1e-4, atol=0):
         raise TunerError(f"{output} gives other results than NumPy.")
-    text, value = results.described(result.report, output, html)
+    text, value = saved.described()
     command = ["dace-tune", "run", f"{file}:normalize_rows", "--inputs", str(inputs)]
     command += ["-o", str(output), "--html", str(html)]
     text += f"\nThe tuned program matches NumPy. To do the same yourself:\n  {shlex.join(command)}"
     show(text, value, as_json=as_json)
-    results.exit_if_interrupted(result.report)
+    saved.exit_unless_done()
+
+
+def _holds(path: Path, x: Any) -> bool:
+    from tuner.files import arrays
+
+    with contextlib.suppress(TunerError):
+        found = arrays.read(path)
+        return found.keys() == {"x", "out"} and found["x"].tobytes() == x.tobytes()
+    return False
 
 
 def _call(saved: Path, **arguments: Any) -> None:

@@ -12,7 +12,7 @@ import click
 from tuner.cli.printing import printable
 from tuner.errors import TunerError, describe
 
-BUG, REFUSED, INTERRUPTED = 1, 2, 130
+BUG, REFUSED, NO_RESULT, INTERRUPTED = 1, 2, 3, 130
 
 
 class ShortErrors(click.Group):
@@ -24,22 +24,22 @@ class ShortErrors(click.Group):
         except (click.ClickException, click.exceptions.Exit):
             raise
         except KeyboardInterrupt:
-            _end("Interrupted. What was measured stays in the cache.", INTERRUPTED)
+            end("Interrupted. What was measured stays in the cache.", INTERRUPTED)
         except TunerError as error:
-            _end(f"Error: {error}", REFUSED)
+            end(f"Error: {error}", REFUSED)
         except MemoryError:
-            _end("Error: Out of memory. Tune at smaller sizes.", REFUSED)
+            end("Error: Out of memory. Tune at smaller sizes.", REFUSED)
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise
             _drop_unwritable_output()
             place = f"{error.filename}: " if error.filename else ""
-            _end(f"Error: {place}{error.strerror or error}.", REFUSED)
+            end(f"Error: {place}{error.strerror or error}.", REFUSED)
         except Exception as error:
             if sys.flags.dev_mode:
                 raise
             last = traceback.extract_tb(error.__traceback__)[-1]
-            _end(
+            end(
                 f"Internal error at {Path(last.filename).name}:{last.lineno}: "
                 f"{describe(error):.300}\nSet PYTHONDEVMODE=1 for the details.",
                 BUG,
@@ -54,6 +54,7 @@ def _drop_unwritable_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _end(message: str, status: int) -> NoReturn:
-    click.echo(printable(message), err=True)
+def end(message: str, status: int) -> NoReturn:
+    if message:
+        click.echo(printable(message), err=True)
     raise click.exceptions.Exit(status)

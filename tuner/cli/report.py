@@ -34,6 +34,7 @@ def report(path: Path, html: Path | None, csv: Path | None, t4: Path | None, as_
       dace-tune report out.json --html page.html
       dace-tune report out.json --csv candidates.csv --t4 results.json
     """
+    from tuner.cli import kinds
     from tuner.files import outputs
     from tuner.reporting import exports, page
     from tuner.reporting import report as reports
@@ -42,18 +43,20 @@ def report(path: Path, html: Path | None, csv: Path | None, t4: Path | None, as_
     if printed + as_json > 1:
         raise click.UsageError("Only one of --csv, --t4 and --json can go to stdout.")
     saved = reports.read(path)
-    views: dict[str, tuple[Path | None, Callable[[], str]]] = {
-        "html": (html, lambda: page.html(saved)),
-        "csv": (csv, lambda: exports.csv(saved)),
-        "t4": (t4, lambda: json.dumps(exports.t4(saved), indent=1, allow_nan=False) + "\n"),
+    views: dict[kinds.Kind, tuple[Path | None, Callable[[], str]]] = {
+        kinds.PAGE: (html, lambda: page.html(saved)),
+        kinds.CSV: (csv, lambda: exports.csv(saved)),
+        kinds.T4: (t4, lambda: json.dumps(exports.t4(saved), indent=1, allow_nan=False) + "\n"),
     }
-    files = {name: file for name, (file, _) in views.items() if file and file != STDOUT}
+    files = {kind: file for kind, (file, _) in views.items() if file and file != STDOUT}
     outputs.check(files.values(), [path])
-    for file, view in views.values():
+    for kind, target in files.items():
+        kind.check(target)
+    for kind, (file, view) in views.items():
         if file == STDOUT:
             click.echo(view().encode(errors="replace"), nl=False)
         elif file is not None:
-            outputs.write(file, view().encode(errors="replace"))
+            kind.write(file, view().encode(errors="replace"))
     if not printed:
         text = "\n".join(f"Wrote {file}" for file in files.values()) or str(saved)
         show(text, saved.data, as_json=as_json)

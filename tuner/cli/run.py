@@ -49,18 +49,17 @@ def run(
     """
     from tuner.cli import results
     from tuner.cli.program import Source, prepare_for, working
-    from tuner.files import outputs
     from tuner.pipeline.tune import tune
     from tuner.space.loading import load_space
 
     source = Source.named(program)
     space_file = None if space is None else options.home_expanded(space)
-    outputs.check([output, report, html], [source.file, inputs, space_file])
+    results.check(output, report, html, [source.file, inputs, space_file])
     load_space(space)  # A slip in it shows before a long parse.
     with working():
         sdfg, given = source.load(inputs, defines)
         prepare_for(sdfg, given)
         result = tune(sdfg, given, budget, space=space, device=device, report_path=report)
-        results.save(result.sdfg, result.report, output, html)
-    show(*results.described(result.report, output, html), as_json=as_json)
-    results.exit_if_interrupted(result.report)
+        saved = results.save(result.sdfg, result.report, output, html)
+    show(*saved.described(), as_json=as_json)
+    saved.exit_unless_done()

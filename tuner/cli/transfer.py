@@ -42,17 +42,16 @@ def transfer(
     import tuner
     from tuner.cli import results
     from tuner.cli.program import Source, prepare_for, working
-    from tuner.files import outputs
     from tuner.reporting import report as reports
 
     source = Source.named(program)
-    outputs.check([output, report, html], [source.file, earlier, inputs])
+    results.check(output, report, html, [source.file, earlier, inputs])
     learnt = reports.read(earlier)
     with working():
         sdfg, given = source.load(inputs, defines)
         own = given or None  # Without any, the report's sizes serve where they fit.
         prepare_for(sdfg, own)
         found = tuner.transfer(sdfg, learnt, inputs=own, budget=budget, report_path=report)
-        results.save(sdfg, found, output, html)
-    show(*results.described(found, output, html), as_json=as_json)
-    results.exit_if_interrupted(found)
+        saved = results.save(sdfg, found, output, html)
+    show(*saved.described(), as_json=as_json)
+    saved.exit_unless_done()

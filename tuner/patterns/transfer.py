@@ -23,13 +23,24 @@ from tuner.measure.batch import Effort
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
+from tuner.search.deadline import OutOfTime, within
+from tuner.space.inheritance import as_document, inherited
+from tuner.space.rules import Rules
 from tuner.tuners import carried, teachers
 from tuner.tuners import inputs as arguments
-from tuner.tuners.base import CutoutTuner, check_count, check_limits, check_program, transform_name
+from tuner.tuners.base import (
+    CutoutTuner,
+    check_count,
+    check_limits,
+    check_program,
+    transform_name,
+    warn_of,
+)
 from tuner.tuners.carried import Lesson, Verbatim
 from tuner.tuners.exploration import Exploration
 from tuner.tuners.findings import findings
-from tuner.tuners.selection import Selection, select
+from tuner.tuners.restricted import LEFT_OUT
+from tuner.tuners.selection import Selection, overtime, select
 from tuner.tuners.signed import SignedCheck
 
 
@@ -66,7 +77,7 @@ def transfer(
         )
     check_count("k", k)
     tuners = teachers.check_own(tuners)
-    lessons = None
+    source = lessons = None
     if isinstance(tuner, CutoutTuner):
         budget = tuner._rules.budget if budget is None else budget
         given = _tuner_inputs(sdfg, tuner) if inputs is None else arguments.check(sdfg, inputs)
@@ -77,6 +88,11 @@ def transfer(
     effort, clock = check_limits(measurements, True, budget, timeout)
     path = reports.prepare_path(report_path, sdfg.name)
     own = copy.copy(tuner)
+    space = as_document(own._rules)
+    if source is not None and own._rules == Rules():
+        space = report_space(source)
+        own.sdfg = sdfg
+        own._keep_to(inherited(space, sdfg, str(source.path)))
     own._executor = tuner._executor if executor is None else executor
     if lessons is None:
         if tuner._motifs is None:
@@ -84,7 +100,7 @@ def transfer(
             tuner._motifs = own._motifs
         lessons = [e for motif in tuner._motifs or [] for e in carried.learnt(own, motif, k)]
     matcher = _SizeMatcher if transform_name(own) == "specialize" else _Matcher
-    return _apply_lessons(sdfg, matcher(own, lessons, k), given, effort, clock, path)
+    return _apply_lessons(sdfg, matcher(own, lessons, k), given, effort, clock, path, space)
 
 
 def _apply_lessons(
@@ -94,39 +110,58 @@ def _apply_lessons(
     effort: Effort,
     clock: Budget,
     path: Path,
+    space: dict[str, Any],
 ) -> Report:
     tuner = matcher._tuner
-    name = transform_name(tuner)
+    name, doubts = transform_name(tuner), list[str]()
     with tuner._open_lab(sdfg) as lab:
         original = program = Program(lab, sdfg, given.dataset(sdfg, lab.scratch))
-        proposer = tuner._restricted(matcher, sdfg, program.dataset.scalars)
+        proposer = tuner._restricted(matcher, sdfg, program.dataset.scalars, doubts)
         signed = SignedCheck(lab, original, given)
         rounds: list[Exploration] = []
         gains: list[Selection] = []
         while True:
             rounds.append(Exploration(lab, program, proposer, effort, clock))
             rounds[-1].run(matcher.cutouts(program.sdfg), matcher.is_new)
+            if len(rounds) == 1:
+                rounds[0].skipped |= dict.fromkeys(matcher.passed_over(program.sdfg), LEFT_OUT)
             chosen = select(rounds[-1], name, clock, signed)
             if not chosen.steps:
                 break
             gains.append(chosen)
             program = Program(lab, chosen.sdfg, original.dataset)
         if gains:
-            chosen = _together(original, gains)
+            chosen = _together(original, gains, clock)
+        chosen.notes += doubts
         data = findings(lab, rounds, chosen, name, clock, given.origin, applied=True)
-        report = reports.write(data, path)
+        data["summary"]["tried"] = rounds[0].tried
+        report = reports.write(data | {"space": space}, path)
         if chosen.steps:
             recipe.commit(sdfg, chosen.sdfg, chosen.steps, {name: tuner.rewrite})
+    warn_of(doubts)
     return report
 
 
-def _together(original: Program, gains: list[Selection]) -> Selection:
+def _together(original: Program, gains: list[Selection], clock: Budget) -> Selection:
     """All rounds as one, confirmed against the original; the first alone if that fails."""
-    if len(gains) == 1 or (verdict := original.confirm(gains[-1].sdfg)).reason:
+    if len(gains) == 1:
+        return gains[0]
+    try:
+        verdict = within(overtime(clock), lambda: original.confirm(gains[-1].sdfg))
+    except OutOfTime:
+        return gains[0]
+    if verdict.reason:
         return gains[0]
     steps = [step for gain in gains for step in gain.steps]
     notes = [note for gain in gains for note in gain.notes]
     return replace(gains[-1], verdict=verdict, steps=steps, notes=notes)
+
+
+def report_space(report: Report) -> Any:
+    """A report without a space still tells where the regions start that were left out."""
+    places = [s["source"] for s in report.data["skipped"] if s["reason"] == LEFT_OUT]
+    entries = [{"file": os.path.basename(p["file"]), "lines": p["line"]} for p in places if p]
+    return report.data.get("space", {"regions": {"exclude": entries}} if entries else {})
 
 
 def report_inputs(sdfg: SDFG, report: Report) -> arguments.Inputs:
@@ -168,10 +203,16 @@ class _Matcher:
 
     def cutouts(self, sdfg: SDFG) -> list[Cutout]:
         """The tuner's regions in another graph. Each call begins a round."""
+        self._earlier = set(self._seen)
+        return list(self._retargeted(sdfg).cutouts())
+
+    def passed_over(self, sdfg: SDFG) -> list[Cutout]:
+        return self._retargeted(sdfg)._passed_over()
+
+    def _retargeted(self, sdfg: SDFG) -> CutoutTuner:
         retargeted = copy.copy(self._tuner)
         retargeted.sdfg = sdfg
-        self._earlier = set(self._seen)
-        return list(retargeted.cutouts())
+        return retargeted
 
     def is_new(self, cutout: Cutout) -> bool:
         self._seen.add(key := _key(cutout))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 from dace import SDFG
@@ -14,7 +15,7 @@ from tuner.pipeline.order import Order, carry_out
 from tuner.pipeline.tune import wants_gpu
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
-from tuner.space.rules import Rules
+from tuner.space.inheritance import inherited
 from tuner.tuners import inputs as arguments
 from tuner.tuners.base import CutoutTuner, check_count, check_limits, check_program
 
@@ -68,7 +69,8 @@ def transfer(
     given = (
         from_tuners.report_inputs(sdfg, source) if inputs is None else arguments.check(sdfg, inputs)
     )
-    order = Order(Rules(exact=exact), clock, lambda: None, on_gpu, patterns, hints=k)
+    rules = inherited(from_tuners.report_space(source), sdfg, str(source.path))
+    order = Order(replace(rules, exact=exact), clock, lambda: None, on_gpu, patterns, hints=k)
     result = carry_out(order, sdfg, given, executor, report_path)
     if result.report.data["applied"]:
         dace_quirks.adopt(sdfg, result.sdfg)

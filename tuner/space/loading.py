@@ -29,7 +29,7 @@ _KEYS = (
     *("tuners", "values", "constraints", "regions"),
 )
 _STRATEGIES = ("guided", "random", "exhaustive", "optuna")
-_BYTES = {"float16": 2, "float32": 4, "float64": 8}
+BYTES = {"float16": 2, "float32": 4, "float64": 8}
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -104,8 +104,8 @@ def _whole(entry: Entry, name: str, domain: range) -> int:
 
 def _tolerances(entry: Entry) -> dict[int, float]:
     found = {}
-    for name, value in entry.fields(_BYTES).items():
-        found[_BYTES[name]] = tolerance = float(value.read(number))
+    for name, value in entry.fields(BYTES).items():
+        found[BYTES[name]] = tolerance = float(value.read(number))
         if not 0 <= tolerance < 1:
             raise value.fault(f"a tolerance is at least 0 and below 1, not {value.text()}.")
     return found

@@ -49,7 +49,7 @@ def _nests(state: SDFGState) -> Iterator[dict[nodes.Node, Nest]]:
         yield {item.entry: item for item in items if isinstance(item, Nest)}
     finally:
         for sdfg, names in before:
-            for name in sdfg.arrays.keys() - names:
+            for name in set(sdfg.arrays) - names:
                 sdfg.remove_data(name, validate=False)
 
 

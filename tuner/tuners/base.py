@@ -29,6 +29,7 @@ from tuner.measure.toolchain import Toolchain
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
+from tuner.space.inheritance import as_document
 from tuner.space.loading import SpaceSource, load_space
 from tuner.space.parameters import CUSTOM, choice_of
 from tuner.space.rules import Rules
@@ -81,10 +82,7 @@ class CutoutTuner:
         check_program(sdfg)
         self.sdfg = sdfg
         self._measurement, self._executor = measurement, executor
-        self._rules = load_space(space)
-        self._rules.check_names(sdfg)
-        #: Copies of the tuner share it.
-        self._survey = Survey(self._rules.include, self._rules.exclude)
+        self._keep_to(load_space(space))
         self._inputs = None if inputs is None else arguments.accept(sdfg, inputs)
         self._superseded = arguments.remembered(sdfg)
         self._motifs: list[Motif] | None = None
@@ -144,25 +142,27 @@ class CutoutTuner:
             raise TunerError(f"{type(self).__name__} must define rewrite(self, region, config).")
         _check_build_options(build_only, apply, budget, arch, host_arch)
         check_program(self.sdfg)
-        notes = self._check_space(self.sdfg, applies=apply)
+        notes, doubts = self._check_space(self.sdfg, applies=apply), list[str]()
         if build_only:
             return self._build(building.target(self.sdfg, arch, host_arch), clock, report_path)
         inputs, name = self._current_inputs(), transform_name(self)
         with self._open_lab(self.sdfg) as lab:
             path = reports.prepare_path(report_path, self.sdfg.name)
             program = Program(lab, self.sdfg, inputs.dataset(self.sdfg, lab.scratch))
-            restricted = self._restricted(self, self.sdfg, program.dataset.scalars)
+            restricted = self._restricted(self, self.sdfg, program.dataset.scalars, doubts)
             proposer = follow_plan(lab, program, restricted, name, notes)
             exploration = Exploration(lab, program, proposer, effort, clock)
             exploration.run(list(self.cutouts()))
             exploration.skipped |= dict.fromkeys(self._passed_over(), LEFT_OUT)
             chosen = select(exploration, name, clock, SignedCheck(lab, program, inputs))
-            chosen.notes += dict.fromkeys(notes)
+            chosen.notes += dict.fromkeys([*notes, *doubts])
             data = findings(lab, [exploration], chosen, name, clock, inputs.origin, applied=apply)
-            report = reports.write(data, path)
+            data["summary"]["tried"] = exploration.tried
+            report = reports.write(data | {"space": as_document(self._rules)}, path)
             if apply and chosen.steps:
                 recipe.commit(self.sdfg, chosen.sdfg, chosen.steps, {name: self.rewrite})
         self._motifs = exploration.motifs
+        warn_of(doubts)
         return report
 
     @staticmethod
@@ -191,6 +191,12 @@ class CutoutTuner:
 
         return transfer(sdfg, tuner, k, **options)
 
+    def _keep_to(self, rules: Rules) -> None:
+        rules.check_names(self.sdfg)
+        self._rules = rules
+        #: Copies of the tuner share it.
+        self._survey = Survey(rules.include, rules.exclude)
+
     @property
     def _left_out(self) -> frozenset[Hashable]:
         return self._survey.left_out
@@ -209,14 +215,16 @@ class CutoutTuner:
         regions = find_cutouts(self.sdfg, self._kind) if self._left_out else []
         return [cutout for cutout in regions if not self._may_change(cutout)]
 
-    def _restricted(self, proposer: Proposer, sdfg: SDFG, sizes: Mapping[str, Any]) -> Proposer:
+    def _restricted(
+        self, proposer: Proposer, sdfg: SDFG, sizes: Mapping[str, Any], doubts: list[str]
+    ) -> Proposer:
         """This tuner within its space; or a stand-in, of whose candidates some are dropped."""
         if self._rules.is_open and not self._rules.exact:
             return proposer
         if proposer is not self:
             self._check_space(sdfg, applies=True)
         rules = self._restrictions.with_sizes(sdfg.constants | dict(sizes))
-        return Restricted(proposer, transform_name(self), rules, adds=proposer is self)
+        return Restricted(proposer, transform_name(self), rules, doubts, adds=proposer is self)
 
     def _check_space(self, sdfg: SDFG, *, applies: bool) -> list[str]:
         """Returns notes. An entry that selects nothing may be meant for a target of `transfer`,
@@ -232,8 +240,7 @@ class CutoutTuner:
         notes = self._survey.complaints(sdfg)
         if notes and applies:
             raise TunerError(notes[0])
-        for note in notes:
-            warnings.warn(note, stacklevel=3)
+        warn_of(notes)
         return notes
 
     def _open_lab(self, sdfg: SDFG) -> AbstractContextManager[Lab]:
@@ -243,13 +250,15 @@ class CutoutTuner:
     def _build(
         self, toolchain: Toolchain, clock: Budget, report_path: str | os.PathLike[str] | None
     ) -> Report:
-        inputs, name = self._given_inputs(), transform_name(self)
+        inputs, name, doubts = self._given_inputs(), transform_name(self), list[str]()
         with dace_quirks.quiet(), scratch_folder() as scratch:
             builder = Builder(toolchain, cache_folder() / "builds", scratch)
             run = building.Building(builder, self.sdfg, inputs, name, self._measurement)
             path = reports.prepare_path(report_path, self.sdfg.name)
-            proposer = self._restricted(self, self.sdfg, inputs.values)
-            return reports.write(run.run(proposer, list(self.cutouts()), clock), path)
+            proposer = self._restricted(self, self.sdfg, inputs.values, doubts)
+            report = reports.write(run.run(proposer, list(self.cutouts()), clock), path)
+        warn_of(doubts)
+        return report
 
     def _current_inputs(self) -> arguments.Inputs:
         return self._given_inputs().completed(self.sdfg)
@@ -287,6 +296,11 @@ def transform_name(tuner: CutoutTuner) -> str:
     """How recipes refer to a tuner's rewrite."""
     built_in = (name for name, transform in ALL_TRANSFORMS.items() if transform is tuner.rewrite)
     return next(built_in, f"custom:{type(tuner).__name__}")
+
+
+def warn_of(notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
 
 
 def check_program(sdfg: Any) -> None:

@@ -1,8 +1,10 @@
 """Measure one tuner's candidates on the cutouts of one program, and pick each one's winner."""
 
+import collections
 import copy
+import functools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -19,6 +21,7 @@ from tuner.outcome import Outcome
 from tuner.reporting.progress import progress_bar
 from tuner.search import significance
 from tuner.search.budget import Budget
+from tuner.search.deadline import OutOfTime, within
 from tuner.tuners.division import divide
 from tuner.tuners.recording import record
 
@@ -103,34 +106,65 @@ class Exploration:
         self.skipped: dict[Cutout, str] = {}
         self.ran_out = False
         self._lab, self._effort, self._budget = lab, effort, budget
+        #: The seconds that are kept for the finalists and the confirmation.
+        self._reserve, self._start = 0.0, budget.spent
 
     def run(
         self, cutouts: Sequence[Cutout], is_wanted: Callable[[Cutout], bool] = lambda _: True
     ) -> None:
         """`is_wanted` is asked after giant states are divided. The others are not reported."""
+        pending = list(cutouts)
+
+        def prepare() -> None:
+            self.sdfg, self.first_steps, divided = divide(self.program.sdfg, cutouts)
+            pending[:] = filter(is_wanted, divided)
+            self._profile(self._record(pending))
+            self._reserve = self._time_to_confirm() if self.motifs else 0
+
         with progress_bar("Recording") as self._bar:
-            with self._budget.phase("record"):
-                self.sdfg, self.first_steps, cutouts = divide(self.program.sdfg, cutouts)
-                self._profile(self._record(list(filter(is_wanted, cutouts))))
+            self._until(0, "record", prepare)
             self._bar.set_description("Measuring")
-            for wave in self._waves():
-                motifs = list(dict.fromkeys(motif for motif, _ in wave))
-                with self._budget.phase("candidates"):
-                    self._measure(wave)
-                    self._measure([pair for motif in motifs for pair in self._combinations(motif)])
-                with self._budget.phase("finalists"):
-                    self._pick_winners(motifs)
+            waiting = collections.deque(self.motifs)
+            while waiting and self._go_on():
+                wave: list[Motif] = []
+                search = functools.partial(self._search, waiting, wave)
+                self._until(0.75 * self._reserve, "candidates", search)
+                for motif in wave:
+                    # Where time is too short to measure it afresh, the confirmation must do.
+                    motif.winner = next(reversed(motif.finalists().values()), None)
+                pick = functools.partial(self._pick_winners, wave)
+                self._until(0.5 * self._reserve, "finalists", pick)
         for motif in [motif for motif in self.motifs if not motif.candidates]:
             reason = _NO_TIME if self.ran_out else NO_OPTIONS
             self.skipped |= dict.fromkeys(motif.cutouts, reason)
             self.motifs.remove(motif)
+        tuned = {cutout for motif in self.motifs for cutout in motif.cutouts}
+        self.skipped |= {c: _NO_TIME for c in pending if c not in tuned and c not in self.skipped}
+
+    @property
+    def tried(self) -> bool:
+        """Whether a changed program got as far as the compiler."""
+        variants = {c.variant for motif in self.motifs for c in motif.candidates.values()}
+        return bool(variants - {None, BASELINE})
 
     def variant(self, cutout: Cutout, config: Any) -> tuple[str, SDFG]:
         return variant(self.proposer, cutout, config)
 
+    def _until(self, left: float, phase: str, work: Callable[[], None]) -> None:
+        """Stop the work when the budget has only these seconds left."""
+        try:
+            with self._budget.phase(phase):
+                within(self._budget.left - left, work)
+        except OutOfTime:
+            self.ran_out = True
+
+    def _time_to_confirm(self) -> float:
+        """Building the tuned program takes about as long as building its recording did."""
+        seconds = 1.5 * self.program.confirmation_seconds + 1 + self._budget.spent - self._start
+        return min(seconds, self._budget.seconds / 2)
+
     def _go_on(self) -> bool:
-        reserve = min(1.5 * self.program.confirmation_seconds + 1, self._budget.seconds / 2)
-        self.ran_out |= self._budget.left < reserve
+        self.ran_out |= self._budget.left < self._reserve
         return not self.ran_out
 
     def _record(self, cutouts: Sequence[Cutout]) -> list[Motif]:
@@ -143,10 +177,6 @@ class Exploration:
                     self.skipped[cutout] = NO_OPTIONS
             except Exception as error:
                 self.skipped[cutout] = describe(error)
-        if self._budget.left < 0:
-            self.ran_out = True
-            self.skipped |= dict.fromkeys(usable, _NO_TIME)
-            return []
         groups, skipped = record(self._lab, self.program, usable, self.sdfg)
         self.skipped |= skipped
         motifs = []
@@ -173,18 +203,14 @@ class Exploration:
                 self.motifs.append(motif)
         self.motifs.sort(key=lambda motif: -motif.total_ms)
 
-    def _waves(self) -> Iterator[list[tuple[Motif, Any]]]:
-        """Whole motifs' configurations, enough at a time to keep all cores compiling."""
-        wave: list[tuple[Motif, Any]] = []
-        for motif in self.motifs:
-            if not self._go_on():
-                break
-            with self._budget.phase("candidates"):
-                wave += [(motif, config) for config in self.proposer.space(motif.cutouts[0])]
-            if len(wave) >= self._build_size:
-                yield wave
-                wave = []
-        yield wave
+    def _search(self, waiting: collections.deque[Motif], wave: list[Motif]) -> None:
+        """Move enough motifs to the wave to keep all cores compiling, and measure their spaces."""
+        proposals: list[tuple[Motif, Any]] = []
+        while waiting and len(proposals) < self._build_size:
+            wave.append(motif := waiting.popleft())
+            proposals += [(motif, config) for config in self.proposer.space(motif.cutouts[0])]
+        self._measure(proposals)
+        self._measure([pair for motif in wave for pair in self._combinations(motif)])
 
     @property
     def _build_size(self) -> int:
@@ -243,7 +269,7 @@ class Exploration:
         Motifs that get as many rounds are asked for together, so that a cluster can spread them.
         """
         groups: dict[int, list[Motif]] = {}
-        for motif in motifs:
+        for motif in filter(Motif.finalists, motifs):
             rounds = max(5, min(_FINAL_ROUNDS, int(100 / motif.baseline.median_ms)))
             groups.setdefault(rounds, []).append(motif)
         for rounds, group in groups.items():

@@ -1,6 +1,5 @@
 """A tuner held to a search space."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,9 +17,15 @@ _REORDERING = ("tile", "permute", "block", "block_inner", "coarsen")
 
 
 class Restricted:
-    """With `adds`, the space's values replace the tuner's own; otherwise they only filter."""
+    """With `adds`, the space's values replace the tuner's own; otherwise they only filter.
 
-    def __init__(self, tuner: Proposer, transform: str, rules: Rules, *, adds: bool) -> None:
+    What the user should hear of goes to `doubts`, since warnings are off while a run goes on.
+    """
+
+    def __init__(
+        self, tuner: Proposer, transform: str, rules: Rules, doubts: list[str], *, adds: bool
+    ) -> None:
+        self._doubts, self._unknown = doubts, set[str]()
         self._tuner, self._transform, self._rules, self._adds = tuner, transform, rules, adds
 
     def space(self, cutout: Cutout) -> list[Any]:
@@ -32,14 +37,15 @@ class Restricted:
     def _check_keys(self, own: list[Any]) -> None:
         """Only now can a misspelt key show. It may also be meant for another tuner or region."""
         constraints = self._rules.constraints.get(parameters.CUSTOM, ())
-        for name in sorted(set(self._rules.values).union(*(c.names for c in constraints))):
+        names = set(self._rules.values).union(*(c.names for c in constraints))
+        for name in sorted(names - self._unknown):
             parameter = parameters.find(name)
             is_custom = parameter is not None and parameter.transform == parameters.CUSTOM
             if parameter and is_custom and all(parameters.read(parameter, c) is None for c in own):
-                warnings.warn(
+                self._unknown.add(name)
+                self._doubts.append(
                     f"The space names {name}, but the configurations of {self._transform} have no "
-                    f"such key. One of them is {own[0]!r:.80}.",
-                    stacklevel=1,
+                    f"such key. One of them is {own[0]!r:.80}."
                 )
 
     def _has_options(self, cutout: Cutout) -> bool:

@@ -1,5 +1,6 @@
 """Put the cutouts' winners together into one recipe that makes the whole program faster."""
 
+import collections
 import contextlib
 import copy
 import functools
@@ -23,7 +24,8 @@ from tuner.cutouts.terms import IDENTIFIER
 from tuner.dataset import Dataset
 from tuner.errors import Illegal, describe
 from tuner.search.budget import Budget
-from tuner.tuners.exploration import Exploration, Motif
+from tuner.search.deadline import OutOfTime, within
+from tuner.tuners.exploration import NO_OPTIONS, Exploration, Motif
 from tuner.tuners.signed import SignedCheck
 
 _ATTEMPTS = 4
@@ -46,26 +48,54 @@ def select(
     program = exploration.program
     winners = sorted((m for m in exploration.motifs if m.winner), key=_saving, reverse=True)
     verdict = Verdict(
-        "no candidate beat its baseline" if exploration.motifs else "nothing was tried"
+        "no candidate beat its baseline" if exploration.tried else _why_untried(exploration, budget)
     )
     notes: list[str] = []
+
+    def confirmed(motifs: list[Motif]) -> tuple[SDFG, list[Step], Verdict]:
+        changes = [change for motif in motifs for change in _changes(exploration, motif, notes)]
+        sdfg, steps = _assemble(exploration, transform, changes, notes)
+        if not steps:
+            return sdfg, steps, Verdict("no winner is legal in the whole program")
+        with budget.phase("confirm"):
+            return sdfg, steps, signed.after(program.confirm(sdfg), sdfg, budget)
+
     pending = [winners] if winners else []
     for attempt in range(_ATTEMPTS):
         if not pending or (attempt and budget.left < program.confirmation_seconds):
             break
         motifs = pending.pop(0)
-        changes = [change for motif in motifs for change in _changes(exploration, motif, notes)]
-        sdfg, steps = _assemble(exploration, transform, changes, notes)
-        if not steps:
-            verdict = Verdict("no winner is legal in the whole program")
-        else:
-            with budget.phase("confirm"):
-                verdict = signed.after(program.confirm(sdfg), sdfg, budget)
+        try:
+            sdfg, steps, verdict = within(overtime(budget), functools.partial(confirmed, motifs))
+        except OutOfTime:
+            verdict = Verdict("the budget ran out before the winners were confirmed")
+            break
         if verdict.reason is None:
             return Selection(sdfg, verdict, steps, list(dict.fromkeys(notes)))
         if len(motifs) > 1:
             pending += [motifs[: len(motifs) // 2], motifs[len(motifs) // 2 :]]
     return Selection(program.sdfg, verdict, [], list(dict.fromkeys(notes)))
+
+
+def overtime(budget: Budget) -> float:
+    """The seconds left for a confirmation. It may run a little over, as all is lost without it."""
+    return budget.left + budget.seconds / 10
+
+
+def _why_untried(exploration: Exploration, budget: Budget) -> str:
+    candidates = [c for motif in exploration.motifs for c in motif.candidates.values()]
+    reasons = collections.Counter(exploration.skipped.values())
+    reasons.update(c.outcome.reason or "it changes nothing" for c in candidates if c.outcome)
+    if exploration.ran_out:
+        why = f"a budget of {budget.seconds:g} s is too short to measure and confirm a candidate"
+    elif not reasons:
+        why = "the program has no region of the kind that this tuner works on"
+    elif reasons.keys() == {NO_OPTIONS}:
+        why = "no configuration fits any region"
+    else:
+        del reasons[NO_OPTIONS]
+        why = f"each region or candidate was passed over, mostly as {reasons.most_common(1)[0][0]}"
+    return f"nothing was tried: {why}"
 
 
 def _saving(motif: Motif) -> float:

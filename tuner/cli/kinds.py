@@ -1,0 +1,46 @@
+"""The files that commands write, each known by how it starts. No other file is replaced."""
+
+import gzip
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.files import outputs
+
+_START_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    start: bytes
+
+    def is_in(self, path: Path) -> bool:
+        try:
+            with path.open("rb") as raw:
+                file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+                return bool(re.match(self.start, file.read(_START_BYTES), re.DOTALL))
+        except (OSError, EOFError, zlib.error):
+            return False
+
+    def check(self, path: Path | None) -> None:
+        if path is not None:
+            outputs.check_kind(path, self.is_in, self.name)
+
+    def write(self, path: Path, content: bytes) -> None:
+        """Checks again, as a file may have appeared during the work."""
+        self.check(path)
+        outputs.write(path, content)
+
+
+_PAGE = rb"\s*<!doctype html>.*?<title>[^<]*: tuning report</title>"
+
+PROGRAM = Kind("an SDFG", rb'(\xef\xbb\xbf)?\s*\{\s*"type":\s*"SDFG"')
+PAGE = Kind("the page of a report", _PAGE)
+PAGE_WITH_GAIN = Kind("the page of a gain", _PAGE + rb'.*<p id="speedup" class="gain">')
+CSV = Kind("the table of a report", rb'"region","file","line",')
+T4 = Kind(
+    "the T4 results of a report",
+    rb'\{\s*"schema_version": "[^"]*",\s*"metadata": \{\s*"timeunit": "\w+",\s*"program": \{',
+)
