@@ -135,7 +135,7 @@ def _apply_lessons(
         chosen.notes += doubts
         data = findings(lab, rounds, chosen, name, clock, given.origin, applied=True)
         data["summary"]["tried"] = rounds[0].tried
-        report = reports.write(data | {"space": space}, path)
+        report = reports.write(data | {"space": space}, path, chosen.sdfg)
         if chosen.steps:
             recipe.commit(sdfg, chosen.sdfg, chosen.steps, {name: tuner.rewrite})
     warn_of(doubts)

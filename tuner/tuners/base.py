@@ -158,7 +158,7 @@ class CutoutTuner:
             chosen.notes += dict.fromkeys([*notes, *doubts])
             data = findings(lab, [exploration], chosen, name, clock, inputs.origin, applied=apply)
             data["summary"]["tried"] = exploration.tried
-            report = reports.write(data | {"space": as_document(self._rules)}, path)
+            report = reports.write(data | {"space": as_document(self._rules)}, path, chosen.sdfg)
             if apply and chosen.steps:
                 recipe.commit(self.sdfg, chosen.sdfg, chosen.steps, {name: self.rewrite})
         self._motifs = exploration.motifs
