@@ -64,7 +64,7 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
         sdfg, given = Source(file, "normalize_rows").load(inputs, {})
         prepare_for(sdfg, given)
         result = tune(sdfg, given, budget or 60, report_path=report)
-        saved = results.save(result.sdfg, result.report, output, html)
+        saved = results.save(result.sdfg, result.report, output, report, html)
         announce("Checking the saved program against NumPy")
         expected, actual = np.zeros_like(x), np.zeros_like(x)
         functions.read(file, "normalize_rows")(x, expected)

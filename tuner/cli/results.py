@@ -66,12 +66,14 @@ def kept_notice(path: Path) -> str:
     return f"There is no gain to save, so {path} stays as it was. Delete it if it is out of date."
 
 
-def save(sdfg: SDFG, report: Report, output: Path | None, html: Path | None) -> Saved:
-    """Without a gain, what may be an earlier result stays."""
-    kept = []
+def save(
+    sdfg: SDFG, report: Report, output: Path | None, wanted: Path | None, html: Path | None
+) -> Saved:
+    """Without a gain, what may be an earlier result stays. The report was `wanted` at that path."""
+    kept = [wanted] if wanted and wanted.name != report.path.name else []
     if not report.data["confirmed"]:
         if output is not None and holds_another(output, sdfg):
-            kept, output = [output], None
+            kept, output = [*kept, output], None
         if html is not None and kinds.PAGE_WITH_GAIN.is_in(html):
             kept, html = [*kept, html], None
     try:

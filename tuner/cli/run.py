@@ -60,6 +60,6 @@ def run(
         sdfg, given = source.load(inputs, defines)
         prepare_for(sdfg, given)
         result = tune(sdfg, given, budget, space=space, device=device, report_path=report)
-        saved = results.save(result.sdfg, result.report, output, html)
+        saved = results.save(result.sdfg, result.report, output, report, html)
     show(*saved.described(), as_json=as_json)
     saved.exit_unless_done()

@@ -52,6 +52,6 @@ def transfer(
         own = given or None  # Without any, the report's sizes serve where they fit.
         prepare_for(sdfg, own)
         found = tuner.transfer(sdfg, learnt, inputs=own, budget=budget, report_path=report)
-        saved = results.save(sdfg, found, output, html)
+        saved = results.save(sdfg, found, output, report, html)
     show(*saved.described(), as_json=as_json)
     saved.exit_unless_done()
