@@ -3,6 +3,9 @@
 A graph is written out in canonical order with each name replaced by the number of its first use.
 Equal texts therefore mean equal graphs, position by position. Names only break ties between nodes
 that look alike, so at worst two equal graphs are taken for different ones.
+
+The order follows from a graph's outline, which holds the settings that we interpret. The
+fingerprint also covers, as they stand, those that we do not: see `opaque.py`.
 """
 
 import functools
@@ -15,7 +18,7 @@ import numpy as np
 from dace import SDFG, SDFGState, nodes
 from dace.sdfg.state import ConditionalBlock, LoopRegion
 
-from tuner.cutouts import terms
+from tuner.cutouts import opaque, terms
 from tuner.cutouts.terms import AnyOf, Name, Term, render
 from tuner.digest import digest
 
@@ -23,6 +26,12 @@ from tuner.digest import digest
 def fingerprint(sdfg: SDFG) -> str:
     """Covers computation, accesses, types, shapes, strides, and which arrays are arguments."""
     return Writer(sdfg).fingerprint
+
+
+def has_fingerprint(sdfg: SDFG, saved: str) -> bool:
+    """Whether a report was made for this program. Early reports hold the outline alone."""
+    writer = Writer(sdfg)
+    return saved in (writer.fingerprint, writer.outline)
 
 
 def ordered_blocks(region: Any) -> list[Any]:
@@ -49,8 +58,9 @@ class Dataflow:
         self.bound: dict[Any, dict[str, str]] = {None: {}}
         self.connectors: dict[Any, dict[str, str]] = {}
         self.terms: dict[Any, Term] = {}
+        self.nested: dict[nodes.Node, Writer] = {}
         self._scopes = state.scope_dict()
-        self._known = _known_names(state)
+        self.known = _known_names(state)
         topological = list(networkx.topological_sort(state.nx))
         for node in topological:
             self.terms[node] = self._node(node)
@@ -84,7 +94,7 @@ class Dataflow:
 
     def _node(self, node: nodes.Node) -> Term:
         outer = self.bound[self._scopes[node]]
-        known = AnyOf(outer, self._known)
+        known = AnyOf(outer, self.known)
         if isinstance(node, nodes.ExitNode):
             return "exit"
         settings = terms.properties(node, known)
@@ -99,14 +109,14 @@ class Dataflow:
             return settings, terms.setting(node.map.range, ()) if is_map else ""
         types = node.in_connectors | node.out_connectors
         if isinstance(node, nodes.NestedSDFG):
-            inner = Writer(node.sdfg)
+            inner = self.nested[node] = Writer(node.sdfg)
             self.connectors[node] = {name: inner.numbers.get(name, "unused") for name in types}
             mapping = tuple(
                 (number, terms.expression(node.symbol_mapping[name]))
                 for name, number in inner.numbers.items()
                 if name in node.symbol_mapping
             )
-            return settings, inner.fingerprint, mapping
+            return settings, inner.outline, mapping
         if isinstance(node, nodes.Tasklet):
             source = node.code.as_string or ""
             used = dict.fromkeys([*terms.IDENTIFIER.findall(source), *sorted(types)])
@@ -187,8 +197,12 @@ class Writer:
         code = (sdfg.global_code, sdfg.init_code, sdfg.exit_code)
         self._lines = ["".join(c.as_string or "" for c in blocks.values()) for blocks in code]
         self._lines.append(str(sdfg.openmp_sections))
+        #: What the outline leaves out, each with the line at which it belongs.
+        self._details: list[tuple[int, Term]] = []
         self._block(sdfg)
-        self.fingerprint = digest(self._lines)
+        self.outline = digest(self._lines)
+        details = [(at, render(term, self._known_as)) for at, term in self._details]
+        self.fingerprint = digest(self.outline, details) if details else self.outline
         self.has_twins = any(flow.has_twins for flow in self._flows.values())
 
     def _number(self, name: str) -> str:
@@ -198,11 +212,19 @@ class Writer:
             if name in sdfg.arrays:
                 desc = sdfg.arrays[name]
                 self._write((terms.setting(desc.shape, ()), terms.properties(desc, ())))
+                self._note(opaque.of_data(name, desc))
             if name in sdfg.symbols:
                 self._lines.append(sdfg.symbols[name].ctype)
             if name in sdfg.constants_prop:
                 self._lines.append(str(np.asarray(sdfg.constants_prop[name][1]).tolist()))
         return self.numbers[name]
+
+    def _known_as(self, name: str) -> str:
+        return self.numbers.get(name) or f"{name}: {self._sdfg.symbols.get(name)}"
+
+    def _note(self, detail: Term) -> None:
+        if detail:
+            self._details.append((len(self._lines), detail))
 
     def _write(self, term: Term) -> None:
         self._lines.append(render(term, self._number))
@@ -245,3 +267,7 @@ class Writer:
             self._lines.append(flow.text(node, self._number))
             texts = [f"{position[e.src]}:{flow.text(e, self._number)}" for e in edges]
             self._lines.append(";".join(sorted(texts)))
+            self._note(opaque.of_node(state, node, flow.known))
+            if (inner := flow.nested.get(node)) and inner.fingerprint != inner.outline:
+                others = {n: v for n, v in node.symbol_mapping.items() if n not in inner.numbers}
+                self._note((inner.fingerprint, terms.setting(others, ())))

@@ -43,7 +43,7 @@ Term = str | Name | Unordered | tuple["Term", ...]
 IDENTIFIER = re.compile(r"((?<![\w.])[A-Za-z_]\w*)")
 
 #: Properties that do not reach the generated code, or that callers describe themselves.
-_IGNORED = frozenset(
+IGNORED = frozenset(
     {
         *("guid", "label", "name", "debuginfo", "is_collapsed", "unique_name", "no_inline"),
         *("in_connectors", "out_connectors", "code", "data", "params", "range", "optional"),
@@ -97,15 +97,15 @@ def properties(element: Any, known: Container[str]) -> Term:
     """All of a DaCe object's settings that differ from their defaults."""
     found: list[Term] = [type(element).__name__]
     for prop, value in element.properties():
-        if value is not None and value is not prop.default and prop.attr_name not in _IGNORED:
+        if value is not None and value is not prop.default and prop.attr_name not in IGNORED:
             term = setting(value, known)
-            if term and term != _default(prop):
+            if term and term != default_term(prop):
                 found.append((prop.attr_name, term))
     return tuple(found)
 
 
 @functools.cache
-def _default(prop: dace.properties.Property) -> Term:
+def default_term(prop: dace.properties.Property) -> Term:
     return setting(prop.default, ())
 
 

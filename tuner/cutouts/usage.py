@@ -21,6 +21,7 @@ _SHORT_LIVED = (
     dace.AllocationLifetime.State,
     dace.AllocationLifetime.SDFG,
 )
+_SELF_CONTAINED = (dace.data.Array, dace.data.Scalar, dace.data.Stream)
 
 
 def is_short_lived(desc: dace.data.Data) -> bool:
@@ -99,7 +100,7 @@ class Liveness:
         self._sdfg, self.survey = sdfg, Survey.of(sdfg)
 
     def states_using(self, name: str) -> int:
-        return len(self.survey.index(_accessed)[name])
+        return len(self.survey.index(accessed)[name])
 
     def private(self, region: Region) -> set[str]:
         """Transients whose values no other region, and no later execution of this one, reads."""
@@ -115,7 +116,7 @@ class Liveness:
             return names - {edge.data.data for edge in crossing}
         survey, states = self.survey, set(region.states())
         once = not repeats(region.block, survey)
-        users, carried = survey.index(_accessed), survey.index(_exposed)
+        users, carried = survey.index(accessed), survey.index(_exposed)
         return {
             name
             for name in names - survey.fact(read_by_control_flow, self._sdfg)
@@ -124,8 +125,8 @@ class Liveness:
         }
 
 
-def _accessed(state: SDFGState) -> set[str]:
-    return {node.data for node in state.data_nodes()}
+def accessed(state: SDFGState) -> set[str]:
+    return {name for node in state.data_nodes() for name in (node.data, node.root_data)}
 
 
 def _exposed(state: SDFGState) -> set[str]:
@@ -138,6 +139,10 @@ def is_exposed(state: SDFGState, node: nodes.AccessNode) -> bool:
     desc = node.desc(state.sdfg)
     if isinstance(desc, dace.data.View):
         return False
+    # A structure's members and a reference's target can be reached under another name.
+    is_target = any(edge.dst_conn == "set" for edge in state.out_edges(node))
+    if is_target or "." in node.data or type(desc) not in _SELF_CONTAINED:
+        return True
     if overwrites(state, node):
         return False
     reads = any(not edge.data.is_empty() for edge in state.out_edges(node)) or any(

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import dace
-from dace import SDFG, nodes
+from dace import SDFG, InterstateEdge, nodes
+from dace.sdfg.analysis.cfg import back_edges
 from dace.sdfg.dealias import convert_legacy_nested_sdfgs
 from dace.transformation.passes.simplification.control_flow_raising import ControlFlowRaising
 
@@ -32,6 +33,7 @@ def read(path: Path) -> SDFG:
         with dace_quirks.quiet(), strict:
             sdfg = SDFG.from_json(document)
             if version.partition(".")[0] in ("0", "1"):
+                _separate_assignments(sdfg)
                 ControlFlowRaising().apply_pass(sdfg, {})
                 convert_legacy_nested_sdfgs(sdfg)
     except Exception as error:
@@ -45,6 +47,27 @@ def read(path: Path) -> SDFG:
                 f"{path} has the library node '{node.label}', whose package is not installed."
             )
     return sdfg
+
+
+def _separate_assignments(sdfg: SDFG) -> None:
+    """`ControlFlowRaising` drops the assignments of an edge from a branch's guard to its join."""
+    for graph in list(sdfg.all_control_flow_regions(recursive=True)):
+        shortcuts = [
+            edge
+            for edge in graph.edges()
+            if edge.data.assignments
+            and graph.out_degree(edge.src) > 1
+            and graph.in_degree(edge.dst) > 1
+        ]
+        backward = back_edges(graph) if shortcuts else []
+        for edge in (edge for edge in shortcuts if edge not in backward):
+            # The order of a guard's edges is the order in which their conditions are tested.
+            arm, leaving = graph.add_state("assign"), graph.out_edges(edge.src)
+            graph.add_edge(arm, edge.dst, InterstateEdge(assignments=edge.data.assignments))
+            edge.data.assignments = {}
+            for each in leaving:
+                graph.remove_edge(each)
+                graph.add_edge(each.src, arm if each.data is edge.data else each.dst, each.data)
 
 
 def content(sdfg: SDFG, *, compressed: bool) -> bytes:

@@ -35,7 +35,7 @@ def _lets_more_fuse(region: Region) -> bool:
     except Illegal:
         return False
     finally:
-        for name in sdfg.arrays.keys() - arrays:
+        for name in set(sdfg.arrays) - arrays:
             sdfg.remove_data(name, validate=False)
 
 

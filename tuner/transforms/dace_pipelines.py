@@ -9,6 +9,7 @@ from dace.transformation.interstate import LoopToMap
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
+from tuner.transforms.allocation import write_out_zeroing
 from tuner.transforms.loop_to_map import all_loops, loops_to_maps, shared_sums
 from tuner.transforms.storage import undo_unsafe_lifetimes
 
@@ -32,6 +33,9 @@ def dace_pipeline(region: Region, name: str) -> None:
         for _, array, desc in sdfg.arrays_recursive()
         if desc.lifetime == dace.AllocationLifetime.Persistent
     }
+    # DaCe's passes move allocations, and remove access nodes, without regard to `setzero`.
+    for owner in list(sdfg.all_sdfgs_recursive()):
+        write_out_zeroing(owner)
     if name == "expand":
         _expand(sdfg)
     if name in ("parallelize_and_fuse", "loop_to_map", "exact_loop_to_map"):

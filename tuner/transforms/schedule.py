@@ -5,11 +5,12 @@ from dace import ScheduleType, nodes
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
+from tuner.transforms.allocation import make_scoped
 from tuner.transforms.nests import reshape
 from tuner.transforms.nests.dependence import require_reorderable
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Nest, Op
+from tuner.transforms.nests.model import Nest, Op, locals_in
 
 SCHEDULES = ("sequential", "parallel", "collapse", "dynamic", "guided", "inner")
 _ON_HOST = (ScheduleType.Default, ScheduleType.CPU_Multicore, ScheduleType.Sequential)
@@ -37,6 +38,7 @@ def schedule(region: Region, kind: str) -> None:
         raise Illegal("the map has one dimension")
     if kind != "parallel" and any(access.wcr for access in nest.iteration):
         raise Illegal("the map accumulates")
+    make_scoped(region.sdfg, locals_in(nest))
     scope = entry.map
     scope.schedule, scope.unroll = ScheduleType.CPU_Multicore, False
     scope.collapse = 2 if kind == "collapse" else 1

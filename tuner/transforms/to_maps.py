@@ -10,11 +10,21 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.nests import affine
 from tuner.transforms.nests.affine import Bounds
-from tuner.transforms.nests.dependence import conflict
+from tuner.transforms.nests.dependence import conflict, require_reorderable, same_iteration
 from tuner.transforms.nests.lift import lift
 from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Access, Copy, Item, Nest, Op, Plan, fresh, substituted
-from tuner.transforms.nests.reshape import taken_names
+from tuner.transforms.nests.model import (
+    Access,
+    Copy,
+    Item,
+    Nest,
+    Op,
+    Plan,
+    fresh,
+    ops_in,
+    substituted,
+)
+from tuner.transforms.nests.reshape import in_sequence, taken_names
 from tuner.transforms.nests.views import without_views
 
 
@@ -23,6 +33,7 @@ def to_maps(region: Region, config: None = None) -> None:
 
     Dimensions with one iteration are removed, and so are maps that have no other. Maps bypass
     views that are plain slices. A copy that may overlap itself, or changes shape, stays.
+    What ran in order inside a removed dimension runs in parallel only if that is proven safe.
     """
     plan = lift(region.state)
     items = as_maps(plan)
@@ -129,6 +140,27 @@ def _without_single_iterations(item: Item) -> list[Item]:
         return [item]
     values = {p: bounds[0] for p, bounds in item.dimensions.items() if p not in ranges}
     body = substituted(item.body, values, {})
-    if not ranges:
-        return list(body)
-    return [item.with_body(body, params=tuple(ranges), ranges=tuple(ranges.values()))]
+    rest = item.with_body(body, params=tuple(ranges), ranges=tuple(ranges.values()))
+    if values.keys().isdisjoint(item.params[: item.entry.map.collapse]):
+        return [rest]
+    parts = [rest] if ranges else list(body)
+    # DaCe would run the maps of a nested SDFG in parallel once no parallel map is around them.
+    if any(_holds_maps(op) for part in parts if not _is_parallel(part) for op in ops_in(part)):
+        return [item]
+    return [part if _is_parallel(part) else in_sequence(part) for part in parts]
+
+
+def _is_parallel(item: Item) -> bool:
+    if not isinstance(item, Nest):
+        return False
+    try:
+        require_reorderable(in_sequence(item))
+    except Illegal:
+        return False
+    return all(same_iteration([access], item) for access in item.iteration if access.wcr)
+
+
+def _holds_maps(op: Op) -> bool:
+    inside = op.node.sdfg.all_nodes_recursive() if isinstance(op.node, nodes.NestedSDFG) else ()
+    maps = (node for node, _ in inside if isinstance(node, nodes.MapEntry))
+    return any(node.schedule == dace.ScheduleType.Default for node in maps)

@@ -5,10 +5,14 @@ import ast
 import dace
 from dace import nodes
 
+from tuner.cutouts.usage import is_short_lived
+
 
 def is_pure(node: nodes.Node) -> bool:
     if isinstance(node, nodes.NestedSDFG):
-        return all(is_pure(inner) for state in node.sdfg.states() for inner in state.nodes())
+        inside = (inner for state in node.sdfg.states() for inner in state.nodes())
+        remembers = any(d.transient and not is_short_lived(d) for d in node.sdfg.arrays.values())
+        return not remembers and all(map(is_pure, inside))
     if isinstance(node, nodes.LibraryNode):
         return type(node).__module__.startswith(("dace.libraries.standard", "dace.libraries.blas"))
     if not isinstance(node, nodes.Tasklet):

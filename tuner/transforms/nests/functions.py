@@ -1,11 +1,13 @@
 """Loops inside maps. DaCe writes them as nested SDFGs, and a plan as nests."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import dace
+import numpy as np
+import sympy
 from dace import SDFG, SDFGState, nodes
 from dace.sdfg.state import LoopRegion
 from dace.transformation.passes.analysis import loop_analysis
@@ -71,6 +73,9 @@ def loop_range(loop: LoopRegion) -> tuple[Bounds, Form]:
     if any(part is None for part in parts) or read_by_control_flow(loop):
         raise Illegal(f"'{loop.label}' is not a counting loop with fixed bounds")
     start, end, step = map(affine.parse, parts)
+    types = loop.sdfg.symbols
+    if not all(_is_whole(e, types) for e in (start, end, affine.parse(loop.loop_variable))):
+        raise Illegal(f"'{loop.label}' does not count in whole numbers")
     rising = "<" in loop.loop_condition.as_string
     if loop.loop_variable not in affine.names(start) | affine.names(end):
         if step.is_Integer and step > 0 and rising:
@@ -78,6 +83,32 @@ def loop_range(loop: LoopRegion) -> tuple[Bounds, Form]:
         if step == -1 and not rising:
             return (end, start, affine.ONE), "down"
     raise Illegal(f"'{loop.label}' does not count up by a constant, or down by one")
+
+
+def is_float(dtype: dace.typeclass | None) -> bool:
+    return dtype is not None and np.issubdtype(dtype.type, np.inexact)
+
+
+def _is_whole(value: Expr, types: Mapping[str, Any]) -> bool:
+    """Symbols without a declared type are the counters of maps and loops."""
+    numbers = value.atoms(sympy.Number)
+    has_float = any(is_float(types.get(name)) for name in affine.names(value))
+    return not has_float and all(number.is_Integer for number in numbers)
+
+
+def _keeps_types(op: Op) -> bool:
+    """Whether a nested SDFG's symbols can be replaced by their values, which a call converts."""
+    inner, outer = op.node.sdfg.symbols, op.node.sdfg.parent_sdfg.symbols
+    for name, value in op.symbols.items():
+        dtype = inner.get(name, dace.int64)
+        if dtype in (dace.int32, dace.int64):
+            fits = _is_whole(value, outer)
+        else:
+            is_renamed = str(value) != name
+            fits = outer.get(str(value)) == dtype and (is_float(dtype) or not is_renamed)
+        if not fits:
+            return False
+    return True
 
 
 def is_plain(edge: Any) -> bool:
@@ -92,6 +123,7 @@ def opened(op: Op, lift: Callable[[SDFGState], Plan]) -> list[Item]:
     code = [*inner.global_code.values(), *inner.init_code.values(), *inner.exit_code.values()]
     if (
         _stays_closed(op.node)
+        or not _keeps_types(op)
         or any(str(op.symbols.get(name)) != name for name in shapes)
         or any(block.as_string for block in code)
         or inner.constants_prop

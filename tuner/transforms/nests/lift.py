@@ -16,17 +16,20 @@ from tuner.cutouts.survey import Survey
 from tuner.cutouts.terms import IDENTIFIER
 from tuner.cutouts.usage import is_short_lived
 from tuner.errors import Illegal
+from tuner.transforms import allocation
 from tuner.transforms.nests import affine, functions
 from tuner.transforms.nests.affine import Bounds
+from tuner.transforms.nests.coverage import is_written_first
 from tuner.transforms.nests.model import Access, Copy, Item, Nest, Op, Plan, Port
 
 
-def lift(state: SDFGState, *, loops: bool = False) -> Plan:
+def lift(state: SDFGState, *, loops: bool = False, survey: Survey | None = None) -> Plan:
     """List a state's items in the order in which DaCe would generate their code.
 
     With `loops`, nested SDFGs inside maps are opened if they hold only states and plain loops.
+    One `survey` saves time when many states of an SDFG are lifted.
     """
-    return _Lifter(state, loops).plan()
+    return _Lifter(state, loops, survey).plan()
 
 
 def shell(state: SDFGState, entry: nodes.MapEntry) -> Nest:
@@ -61,7 +64,8 @@ class _Closed(Exception):
 
 
 class _Lifter:
-    def __init__(self, state: SDFGState, loops: bool) -> None:
+    def __init__(self, state: SDFGState, loops: bool, survey: Survey | None = None) -> None:
+        self.survey = survey or Survey.of(state.sdfg)
         self.state, self.arrays, self.loops = state, state.sdfg.arrays, loops
         self.scopes = state.scope_dict()
         self.views: dict[str, Memlet] = {}
@@ -75,8 +79,12 @@ class _Lifter:
 
     def plan(self) -> Plan:
         marked, sdfg = {}, self.state.sdfg
-        aliased = Survey.of(sdfg).fact(aliased_arguments, sdfg)
+        aliased = self.survey.fact(aliased_arguments, sdfg)
         for node in self.members.get(None, []):
+            if isinstance(node, nodes.EntryNode):
+                inner = allocation.inner_arrays(self.state, node)
+                if hidden := allocation.used_elsewhere(self.survey, self.state, node, inner):
+                    raise Illegal(f"'{min(hidden)}' leaves map '{node.label}' without a memlet")
             if not isinstance(node, nodes.AccessNode):
                 continue
             desc = self.arrays[node.data]
@@ -86,7 +94,10 @@ class _Lifter:
                 raise Illegal(f"the state uses '{node.data}', which is no plain, unaliased array")
             if node.setzero or node.instrument != dace.DataInstrumentationType.No_Instrumentation:
                 marked[node.data] = node
-        return Plan(self.state, self._items(None), self.views, marked)
+        items = self._items(None)
+        if marked and (idle := marked.keys() - {a.data for i in items for a in i.accesses}):
+            raise Illegal(f"'{min(idle)}' is zeroed or instrumented where nothing uses it")
+        return Plan(self.state, items, self.views, marked)
 
     def _bind(self, view: nodes.AccessNode) -> None:
         edge = utils.get_view_edge(self.state, view)
@@ -132,11 +143,19 @@ class _Lifter:
         ports = self._ports(entry, exit_node)
         crossing = {access.data for name, access in ports if name.startswith(("IN_", "OUT_"))}
         own = {access.data for item in body for access in item.accesses} - crossing
-        if not all(is_short_lived(self.arrays[n]) for n in own) or self._needs_params(entry, own):
+        if not self._are_private(entry, own, body) or self._needs_params(entry, own):
             raise _Closed
         limits = tuple(port for port in ports if not port[0].startswith(("IN_", "OUT_")))
         params, ranges = tuple(entry.map.params), box(entry.map.range)
         return Nest(entry, params, ranges, tuple(body), frozenset(own), limits)
+
+    def _are_private(self, entry: nodes.MapEntry, names: set[str], body: list[Item]) -> bool:
+        """Whether each iteration has its own of these arrays, or may be given its own."""
+        return not allocation.used_elsewhere(self.survey, self.state, entry, names) and all(
+            allocation.is_scoped(desc) or (is_short_lived(desc) and is_written_first(body, name))
+            for name in names
+            for desc in [self.arrays[name]]
+        )
 
     def _needs_params(self, entry: nodes.MapEntry, own: set[str]) -> bool:
         """Whether a parameter must keep its name and type: it sizes an array, or is unsigned."""
@@ -169,7 +188,14 @@ class _Lifter:
     def _unopened(self, entry: nodes.EntryNode) -> Op:
         exit_node, scope = self.state.exit_node(entry), self.state.scope_subgraph(entry)
         inside = (exit_node, list(scope.nodes()), list(scope.edges()))
-        return Op(entry, self._ports(entry, exit_node), scope=inside)
+        shares = any(
+            allocation.used_elsewhere(self.survey, self.state, node, names)
+            or not all(allocation.is_scoped(self.arrays[name]) for name in names)
+            for node in scope.nodes()
+            if isinstance(node, nodes.EntryNode)
+            for names in [allocation.inner_arrays(self.state, node)]
+        )
+        return Op(entry, self._ports(entry, exit_node), scope=inside, shares_scratch=shares)
 
     def _ports(self, first: nodes.Node, last: nodes.Node) -> tuple[Port, ...]:
         reads = [(e.dst_conn, e, False) for e in self.state.in_edges(first)]

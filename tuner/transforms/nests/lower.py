@@ -15,6 +15,7 @@ from tuner import dace_quirks
 from tuner.cutouts.survey import Survey
 from tuner.cutouts.usage import read_by_control_flow
 from tuner.errors import Illegal
+from tuner.transforms.allocation import make_scoped
 from tuner.transforms.nests import affine, functions
 from tuner.transforms.nests.model import (
     Access,
@@ -110,6 +111,7 @@ class _Scope:
         self.channels: dict[tuple[str, bool, str | None], int] = {}
         if nest is not None:
             self.entry, self.exit = self._map_nodes(nest)
+            make_scoped(self.state.sdfg, nest.locals)
 
     def fill(self, items: Sequence[Item]) -> None:
         for item in items:
@@ -196,7 +198,7 @@ class _Scope:
             for edge in edges:
                 self.state.add_edge(edge.src, edge.src_conn, edge.dst, edge.dst_conn, edge.data)
             return item.node, exit_node, item.ports
-        node = _instance(item, shared=item.node in self.seen)
+        node = _instance(item, self.symbols, shared=item.node in self.seen)
         self.seen.add(item.node)
         self.state.add_node(node)
         self.created.append(node)
@@ -336,7 +338,7 @@ def _union(one: Access, two: Access) -> Access:
     )
 
 
-def _instance(op: Op, *, shared: bool) -> nodes.Node:
+def _instance(op: Op, types: dict[str, Any], *, shared: bool) -> nodes.Node:
     """The op's node with its symbols filled in; a copy if the node is changed or in use."""
     if isinstance(op.node, nodes.NestedSDFG):
         node = copy.deepcopy(op.node) if shared else op.node
@@ -347,17 +349,19 @@ def _instance(op: Op, *, shared: bool) -> nodes.Node:
         return op.node
     node = copy.deepcopy(op.node)
     if changed:
-        tree = _Substitution(changed).visit(ast.parse(node.code.as_string))
+        tree = _Substitution(changed, types).visit(ast.parse(node.code.as_string))
         node.code = CodeBlock(ast.unparse(tree))
     return node
 
 
 class _Substitution(ast.NodeTransformer):
-    def __init__(self, values: dict[str, affine.Expr]) -> None:
-        self.values = values
+    def __init__(self, values: dict[str, affine.Expr], types: dict[str, Any]) -> None:
+        self.values, self.types = values, types
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id not in self.values:
             return node
+        if functions.is_float(self.types.get(name := str(self.values[node.id]))):
+            return ast.Name(name)
         # The cast keeps an unsigned or narrow symbol in the value from changing the arithmetic.
         return ast.parse(f"dace.int64({self.values[node.id]})", mode="eval").body

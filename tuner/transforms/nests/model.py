@@ -112,6 +112,8 @@ class Op:
     symbols: Mapping[str, Expr] = field(default_factory=dict)
     #: For an unopened scope: its exit, its nodes and its edges.
     scope: tuple[nodes.Node, list[nodes.Node], list[Any]] | None = None
+    #: The scope's iterations may pass values to each other through an array that no port shows.
+    shares_scratch: bool = False
 
     @staticmethod
     def assignment(target: Access, source: Access) -> "Op":
@@ -130,7 +132,7 @@ class Op:
     def is_pure(self) -> bool:
         """Whether it certainly has no effect but its writes."""
         inside = [self.node] if self.scope is None else self.scope[1]
-        return all(map(code.is_pure, inside))
+        return not self.shares_scratch and all(map(code.is_pure, inside))
 
     def substituted(self, values: Mapping[str, Expr], arrays: Mapping[str, str]) -> "Op":
         symbols = {name: affine.substitute(value, values) for name, value in self.symbols.items()}
