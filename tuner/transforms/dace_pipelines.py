@@ -3,11 +3,13 @@
 import dace
 from dace import SDFG, nodes
 from dace.libraries.standard import Reduce
+from dace.properties import CodeBlock
 from dace.transformation.auto import auto_optimize
 from dace.transformation.dataflow import MapFusionVertical
 from dace.transformation.interstate import LoopToMap
 
 from tuner.cutouts.regions import Region
+from tuner.cutouts.terms import IDENTIFIER, AnyOf
 from tuner.errors import Illegal
 from tuner.transforms.allocation import write_out_zeroing
 from tuner.transforms.loop_to_map import all_loops, loops_to_maps, shared_sums
@@ -46,6 +48,7 @@ def dace_pipeline(region: Region, name: str) -> None:
         auto_optimize.set_fast_implementations(sdfg, cpu)
     if name == "auto_optimize":
         auto_optimize.auto_optimize(sdfg, cpu, validate=False)
+    _rename_clashing_connectors(sdfg)
     undo_unsafe_lifetimes(sdfg, persistent)
 
 
@@ -61,3 +64,25 @@ def _expand(sdfg: SDFG) -> None:
         for node, state in pending:
             node.expand(state, "pure" if "pure" in node.implementations else "specialize")
     sdfg.simplify(validate=False)
+
+
+def _rename_clashing_connectors(sdfg: SDFG) -> None:
+    """Inlining can put a tasklet beside an array that is named like one of its connectors."""
+    for node, state in sdfg.all_nodes_recursive():
+        if not isinstance(node, nodes.Tasklet):
+            continue
+        owner, words = state.sdfg, IDENTIFIER.split(node.code.as_string or "")
+        taken = AnyOf(owner.arrays, owner.symbols, owner.constants_prop)
+        names = {name: name for name in node.in_connectors | node.out_connectors if name in taken}
+        for old in names:
+            while names[old] in AnyOf(taken, words, node.in_connectors, node.out_connectors):
+                names[old] = f"_{names[old]}"
+        if not names:
+            continue
+        node.code = CodeBlock("".join(names.get(word, word) for word in words), node.language)
+        node.in_connectors = {names.get(n, n): kind for n, kind in node.in_connectors.items()}
+        node.out_connectors = {names.get(n, n): kind for n, kind in node.out_connectors.items()}
+        for edge in state.in_edges(node):
+            edge.dst_conn = names.get(edge.dst_conn, edge.dst_conn)
+        for edge in state.out_edges(node):
+            edge.src_conn = names.get(edge.src_conn, edge.src_conn)

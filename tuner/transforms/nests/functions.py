@@ -19,6 +19,7 @@ from tuner.errors import Illegal
 from tuner.transforms.nests import affine
 from tuner.transforms.nests.affine import Bounds, Expr
 from tuner.transforms.nests.buffers import rewrite_accesses
+from tuner.transforms.nests.code import variables
 from tuner.transforms.nests.coverage import is_written_first
 from tuner.transforms.nests.model import (
     Access,
@@ -111,6 +112,20 @@ def _keeps_types(op: Op) -> bool:
     return True
 
 
+def _hides_names(inner: SDFG, outer: SDFG) -> bool:
+    """Whether a tasklet has a connector or variable with a name that is in use outside."""
+    return any(
+        name in outer.arrays or name in outer.symbols or name in outer.constants_prop
+        for node, _ in inner.all_nodes_recursive()
+        if isinstance(node, nodes.Tasklet)
+        for name in (
+            variables(node)
+            if node.language == dace.Language.Python
+            else node.in_connectors | node.out_connectors
+        )
+    )
+
+
 def is_plain(edge: Any) -> bool:
     return edge.data.is_unconditional() and not edge.data.assignments
 
@@ -124,6 +139,7 @@ def opened(op: Op, lift: Callable[[SDFGState], Plan]) -> list[Item]:
     if (
         _stays_closed(op.node)
         or not _keeps_types(op)
+        or _hides_names(inner, outer)
         or any(str(op.symbols.get(name)) != name for name in shapes)
         or any(block.as_string for block in code)
         or inner.constants_prop
@@ -187,8 +203,8 @@ def _blocks(graph: Any, lift: Callable[[SDFGState], Plan], liveness: Liveness) -
             items += scoped_items(lift(block))
         else:
             raise Illegal("a branch")
-    variables = {block.loop_variable for block in blocks if isinstance(block, LoopRegion)}
-    if any((symbols_in(item) - params_in(item)) & variables for item in items):
+    counters = {block.loop_variable for block in blocks if isinstance(block, LoopRegion)}
+    if any((symbols_in(item) - params_in(item)) & counters for item in items):
         raise Illegal("a loop variable is used outside its loop")
     return items
 
