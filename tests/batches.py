@@ -5,6 +5,7 @@ import ctypes
 import numpy as np
 
 from tuner import dace_quirks
+from tuner.cutouts.canonical import fingerprint
 from tuner.measure.builder import Builder, Job
 from tuner.measure.kernel import Kernel
 from tuner.measure.toolchain import Toolchain
@@ -24,6 +25,7 @@ def call(kernel, n, m):
 
 def assert_variants_agree(original, variants, sizes, folder):
     """`variants` holds graphs with their descriptions, and `sizes` values of `N` and `M`."""
+    assert variants and all(fingerprint(sdfg) != fingerprint(original) for sdfg, _ in variants)
     with dace_quirks.quiet():
         builder = Builder(Toolchain.detect(), folder / "builds", folder)
         baseline, *kernels = builder.build([Job(original), *(Job(sdfg) for sdfg, _ in variants)])

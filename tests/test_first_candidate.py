@@ -16,6 +16,7 @@ def first(program, **sizes):
     """The first candidate at these sizes, and its answers by kind of knob."""
     original, point = program.to_sdfg(), Point()
     draft = Space(original, with_constant_sizes(original, sizes), sizes, exact=False).build(point)
+    assert draft.steps
     assert_same(original, draft.sdfg, random_inputs(original, **sizes))
     return draft, {knob.kind: answer for knob, answer in point.answers.items()}
 

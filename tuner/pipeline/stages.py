@@ -51,7 +51,7 @@ class Space:
         has_sums = any(isinstance(n, nodes.LibraryNode) for n, _ in sdfg.all_nodes_recursive())
         has_sums |= any(getattr(e.data, "wcr", None) for e, _ in sdfg.all_edges_recursive())
         #: DaCe's pipelines choose reductions and BLAS calls that add in another order.
-        self._pipelines = () if exact and has_sums else BASELINES
+        self._pipelines: tuple[str, ...] = () if exact and has_sums else BASELINES
         self._stages: dict[str, Callable[[Editor], None]] = {
             "starting point": self._start,
             "merging states, writing reductions and copies as maps": _prepare,
@@ -79,18 +79,33 @@ class Space:
         return draft
 
     def baselines(self) -> Iterator[tuple[str, Draft]]:
-        """DaCe's own pipelines by name, the strongest first. Each is run when it is asked for."""
+        """DaCe's own pipelines by name. Each is run when it is asked for."""
+        for name in self.baseline_names:
+            if draft := self.baseline(name, self.general):
+                yield name, draft
 
-        def run(name: str, editor: Editor) -> None:
-            editor.attempt("dace_pipeline", Region(editor.sdfg), name)
+    @property
+    def baseline_names(self) -> list[str]:
+        """The strongest first."""
+        return self._permitted(self._pipelines[::-1])
+
+    def baseline(self, name: str, start: Draft) -> Draft | None:
+        """One of DaCe's pipelines, unless it would change what the rules leave out."""
+
+        def run(editor: Editor) -> None:
+            has_run = editor.attempt("dace_pipeline", Region(editor.sdfg), name)
+            if has_run and (name == "auto_optimize" or start is self.constant):
+                # The safe form of the persistent arrays that `auto_optimize` makes.
+                allocate(editor)
             _pin_atomics(editor)
 
-        for name in self._permitted(self._pipelines[::-1]):
-            stage = functools.partial(run, name)
-            draft = self.general.through(f"DaCe's {name}", stage, Point(), self._rules)
-            has_run = any(step.transform == "dace_pipeline" for step in draft.own_steps)
-            if has_run or not self._rules.left_out:
-                yield name, draft
+        draft = start.through(f"DaCe's {name}", run, Point(), self._rules)
+        has_run = any(step.transform == "dace_pipeline" for step in draft.own_steps)
+        return draft if has_run or not self._rules.left_out else None
+
+    def drop(self, name: str) -> None:
+        """Leave out a pipeline, also as a starting point."""
+        self._pipelines = tuple(each for each in self._pipelines if each != name)
 
     def _permitted(self, pipelines: Sequence[str]) -> list[str]:
         return permitted_pipelines(self._rules, self.general.sdfg, pipelines)
