@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -104,6 +105,7 @@ def _call(piece: Piece, first: Piece, nested: SDFG, writes: set[str]) -> None:
         dict.fromkeys(name for name in arguments if name in writes),
         symbols,
     )
+    users = Counter(n for s in states_in(piece.run) for n in {a.data for a in s.data_nodes()})
     # Simplifying must not undo the sharing.
     node.no_inline = True
     start, state = graph.start_block, SDFGState(f"call_{nested.name}", owner)
@@ -115,7 +117,8 @@ def _call(piece: Piece, first: Piece, nested: SDFG, writes: set[str]) -> None:
             _connect(state, node, connector, argument, seen, is_input=True)
         if connector in writes:
             _connect(state, node, connector, argument, seen, is_input=False)
-        if is_short_lived(outer := owner.arrays[argument.name]):
+        outer = owner.arrays[argument.name]
+        if is_short_lived(outer) and users[argument.name] > 1:
             # DaCe frees a transient with its state if no other state uses it.
             outer.lifetime = dace.AllocationLifetime.SDFG
     blocks.replace(graph, piece.run, [state], start)
