@@ -10,7 +10,7 @@ from typing import Any
 from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.apply import guard, recipe
+from tuner.apply import guard, protection, recipe
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.reporting.recipes import branch_labels, outline
@@ -59,7 +59,8 @@ def entries(
                 inner = [Step.from_json(step) for step in config.get(name, [])]
                 _fill(entry, start, inner, nested.get(f"{before.name}_{name}"), transforms, budget)
         elif len(found) == 1:
-            _fill(found[0], before, steps, after, transforms, budget)
+            bare = None if after is None or protection.is_protected(after) else after
+            _fill(found[0], before, steps, bare, transforms, budget)
     return found
 
 
