@@ -4,6 +4,7 @@ import pkgutil as _pkgutil
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from tuner.apply.checked import load
     from tuner.errors import Illegal, TunerError
     from tuner.patterns.library import export_patterns, import_patterns
     from tuner.pipeline.transfer import transfer
@@ -51,6 +52,7 @@ _HOMES = {
     "apply_report": "tuner.tuners.replay:apply_report",
     "export_patterns": "tuner.patterns.library:export_patterns",
     "import_patterns": "tuner.patterns.library:import_patterns",
+    "load": "tuner.apply.checked:load",
     "transfer": "tuner.pipeline.transfer:transfer",
     "tune": "tuner.pipeline.tune:tune",
 }
@@ -73,6 +75,7 @@ __all__ = [
     "apply_report",
     "export_patterns",
     "import_patterns",
+    "load",
     "transfer",
     "tune",
 ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import ctypes
 import gc
 import os
 import shutil
@@ -226,6 +227,12 @@ def adopt(target: SDFG, source: SDFG) -> None:
     target.__dict__.clear()
     target.__dict__.update(state)
     target.reset_cfg_list()
+
+
+def forget_calls(compiled: Any) -> None:
+    """Make a shallow copy of a compiled SDFG set up a state of its own at its first call."""
+    compiled._initialized, compiled._libhandle = False, ctypes.c_void_p(0)
+    compiled._callback_retval_references, compiled._argument_to_pyobject = [], {}
 
 
 def pin_schedules(block: SDFG | SDFGState) -> None:

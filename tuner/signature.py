@@ -20,6 +20,7 @@ from tuner.errors import TunerError
 
 Number = bool | int | float | complex
 _PREFIX = "python signature: "
+_SEPARATE = "written arguments must not overlap others"
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,16 @@ def declared(sdfg: SDFG) -> Signature:
             except (AttributeError, KeyError, TypeError, ValueError):
                 raise TunerError(f"The record of {sdfg.name}'s signature is damaged.") from None
     return Signature()
+
+
+def require_separate_arrays(sdfg: SDFG) -> None:
+    """Record that a rewrite relies on what the program itself does not test."""
+    if not needs_separate_arrays(sdfg):
+        sdfg.logical_groups = [*sdfg.logical_groups, LogicalGroup(_SEPARATE, "#000000", [], [])]
+
+
+def needs_separate_arrays(sdfg: SDFG) -> bool:
+    return any(group.name == _SEPARATE for group in sdfg.logical_groups)
 
 
 def spelling(value: Any) -> str:

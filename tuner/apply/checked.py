@@ -1,0 +1,143 @@
+"""The SDFG that users get: DaCe's own, whose compiled object checks each call."""
+
+import copy
+import copyreg
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import dace
+from dace.codegen.compiled_sdfg import CompiledSDFG
+
+from tuner import dace_quirks, signature
+from tuner.apply import protection
+from tuner.apply.arguments import Parameters
+from tuner.errors import TunerError
+from tuner.files import sdfgs
+
+#: These only reorder the iterations of a map, which are independent whatever the arguments.
+_SAFE_WITH_OVERLAP = frozenset({"tile", "permute", "launch"})
+
+
+class SDFG(dace.SDFG):
+    """It has DaCe's name, which is what a saved file records, and pickles as DaCe's class."""
+
+    def compile(self, *args: Any, **kwargs: Any) -> Any:
+        compiled = super().compile(*args, **kwargs)
+        return compiled and CheckedProgram.of(compiled)
+
+    def argument_typecheck(self, *args: Any, **kwargs: Any) -> None:
+        """Left to the compiled object, since DaCe's check knows no defaults."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return copyreg._reconstructor, (dace.SDFG, object, None), self.__dict__  # type: ignore[attr-defined]
+
+
+class CheckedProgram(CompiledSDFG):
+    """A call gives the original's result, or raises a `TypeError` or a `ValueError`.
+
+    DaCe's object keeps the arguments and returned arrays of the running call, so a second thread
+    gets a spare object, with persistent arrays of its own.
+    """
+
+    _parameters: Parameters
+    _in_use: threading.Lock
+    _may_have_spares: bool
+    _idle: list["CheckedProgram"]
+    _is_spare = False
+
+    @staticmethod
+    def of(compiled: CompiledSDFG) -> "CheckedProgram":
+        sdfg, compiled.__class__ = compiled.sdfg, CheckedProgram
+        compiled._parameters = Parameters(sdfg)
+        compiled._in_use, compiled._idle = threading.Lock(), []
+        has_own_state = any(
+            block.as_string
+            for each in sdfg.all_sdfgs_recursive()
+            for block in each.init_code.values()
+        ) or (protection.has_lasting_data(sdfg) and not protection.takes_turns(sdfg))
+        compiled._may_have_spares = not has_own_state and not compiled.has_gpu_code
+        return compiled
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call = self._parameters.bind(args, kwargs)
+        if self._in_use.acquire(blocking=not self._may_have_spares):
+            try:
+                returned = self._run(call.values)
+            finally:
+                self._in_use.release()
+        else:
+            spare = self._take_spare()
+            try:
+                returned = spare._run(call.values)
+            finally:
+                self._idle.append(spare)
+        for name, array, copied in call.copies:
+            if name in self._parameters.written:
+                array[...] = copied
+        return returned
+
+    def construct_arguments(self, *args: Any, **kwargs: Any) -> Any:
+        """`fast_call` works on the caller's memory, so another memory order is refused here."""
+        call = self._parameters.bind(args, kwargs)
+        for name, array, copied in call.copies:
+            raise ValueError(
+                f"'{name}' has the strides {array.strides}, and fast_call needs aligned, native "
+                f"numbers with the strides {copied.strides}. An ordinary call takes any order."
+            )
+        return super().construct_arguments(**call.values)
+
+    def safe_call(self, *args: Any, **kwargs: Any) -> Any:
+        """DaCe's other process has no checks, and gets a copy of each array."""
+        call = self._parameters.bind(args, kwargs)
+        if call.copies or call.has_views:
+            raise ValueError("safe_call takes no views, and no arrays in another memory order.")
+        return super().safe_call(**call.values)
+
+    def finalize(self) -> None:
+        while self._idle:
+            CompiledSDFG.finalize(self._idle.pop())
+        super().finalize()
+
+    def __del__(self) -> None:
+        """The library belongs to the first object, which also frees the spares' arrays."""
+        if not self._is_spare:
+            super().__del__()
+
+    def _run(self, values: dict[str, Any]) -> Any:
+        self._lastargs = super().construct_arguments(**values)
+        self.fast_call(*self._lastargs, do_gpu_check=True)
+        return self.convert_return_values()
+
+    def _take_spare(self) -> "CheckedProgram":
+        try:
+            return self._idle.pop()
+        except IndexError:
+            spare = copy.copy(self)
+        spare._is_spare = True
+        dace_quirks.forget_calls(spare)
+        return spare
+
+
+def check_calls(sdfg: dace.SDFG) -> dace.SDFG:
+    """Make this very object check the calls of what it compiles, unless it is a user's subclass."""
+    if type(sdfg) is dace.SDFG:
+        sdfg.__class__ = SDFG
+    return sdfg
+
+
+def check_rewritten(sdfg: dace.SDFG, transforms: Iterable[str]) -> None:
+    """For a graph that was rewritten in place, and so has no untouched program to fall back on."""
+    if set(transforms) - _SAFE_WITH_OVERLAP:
+        signature.require_separate_arrays(sdfg)
+    check_calls(sdfg)
+
+
+def load(path: str | os.PathLike[str]) -> dace.SDFG:
+    """Read a saved SDFG. What it compiles checks each call, as for the result of `tune`."""
+    if not isinstance(path, str | os.PathLike):
+        raise TunerError(f"Expected the path of an SDFG, not a {type(path).__name__}.")
+    dace_quirks.expose_build_tools()
+    return check_calls(sdfgs.read(Path(path).expanduser()))
