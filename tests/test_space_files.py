@@ -219,3 +219,8 @@ def test_the_manual_has_every_name_and_its_examples_load():
     assert examples and not any(load(example).is_open for example in examples)
     assert set(parameters.CHOICES) - TRANSFORMS.keys() == {"specialize", "custom"}
     assert {each.transform for each in parameters.PARAMETERS.values()} <= set(parameters.CHOICES)
+
+
+def test_an_accent_in_a_name_may_be_stored_apart_from_its_letter():
+    (selector,) = load_space({"regions": {"exclude": [{"writes": "flu\u0308x"}]}}).exclude
+    assert selector.writes == "fl\u00fcx"

@@ -4,6 +4,7 @@ import collections
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -241,7 +242,9 @@ def _selector(entry: Entry) -> Selector:
     if not given:
         raise entry.fault("give a label, a file, lines or an array that the region writes.")
     lines = _lines(given.pop("lines")) if "lines" in given else ()
-    return Selector(entry.place, lines=lines, **{key: value.text() for key, value in given.items()})
+    # An editor may store an accent apart from its letter, and Python's names never do.
+    texts = {key: unicodedata.normalize("NFC", value.text()) for key, value in given.items()}
+    return Selector(entry.place, lines=lines, **texts)
 
 
 def _lines(entry: Entry) -> tuple[range, ...]:

@@ -14,7 +14,7 @@ from typing import Any
 from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.apply import recipe
+from tuner.apply import checked, recipe
 from tuner.apply.confirm import Verdict
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
@@ -175,6 +175,7 @@ def _assemble(
             break
         changes = [(cutout, config) for cutout, config in changes if cutout not in refused]
     editor.finish()
+    checked.check_rewritten(sdfg, [step.transform for step in steps])
     try:
         exploration.program.identity.check_call(sdfg)
     except Illegal as error:
