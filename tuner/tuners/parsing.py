@@ -13,6 +13,8 @@ from dace.frontend.python.parser import DaceProgram
 
 from tuner import dace_quirks
 from tuner.errors import TunerError, describe
+from tuner.frontends import functions
+from tuner.frontends.parser import Refusal
 from tuner.tuners.inputs import Unguessable, no_such_argument
 
 
@@ -20,9 +22,11 @@ def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[
     """The SDFG of a function or a `@dace.program`, and its inputs. Anything else passes through.
 
     An argument without an annotation of DaCe's takes its type, shape and strides from its input.
-    The inputs gain the global arrays that the program reads, and lose what became a constant.
+    The inputs gain the global arrays that the program reads, and lose what became a constant. A plain
+    function keeps Python's meaning, and its numeric defaults join the inputs.
     """
-    if inspect.isfunction(program):
+    is_plain = inspect.isfunction(program)
+    if is_plain:
         program = dace.program(_with_dace_annotations(program))
     if not isinstance(program, DaceProgram):
         return program, inputs
@@ -32,7 +36,12 @@ def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[
     printed = io.StringIO()  # DaCe prints where parsing failed, and leaves that out of its error.
     try:
         with dace_quirks.quiet(), contextlib.redirect_stdout(printed):
-            sdfg = program.to_sdfg(**given)
+            if is_plain:
+                sdfg, defaults = functions.to_sdfg(program, given)
+            else:
+                sdfg, defaults = program.to_sdfg(**given), {}
+    except Refusal as refusal:
+        raise TunerError(f"{program.name} cannot be compiled: {refusal}") from None
     except Exception as error:
         _check_names(program, inputs or {})
         found = re.search(r'in File "(.*)", line (\d+)', printed.getvalue())
@@ -44,7 +53,7 @@ def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[
         return sdfg, None
     global_arrays = {n: v for n, v in program.__sdfg_closure__().items() if n in sdfg.arrays}
     constants = given.keys() - set(sdfg.arg_names) - sdfg.symbols.keys()
-    return sdfg, global_arrays | {n: v for n, v in inputs.items() if n not in constants}
+    return sdfg, global_arrays | defaults | {n: v for n, v in inputs.items() if n not in constants}
 
 
 def names(program: Any) -> set[str]:

@@ -1,0 +1,298 @@
+"""A compiled plain function gives what Python gives. Builds are slow, so each holds many cases."""
+
+import copy
+import inspect
+import math
+
+import dace
+import numpy as np
+import pytest
+
+from tuner.tuners import parsing
+
+N = dace.symbol("N", dace.int64)
+NAN, INF = np.nan, np.inf
+rng = np.random.default_rng(0)
+
+
+def agree(function, *calls, **sizes):
+    """Parses for the first call, and compares arguments, results and types in each."""
+    sdfg, _ = parsing.parse(function, calls[0])
+    compiled = sdfg.compile()
+    for call in calls:
+        ours, theirs = copy.deepcopy(calls[0] | call), copy.deepcopy(calls[0] | call)
+        with np.errstate(all="ignore"):
+            expected = function(**theirs)
+        got = compiled(**ours, **sizes)
+        if not isinstance(expected, tuple):
+            got, expected = ((), ()) if expected is None else ((got,), (expected,))
+        pairs = dict(enumerate(zip(got, expected, strict=True)))
+        pairs |= {n: (ours[n], theirs[n]) for n in ours if isinstance(ours[n], np.ndarray)}
+        wrong = {
+            name: (have, want)
+            for name, (have, want) in pairs.items()
+            if not same(have, np.atleast_1d(want))
+        }
+        assert not wrong, wrong
+
+
+def same(have, want):
+    if (have.dtype, have.shape) != (want.dtype, want.shape):
+        return False
+    tolerance = {"float32": 1e-6, "float64": 1e-12}.get(want.dtype.name, 0)
+    return np.allclose(have, want, rtol=tolerance, atol=0, equal_nan=True)
+
+
+def test_reductions_widen_small_types():
+    def totals(pixels, flags, counts):
+        return (
+            np.sum(pixels, axis=0),
+            pixels.sum(),
+            np.sum(flags),
+            np.mean(pixels),
+            flags.mean(),
+            counts.mean(axis=1),
+            counts.sum(1),
+            np.prod(counts, axis=-1, keepdims=True),
+            np.cumsum(pixels, axis=1),
+            counts.cumsum(),
+            np.any(counts),
+            np.add.reduce(pixels),
+            counts @ np.transpose(pixels * 0.5),
+        )
+
+    pixels = rng.integers(200, 256, (3, 4), np.uint8)
+    agree(totals, {"pixels": pixels, "flags": pixels > 220, "counts": pixels.astype(np.int32)})
+
+
+def test_operators_follow_numpys_types():
+    def mixed(small, whole, single, flags, weight):
+        return (
+            small * whole,
+            flags * whole,
+            flags * flags,
+            whole**2,
+            whole // 4,
+            whole % -4,
+            whole // (whole - 3),
+            -small,
+            np.invert(flags),
+            small + 200,
+            single * weight,
+            single * (1 / 3),
+            single // 0.25,
+            single == 0.1,
+            single > weight,
+            np.where(flags, single, 0.0),
+            np.where(flags, 1, 0.5),
+            np.maximum(single, weight),
+            math.sqrt(whole[3]),
+            whole[1] or 5,
+        )
+
+    agree(
+        mixed,
+        {
+            "small": np.array([1, 100, 200, 255], np.uint8),
+            "whole": np.array([-7, 0, 3, 90], np.int32),
+            "single": np.array([0.1, -0.7, 2.5, 3], np.float32),
+            "flags": np.array([True, False, True, True]),
+            "weight": 0.1,
+        },
+    )
+
+
+def test_rounding_and_remainders():
+    def rounding(x, k, out):
+        for i in range(6):
+            out[i] = (i - 3) // 2 + 10 * ((i - 3) % 4) + i / (i + 1)
+        k %= 4
+        y = x.copy()
+        y //= 0.1
+        k[1:] //= -2
+        return np.rint(x), np.round(x, 1), round(x[0]), round(x[2]), int(x[3]), x % 0.1, y
+
+    x = np.array([0.5, 1.5, 2.5, -2.5, 1.0, -0.26])
+    agree(rounding, {"x": x, "k": np.array([-7, -1, 3]), "out": np.zeros(6)})
+
+
+def test_nan_and_ties_survive():
+    def extremes(x, y):
+        return (
+            np.min(x),
+            x.max(),
+            np.max(x, axis=1),
+            np.maximum.reduce(x, axis=0, keepdims=True),
+            np.minimum(x, y),
+            np.maximum(x, 0.0),
+            np.clip(x, 0.2, 0.8),
+            x.clip(y, None),
+            np.argmax(x),
+            x.argmin(axis=1),
+            np.sign(x),
+            max(x[0, 1], y[0, 1]),
+            min(y[0, 1], x[0, 1]),
+            np.logaddexp(y, y + 900),
+        )
+
+    ties = np.array([[1.0, 0, 0], [1, 1, 0]])
+    wild = np.array([[2, NAN, NAN], [-INF, -INF, -INF]])
+    agree(extremes, {"x": ties, "y": 0.5 * ties}, {"x": wild}, {"y": wild})
+
+
+def test_indices_count_from_the_end():
+    def lookups(x, grid, picks, k, out):
+        for i in range(6):
+            out[i] = x[i - 2] + x[-i] + x[picks[i]] + grid[i - 3][k]
+            grid[i - 5][k] += 1
+        out[k] += x[k - 1]
+        grid[picks, 1] = x
+        x[picks] += 1.0
+        return x[picks], x[[0, -1]]
+
+    picks = np.array([-1, 2, 2, -6, 5, 0], np.int32)
+    data = {"x": rng.random(6), "grid": rng.random((6, 3)), "picks": picks, "out": np.zeros(6)}
+    agree(lookups, data | {"k": 1}, {"k": -2})
+
+
+def test_slices_are_clipped_and_reversed():
+    def slices(x, square, k, out):
+        for i in range(0, 7, 3):
+            out[i : i + 3] = 2 * x[i : i + 3]
+        for i in range(3):
+            out[i] += np.sum(x[i - 1 : i + 2])
+        out[:0] = 99
+        out[k:] += 1
+        out[::2] += x[:4]
+        square[0, ::-1] = x[:3]
+        return x[2:100] * 1, x[::-1], x[5:0:-2], np.sum(x[:k]), square - square[:, 0:1]
+
+    data = {"x": rng.random(7), "square": rng.random((3, 3)), "out": np.zeros(7)}
+    agree(slices, data | {"k": 2}, {"k": -2}, {"k": 50}, {"k": 0})
+
+
+def test_symbolic_sizes_wrap_too():
+    def lagged(x: dace.float64[N], out: dace.float64[N]):
+        for i in range(x.shape[0]):
+            out[i] = x[i - 1] + np.sum(x[i : i + 2])
+        out[:] += x[::-1]
+
+    agree(lagged, {"x": rng.random(5), "out": np.zeros(5)}, N=5)
+
+
+def test_overlapping_assignments_read_first():
+    def shifts(a, b, c, d, e, square, other):
+        a[1:] = a[:-1]
+        b[1:] += b[:-1]
+        tail = c[1:]
+        tail[:] = c[:-1]
+        d[:] = d[::-1]
+        np.add(e[:-1], 1.0, out=e[1:])
+        square += square.T
+        other[:] = other.T
+
+    data = {name: rng.random(40) for name in "abcde"}
+    agree(shifts, data | {"square": rng.random((9, 9)), "other": rng.random((9, 9))})
+
+
+def halve(step):
+    step = step / 2
+    return step
+
+
+def test_numbers_change_type_and_do_not_alias():
+    def numbers(rates, single, n):
+        gain, total, small = 1, 0, 0
+        for i in range(4):
+            gain *= 1.0 + rates[i]
+            total = total + rates[i]
+            small += single[i]
+        place = rates[0] * 3
+        place = int(place)
+        a, b = 1, 2
+        for _ in range(n):
+            a, b = b, a
+            b += a
+        first = rates[1]
+        second = first
+        first += 1
+        half = halve(n)
+        mean = np.mean(rates)
+        if mean > 1:
+            half += 100
+        return gain, total, small, rates[place], a, b, first, second, half, n
+
+    agree(numbers, {"rates": rng.random(4), "single": np.ones(4, np.float32), "n": 3})
+
+
+def test_loop_variables_are_pythons():
+    def loops(x, n, step):
+        for i in range(5):
+            x[i] += 1
+        last = i + 1
+        count = 0
+        for _ in range(2):
+            for _ in range(3):
+                count += 1
+        for j in range(n):
+            n -= 1
+            j += 2
+            count += 10 * j
+        for k in range(3, 1, step):
+            count += 1000 * k
+        squares = 0
+        for m in range(99_990, 100_000):
+            squares += m * m
+        return last + 0, count, squares
+
+    agree(loops, {"x": np.zeros(5), "n": 4, "step": -1}, {"step": 1})
+
+
+def test_swapped_arrays_stay_where_they_are():
+    def relax(x, out, steps):
+        for _ in range(steps):
+            out[1:] = 0.5 * x[:-1]
+            x, out = out, x
+        x[0] = -1
+
+    agree(relax, {"x": rng.random(6), "out": rng.random(6), "steps": 5}, {"steps": 2}, {"steps": 0})
+
+
+def test_three_arrays_rotate_until_a_test_fails():
+    def wave(old, now):
+        new = np.zeros_like(now)
+        while np.sum(now) < 50:
+            new[1:] = 2 * now[1:] + old[:-1]
+            spare = old
+            old = now
+            now = new
+            new = spare
+        return now
+
+    agree(wave, {"old": rng.random(4), "now": rng.random(4)})
+
+
+def scaled(v):
+    v = v * 3
+    return v
+
+
+def test_binding_a_name_leaves_the_old_array_alone():
+    def rebind(a, b, c, d, steps):
+        a = a * 2
+        a = a[1:] + 1
+        for _ in range(steps):
+            new = b + 1
+            b = new
+        for _ in range(steps):
+            c[0] += 1
+            c = c * 2
+        t = d + 1
+        kept = t
+        t = t * 2
+        row = d[:2]
+        row = d[2:]
+        row[0] = 7
+        return a, b + 0, c + 0, kept, t, scaled(d)
+
+    agree(rebind, {name: rng.random(4) for name in "abcd"} | {"steps": 3}, {"steps": 0})
