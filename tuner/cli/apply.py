@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from tuner.cli import options
+from tuner.cli.failures import NO_RESULT, end
 from tuner.cli.printing import show
 
 
@@ -36,16 +37,17 @@ def apply(
     """
     from tuner.cli import results
     from tuner.cli.program import Source, working
-    from tuner.files import outputs
     from tuner.reporting import report as reports
     from tuner.tuners.replay import apply_report
 
     source = Source.named(program)
-    outputs.check([output], [source.file, report, inputs])
+    results.check(output, None, None, [source.file, report, inputs])
     saved = reports.read(report)
     with working():
         sdfg, _ = source.load(inputs, defines)
         apply_report(sdfg, saved)
+        if not saved.data["confirmed"] and results.holds_another(output, sdfg):
+            end(results.kept_notice(output), NO_RESULT)
         results.save_program(sdfg, output)
     changed = bool(saved.data["confirmed"])
     outcome = (

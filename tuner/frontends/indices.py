@@ -34,6 +34,9 @@ class Subscript:
         taken = sum(not _is_constant(part, None, ...) for part in parts)
         if taken > len(shape):
             return index
+        if self.is_read and 1 in shape and len(shape) > 1:
+            parts = _written_out(parts, len(shape) - taken)
+            taken = len(shape)
         result: list[ast.expr] = []
         dim = axis = 0
         backwards = []
@@ -166,6 +169,12 @@ def may_wrap(bounds: Bounds, target: ast.expr) -> bool:
             return True
         target = target.value
     return False
+
+
+def _written_out(parts: list[Any], missing: int) -> list[Any]:
+    """A `:` for each axis that the subscript leaves out."""
+    at = next((at for at, part in enumerate(parts) if _is_constant(part, ...)), len(parts))
+    return [*parts[:at], *(ast.Slice() for _ in range(missing)), *parts[at + 1 :]]
 
 
 def _is_constant(node: ast.AST | None, *values: Any) -> bool:

@@ -85,12 +85,12 @@ class PythonParser(ProgramVisitor):
                 new = syntax.stored_names(tree).keys() - before.keys()
                 findings.resolved |= dict.fromkeys(names | new, name)
         except rebinding.TooManyBindings:
-            self.current_lineinfo.start_line = tree.lineno
+            function.line = tree.lineno
             raise self.refusal(f"'{name}' can mean too many different arrays") from None
         function.stores, function.written = syntax.stored_names(tree), syntax.written_in_place(tree)
 
     def refusal(self, reason: str) -> Refusal:
-        return Refusal(f"{self.filename}, line {self.current_lineinfo.start_line}: {reason}.")
+        return Refusal(f"{self.filename}, line {self.function.line}: {reason}.")
 
     def may_clip(self) -> bool:
         return self.function.line not in self.function.findings.unclipped

@@ -64,8 +64,11 @@ def renamed(node: Node, names: Mapping[str, str]) -> Node:
 
 def base_name(node: ast.AST) -> str | None:
     """The `a` of `a[1:].T`."""
-    while isinstance(node, ast.Subscript | ast.Attribute):
-        node = node.value
+    match node:
+        case (
+            ast.Subscript(inner) | ast.Attribute(inner) | ast.Call(ast.Attribute(inner, "reshape"))
+        ):
+            return base_name(inner)
     return node.id if isinstance(node, ast.Name) else None
 
 

@@ -50,10 +50,21 @@ def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[
         raise TunerError(f"DaCe cannot parse {program.name}{place}: {why}") from error
     print(printed.getvalue(), end="")
     if inputs is None:
-        return sdfg, None
+        return sdfg, defaults or None
     global_arrays = {n: v for n, v in program.__sdfg_closure__().items() if n in sdfg.arrays}
     constants = given.keys() - set(sdfg.arg_names) - sdfg.symbols.keys()
     return sdfg, global_arrays | defaults | {n: v for n, v in inputs.items() if n not in constants}
+
+
+def to_sdfg(program: Any, inputs: Mapping[str, Any] | None = None) -> dace.SDFG:
+    """The SDFG that `tune` starts from, for `apply_report`, `transfer` and the tuners.
+
+    :param program: A plain function, which keeps Python's meaning, or a `@dace.program`.
+    :param inputs: Examples of the arguments that have no annotation of DaCe's, by name.
+    """
+    if not inspect.isfunction(program) and not isinstance(program, DaceProgram):
+        raise TunerError(f"to_sdfg takes a function, not a {type(program).__name__}.")
+    return parse(program, inputs)[0]
 
 
 def names(program: Any) -> set[str]:

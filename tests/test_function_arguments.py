@@ -1,0 +1,150 @@
+"""The arguments of a plain function's SDFG, what is refused, and what stays as DaCe has it."""
+
+import inspect
+
+import dace
+import numpy as np
+import pytest
+
+from tuner import TunerError, signature
+from tuner.cutouts.canonical import fingerprint
+from tuner.tuners import parsing
+
+N = dace.symbol("N")
+X = np.arange(6.0)
+
+
+def parsed(function, **given):
+    return parsing.to_sdfg(function, given)
+
+
+def test_numeric_defaults_stay_arguments_unless_they_shape_the_program():
+    def decay(u, rate=0.1, steps=2, axis=0, mode="plain", length=3):
+        for _ in range(steps):
+            u *= 1.0 - rate
+        return np.sum(u, axis=axis) + np.zeros(length)
+
+    sdfg, given = parsing.parse(decay, {"u": X})
+    assert (given["rate"], given["steps"]) == (0.1, 2)
+    assert signature.declared(sdfg).defaults == {"rate": 0.1, "steps": 2}
+    assert signature.declared(sdfg).frozen.keys() == {"axis", "mode", "length"}
+    assert sdfg(u=np.ones(6), rate=0.5, steps=1).tolist() == [3, 3, 3]
+
+
+def test_an_integer_is_a_float_where_only_floats_meet_it():
+    def advance(u, counts, dt, steps, offset, seed, shift):
+        for _ in range(steps):
+            u += dt * dt
+        counts += offset
+        counts[0] = seed * 3
+        u[0] = u[shift]
+
+    numbers = dict.fromkeys(("dt", "steps", "offset", "seed", "shift"), 1)
+    sdfg = parsed(advance, u=X, counts=np.zeros(3, int), **numbers)
+    assert [name for name in numbers if sdfg.arrays[name].dtype == dace.float64] == ["dt"]
+
+
+def test_the_gaps_of_a_view_are_not_compiled_in():
+    def double(a):
+        return 2 * a
+
+    assert parsed(double, a=np.ones((8, 6))[::2, ::2]).arrays["a"].strides == (3, 1)
+
+
+def stable(a):
+    if a.max() > 10:
+        raise ValueError("unstable")  # Refused.
+
+
+def through_a_helper(a):
+    stable(a)
+    a *= 2
+
+
+def asserting(a):
+    assert a[0] >= 0  # Refused.
+    a *= 2
+
+
+def through_a_transpose(a):
+    view = a.reshape(2, 3).T  # Refused.
+    view[0] = 1
+
+
+def shrinking(a):
+    for _ in range(3):
+        a = a[1:] + a[:-1]  # Refused.
+    return a
+
+
+@pytest.mark.parametrize(
+    ("function", "culprit"),
+    [(through_a_helper, stable), *((f, f) for f in (asserting, through_a_transpose, shrinking))],
+)
+def test_what_cannot_be_mended_is_refused_with_its_line(function, culprit):
+    lines, first = inspect.getsourcelines(culprit)
+    (line,) = (first + at for at, text in enumerate(lines) if "# Refused." in text)
+    with pytest.raises(TunerError, match=f"test_function_arguments.py, line {line}: "):
+        parsed(function, a=X)
+
+
+def test_checks_of_shapes_and_types_are_settled_when_parsing():
+    def checked(a, b):
+        assert a.shape == b.shape and a.dtype == np.float64 and isinstance(a, np.ndarray)
+        if a.ndim != 1 or len(a) < 3:
+            raise ValueError(f"too short: {len(a)}")
+        for i in range(len(a)):
+            assert 0 <= i < b.size
+            b[i] = a[i]
+
+    parsed(checked, a=X, b=X.copy())
+    with pytest.raises(TunerError, match="line"):
+        parsed(checked, a=X[:2], b=X[:2].copy())
+
+
+def neighbours(a):
+    return a[2:] + a[:-2]
+
+
+def stencil(a, b, steps):
+    n = a.shape[0]
+    total = 0.0
+    for _ in range(steps):
+        t = a * a
+        t = t + 1.0
+        b[1:-1] = 0.5 * neighbours(t)
+        for i in range(1, n - 1):
+            total += a[i - 1] * a[n - 1 - i] + np.sum(b[:i])
+    return total
+
+
+def guarded(a: dace.float64[N, N], b: dace.float64[N]):
+    for i in range(N):
+        for j in range(i):
+            a[i, i - j - 1] += a[N - 1, j // 2]
+        if i > 0:
+            b[i] += b[i - 1]
+    for k in dace.map[1:N]:
+        a[0, k] = b[k - 1]
+
+
+@pytest.mark.parametrize(
+    ("function", "given"), [(stencil, {"a": X, "b": X.copy(), "steps": 2}), (guarded, {})]
+)
+def test_a_function_that_needs_no_mend_gets_daces_own_graph(function, given):
+    own = dace.program(function).to_sdfg(**given)
+    assert fingerprint(parsed(function, **given)) == fingerprint(own)
+
+
+def test_a_dace_program_keeps_daces_meaning_even_as_a_helper():
+    @dace.program
+    def doubled(a):
+        a = a * 2  # DaCe writes this into the caller's array.
+
+    def caller(a):
+        doubled(a)
+
+    assert fingerprint(parsed(doubled, a=X)) == fingerprint(doubled.to_sdfg(a=X))
+    a = X.copy()
+    parsed(caller, a=a)(a=a)
+    assert a.tolist() == (2 * X).tolist()
