@@ -1,12 +1,10 @@
 """A compiled plain function gives what Python gives. Builds are slow, so each holds many cases."""
 
 import copy
-import inspect
 import math
 
 import dace
 import numpy as np
-import pytest
 
 from tuner.tuners import parsing
 

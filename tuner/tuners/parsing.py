@@ -22,8 +22,8 @@ def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[
     """The SDFG of a function or a `@dace.program`, and its inputs. Anything else passes through.
 
     An argument without an annotation of DaCe's takes its type, shape and strides from its input.
-    The inputs gain the global arrays that the program reads, and lose what became a constant. A plain
-    function keeps Python's meaning, and its numeric defaults join the inputs.
+    The inputs gain the global arrays that the program reads, and lose what became a constant.
+    A plain function keeps Python's meaning, and its numeric defaults join the inputs.
     """
     is_plain = inspect.isfunction(program)
     if is_plain:
