@@ -25,7 +25,7 @@ from tuner.cutouts.traits import similarity, traits
 from tuner.outcome import Outcome
 from tuner.patterns import library
 from tuner.patterns.advice import Advice
-from tuner.patterns.pattern import Choice, Pattern, Setting
+from tuner.patterns.pattern import Choice, Pattern, Setting, without_names
 from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
 from tuner.store import Store, cache_folder
@@ -148,7 +148,7 @@ def test_libraries_merge_to_the_same_file_in_any_order(monkeypatch):
         for name in order:
             monkeypatch.setenv("TUNER_CACHE_DIR", name)
             count = export_patterns(file)
-        assert count == 2 and Path(file).read_text() == LIBRARY.read_text()
+        assert count == 2 and Path(file).read_text() == Path("one.json").read_text()
     assert [import_patterns("one.json") for _ in range(2)] == [1, 0]
     assert better in stored()
 
@@ -162,7 +162,7 @@ def test_a_library_with_a_byte_order_mark_and_crlf_reads_the_same():
     ("damage", "message"),
     [
         (lambda text: text[:300], "not a whole"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "format 2"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "format 3"),
         (lambda text: text.replace('"rank": 0', '"rank": -1', 1), "damaged pattern 1"),
         (lambda text: text.replace('"speedup": 2.0', '"speedup": NaN'), "NaN"),
         (lambda text: "[" * 10**5, "not a whole"),
@@ -178,12 +178,12 @@ def test_a_damaged_library_is_neither_imported_nor_overwritten(damage, message):
     assert stored() == [] and Path("library.json").read_text() == text
 
 
-@pytest.mark.parametrize(("version", "names"), [(1, []), (2, [smooth.name])])
-def test_each_store_format_opens_and_takes_patterns(version, names):
+@pytest.mark.parametrize(("version", "count"), [(1, 0), (2, 1)])
+def test_each_store_format_opens_and_takes_patterns(version, count):
     with contextlib.closing(sqlite3.connect(cache_folder() / "store.sqlite")) as database:
         database.executescript((FIXTURES / f"store-v{version}.sql").read_text())
-    assert [pattern.name for pattern in stored()] == names
-    assert import_patterns(LIBRARY) == 2 - len(names)
+    assert len(stored()) == count
+    assert import_patterns(LIBRARY) == 2 - count
     store = Store(cache_folder() / "store.sqlite")
     assert store.get("timed") == Outcome("ok", None, (1.0, 1.5), (2.0, 3.0), "0a1b2c3d4e5f")
 
@@ -195,3 +195,37 @@ def test_an_edit_reopens_the_knobs_of_the_whole_program():
     assert all(map(same.is_settled, point.answers))
     assert {edited.is_settled(knob) == bool(knob.traits) for knob in point.answers} == {True}
     assert {bool(knob.traits) for knob in point.answers} == {True, False}
+
+
+def test_a_pattern_of_another_release_hides_no_default():
+    def with_former_default(choice):
+        return dataclasses.replace(choice, value=0) if choice.kind == "fuse rows" else choice
+
+    found = pattern_of(smooth, recompute="none")
+    current = dataclasses.replace(found, choices=tuple(map(with_former_default, found.choices)))
+    earlier = dataclasses.replace(current, release="earlier", budget=9000)
+    advice = Advice([earlier], setting(smooth), 120)
+    first, second, _ = advice.points(3)
+    default = answers(smooth, Point())
+    assert answers(smooth, Advice([current], setting(smooth), 120).points(3)[0])["fuse rows"] == 0
+    assert answers(smooth, first).items() >= {"recompute": "none", "fuse rows": 8}.items()
+    assert answers(smooth, second) == default
+    assert not advice.lead and not any(map(advice.is_settled, first.answers))
+    assert library.merged([current, earlier]) == [current]
+
+
+def test_a_users_functions_nodes_and_types_leave_no_name_in_a_pattern():
+    public = {"exp": 1, "*": 2, "loop": 1, "map of rank 2": 1, "read float32[[0], []]": 1}
+    private = {"secret_flux": 2, "SecretSolver": 1, "write secret_cell[[0]]": 1}
+    assert without_names(public | private) == public | {"call": 3, "write other[[0]]": 1}
+    fields = pattern_of(smooth).to_json()
+    fields["setting"]["traits"] |= private
+    fields["choices"][-1]["traits"] |= private
+    file = {
+        "format": library.FORMAT,
+        "format_version": 1,
+        "patterns": [fields | {"name": "secret"}],
+    }
+    Path("old.json").write_text(json.dumps(file))
+    assert export_patterns("old.json") == 1
+    assert "secret" not in Path("old.json").read_text().lower()

@@ -3,10 +3,11 @@
 import collections
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tuner.cutouts.traits import similarity
-from tuner.patterns.pattern import Choice, Pattern, Setting
+from tuner.patterns.pattern import Choice, Pattern, Setting, without_names
 from tuner.search.significance import GAIN_RATIO
 from tuner.search.strategies import Guided, Knob, Point, Strategy
 
@@ -20,6 +21,8 @@ _SAME_SIZE = 4
 _SAME_BUDGET = 1.5
 #: DaCe's pipelines are not raced again where they lost by this factor.
 _CLEAR_LEAD = 1.2
+#: A choice with this value is answered by its rank alone.
+_NO_OPTION = object()
 
 
 class Advice:
@@ -35,7 +38,7 @@ class Advice:
         )
         #: An answer for a whole program, such as its starting point, can ruin a merely similar one.
         self._answers = [
-            tuple(c for c in p.choices if c.traits or alike[id(p)] >= _EDITED)
+            tuple(c for c in lasting(p) if c.traits or alike[id(p)] >= _EDITED)
             for p in self._nearest
         ]
         self._trusted = [
@@ -52,7 +55,7 @@ class Advice:
         return abs(math.log2(pattern.setting.size / self.setting.size))
 
     def _is_foreign(self, pattern: Pattern) -> bool:
-        return pattern.setting.machine != self.setting.machine
+        return pattern.setting.machine != self.setting.machine or not pattern.is_current
 
     def points(self, count: int) -> list[Point]:
         """The nearest winners. After the first come the expected best, which a search without
@@ -62,7 +65,7 @@ class Advice:
         sources = list(self._answers)
         if self._patterns:
             ordered = [*self._nearest, *self._patterns]
-            sources[1:1] = (), tuple(c for pattern in ordered for c in pattern.choices if c.traits)
+            sources[1:1] = (), tuple(c for pattern in ordered for c in lasting(pattern) if c.traits)
         return [following(choices) for choices in sources[:count]]
 
     @property
@@ -81,7 +84,9 @@ class Advice:
         # A knob without a region concerns the whole program, and so any edit.
         is_known = self._trusted and (knob.traits or self.own)
         choices = self._trusted[0].choices if is_known else ()
-        return [c for c in choices if c.kind == knob.kind and c.traits == knob.traits]
+        return [
+            c for c in choices if c.kind == knob.kind and c.traits == without_names(knob.traits)
+        ]
 
     @property
     def lead(self) -> float:
@@ -99,6 +104,13 @@ class Advice:
         self._trusted, self.own = [], None
 
 
+def lasting(pattern: Pattern) -> tuple[Choice, ...]:
+    """Its choices. Where another release kept a default, that stands for the default of today."""
+    if pattern.is_current:
+        return pattern.choices
+    return tuple(c if c.rank else replace(c, value=_NO_OPTION) for c in pattern.choices)
+
+
 def following(choices: Sequence[Choice]) -> Point:
     """A point that answers each knob as the choice with the most similar region did.
 
@@ -107,8 +119,9 @@ def following(choices: Sequence[Choice]) -> Point:
     used: collections.Counter[int] = collections.Counter()
 
     def pick(knob: Knob) -> Any:
+        own = without_names(knob.traits)
         scores = [
-            (similarity(choice.traits, knob.traits), -used[index], -index)
+            (similarity(choice.traits, own), -used[index], -index)
             for index, choice in enumerate(choices)
             if choice.kind == knob.kind
         ]

@@ -14,7 +14,7 @@ from tuner.patterns.pattern import SCHEMA, Pattern
 from tuner.store import Store, cache_folder
 
 FORMAT = "dace-tuner patterns"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MOST_BYTES = 64 * 2**20
 
 
@@ -31,7 +31,7 @@ def keep(store: Store, patterns: Iterable[Pattern]) -> int:
 def merged(patterns: Iterable[Pattern]) -> list[Pattern]:
     """The best one for each setting. The result does not depend on the given order."""
     best = {pattern.setting.key: pattern for pattern in sorted(patterns, key=_order)}
-    return sorted(best.values(), key=lambda pattern: (pattern.name, pattern.setting.key))
+    return sorted(best.values(), key=lambda pattern: pattern.setting.key)
 
 
 def _order(pattern: Pattern) -> tuple[Any, ...]:
@@ -99,7 +99,7 @@ def _read(file: Path) -> list[Pattern]:
             f"{file} has library format {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade dace-tuner."
         )
-    if version != FORMAT_VERSION or not isinstance(data.get("patterns"), list):
+    if version not in (1, FORMAT_VERSION) or not isinstance(data.get("patterns"), list):
         raise TunerError(f"{file} is a pattern library without its format_version or patterns.")
     return parse(data["patterns"], str(file))
 
