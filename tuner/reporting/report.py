@@ -108,10 +108,10 @@ def _fields_at(path: Path) -> dict[str, Any]:
 def write(data: dict[str, Any], path: Path, sdfg: "SDFG | None" = None) -> Report:
     """`sdfg` is what the confirmed recipe made, and is saved beside the report.
 
-    A run that could try nothing leaves an earlier result at `path` alone, and takes another name.
+    A run without a gain leaves an earlier result at `path` alone, and takes another name.
     """
     outputs.check_kind(path, _is_report, "a report")
-    if not data["summary"].get("tried", True) and _fields_at(path).get("confirmed"):
+    if not data["confirmed"] and _outranks(_fields_at(path), data):
         note = f"{path.name} holds a result and was kept, so this report has another name"
         data = data | {"summary": data["summary"] | {"notes": [*data["summary"]["notes"], note]}}
         path = path.with_name(_new_name(data["program"]["name"]))
@@ -122,6 +122,16 @@ def write(data: dict[str, Any], path: Path, sdfg: "SDFG | None" = None) -> Repor
     text = json.dumps(privacy.without_folders(data), indent=1, allow_nan=False)
     outputs.write(path, f"{text}\n".encode())
     return Report(json.loads(text), path)
+
+
+def _outranks(earlier: dict[str, Any], data: dict[str, Any]) -> bool:
+    """A gain of another program gives way only to a run that has measured candidates."""
+    if not earlier.get("confirmed") or not isinstance(earlier["program"], dict):
+        return False
+    is_measured = data["summary"].get("tried", True) and data["program"]["median_ms"] is not None
+    return (
+        not is_measured or earlier["program"].get("fingerprint") == data["program"]["fingerprint"]
+    )
 
 
 def read(path: str | os.PathLike[str]) -> Report:
