@@ -8,6 +8,7 @@ from typing import Any
 from dace import SDFG
 
 from tuner import dace_quirks
+from tuner.apply import checked, protection
 from tuner.cutouts import regions
 from tuner.cutouts.regions import Address, Region
 from tuner.cutouts.roles import call_fingerprint
@@ -63,7 +64,7 @@ def _run(transform: Transform, region: Region, config: Any) -> None:
     try:
         transform(region, config)
     except Illegal:
-        for name in sdfg.arrays.keys() - before:
+        for name in set(sdfg.arrays) - before:
             sdfg.remove_data(name, validate=False)
         raise
 
@@ -112,15 +113,23 @@ def replay(sdfg: SDFG, steps: Sequence[Step], transforms: Mapping[str, Transform
 
 
 def commit(
-    sdfg: SDFG, result: SDFG, steps: Sequence[Step], transforms: Mapping[str, Transform]
+    sdfg: SDFG,
+    result: SDFG,
+    steps: Sequence[Step],
+    transforms: Mapping[str, Transform],
+    *,
+    protected: bool = False,
 ) -> None:
     """Turn the user's graph into `result`, which the steps made from a copy: all or nothing.
 
     The steps run again in place, so that references to its states and maps stay valid.
+    A result of `tune` was `protected` after them.
     """
     original = dace_quirks.clone(sdfg)
     try:
         replay(sdfg, steps, {**TRANSFORMS, **transforms})
+        if protected:
+            protection.protect(sdfg, original)
         if call_fingerprint(sdfg) != call_fingerprint(result):
             raise Illegal("the steps gave another graph this time")
     except Exception:
@@ -128,3 +137,4 @@ def commit(
     except BaseException:
         dace_quirks.adopt(sdfg, original)
         raise
+    checked.check_rewritten(sdfg, [] if protected else [step.transform for step in steps])
