@@ -17,6 +17,7 @@ if _typing.TYPE_CHECKING:
     from tuner.tuners.map_fusion import MapFusionTuner
     from tuner.tuners.map_permutation import MapPermutationTuner
     from tuner.tuners.map_tiling import MapTilingTuner
+    from tuner.tuners.parsing import to_sdfg
     from tuner.tuners.replay import apply_report
     from tuner.tuners.single_transform import TransformTuner
     from tuner.tuners.subgraph_fusion import SubgraphFusionTuner
@@ -53,6 +54,7 @@ _HOMES = {
     "export_patterns": "tuner.patterns.library:export_patterns",
     "import_patterns": "tuner.patterns.library:import_patterns",
     "load": "tuner.apply.checked:load",
+    "to_sdfg": "tuner.tuners.parsing:to_sdfg",
     "transfer": "tuner.pipeline.transfer:transfer",
     "tune": "tuner.pipeline.tune:tune",
 }
@@ -76,6 +78,7 @@ __all__ = [
     "export_patterns",
     "import_patterns",
     "load",
+    "to_sdfg",
     "transfer",
     "tune",
 ]
