@@ -7,6 +7,7 @@ if _typing.TYPE_CHECKING:
     from tuner.apply.checked import load
     from tuner.errors import Illegal, TunerError
     from tuner.patterns.library import export_patterns, import_patterns
+    from tuner.pipeline.replay import apply_report
     from tuner.pipeline.transfer import transfer
     from tuner.pipeline.tune import tune
     from tuner.reporting.report import Report
@@ -18,7 +19,6 @@ if _typing.TYPE_CHECKING:
     from tuner.tuners.map_permutation import MapPermutationTuner
     from tuner.tuners.map_tiling import MapTilingTuner
     from tuner.tuners.parsing import to_sdfg
-    from tuner.tuners.replay import apply_report
     from tuner.tuners.single_transform import TransformTuner
     from tuner.tuners.subgraph_fusion import SubgraphFusionTuner
 
@@ -50,7 +50,7 @@ _HOMES = {
     "SubgraphFusionTuner": "tuner.tuners.subgraph_fusion:SubgraphFusionTuner",
     "TransformTuner": "tuner.tuners.single_transform:TransformTuner",
     "TunerError": "tuner.errors:TunerError",
-    "apply_report": "tuner.tuners.replay:apply_report",
+    "apply_report": "tuner.pipeline.replay:apply_report",
     "export_patterns": "tuner.patterns.library:export_patterns",
     "import_patterns": "tuner.patterns.library:import_patterns",
     "load": "tuner.apply.checked:load",

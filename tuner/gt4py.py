@@ -13,10 +13,10 @@ from typing import Any
 
 from dace import SDFG
 
-from tuner.cutouts.canonical import fingerprint
+from tuner.cutouts.canonical import has_fingerprint
 from tuner.errors import TunerError
+from tuner.pipeline.replay import apply_report
 from tuner.reporting.report import Report, read
-from tuner.tuners.replay import apply_report
 
 try:
     from gt4py import next as gtx
@@ -146,9 +146,8 @@ class _Replay:
 
     def _report_for(self, sdfg: SDFG) -> Report:
         reports = [Report(json.loads(text), Path(path)) for path, text in self.reports]
-        wanted = fingerprint(sdfg)
         for report in reports:
-            if report.data["program"]["fingerprint"] == wanted:
+            if has_fingerprint(sdfg, report.data["program"]["fingerprint"]):
                 return report
         given = ", ".join(f"{r.path} (for {r.data['program']['name']})" for r in reports)
         raise TunerError(
