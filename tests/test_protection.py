@@ -187,3 +187,19 @@ def test_a_guarded_result_with_views_in_loops_loads_and_compiles_without_warning
         expected = B + np.triu(A) @ B
         program(A=A, B=B, M=rows, N=3)
         np.testing.assert_allclose(B, expected)
+
+
+def test_a_result_loads_although_dace_could_not_sum_up_how_often_a_state_runs():
+    @dace.program
+    def halving(a: dace.float64[2**N]):
+        for level in range(N):
+            for k in range(2 ** (N - level - 1)):
+                a[k] += 1
+
+    tuned = halving.to_sdfg()
+    dace.sdfg.propagation.propagate_states(tuned)
+    assert any("Sum" in str(state.executions) for state in tuned.states())
+    protect(tuned, halving.to_sdfg())
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        assert is_protected(dace.SDFG.from_json(tuned.to_json()))

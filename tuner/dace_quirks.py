@@ -229,6 +229,19 @@ def adopt(target: SDFG, source: SDFG) -> None:
     target.reset_cfg_list()
 
 
+def make_loadable(sdfg: SDFG) -> None:
+    """Forget the counts that DaCe's propagation leaves as open sums, which it cannot read back."""
+    for state in (state for owner in sdfg.all_sdfgs_recursive() for state in owner.states()):
+        if _is_open_sum(state.executions):
+            state.executions, state.dynamic_executions = 0, True
+        for memlet in (edge.data for edge in state.edges() if _is_open_sum(edge.data.volume)):
+            memlet.volume, memlet.dynamic = 0, True
+
+
+def _is_open_sum(count: Any) -> bool:
+    return isinstance(count, sympy.Basic) and count.has(sympy.Sum, sympy.Piecewise)
+
+
 def forget_calls(compiled: Any) -> None:
     """Make a shallow copy of a compiled SDFG set up a state of its own at its first call."""
     compiled._initialized, compiled._libhandle = False, ctypes.c_void_p(0)

@@ -132,6 +132,7 @@ def check_rewritten(sdfg: dace.SDFG, transforms: Iterable[str]) -> None:
     """For a graph that was rewritten in place, and so has no untouched program to fall back on."""
     if set(transforms) - _SAFE_WITH_OVERLAP:
         signature.require_separate_arrays(sdfg)
+    dace_quirks.make_loadable(sdfg)
     check_calls(sdfg)
 
 

@@ -49,6 +49,7 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     Its states and maps stay the same objects.
     """
     allow_negative_sizes(sdfg)
+    dace_quirks.make_loadable(sdfg)
     written = written_arguments(original)
     arrays = sorted(array_arguments(original), key=lambda name: (name not in written, name))
     may_overlap = len(arrays) > 1 and arrays[0] in written
@@ -137,6 +138,7 @@ def _compare_addresses(
 def _call_untouched(state: SDFGState, original: SDFG) -> None:
     inner = dace_quirks.clone(original)
     inner.name, inner.logical_groups = f"{original.name}_untouched", []
+    dace_quirks.make_loadable(inner)
     for name, desc in inner.arrays.items():
         # Both branches must see what an earlier call left in the program's own lasting data.
         outer = state.sdfg.arrays.get(name)
