@@ -14,6 +14,7 @@ import pytest
 import tuner
 from tuner import signature
 from tuner.apply import checked
+from tuner.apply.arguments import Parameters
 from tuner.apply.protection import protect
 from tuner.apply.shapes import Layout, Shapes
 from tuner.cutouts.regions import Region
@@ -100,6 +101,15 @@ def test_a_call_that_cannot_be_served_is_refused_and_changes_nothing(
         with pytest.raises(error, match=words):
             entry(**call | change)
     assert not call["out"].any()
+
+
+def test_an_argument_that_was_frozen_at_another_value_than_its_default_must_be_given():
+    sdfg = blend.to_sdfg()
+    signature.declare(sdfg, defaults={"mode": "set", "axis": 0}, frozen={"mode": "add", "axis": 0})
+    call = {"a": np.ones((1, 3)), "out": np.ones((2, 3)), "times": 1, "w": 1.0}
+    assert Parameters(sdfg).bind((), call | {"mode": "add"}).values.keys() == {*call, "N"}
+    with pytest.raises(TypeError, match="mode='add', which is not the default"):
+        Parameters(sdfg).bind((), call)
 
 
 def test_a_missing_argument_is_named(program, call):

@@ -31,6 +31,8 @@ class Signature:
     frozen: dict[str, str] = field(default_factory=dict)
     #: The arguments that a call may give by position, frozen ones included.
     positional: list[str] = field(default_factory=list)
+    #: The frozen arguments whose default is another value, so that a call must give them.
+    required: list[str] = field(default_factory=list)
 
 
 def declare(
@@ -42,15 +44,17 @@ def declare(
 ) -> None:
     """Record a function's signature on its SDFG, in place of any earlier record.
 
-    :param defaults: Of arguments that the SDFG takes. Only numbers are kept.
+    :param defaults: Of any arguments. A call may leave out those that are numbers or frozen.
     :param frozen: The values of arguments that the SDFG does not take, of any type.
     :param positional: The function's positional parameters; by default the SDFG's `arg_names`.
     """
     plain = {name: _plain(value) for name, value in (defaults or {}).items()}
+    fixed = {name: spelling(value) for name, value in (frozen or {}).items()}
     record = Signature(
-        {name: value for name, value in plain.items() if isinstance(value, Number)},
-        {name: spelling(value) for name, value in (frozen or {}).items()},
+        {n: value for n, value in plain.items() if isinstance(value, Number) and n not in fixed},
+        fixed,
         list(positional),
+        [name for name in fixed if name in plain and spelling(plain[name]) != fixed[name]],
     )
     text = json.dumps(asdict(record), default=lambda number: [number.real, number.imag])
     others = [group for group in sdfg.logical_groups if not group.name.startswith(_PREFIX)]
@@ -67,7 +71,7 @@ def declared(sdfg: SDFG) -> Signature:
                     name: complex(*value) if isinstance(value, list) else value
                     for name, value in fields["defaults"].items()
                 }
-                return Signature(defaults, dict(fields["frozen"]), list(fields["positional"]))
+                return Signature(**fields | {"defaults": defaults})
             except (AttributeError, KeyError, TypeError, ValueError):
                 raise TunerError(f"The record of {sdfg.name}'s signature is damaged.") from None
     return Signature()

@@ -110,6 +110,12 @@ class Parameters:
             is_complete = values.keys() >= {*self._declared.defaults, *self._declared.frozen}
             if not (isinstance(values[name], numbers.Integral) and is_complete):
                 raise TypeError(f"{self._name} has no argument '{name}'.")
+        for name in self._declared.required:
+            if name not in values:
+                raise TypeError(
+                    f"{self._name} was compiled for {name}={self._fixed[name]:.100}, which is not "
+                    "the default. Pass that value, or tune the program with the default."
+                )
         values = self._declared.defaults | values
         for name in self._fixed.keys() & values.keys():
             if (text := signature.spelling(values.pop(name))) != self._fixed[name]:
