@@ -7,6 +7,8 @@ import pytest
 
 # Tests run side by side, and threads that spin at a barrier would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# They also load the machine, and some of them expect timings to be stored.
+os.environ["TUNER_IGNORE_LOAD"] = "1"
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -148,7 +148,7 @@ def test_ctrl_c_returns_the_best_confirmed_program(monkeypatch):
 
     def interrupt_after_one_round(campaign):
         search(campaign)
-        campaign._settle()
+        campaign.settle()
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Campaign, "_round", interrupt_after_one_round)
@@ -159,7 +159,13 @@ def test_ctrl_c_returns_the_best_confirmed_program(monkeypatch):
 
 
 def test_a_budget_for_one_candidate_is_used(monkeypatch):
-    monkeypatch.setattr(Campaign, "_first_pace", lambda self: 700)
+    begin = Campaign.open
+
+    def slowly(campaign):
+        begin(campaign)
+        campaign.pace = 700
+
+    monkeypatch.setattr(Campaign, "open", slowly)
     report = tune(fixed_chain, budget=3000, candidates=2).report
     assert report.data["summary"]["candidates"] == 2
 
@@ -173,7 +179,9 @@ def test_equal_findings_on_the_same_lines_add_up():
 
 def test_a_budget_too_short_for_the_baseline_says_so():
     result = tune(fixed_chain, budget=0.01)
-    assert "too short" in str(result.report)
+    summary = result.report.data["summary"]
+    assert not summary["tried"] and "nothing was tried: the budget of 0.01 s" in summary["result"]
+    assert "Nothing tried" in result.report.html()
     assert fingerprint(result.sdfg) == fingerprint(fixed_chain.to_sdfg())
 
 

@@ -3,12 +3,18 @@
 import hashlib
 import os
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tuner.errors import TunerError
+
+#: Fills margins and pure outputs. As a number of any type it is finite and unlikely.
+MARKER = 0xC7
+_FILES = ("file", "expected", "precise")
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,18 @@ class Buffer:
     #: that an element which a candidate fails to write cannot be right by accident.
     file: str | None
     on_gpu: bool = False
+    #: The content that a run must leave, where the dataset `has_results`. None for no change.
+    expected: str | None = None
+    #: The same when computed in a higher precision, if that is known.
+    precise: str | None = None
+    #: How far runs of the original differ from each other in it.
+    noise: float = 0.0
+
+    def memory(self, file: str | None = None) -> np.ndarray:
+        """The content of one of its files; by default that before a run."""
+        if file := file or self.file:
+            return np.fromfile(file, self.dtype)
+        return np.full(self.size * np.dtype(self.dtype).itemsize, MARKER, np.uint8).view(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -31,18 +49,31 @@ class Dataset:
     scalars: dict[str, np.generic]
     #: The bytes of device memory that the real program goes through between two such calls.
     footprint: int = 0
+    #: Whether the right results are known. If not, they are those of each batch's baseline.
+    has_results: bool = False
 
     @property
     def files(self) -> frozenset[str]:
-        return frozenset(buffer.file for buffer in self.buffers.values() if buffer.file)
+        named = (getattr(buffer, role) for buffer in self.buffers.values() for role in _FILES)
+        return frozenset(filter(None, named))
 
     def moved_to(self, folder: Path) -> "Dataset":
         """The same arguments, for where their files lie in another folder."""
-        buffers = {
-            name: replace(buffer, file=buffer.file and str(folder / Path(buffer.file).name))
-            for name, buffer in self.buffers.items()
-        }
-        return replace(self, buffers=buffers)
+        moved = self
+        for role in _FILES:
+            files = {name: getattr(buffer, role) for name, buffer in self.buffers.items()}
+            paths = {name: str(folder / Path(file).name) for name, file in files.items() if file}
+            moved = moved.with_each(role, paths)
+        return moved
+
+    def with_each(self, field: str, values: Mapping[str, Any]) -> "Dataset":
+        """A copy in which a field of the named buffers has new values."""
+        new = {name: replace(self.buffers[name], **{field: v}) for name, v in values.items()}
+        return replace(self, buffers=self.buffers | new)
+
+    def expecting(self, results: Mapping[str, str]) -> "Dataset":
+        """`results` has a file for each array that a run changes."""
+        return replace(self.with_each("expected", results), has_results=True)
 
     def content(self, name: str) -> str | None:
         """A text that is equal for two arguments exactly when their values are."""

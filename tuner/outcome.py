@@ -34,3 +34,7 @@ class Outcome:
     @property
     def median_ms(self) -> float:
         return statistics.median(self.samples_ms) if self.ok else math.inf
+
+
+class DisturbedOutcome(Outcome):
+    """Timings that were taken beside other work. They serve the current run alone."""

@@ -10,28 +10,50 @@ from dace import SDFG
 from tuner import dace_quirks
 from tuner.cutouts.identity import Identity
 from tuner.dataset import Dataset
+from tuner.digest import digest
 from tuner.errors import TunerError
 from tuner.measure.batch import SLOW_MS, Effort
 from tuner.measure.lab import BASELINE, Lab, Request, Subject
+from tuner.outcome import Outcome
 from tuner.search import significance
 
 #: One binary varies between processes, so a gain must show in several. An unclear result
 #: gets up to twice as many.
 _PROCESSES = 3
 #: A longer program starts with fewer rounds and no settling runs.
-_LONG_MS = 100
+LONG_MS = 100
 #: With one round in each of the first processes, every ratio must be below this.
 _BEYOND_DOUBT = 0.8
 _FIRST_LOOK = Effort(2, keep=None)
 
 
 @dataclass(frozen=True)
+class Rival:
+    """The best of DaCe's pipelines, which a result must not be slower than."""
+
+    name: str
+    sdfg: SDFG
+    #: Equal for equal graphs.
+    key: str
+
+
+@dataclass(frozen=True)
+class Lead:
+    """How much faster a result is than one of DaCe's pipelines."""
+
+    pipeline: str
+    speedup: float = 1.0
+    interval: tuple[float, float] = (1.0, 1.0)
+
+
+@dataclass(frozen=True)
 class Verdict:
-    """`reason` says why a program was not accepted."""
+    """`reason` says why a program was not accepted. `speedup` is over the untouched program."""
 
     reason: str | None
     speedup: float = 1.0
     interval: tuple[float, float] = (1.0, 1.0)
+    over_dace: Lead | None = None
 
 
 class Program:
@@ -49,11 +71,25 @@ class Program:
         *,
         whole: bool = True,
     ) -> None:
-        self.sdfg, self.dataset, self._lab = dace_quirks.clone(sdfg), dataset, lab
+        self.sdfg, self._lab = dace_quirks.clone(sdfg), lab
         self.identity, self.whole = Identity(self.sdfg, whole=whole), whole
         key = self.identity.call(dataset)
-        self._subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, whole)
-        self._request = Request(self._subject, {BASELINE: self._subject.sdfg})
+        self.subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, whole)
+        self._request = Request(self.subject, {BASELINE: self.subject.sdfg})
+        #: What runs in its place once it has retired, and the time of that.
+        self._stand_in: tuple[Subject, float] | None = None
+        #: Whether its one run was stopped, so that `median_ms` is a lower bound.
+        self.was_stopped = False
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.subject.dataset
+
+    def variant(self, sdfg: SDFG, key: str, dataset: Dataset | None = None) -> Subject:
+        """A rewritten form of the program, for others to be timed against."""
+        dataset = dataset or self.dataset
+        call = digest(self.identity.call(dataset), key)
+        return Subject(sdfg, dataset, call, self.whole, self.subject.sdfg)
 
     @staticmethod
     def time_together(lab: Lab, programs: Sequence["Program"]) -> None:
@@ -64,40 +100,64 @@ class Program:
     def check_it_runs(self) -> None:
         _ = self.median_ms
 
+    @property
+    def is_timed(self) -> bool:
+        return "median_ms" in vars(self)
+
     @functools.cached_property
     def median_ms(self) -> float:
         *_, (_, found) = self._lab.measure([self._request], _FIRST_LOOK, "program")
         if not found[BASELINE].ok:
-            raise TunerError(
-                f"The unchanged program cannot be tuned ({found[BASELINE].status}): "
-                f"{found[BASELINE].reason}"
-            )
+            raise cannot_be_tuned(found[BASELINE])
         return found[BASELINE].median_ms
+
+    def retire(self, stand_in: Rival, milliseconds: float) -> None:
+        """Never run this program again. Its dataset must have its results by now."""
+        self._stand_in = self.variant(stand_in.sdfg, stand_in.key), milliseconds
+
+    @property
+    def is_retired(self) -> bool:
+        return self._stand_in is not None
+
+    @property
+    def running(self) -> Subject:
+        """What a result is confirmed beside: the program itself, or its stand-in."""
+        return self._stand_in[0] if self._stand_in else self.subject
+
+    @property
+    def running_ms(self) -> float:
+        return self._stand_in[1] if self._stand_in else self.median_ms
 
     @property
     def _rounds(self) -> int:
-        if self.median_ms > _LONG_MS:
+        if self.running_ms > LONG_MS:
             return 1 if self.is_slow else 2
-        return max(3, min(10, int(50 / self.median_ms)))
+        return max(3, min(10, int(50 / self.running_ms)))
 
     @property
     def is_slow(self) -> bool:
-        """Whether its own runs take a large part of a budget."""
-        return self.median_ms > SLOW_MS
+        """Whether its runs take a large part of a budget."""
+        return self.running_ms > SLOW_MS
 
     @property
     def confirmation_seconds(self) -> float:
         """About how long `confirm` runs, apart from building."""
-        runs = 3 if self.is_slow else self._rounds * (2 if self.median_ms > _LONG_MS else 4) + 4
-        return _PROCESSES * (0.3 + runs * self.median_ms / 1e3)
+        runs = 3 if self.is_slow else self._rounds * (2 if self.running_ms > LONG_MS else 4) + 4
+        return _PROCESSES * (0.3 + runs * self.running_ms / 1e3)
 
-    def confirm(self, tuned: SDFG, variant: str | None = None) -> Verdict:
-        """`variant` is the tuned program's key, if that is known."""
+    def confirm(
+        self, tuned: SDFG, variant: str | None = None, rival: Rival | None = None
+    ) -> Verdict:
+        """It must be clearly faster than this program, and no slower than the rival.
+
+        `variant` is the tuned program's key, if that is known.
+        """
         lab, name = self._lab, variant or self.identity.variant(tuned)
-        request = Request(self._subject, {name: tuned})
+        request = Request(self.running, {name: tuned} | ({rival.key: rival.sdfg} if rival else {}))
         ratios: list[float] = []
+        to_rival: list[float] = []
         batches = lab.batches
-        effort = Effort(self._rounds, keep=None, settled=self.median_ms <= _LONG_MS)
+        effort = Effort(self._rounds, keep=None, settled=self.running_ms <= LONG_MS)
         medians: list[float] = []
         lab.runner.prepare(_PROCESSES)
         while len(medians) < _PROCESSES or not _is_gain(ratios, medians):
@@ -107,19 +167,37 @@ class Program:
             if hopeless or len(medians) == 2 * _PROCESSES:
                 return Verdict("the whole program was not clearly faster")
             lab.runner.stop()
-            *_, (_, found) = lab.measure([request], effort, f"confirm {len(medians)}")
-            if not found[name].ok:
-                return Verdict(f"on the whole program: {found[name].status}: {found[name].reason}")
-            ratios += found[name].ratios
-            medians.append(found[name].ratio)
+            stage = f"confirm {len(medians)} of {sorted(request.variants)}"
+            found = {n: o for _, b in lab.measure([request], effort, stage) for n, o in b.items()}
+            if not (own := found[name]).ok:
+                return _failed(own)
+            new = [ms / self.median_ms for ms in own.samples_ms] if self.is_retired else own.ratios
+            ratios += new
+            medians.append(statistics.median(new))
+            theirs = found[rival.key].samples_ms if rival else ()
+            to_rival += [one / other for one, other in zip(own.samples_ms, theirs, strict=False)]
         if lab.batches == batches:
             # Stored timings say nothing about today's data.
-            lab.build([request])
-            checked = lab.run(self._subject, [name], Effort(1))[name]
+            checked = lab.check(Request(self.running, {name: tuned}))[name]
             if not checked.ok:
-                return Verdict(f"on the whole program: {checked.status}: {checked.reason}")
-        low, high = significance.median_interval(ratios)
-        return Verdict(None, 1 / statistics.median(ratios), (1 / high, 1 / low))
+                return _failed(checked)
+        lead = Lead(rival.name, *_speedup(to_rival)) if rival and to_rival else None
+        if lead and lead.speedup < 1:
+            return Verdict(f"it was slower than DaCe's {lead.pipeline}")
+        return Verdict(None, *_speedup(ratios), lead)
+
+
+def cannot_be_tuned(outcome: Outcome) -> TunerError:
+    return TunerError(f"The unchanged program cannot be tuned ({outcome.status}): {outcome.reason}")
+
+
+def _failed(outcome: Outcome) -> Verdict:
+    return Verdict(f"on the whole program: {outcome.status}: {outcome.reason}")
+
+
+def _speedup(ratios: list[float]) -> tuple[float, tuple[float, float]]:
+    low, high = significance.median_interval(ratios)
+    return 1 / statistics.median(ratios), (1 / high, 1 / low)
 
 
 def _is_gain(ratios: list[float], medians: list[float]) -> bool:

@@ -2,14 +2,16 @@
 
 import math
 import random
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.dataset import Dataset
+from tuner.measure import outputs
 from tuner.measure.kernel import Kernel
 from tuner.measure.runner import Runner, WorkerDied
-from tuner.outcome import Outcome
+from tuner.outcome import DisturbedOutcome, Outcome
 from tuner.search import racing
 
 #: A sample of a short kernel is the median of enough runs to fill this time.
@@ -18,6 +20,10 @@ _SAMPLE_MS = 0.5
 _WARM_UP_MS = 2
 #: Beside a baseline longer than this, the runs that check the outputs count as the first round.
 SLOW_MS = 500
+#: Rounds that other work disturbed are run once more, if they took less than this.
+_AGAIN_SECONDS = 1.5
+#: The further runs of a baseline that show its noise; a slow one gets one.
+_NOISE_RUNS = 5
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class Batch:
         self._runner, self._dataset = runner, dataset
         self._baseline, self._effort = baseline, effort
         self._failures: dict[Kernel, Outcome] = {}
+        self._knows_noise = False
 
     def run(self, kernels: Sequence[Kernel]) -> dict[Kernel, Outcome]:
         """An outcome for the baseline and each kernel; the baseline's alone if that failed."""
@@ -72,23 +79,44 @@ class Batch:
     def _run(self, kernels: Sequence[Kernel]) -> dict[Kernel, Outcome]:
         baseline, batch = self._baseline, uuid.uuid4().hex[:12]
         self._runner.make_room([baseline, *kernels])
-        first_ms = self._runner.compare_with(baseline, self._dataset)
+        self._first_ms = self._runner.compare_with(baseline, self._dataset)
         self._runner.call("release", [baseline])
-        warm_ms, difference = self._runner.call("check", baseline, 0)
-        if difference:
-            hint = "A race, random numbers, or a parallel sum that cancels to almost zero does this"
-            return {baseline: Outcome("wrong", f"two runs of it disagree in {difference}. {hint}")}
-        self._limit = self._effort.timeout or max(2.0, 20 * first_ms / 1e3)
+        warm_ms, failure = self._run_and_compare(baseline, 0)
+        if failure and failure.status == "wrong" and not self._dataset.has_results:
+            hint = "A race or random numbers do this"
+            failure = Outcome("wrong", f"two runs of it disagree in {failure.reason}. {hint}")
+        if failure:
+            return {baseline: failure}
+        self._limit = self._effort.timeout or max(2.0, 20 * self._first_ms / 1e3)
         checked = {k: self._check(k) for k in dict.fromkeys(kernels) if k != baseline}
         first_round = {kernel: ms for kernel, ms in checked.items() if ms is not None}
-        entrants, is_slow = list(first_round), warm_ms > SLOW_MS
 
-        repeats = 1
+        started = time.monotonic()
+        times, is_disturbed = self._rounds(first_round, warm_ms)
+        if is_disturbed and time.monotonic() - started < _AGAIN_SECONDS:
+            times, is_disturbed = self._rounds(first_round, warm_ms)
+        timed = DisturbedOutcome if is_disturbed else Outcome
+        outcomes = {
+            kernel: timed("ok", None, tuple(ms), tuple(times[baseline][: len(ms)]), batch)
+            for kernel, ms in times.items()
+            if kernel not in self._failures
+        }
+        # State kept between calls can spoil a later run, so the fastest are checked once more.
+        for kernel in sorted(outcomes, key=lambda kernel: outcomes[kernel].ratio)[:3]:
+            if outcomes[kernel].ratio < 1:
+                self._check(kernel)
+        return outcomes | self._failures
+
+    def _rounds(
+        self, first_round: dict[Kernel, float], warm_ms: float
+    ) -> tuple[dict[Kernel, list[float]], bool]:
+        """The samples of each kernel, and whether other work disturbed them."""
+        baseline, racing_on = self._baseline, list(first_round)
+        is_slow, repeats = warm_ms > SLOW_MS, 1
         if warm_ms < _WARM_UP_MS:
-            warm_ms = self._round(entrants, 3 if warm_ms < _SAMPLE_MS else 1)[baseline]
+            warm_ms = self._round(racing_on, 3 if warm_ms < _SAMPLE_MS else 1)[baseline]
             repeats = min(101, math.ceil(_SAMPLE_MS / warm_ms))
-        times: dict[Kernel, list[float]] = {kernel: [] for kernel in [baseline, *entrants]}
-        racing_on = entrants
+        times: dict[Kernel, list[float]] = {kernel: [] for kernel in [baseline, *racing_on]}
         for number in range(self._effort.rounds):
             is_done = is_slow and number == 0
             found = (
@@ -102,30 +130,33 @@ class Batch:
                 racing_on = racing.contenders(own, times[baseline], self._effort.keep)
                 if not racing_on:
                     break
-
-        outcomes = {
-            kernel: Outcome("ok", None, tuple(ms), tuple(times[baseline][: len(ms)]), batch)
-            for kernel, ms in times.items()
-            if kernel not in self._failures
-        }
-        # State kept between calls can spoil a later run, so the fastest are checked once more.
-        for kernel in sorted(outcomes, key=lambda kernel: outcomes[kernel].ratio)[:3]:
-            if outcomes[kernel].ratio < 1:
-                self._check(kernel)
-        return outcomes | self._failures
+        return times, self._runner.call("was_disturbed")
 
     def _check(self, kernel: Kernel) -> float | None:
         """The time of one run, if its results are right."""
+        elapsed, failure = self._run_and_compare(kernel, self._limit)
+        if failure:
+            self._failures[kernel] = failure
+        return None if failure else elapsed
+
+    def _run_and_compare(self, kernel: Kernel, limit: float) -> tuple[float, Outcome | None]:
+        """At the first difference that may be rounding, the baseline's own noise is measured."""
         self._runner.compare_with(self._baseline, self._dataset)
         try:
-            elapsed, difference = self._runner.call("check", kernel, self._limit)
+            elapsed, difference = self._runner.call("check", kernel, limit)
         except WorkerDied as death:
-            self._failures[kernel] = death.outcome
-            return None
-        if difference:
-            self._failures[kernel] = Outcome("wrong", difference)
-            self._runner.stop()
-        return None if difference else float(elapsed)
+            return math.inf, death.outcome
+        if not difference:
+            return elapsed, None
+        self._runner.stop()
+        if outputs.may_be_rounding(difference) and not self._knows_noise:
+            self._knows_noise = True
+            self._runner.use(self._dataset)
+            runs = 1 if self._first_ms > SLOW_MS else _NOISE_RUNS
+            if noise := self._runner.call("noise", self._baseline, runs):
+                self._dataset = self._dataset.with_each("noise", noise)
+                return self._run_and_compare(kernel, limit)
+        return elapsed, Outcome("wrong", difference)
 
     def _round(self, kernels: Sequence[Kernel], repeats: int) -> dict[Kernel, float]:
         """One sample of the baseline and each surviving kernel, in random order."""

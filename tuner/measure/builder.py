@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -18,6 +18,7 @@ from tuner.measure.kernel import Kernel
 from tuner.measure.toolchain import Toolchain
 from tuner.measure.units import Part, Units
 from tuner.outcome import Outcome
+from tuner.search.deadline import POLL_SECONDS
 
 #: Loading DaCe's header costs as much as compiling three small programs, so several share a unit.
 _UNIT_SIZE = 16
@@ -35,6 +36,8 @@ class Job:
     alone: bool = False
     gpu_events: bool = False
     saves_data: bool = False
+    #: In one thread, with the next wider type for every floating-point number.
+    widened: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,8 @@ class Builder:
         with ThreadPoolExecutor(machine.cores()) as pool:
             try:
                 for future in [pool.submit(task) for task in self._tasks(codes, alone, sources)]:
+                    while wait([future], POLL_SECONDS).not_done:
+                        pass
                     future.result()
             except BaseException:
                 self._units.stop()
@@ -112,7 +117,8 @@ class Builder:
             # A recording runs once, and optimising its serialiser takes longer than that.
             flags = self._header_flags(toolchain, gpu=gpu) + (["-O1"] if code.saves_data else [])
             command = (toolchain.executable, *toolchain.flags, *flags)
-            part = Part(source, command, alone=code.alone or not source.shareable)
+            is_alone = code.alone or not source.shareable or bool(source.library_flags)
+            part = Part(source, command, alone=is_alone)
             parts: list[Part] = []
             if source.device_code:
                 group, size = (source.device_group, toolchain.key), device_size
@@ -138,7 +144,9 @@ class Builder:
 def _generate(job: Job, toolchain: Toolchain, gpu: bool) -> Source | Outcome:
     key = toolchain.key + (toolchain.nvcc.key if gpu else "")
     try:
-        return harness.generate(job.sdfg, key, gpu_events=job.gpu_events, saves_data=job.saves_data)
+        return harness.generate(
+            job.sdfg, key, gpu_events=job.gpu_events, saves_data=job.saves_data, widened=job.widened
+        )
     except Exception as error:
         return Outcome("build_failed", describe(error))
 

@@ -1,12 +1,17 @@
 """Generate a program's code, with entry points that time it and take arguments uniformly."""
 
+import functools
+import inspect
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import dace
 from dace import SDFG, nodes
 from dace.codegen.codeobject import CodeObject
+from dace.libraries.blas.environments import OpenBLAS
 
 from tuner import dace_quirks
 from tuner.digest import digest
@@ -60,6 +65,15 @@ extern "C" int exit_{key}(void *handle) {{ return __dace_exit_{name}(({state} *)
 
 _INCLUDE = re.compile(r"^\s*#include .*$", re.MULTILINE)
 
+#: Each type as one word, since the generated code casts by calling it.
+_WIDER = {
+    **dict.fromkeys(("float", "dace::float32"), "double"),
+    **dict.fromkeys(("double", "dace::float64"), "dace_tuner_extended"),
+    "dace::complex64": "dace::complex128",
+    "dace::complex128": "std::complex<dace_tuner_extended>",
+    "reduce_atomic": "reduce",
+}
+
 
 @dataclass(frozen=True)
 class Source:
@@ -78,15 +92,22 @@ class Source:
 
     @property
     def needs_cmake(self) -> bool:
-        """External libraries are left to DaCe's own build."""
+        """Other libraries than the system's BLAS are left to DaCe's own build."""
         linked = [code for code in self.objects if code.linkable]
         given = {"CUDA"} if self.device_code else set()
         return len(linked) > 1 + len(given) or any(
             set(environment.cmake_packages) - given or not _is_header_only(environment)
-            for environment in dace.library.get_environments_and_dependencies(
-                self.objects[0].environments
-            )
+            for environment in self._environments
+            if not _library_flags(environment)
         )
+
+    @property
+    def library_flags(self) -> list[str]:
+        return [flag for each in self._environments for flag in _library_flags(each) or ()]
+
+    @property
+    def _environments(self) -> list[Any]:
+        return list(dace.library.get_environments_and_dependencies(self.objects[0].environments))
 
     @property
     def host_code(self) -> str:
@@ -103,7 +124,24 @@ def _is_header_only(environment: type) -> bool:
     return not headers and not any(getattr(environment, f"cmake_{need}") for need in needs)
 
 
-def generate(program: SDFG, toolchain_key: str, *, gpu_events: bool, saves_data: bool) -> Source:
+@functools.cache
+def _library_flags(environment: Any) -> tuple[str, ...] | None:
+    """How to compile and link with DaCe's system BLAS and LAPACK. None for any other library."""
+    if environment is not OpenBLAS:
+        return None
+    folder = os.path.dirname(inspect.getfile(environment))
+    return f"-I{folder}", *(f"-l:{name}" for name in environment.cmake_libraries())
+
+
+def _widen(code: str) -> str:
+    code = re.sub(r"^\s*#pragma omp .*$", "", code, flags=re.MULTILINE)
+    code = re.sub(rf"\b({'|'.join(_WIDER)})\b", lambda word: _WIDER[word[0]], code)
+    return f"typedef long double dace_tuner_extended;\n{code}"
+
+
+def generate(
+    program: SDFG, toolchain_key: str, *, gpu_events: bool, saves_data: bool, widened: bool = False
+) -> Source:
     """With `saves_data`, DaCe's data instrumentation writes to `data/` in the current folder."""
     sdfg = dace_quirks.clone(program)
     sdfg.name, sdfg.build_folder = _NAME, _FOLDER
@@ -126,6 +164,7 @@ def generate(program: SDFG, toolchain_key: str, *, gpu_events: bool, saves_data:
     objects = [code for code in objects if code.title not in ("CallHeader", "SampleMain")]
     texts = [code.clean_code.replace(f"{_FOLDER}/", "") for code in objects]
     texts[0] = texts[0].replace('#include "../../include/hash.h"', f'#define __HASH_{_NAME} ""')
+    texts[0] = _widen(texts[0]) if widened else texts[0]
     device_code = "".join(t for c, t in zip(objects, texts, strict=True) if c.language == "cu")
     template = _DEVICE_HARNESS if device_code else _HARNESS
     key = digest(texts, template, toolchain_key, sorted(objects[0].environments))

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -16,17 +17,17 @@ from tuner import dace_quirks
 from tuner.dataset import Dataset
 from tuner.digest import digest
 from tuner.errors import TunerError
-from tuner.measure import device, machine, outputs
+from tuner.measure import device, machine, outputs, reference
 from tuner.measure.batch import Effort, run_batch
 from tuner.measure.builder import Builder, Code, Job
 from tuner.measure.cluster import graphs
 from tuner.measure.cluster.dispatch import Cluster, Parcel, open_cluster
 from tuner.measure.cluster.messages import Order, pack, unpack
 from tuner.measure.kernel import Kernel
-from tuner.measure.runner import Runner
+from tuner.measure.runner import Runner, WorkerDied
 from tuner.measure.scratch import scratch_folder
 from tuner.measure.toolchain import Toolchain, environment
-from tuner.outcome import Outcome
+from tuner.outcome import DisturbedOutcome, Outcome
 from tuner.store import Store, cache_folder
 
 BATCH_SIZE = 16
@@ -35,6 +36,8 @@ _LOT_SIZE = 96
 
 #: The name under which a subject's own outcome is found among its variants'.
 BASELINE = "baseline"
+#: Raised whenever the way of checking or timing changes, so that older outcomes are not reused.
+_METHOD = 2
 
 
 @dataclass(eq=False)
@@ -47,6 +50,8 @@ class Subject:
     key: str
     #: A whole program is built as DaCe would build it, and timed by the clock on any device.
     whole: bool = False
+    #: The program that says what is right, where `sdfg` is a rewritten form of it.
+    original: SDFG | None = None
     kernels: dict[str, Kernel | Outcome] = field(default_factory=dict, repr=False)
     #: The code that was generated here for a cluster, packed, for when it goes again.
     code: dict[str, bytes] = field(default_factory=dict, repr=False)
@@ -86,7 +91,12 @@ class Lab:
         self.turn = machine.turn()
         #: Batches run so far, as opposed to found in the store.
         self.batches = 0
-        self._context = digest(self.environment, tolerances)
+        #: Whether other work on the machine has held up a timing.
+        self.was_disturbed = False
+        self.tolerances = tolerances
+        self._context = digest(self.environment, tolerances, _METHOD)
+        #: By `id`, each dataset that has been through `refined`, and what it became.
+        self._refined: dict[int, tuple[Dataset, Dataset]] = {}
         self._cluster = cluster
 
     @property
@@ -120,9 +130,62 @@ class Lab:
         for subject, outcomes, ran in itertools.chain(
             self._measure_here(here, effort, go_on), self._measure_away(away, effort, stage, go_on)
         ):
+            asked = next(
+                r for r in missing if r.subject is subject and outcomes.keys() <= {*r.variants}
+            )
+            outcomes = self._judged(asked, outcomes, effort)
             keys = {name: self._key(subject, name, effort, stage) for name in outcomes}
-            self.store.put({keys[n]: o for n, o in outcomes.items() if ran})
+            calm = {n: o for n, o in outcomes.items() if not isinstance(o, DisturbedOutcome)}
+            self.was_disturbed |= len(calm) < len(outcomes)
+            self.store.put({keys[n]: o for n, o in calm.items() if ran})
             yield subject, {n: self.store.get(keys[n]) or o for n, o in outcomes.items()}
+
+    def refined(self, subject: Subject) -> Dataset:
+        """The subject's dataset with the original's results, also in a higher precision."""
+        dataset = self._dataset(subject)
+        if id(subject.dataset) in self._refined:
+            return dataset
+        original = subject.original or subject.sdfg
+        with self.turn, contextlib.suppress(WorkerDied):
+            tools = self.builder, self.runner
+            precise = reference.precise_results(*tools, original, dataset, self.scratch)
+            if precise and not dataset.has_results:
+                (kernel,) = self.builder.build([self.job(original, whole=subject.whole)])
+                assert isinstance(kernel, Kernel)
+                found = reference.results(self.runner, kernel, dataset, self.scratch)
+                dataset = dataset.expecting(found)
+            dataset = dataset.with_each("precise", precise) if precise else dataset
+        self._refined[id(subject.dataset)] = subject.dataset, dataset
+        return dataset
+
+    def _dataset(self, subject: Subject) -> Dataset:
+        return self._refined.get(id(subject.dataset), (None, subject.dataset))[1]
+
+    def _judged(
+        self, request: Request, outcomes: dict[str, Outcome], effort: Effort
+    ) -> dict[str, Outcome]:
+        """Run those again that may only add in another order, against a higher precision."""
+        subject = request.subject
+        doubted = {
+            name: request.variants[name]
+            for name, outcome in outcomes.items()
+            if outcome.status == "wrong" and outputs.may_be_rounding(outcome.reason or "")
+        }
+        if (
+            doubted
+            and (subject.runs or subject.dataset.has_results)
+            and reference.may_reorder_sums(subject.original or subject.sdfg)
+            and self.refined(subject) is not subject.dataset
+        ):
+            self.build([Request(subject, doubted)])
+            return outcomes | self.run(subject, list(doubted), effort)
+        return outcomes
+
+    def check(self, request: Request, rounds: int = 1) -> dict[str, Outcome]:
+        """Build, check and time on this machine, whatever the store holds."""
+        effort = Effort(rounds, keep=None)
+        self.build([request])
+        return self._judged(request, self.run(request.subject, [*request.variants], effort), effort)
 
     def _travels(self, request: Request, *, is_alone: bool) -> bool:
         """A baseline's own time, and a lone comparison of two whole programs, are measured here.
@@ -164,7 +227,7 @@ class Lab:
             request.subject.runs = True
             for names in batches:
                 order = functools.partial(self._order, request, names, effort)
-                subjects[Parcel(request.subject.dataset, order)] = request.subject
+                subjects[Parcel(self._dataset(request.subject), order)] = request.subject
         for parcel, result in self._cluster.run(list(subjects), stage, go_on):
             subject = subjects[parcel]
             subject.runs &= result.ran
@@ -188,7 +251,7 @@ class Lab:
             sample = None
         baseline = self._code(subject, BASELINE, unchanged)
         host_arch = self.builder.shared_toolchain.host_arch
-        return Order(subject.dataset, baseline, entries, sample, effort, host_arch)
+        return Order(self._dataset(subject), baseline, entries, sample, effort, host_arch)
 
     def _code(self, subject: Subject, name: str, job: Job) -> Code:
         if name not in subject.code:
@@ -228,16 +291,25 @@ class Lab:
         self.batches += len(batches)
         with self.turn:
             if len(batches) == 1:
-                return [_run(self.runner, *batches[0], effort)]
+                return [self._run(self.runner, *batches[0], effort)]
             with ThreadPoolExecutor(len(batches)) as pool:
                 pairs = zip(self.runners, batches, strict=False)
-                futures = [pool.submit(_run, runner, *batch, effort) for runner, batch in pairs]
+                futures = [
+                    pool.submit(self._run, runner, *batch, effort) for runner, batch in pairs
+                ]
                 try:
                     return [future.result() for future in futures]
                 except BaseException:
                     for runner in self.runners:
                         runner.interrupt()
                     raise
+
+    def _run(
+        self, runner: Runner, subject: Subject, names: Sequence[str], effort: Effort
+    ) -> tuple[dict[str, Outcome], bool]:
+        baseline, entries = subject.kernels[BASELINE], {n: subject.kernels[n] for n in names}
+        found, subject.runs = run_batch(runner, self._dataset(subject), baseline, entries, effort)
+        return found, subject.runs
 
     def _key(self, subject: Subject, variant: str, effort: Effort, stage: str) -> str:
         cache = ["flushed"] if self.runner.flushed_bytes(subject.dataset) else []
@@ -263,14 +335,6 @@ def _lots(requests: Sequence[Request], size: int) -> Iterator[list[Request]]:
 
 def _is_here(kernel: Kernel | Outcome | None) -> bool:
     return bool(kernel.library) if isinstance(kernel, Kernel) else kernel is not None
-
-
-def _run(
-    runner: Runner, subject: Subject, names: Sequence[str], effort: Effort
-) -> tuple[dict[str, Outcome], bool]:
-    baseline, entries = subject.kernels[BASELINE], {name: subject.kernels[name] for name in names}
-    outcomes, subject.runs = run_batch(runner, subject.dataset, baseline, entries, effort)
-    return outcomes, subject.runs
 
 
 def uses_events(sdfg: SDFG, measurement: dace.InstrumentationType | None) -> bool:
@@ -302,3 +366,5 @@ def open_lab(
         finally:
             for runner in lab.runners:
                 runner.close()
+    if lab.was_disturbed:
+        warnings.warn("Other work on this machine disturbed the timings.", stacklevel=4)

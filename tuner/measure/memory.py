@@ -1,69 +1,99 @@
 """An argument's memory in the worker, on the host or on the device."""
 
-import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tuner.dataset import Buffer
+from tuner.dataset import MARKER, Buffer
 from tuner.measure import outputs
 
 #: Bytes on each side of an array, in which a write out of bounds shows.
 _MARGIN = 512
-#: Fills margins and pure outputs. As a number of any type it is finite and unlikely.
-_MARKER = 0xC7
 
 
 class Array:
-    """An argument's memory, its content before a run, and its content after the baseline's."""
+    """An argument's memory, its content before a run, and the content that a run must leave."""
 
     def __init__(self, buffer: Buffer, tolerances: outputs.Tolerances) -> None:
-        self._dtype, self._tolerances = np.dtype(buffer.dtype), tolerances
-        size = buffer.size * self._dtype.itemsize
-        self._inside = slice(_MARGIN, _MARGIN + size)
-        before = np.full(-(-size // 8) * 8 + 2 * _MARGIN, _MARKER, np.uint8)
-        if buffer.file is not None:
-            with open(buffer.file, "rb") as file:
-                if file.readinto(before[self._inside].data) != size:
-                    raise OSError(f"{buffer.file} is cut short")
-        self._before = self._expected = self._place(before)
+        self._buffer, self._tolerances = buffer, tolerances
+        self._inside = slice(_MARGIN, _MARGIN + buffer.size * np.dtype(buffer.dtype).itemsize)
+        self._before = self._read(buffer.file)
+        self._expected = self._read(buffer.expected) if buffer.expected else self._before
         self._live = self._before.copy()
         #: False while no run has been seen to write to it.
-        self.changes = False
+        self.changes = buffer.expected is not None
 
     @property
     def address(self) -> int:
         return int(self._live.ctypes.data) + _MARGIN
 
+    @property
+    def content(self) -> np.ndarray:
+        return self._values(self._live)
+
+    @property
+    def is_changed(self) -> bool:
+        return not outputs.identical(self._live, self._before)
+
+    @property
+    def total(self) -> float:
+        """About the sum of the sizes of its numbers, as an input."""
+        values = self._values(self._before)
+        return outputs.typical_size(values) * values.size if self._buffer.file else 0.0
+
     def restore(self) -> None:
         self._live[...] = self._before
 
     def expect_as_is(self) -> None:
-        if not outputs.identical(self._live, self._before):
+        if self.is_changed:
             self._expected, self.changes = self._live.copy(), True
 
-    def mismatch(self) -> str | None:
+    def mismatch(self, total: float) -> str | None:
+        """`total` is the largest of all arguments'."""
         if outputs.identical(self._live, self._expected):
             return None
         self.changes = True
         for margin in (slice(self._inside.start), slice(self._inside.stop, None)):
             if not np.array_equal(self._live[margin], self._expected[margin]):
                 return "written out of bounds"
-        return self._compare()
+        return None if self._is_plainly_right() else self._expectation(total).mismatch(self.content)
 
-    def _place(self, memory: np.ndarray) -> Any:
+    def noise(self, earlier: np.ndarray, total: float) -> float:
+        """How far its content is from that after an earlier run, if rounding explains that."""
+        return replace(self._expectation(total), values=earlier).noise_in(self.content)
+
+    def _is_plainly_right(self) -> bool:
+        return False
+
+    def _expectation(self, total: float) -> outputs.Expectation:
+        buffer = self._buffer
+        return outputs.Expectation(
+            self._values(self._expected),
+            self._values(self._before),
+            self._tolerances,
+            buffer.noise,
+            buffer.memory(buffer.precise) if buffer.precise else None,
+            total / max(1, buffer.size),
+        )
+
+    def _read(self, name: str | None) -> Any:
+        size = self._inside.stop - self._inside.start
+        memory = np.full(-(-size // 8) * 8 + 2 * _MARGIN, MARKER, np.uint8)
+        if name is not None:
+            with open(name, "rb") as file:
+                if file.readinto(memory[self._inside].data) != size:
+                    raise OSError(f"{name} is cut short")
         return memory
 
-    def _compare(self) -> str | None:
-        live, expected, before = map(self._values, (self._live, self._expected, self._before))
-        return outputs.mismatch(live, expected, before, self._tolerances)
-
-    def _values(self, memory: Any) -> Any:
-        return memory[self._inside].view(self._dtype)
+    def _values(self, memory: Any) -> np.ndarray:
+        """On the host."""
+        values: np.ndarray = memory[self._inside].view(self._buffer.dtype)
+        return values
 
 
 class DeviceArray(Array):
-    """All three copies are CuPy arrays, to which NumPy hands its comparisons."""
+    """All three copies are CuPy arrays. Only a doubtful result comes to the host."""
 
     @property
     def address(self) -> int:
@@ -72,26 +102,22 @@ class DeviceArray(Array):
     def restore(self) -> None:
         self._live.data.copy_from_device_async(self._before.data, self._live.nbytes)
 
-    def _place(self, memory: np.ndarray) -> Any:
+    def _is_plainly_right(self) -> bool:
+        live, expected = map(super()._values, (self._live, self._expected))
+        tolerance = self._tolerances.get(live.real.dtype.itemsize, 0)
+        return not outputs.differing(live, expected, tolerance, 0).any()
+
+    def _read(self, name: str | None) -> Any:
         import cupy
 
         # `cupy.asarray` would go through a pinned copy, and keep that.
+        memory = super()._read(name)
         placed = cupy.empty(memory.shape, memory.dtype)
         placed.set(memory)
         return placed
 
-    def _compare(self) -> str | None:
-        """Only a wrong result comes to the host, to be described."""
-        live, expected = self._values(self._live), self._values(self._expected)
-        if not outputs.differing(live, expected, self._typical_size, self._tolerances).any():
-            return None
-        before = self._values(self._before).get()
-        return outputs.mismatch(live.get(), expected.get(), before, self._tolerances)
-
-    @functools.cached_property
-    def _typical_size(self) -> float:
-        expected, before = (self._values(part).get() for part in (self._expected, self._before))
-        return outputs.typical_size(expected, before)
+    def _values(self, memory: Any) -> np.ndarray:
+        return super()._values(memory.get())
 
 
 class DeviceCache:

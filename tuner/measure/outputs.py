@@ -1,6 +1,7 @@
 """The output check."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,55 +9,126 @@ import numpy as np
 Tolerances = Mapping[int, float]
 TOLERANCES: Tolerances = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 
+#: A result may be off by this many times the largest difference between runs of the original.
+_NOISE = 8
+#: Ends the description of a mismatch that rounding might explain.
+_RELATIVE = "of the largest result"
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What flat memory must hold after a run.
+
+    A number may be off by the tolerance times the sum of its own size and the typical size of the
+    results; the second term allows for cancellation. NaN and infinity must be in the same places.
+    """
+
+    values: np.ndarray
+    #: The memory before the run.
+    before: np.ndarray
+    tolerances: Tolerances
+    #: How far runs of the original differ from each other.
+    noise: float = 0.0
+    #: The original's results in a higher precision. A number is also right if it is as near to
+    #: these as the original's are.
+    precise: np.ndarray | None = None
+    #: The size of the largest sum that the inputs can give for one result.
+    magnitude: float = 0.0
+
+    def mismatch(self, actual: np.ndarray) -> str | None:
+        """How memory differs, if it does. The user's data is never quoted."""
+        bad = self.wrong(actual)
+        if not bad.any():
+            return None
+        text = f"{int(bad.sum())} of {bad.size} elements differ, from element {int(bad.argmax())}"
+        if not self._tolerance or not np.isfinite(errors := self._errors(actual)[bad]).all():
+            return text
+        return f"{text}, by up to {errors.max() / (self._largest or 1):.1e} {_RELATIVE}"
+
+    def wrong(self, actual: np.ndarray) -> np.ndarray:
+        bad = self._beyond(actual, self.values, _NOISE * self.noise)
+        if self.precise is None or not self._tolerance or not bad.any():
+            return bad
+        own = np.nan_to_num(self._errors(self.precise), nan=0, posinf=0)
+        # Each number's rounding error is a matter of luck, so the others' count too.
+        usual = float(np.quantile(own[own > 0], 0.99)) if own.any() else 0.0
+        allowed = np.maximum(own, min(2 * usual, self._rounding))
+        is_finite = np.isfinite(_parts(self.values)) & np.isfinite(_parts(self.precise))
+        return bad & (self._beyond(actual, self.precise, allowed) | ~is_finite)
+
+    def noise_in(self, again: np.ndarray) -> float:
+        """How far another run of the original is off, or zero if rounding cannot explain that."""
+        if not self._tolerance:
+            return 0.0
+        errors = np.nan_to_num(self._errors(again), nan=0, posinf=0)
+        # The last bit of a large number must not loosen the check of the small ones.
+        errors = errors[errors > 1e-3 * self._tolerance * np.abs(_parts(self.values))]
+        largest = float(errors.max()) if errors.size else 0.0
+        return largest if largest <= self._rounding else 0.0
+
+    @property
+    def _tolerance(self) -> float:
+        dtype = _parts(self.values).dtype
+        return self.tolerances[dtype.itemsize] if dtype.kind == "f" else 0.0
+
+    @property
+    def _rounding(self) -> float:
+        """The most that can pass for an error in the last digits."""
+        return float(max(self._tolerance**0.5 * self._largest, self._tolerance * self.magnitude))
+
+    @property
+    def _largest(self) -> float:
+        return float(sizes(self._results()).max(initial=0))
+
+    def _results(self) -> np.ndarray:
+        values = _parts(self.values)
+        results: np.ndarray = values[values != _parts(self.before)]
+        return results
+
+    def _errors(self, actual: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            errors: np.ndarray = np.abs(_parts(actual) - _parts(self.values))
+        return errors
+
+    def _beyond(
+        self, actual: np.ndarray, target: np.ndarray, allowed: float | np.ndarray
+    ) -> np.ndarray:
+        absolute = allowed + self._tolerance * typical_size(self._results())
+        return differing(actual, target, self._tolerance, absolute)
+
+
+def may_be_rounding(mismatch: str) -> bool:
+    return _RELATIVE in mismatch
+
 
 def identical(one: np.ndarray, two: np.ndarray) -> bool:
     word = np.uint64 if one.nbytes % 8 == 0 else np.uint8
     return bool(np.array_equal(one.view(word), two.view(word)))
 
 
-def mismatch(
-    actual: np.ndarray,
-    expected: np.ndarray,
-    before: np.ndarray,
-    tolerances: Tolerances = TOLERANCES,
-) -> str | None:
-    """How flat memory differs from the baseline's result, if it does.
-
-    A number may be off by the tolerance times the sum of its own size and the typical size of the
-    results; the second term allows for cancellation. NaN and infinity must be in the same places.
-    """
-    if identical(actual, expected):
-        return None
-    actual, expected = _parts(actual), _parts(expected)
-    bad = differing(actual, expected, typical_size(expected, before), tolerances)
-    if not bad.any():
-        return None
-    first = int(bad.argmax())
-    return (
-        f"{int(bad.sum())} of {bad.size} elements differ; "
-        f"element {first} is {actual[first]} instead of {expected[first]}"
-    )
-
-
 def differing(
-    actual: np.ndarray, expected: np.ndarray, typical: float, tolerances: Tolerances
+    actual: np.ndarray, expected: np.ndarray, relative: float, absolute: float | np.ndarray
 ) -> np.ndarray:
     actual, expected = _parts(actual), _parts(expected)
     if expected.dtype.kind != "f":
         return np.not_equal(actual, expected)
-    tolerance = tolerances[expected.dtype.itemsize]
     with np.errstate(all="ignore"):
-        return ~np.isclose(actual, expected, tolerance, tolerance * typical, equal_nan=True)
+        return ~np.isclose(actual, expected, relative, absolute, equal_nan=True)
 
 
-def typical_size(expected: np.ndarray, before: np.ndarray) -> float:
-    expected, before = _parts(expected), _parts(before)
-    if expected.dtype.kind != "f":
-        return 0.0
-    results = expected[expected != before]
-    results = np.abs(results[:: max(1, results.size // 10_000) | 1])
-    results = results[np.isfinite(results) & (results > 0)]
-    return float(np.median(results)) if results.size else 0.0
+def sizes(values: np.ndarray) -> np.ndarray:
+    """Of a sample of the floating-point numbers that are finite and not zero."""
+    values = _parts(values)
+    if values.dtype.kind != "f":
+        return np.zeros(0)
+    sample = np.abs(values[:: max(1, values.size // 10_000) | 1])
+    found: np.ndarray = sample[np.isfinite(sample) & (sample > 0)]
+    return found
+
+
+def typical_size(values: np.ndarray) -> float:
+    sample = sizes(values)
+    return float(np.median(sample)) if sample.size else 0.0
 
 
 def _parts(memory: np.ndarray) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Compile a translation unit into the cache, and find the programs at fault if that fails."""
 
+import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -44,7 +46,8 @@ class Units:
     def stop(self) -> None:
         self.stopping = True
         for process in list(self._compilers):
-            process.terminate()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
 
     def host(self, parts: Sequence[Part]) -> None:
         self._link(parts, [], {})
@@ -95,7 +98,7 @@ class Units:
             folder = Path(name)
             (folder / "unit.cpp").write_text(harness.translation_unit(sources), encoding="utf-8")
             command = [*parts[0].command, "-w", '-DDACE_BINARY_DIR="."', "-pipe", "-shared"]
-            command += ["unit.cpp", "-o", "unit.so", *objects]
+            command += ["unit.cpp", "-o", "unit.so", *objects, *sources[0].library_flags]
             command += ["-Wl,--no-undefined"] if sys.platform == "linux" else []
             passed, output = self._run(command, folder)
             if passed:
@@ -136,6 +139,8 @@ class Units:
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
+            # The compiler proper is a child of this command, and must stop with it.
+            process_group=0,
         ) as process:
             self._compilers.add(process)
             try:

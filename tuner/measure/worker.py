@@ -9,17 +9,22 @@ import statistics
 import threading
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import numpy as np
 
-from tuner.dataset import Dataset
+from tuner.dataset import Dataset, keep
+from tuner.errors import TunerError
 from tuner.measure import memory
 from tuner.measure.kernel import Kernel, RunFailed
+from tuner.measure.load import LoadWatch
 from tuner.measure.outputs import Tolerances
 
 #: Seconds that setting a program up may take, whatever the limit for a run. On a device that
 #: includes making a context and loading code.
 _SET_UP_SECONDS = 30
+#: Just under the largest block that glibc ever keeps for reuse.
+_LARGEST_REUSED = 2**25 - 2**16
 
 
 class _Loaded:
@@ -51,7 +56,9 @@ class Worker:
         self._arrays: dict[str, memory.Array] = {}
         self._scalars: dict[str, np.ndarray] = {}
         self._loaded: dict[str, _Loaded] = {}
-        self._on_device = False
+        self._on_device = self._has_results = False
+        self._total = 0.0
+        self._load = LoadWatch()
         self._cache: memory.DeviceCache | None = None
 
     def load(self, dataset: Dataset, flushed_bytes: int, tolerances: Tolerances) -> None:
@@ -64,6 +71,8 @@ class Worker:
             name: (memory.DeviceArray if buffer.on_gpu else memory.Array)(buffer, tolerances)
             for name, buffer in dataset.buffers.items()
         }
+        self._has_results = dataset.has_results
+        self._total = max((array.total for array in self._arrays.values()), default=0.0)
         self._scalars = {name: np.array([value]) for name, value in dataset.scalars.items()}
         self._cache = memory.DeviceCache(flushed_bytes) if flushed_bytes else None
 
@@ -74,18 +83,38 @@ class Worker:
             loaded.exit(loaded.state)
 
     def reference(self, kernel: Kernel, limit: float) -> float:
-        """Run the baseline and keep its results."""
+        """Run the baseline, and keep its results unless the dataset has its own."""
         elapsed = self._run(kernel, limit, everything=True)
-        for array in self._arrays.values():
+        for array in () if self._has_results else self._arrays.values():
             array.expect_as_is()
         self._free_temporaries()
         return elapsed
+
+    def time(self, kernel: Kernel, limit: float) -> float:
+        """One run, which nothing checks."""
+        return self._run(kernel, limit, everything=True)
+
+    def save(self, folder: str) -> dict[str, str]:
+        """A file for each array that the last run changed."""
+        changed = {name: array for name, array in self._arrays.items() if array.is_changed}
+        return {name: keep(array.content, Path(folder)) for name, array in changed.items()}
+
+    def noise(self, kernel: Kernel, runs: int) -> dict[str, float]:
+        """How far further runs differ from a first one, in the arrays where that is rounding."""
+        self._run(kernel, 0, everything=True)
+        first = {n: a.content.copy() for n, a in self._arrays.items() if a.is_changed}
+        found = dict.fromkeys(first, 0.0)
+        for _ in range(runs):
+            self._run(kernel, 0, everything=True)
+            for name, content in first.items():
+                found[name] = max(found[name], self._arrays[name].noise(content, self._total))
+        return {name: noise for name, noise in found.items() if noise}
 
     def check(self, kernel: Kernel, limit: float) -> tuple[float, str | None]:
         """The time of one run, and how its results differ from the baseline's."""
         elapsed = self._run(kernel, limit, everything=True)
         for name, array in self._arrays.items():
-            if difference := array.mismatch():
+            if difference := array.mismatch(self._total):
                 return elapsed, f"'{name}': {difference}"
         self._free_temporaries()
         return elapsed, None
@@ -95,12 +124,17 @@ class Worker:
     ) -> list[float]:
         """One timing of each kernel, as the median of `repeats` runs."""
         times = []
-        for kernel, limit in zip(kernels, limits, strict=True):
-            os.pwrite(self._progress, kernel.key.encode(), 0)
-            if settled:
-                self._run(kernel, limit)
-            times.append(statistics.median(self._run(kernel, limit) for _ in range(repeats)))
+        with self._load:
+            for kernel, limit in zip(kernels, limits, strict=True):
+                os.pwrite(self._progress, kernel.key.encode(), 0)
+                if settled:
+                    self._run(kernel, limit)
+                times.append(statistics.median(self._run(kernel, limit) for _ in range(repeats)))
         return times
+
+    def was_disturbed(self) -> bool:
+        """Whether other processes held up the samples since the last such request."""
+        return self._load.was_disturbed()
 
     def record(self, kernel: Kernel, folder: str, counters: str, length: int) -> list[int]:
         """Run an instrumented program in a folder, and read its exported counters."""
@@ -166,6 +200,9 @@ def serve(channel: int, progress: int) -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # glibc maps each large block anew until it has freed a larger one, so a young process pays
+    # page faults that an older one does not. A gain must not rest on those.
+    np.empty(_LARGEST_REUSED, np.uint8)
     connection, worker = Connection(channel), Worker(progress)
     while True:
         request, arguments = connection.recv()
@@ -173,4 +210,6 @@ def serve(channel: int, progress: int) -> None:
             answer = getattr(worker, request)(*arguments)
         except RunFailed as failure:
             answer = failure
+        except TunerError as error:
+            answer = RunFailed(str(error))
         connection.send(answer)

@@ -1,6 +1,7 @@
 """What the report says of a campaign: the candidates, each stage's gain, what is still slow."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from tuner.outcome import Outcome
 from tuner.pipeline import races
 from tuner.pipeline.campaign import Campaign
 from tuner.pipeline.climb import Climb
+from tuner.pipeline.draft import Crash
 from tuner.pipeline.ladder import Entry
 from tuner.pipeline.profile import Spot, symptoms
 from tuner.tuners import changes, findings
@@ -26,6 +28,8 @@ class Account:
     def cutouts(self) -> list[dict[str, Any]]:
         """The whole program is the one cutout."""
         campaign = self.campaign
+        if not campaign.program.is_timed:
+            return []
         source = findings.source(Region(campaign.program.sdfg))
         place = {"label": campaign.program.sdfg.name, "source": source, "execution_count": 1}
         winner = campaign.confirmed.label if campaign.result.steps else None
@@ -37,7 +41,11 @@ class Account:
 
     def baselines(self) -> dict[str, Any]:
         entries = self.campaign.climb.baselines
-        return {"baselines": {name: 1 / entry.cost or None for name, entry in entries.items()}}
+        timed = {n: e for n, e in entries.items() if e.outcome is not None or e.cost < math.inf}
+        return {"baselines": {name: 1 / entry.cost or None for name, entry in timed.items()}}
+
+    def crashes(self) -> list[Crash]:
+        return crashes(self.campaign.climb)
 
     def changes(self) -> list[dict[str, Any]]:
         before, result = self.campaign.program.sdfg, self.campaign.result
@@ -50,7 +58,7 @@ class Account:
         yield "gains", self._gains()
         after = self._spots(campaign.confirmed)
         yield "still_slow", still_slow((spot, spot.share) for spot in after)
-        before = self._spots(campaign.ladder.unchanged)
+        before = [] if campaign.program.is_retired else self._spots(campaign.ladder.unchanged)
         yield "profile", {"before": _profile(before), "after": _profile(after)}
 
     def _gains(self) -> list[dict[str, Any]]:
@@ -63,15 +71,22 @@ class Account:
             ladder.entry(draft, f"up to: {draft.stage or 'constant sizes'}") for draft in history
         ]
         times: dict[Any, float] = {}
+        timed = entries
+        if campaign.program.is_retired:
+            # Until DaCe's pipeline has run, a stage is about as slow as the untouched program.
+            timed = [
+                e for e in entries if any(s.transform == "dace_pipeline" for s in e.draft.steps)
+            ]
+            times[ladder.unchanged] = 1 / ladder.leader.cost
         rounds = 1 if campaign.program.is_slow else 3
         # A stage runs once more than it has rounds, in about half the unchanged program's time.
-        runs = (rounds + 1) / 2 * campaign.program.median_ms / 1e3
+        runs = (rounds + 1) / 2 * campaign.program.running_ms / 1e3
         seconds = len(entries) * (0.5 * campaign.pace + runs)
         if len(entries) > 1 and campaign.budget.left > seconds + campaign.overhead:
             with campaign.budget.phase("explain"):
-                race = ladder.compare(entries, Effort(rounds, keep=None), "explain")
+                race = ladder.compare(timed, Effort(rounds, keep=None), "explain")
                 outcomes = races.alone(campaign.lab, race)
-            times = {entry: outcome.ratio for entry, outcome in outcomes.items() if outcome.ok}
+            times |= {entry: outcome.ratio for entry, outcome in outcomes.items() if outcome.ok}
         return [
             {
                 "what": draft.stage or CONSTANT_SIZES,
@@ -85,6 +100,10 @@ class Account:
         campaign = self.campaign
         seconds = campaign.pace + campaign.overhead + entry.cost * campaign.program.median_ms / 1e3
         return campaign.spots(entry) if campaign.budget.left >= seconds else []
+
+
+def crashes(climb: Climb) -> list[Crash]:
+    return [crash for entry in climb.ladder.entries.values() for crash in entry.draft.crashes]
 
 
 def candidates(climb: Climb) -> list[dict[str, Any]]:

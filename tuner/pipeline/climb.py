@@ -17,6 +17,7 @@ from tuner.cutouts.regions import Region
 from tuner.measure.batch import Effort
 from tuner.patterns.advice import Advised
 from tuner.patterns.pattern import Choice, Pattern
+from tuner.pipeline.draft import Draft
 from tuner.pipeline.ladder import Entry, Ladder
 from tuner.pipeline.races import Race
 from tuner.pipeline.stages import Space
@@ -109,20 +110,23 @@ class Climb:
         return self._has_pipelines and self._strategy.searches and not advice.had_time
 
     def pipelines(self, go_on: Callable[[], bool]) -> list[Entry]:
-        """Those of DaCe's pipelines that have not been tried, and are not known to lose.
-
-        Under a limit they leave most of the room to our own programs.
-        """
+        """Those of DaCe's pipelines that have not been tried, and are not known to lose."""
         new = []
-        kept = self._limit // 2 if self._limit < math.inf else 0
-        while not self._strategy.advice.lead and self.room > kept and go_on():
+        while not self._strategy.advice.lead and self.has_room_for_pipeline and go_on():
             if (found := next(self._pipelines, None)) is None:
                 self._has_pipelines = False
                 break
-            name, draft = found
-            self.baselines[name] = self.ladder.entry(draft, f"DaCe's {name}")
-            new.append(self.baselines[name])
+            new.append(self.add_pipeline(*found))
         return new
+
+    @property
+    def has_room_for_pipeline(self) -> bool:
+        """Under a limit they leave most of the room to our own programs."""
+        return self.room > (self._limit // 2 if self._limit < math.inf else 0)
+
+    def add_pipeline(self, name: str, draft: Draft) -> Entry:
+        self.baselines[name] = self.ladder.entry(draft, f"DaCe's {name}")
+        return self.baselines[name]
 
     def race(self, new: list[Entry]) -> Race[None]:
         yield from self.ladder.race(new)
@@ -146,7 +150,7 @@ class Climb:
     def fast_branch(self) -> Entry | None:
         """The best program with constant sizes, unless the leader does as well without them."""
         leader = self.ladder.leader
-        constant = [entry for entry in self.points if self.is_constant(entry)]
+        constant = [entry for entry in self.ladder.entries.values() if self.is_constant(entry)]
         if leader in constant:
             return leader
         best = min(constant, key=lambda entry: entry.cost, default=None)

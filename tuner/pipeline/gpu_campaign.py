@@ -19,6 +19,7 @@ from tuner.pipeline.draft import Draft
 from tuner.pipeline.gpu_stages import GpuSpace
 from tuner.pipeline.ladder import Entry
 from tuner.pipeline.method import Method, constant_copy
+from tuner.pipeline.oracle import Oracle
 from tuner.pipeline.profile import Spot
 from tuner.search.strategies import Point
 from tuner.transforms import TRANSFORMS
@@ -69,7 +70,7 @@ def _generates_code(sdfg: SDFG) -> bool:
 class GpuCampaign(Campaign):
     overhead = _NVCC_SECONDS
 
-    def __init__(self, method: Method, program: Program, start: Start) -> None:
+    def __init__(self, method: Method, program: Program, oracle: Oracle, start: Start) -> None:
         sdfg, scalars = program.sdfg, program.dataset.scalars
         # Over constant ranges DaCe computes indices in 32 bits.
         is_huge = any(
@@ -79,18 +80,26 @@ class GpuCampaign(Campaign):
         constant = None if is_huge else constant_copy(program)
         space = GpuSpace(sdfg, constant, scalars, rules=method.rules)
         moved = Draft(start.on_gpu, space.general, "moving to the GPU", start.steps)
-        super().__init__(
-            method, method.climb_in(program, space, moved if start.steps else space.general)
-        )
+        climb = method.climb_in(program, space, moved if start.steps else space.general)
+        super().__init__(method, climb, oracle)
         if start.steps:
             self.notes.append(
                 "the program cannot run as it is, so the baseline has each of its maps as a kernel"
             )
 
+    def open(self) -> None:
+        """DaCe's pipelines wait for the first round, as each batch costs a call of nvcc."""
+        with self.budget.phase("baseline"):
+            self.oracle.establish([])
+        if machine.uses_gpu(self.program.sdfg):
+            self.overhead = min(self.overhead, self.budget.phases["baseline"])
+        self.pace = 1.5 + 4 * self.program.median_ms / 1e3
+
     def _entrants(self, size: int, deadline: float, spots: list[Spot]) -> list[Entry]:
         """The first round is a full one too, as whatever is built later costs another batch."""
         is_first = not self.climb.points
         new = super()._entrants(size, deadline, spots)
+        new += self.climb.pipelines(lambda: self.budget.spent < deadline + self.overhead)
         if is_first and self.climb.room > 1:
             new.append(self.climb.twin(Point()))
             count = int(min(size - len(new), self.climb.room - 1))
@@ -104,11 +113,6 @@ class GpuCampaign(Campaign):
     @property
     def _has_time_for_twin(self) -> bool:
         return self.budget.left > self._reserve + self.overhead
-
-    def _first_pace(self) -> float:
-        if machine.uses_gpu(self.program.sdfg):
-            self.overhead = min(self.overhead, self.budget.phases["baseline"])
-        return 1.5 + 4 * self.program.median_ms / 1e3
 
     @property
     def _reserve(self) -> float:

@@ -60,6 +60,13 @@ class Ladder:
             self._by_draft[draft] = self.entries.setdefault(key, Entry(key, draft, label, failure))
         return self._by_draft[draft]
 
+    def follow_stand_in(self) -> None:
+        """Let the pipeline lead that has taken the place of a retired program."""
+        program, times = self.program, (self.program.running_ms,)
+        entry = next(e for e in self.entries.values() if e.draft.sdfg is program.running.sdfg)
+        self._note(entry, Outcome("ok", None, times, (program.median_ms,)))
+        self.leader = entry
+
     def race(self, entries: Sequence[Entry]) -> Race[None]:
         """Measure the new ones, and let the best lead if it wins a second time."""
         new = [e for e in dict.fromkeys(entries) if e.outcome is None and e is not self.unchanged]
@@ -102,9 +109,8 @@ class Ladder:
         """Outcomes relative to the leader."""
         program, leader = self.program, self.leader
         if leader not in self._subjects:
-            key = digest(program.identity.call(program.dataset), leader.key)
-            self._subjects[leader] = Subject(leader.draft.sdfg, program.dataset, key, program.whole)
+            self._subjects[leader] = program.variant(leader.draft.sdfg, leader.key)
         request = Request(self._subjects[leader], {e.key: e.draft.sdfg for e in entries})
-        limit = effort.timeout or max(1.0, 3 * program.median_ms / 1e3)
+        limit = effort.timeout or max(1.0, 3 * program.running_ms / 1e3)
         found = yield Heat(request, replace(effort, timeout=limit), stage)
         return {entry: found[entry.key] for entry in entries}

@@ -7,7 +7,16 @@ from tuner.cutouts.pieces import Piece
 from tuner.cutouts.regions import Region
 from tuner.digest import digest
 from tuner.outcome import Outcome
-from tuner.pipeline.account import CONSTANT_SIZES, NOTEWORTHY, candidates, lines, still_slow
+from tuner.pipeline.account import (
+    CONSTANT_SIZES,
+    NOTEWORTHY,
+    Account,
+    candidates,
+    crashes,
+    lines,
+    still_slow,
+)
+from tuner.pipeline.draft import Crash
 from tuner.pipeline.motif_campaign import MotifCampaign, Rewrite
 from tuner.pipeline.motifs import Motif
 from tuner.pipeline.profile import Spot, profile
@@ -45,10 +54,15 @@ class MotifAccount:
         return [_place(piece) | {"reason": reason} for piece, reason in self._skipped.items()]
 
     def baselines(self) -> dict[str, Any]:
-        """DaCe's pipelines are not run on the whole program."""
-        return {}
+        return Account(self.campaign.whole).baselines()
+
+    def crashes(self) -> list[Crash]:
+        climbs = [self.campaign.whole.climb, *self.campaign.climbs.values()]
+        return [crash for climb in climbs for crash in crashes(climb)]
 
     def changes(self) -> list[dict[str, Any]]:
+        if not self.campaign.confirmed:
+            return Account(self.campaign.whole).changes()
         budget = Budget(max(1, min(_LISTING_SECONDS, self.campaign.budget.left)))
         return [
             entry

@@ -3,18 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from tuner.apply.confirm import Program, Verdict
+from tuner.apply.confirm import Verdict
 from tuner.apply.recipe import Step
 from tuner.patterns.division import Division
 from tuner.patterns.pattern import Pattern
 from tuner.pipeline import races
-from tuner.pipeline.campaign import CHECKPOINT, batch_size, replayed_and_confirmed, too_short
+from tuner.pipeline.campaign import CHECKPOINT, Campaign, batch_size, ended, too_short
 from tuner.pipeline.climb import Climb
 from tuner.pipeline.ladder import Entry
 from tuner.pipeline.method import Method
 from tuner.pipeline.motifs import Motif
 from tuner.pipeline.other_sizes import general_branch
 from tuner.reporting.progress import progress_bar
+from tuner.search.deadline import OutOfTime, within
 from tuner.search.significance import GAIN_RATIO
 from tuner.tuners.selection import Selection
 
@@ -41,26 +42,29 @@ class Rewrite:
 
 class MotifCampaign:
     """Motifs that differ only in details, such as a constant, are a family. Its head is searched,
-    and the others try the head's winner."""
+    and the others try the head's winner. `whole` has opened, and holds DaCe's best pipeline."""
 
     def __init__(
-        self, method: Method, program: Program, division: Division, motifs: list[Motif]
+        self, method: Method, whole: Campaign, division: Division, motifs: list[Motif]
     ) -> None:
-        self.lab, self.budget, self.program = method.lab, method.budget, program
+        self.lab, self.budget, self.program = method.lab, method.budget, whole.program
+        self.whole = whole
         self._method, self._division, self.motifs = method, division, motifs
         families: dict[str, list[Motif]] = {}
         for motif in motifs:
             families.setdefault(method.setting(motif.program).key, []).append(motif)
         self._families = {family[0]: family for family in families.values()}
         self.climbs: dict[Motif, Climb] = {}
-        self.result = Selection(program.sdfg, Verdict("no candidate beat its motif"))
+        nothing = Selection(self.program.sdfg, Verdict("no candidate beat its motif"))
+        self.result = whole.result if whole.result.steps else nothing
         self.confirmed: dict[Motif, Rewrite] = {}
-        self.notes: list[str] = []
+        self.notes = whole.notes
         #: Seconds for one candidate of a motif.
         self.pace = 1.0
         #: Seconds for a whole result, from its recipe to its verdict. Until one has been made, it
         #: is taken to cost as much as dividing and recording did.
-        self._confirming = self.budget.spent + program.confirmation_seconds
+        preparing = sum(self.budget.phases.get(name, 0) for name in ("divide", "recording"))
+        self._confirming = preparing + 3 * whole.pace + self.program.confirmation_seconds
         #: The heads that got more than their first candidates.
         self._searched: set[Motif] = set()
 
@@ -69,18 +73,24 @@ class MotifCampaign:
             self.notes.append(too_short(self.budget))
             return
         with progress_bar("Searching") as self._bar:
-            self._begin(list(self._families), self._head_climb)
-            is_far_ahead = self._cost(self._leading()) < CHECKPOINT
-            active = [head for head in self._families if head in self.climbs]
-            if is_far_ahead and self._spare > 2 * self._reserve and any(map(self._is_open, active)):
-                self._settle()
-            while active := [head for head in active if self._is_open(head)]:
-                if self._spare < self._kept_for_followers + 2 * self.pace:
-                    self.notes.append(f"the budget of {self.budget.seconds:g} s ended the search")
-                    break
-                active = self._round(active)
-            self._follow()
+            try:
+                within(self.budget.left - self._confirming, self._search)
+            except OutOfTime:
+                self.notes.append(ended(self.budget))
         self._settle()
+
+    def _search(self) -> None:
+        self._begin(list(self._families), self._head_climb)
+        is_far_ahead = self._cost(self._leading()) < CHECKPOINT
+        active = [head for head in self._families if head in self.climbs]
+        if is_far_ahead and self._spare > 2 * self._reserve and any(map(self._is_open, active)):
+            self._settle()
+        while active := [head for head in active if self._is_open(head)]:
+            if self._spare < self._kept_for_followers + 2 * self.pace:
+                self.notes.append(ended(self.budget))
+                break
+            active = self._round(active)
+        self._follow()
 
     def patterns(self, budget: float) -> list[Pattern]:
         found = [self._pattern(head, budget) for head in self._families if head in self.climbs]
@@ -236,7 +246,7 @@ class MotifCampaign:
         started = self.budget.spent
         with self.budget.phase("confirm"):
             steps = self._division.recipe([(m.pieces, r.steps) for m, r in rewrites.items()])
-            chosen = replayed_and_confirmed(self.program, steps)
+            chosen = self.whole.replayed_and_confirmed(steps)
         reason = chosen.verdict.reason
         if reason is None:
             self._confirming = self.budget.spent - started
@@ -246,7 +256,6 @@ class MotifCampaign:
             self.result, self.confirmed = chosen, rewrites
         else:
             self.notes.append(f"the winners of {len(rewrites)} motifs were not accepted: {reason}")
-            self.result = (
-                self.result if self.confirmed else replace(self.result, verdict=Verdict(reason))
-            )
+            if not self.result.steps:
+                self.result = replace(self.result, verdict=Verdict(reason))
         return reason is None

@@ -87,10 +87,7 @@ def _run(lab: Lab, program: Program, division: Division, sites: list[Site]) -> N
     fixed = program.dataset.scalars.keys() - assigned_symbols(program.sdfg)
     instrumented = probes.instrument(division.sdfg, sites, fixed)
     with lab.turn, tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
-        # The unchanged program takes longest to compile, and leaves a core free.
-        jobs = [lab.job(program.sdfg, whole=True), Job(instrumented, alone=True, saves_data=True)]
-        kernel = lab.builder.build(jobs)[1]
-        program.check_it_runs()
+        (kernel,) = lab.builder.build([Job(instrumented, alone=True, saves_data=True)])
         if isinstance(kernel, Outcome):
             raise Illegal(kernel.reason)
         lab.runner.use(program.dataset)

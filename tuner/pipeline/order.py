@@ -1,5 +1,6 @@
 """Carry out a search from start to end: choose the campaign, run it, and write its report."""
 
+import contextlib
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 from dace import SDFG
 
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import Program, Verdict
 from tuner.errors import TunerError, describe
 from tuner.measure.lab import open_lab
 from tuner.patterns import library
@@ -22,13 +23,19 @@ from tuner.pipeline.gpu_campaign import GpuCampaign, Start
 from tuner.pipeline.method import Method
 from tuner.pipeline.motif_account import MotifAccount
 from tuner.pipeline.motif_campaign import MotifCampaign
+from tuner.pipeline.oracle import Oracle
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
+from tuner.search.deadline import OutOfTime, within
 from tuner.search.strategies import Strategy
 from tuner.space.rules import Rules
 from tuner.tuners import findings, partition
-from tuner.tuners.inputs import Inputs
+from tuner.tuners.inputs import Inputs, Origin
+from tuner.tuners.selection import Selection
+
+#: A confirmation that is under way may overrun the budget by this part of it.
+_GRACE = 0.07
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,8 @@ class Order:
     patterns: Sequence[Pattern] | None
     limit: float = math.inf
     hints: int = 3
+    #: The function or `@dace.program` that the program was parsed from.
+    function: Any = None
 
 
 def carry_out(
@@ -74,60 +83,96 @@ def carry_out(
         with clock.phase("headers"), lab.turn:
             # Slow once after installing, which must not pass for the cost of every build.
             lab.builder.toolchain.header_flags()
-        account = _prepare(method, program, start)
-        campaign, is_finished = account.campaign, False
-        insights: dict[str, Any] = {"gains": [], "still_slow": []}
-        try:
-            campaign.run()
-            is_finished = True
-            for name, insight in account.insights():
-                insights[name] = insight
-        except KeyboardInterrupt:
-            campaign.notes.append("interrupted: this is the best program confirmed until then")
-        learnt = campaign.patterns(clock.seconds if is_finished else 0)
-        chosen = replace(campaign.result, notes=campaign.notes)
-        cutouts, skipped, changes = account.cutouts(), account.skipped(), account.changes()
-        data = findings.document(
-            lab,
-            program,
-            chosen,
-            clock,
-            given.origin,
-            cutouts,
-            skipped,
-            applied=True,
-            changes=changes,
-        )
+        run = _Run(method, program, Oracle(lab, clock, program, given, order.function), start)
+        run.until_deadline()
+        learnt = run.account.campaign.patterns(clock.seconds if run.is_finished else 0)
+        chosen, data = run.findings(given.origin)
         origin = {"tuner": "tune", "exact": method.exact}
         data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
-        report = reports.write(data | account.baselines() | insights, path)
+        report = reports.write(data, path, chosen.sdfg)
         if order.patterns is None:
             library.keep(lab.store, learnt)
         return Result(chosen.sdfg, report)
 
 
-def _prepare(method: Method, program: Program, start: Start | None) -> Account | MotifAccount:
-    """Up to the point at which the unchanged program is known to run."""
-    notes = []
-    if start is None and partition.is_large(program.sdfg):
+class _Run:
+    """It can be stopped at any point, and still has a right program and an account of itself."""
+
+    def __init__(
+        self, method: Method, program: Program, oracle: Oracle, start: Start | None
+    ) -> None:
+        self._method, self._is_large = method, start is None and partition.is_large(program.sdfg)
+        if start:
+            self._whole: Campaign = GpuCampaign(method, program, oracle, start)
+        else:
+            self._whole = Campaign(method, method.climb(program), oracle)
+        self.account: Account | MotifAccount = Account(self._whole)
+        self._insights: dict[str, Any] = {"gains": [], "still_slow": []}
+        self.is_finished = False
+
+    def until_deadline(self) -> None:
+        budget, notes = self._method.budget, self._whole.notes
         try:
-            return _by_motifs(method, program)
+            within(budget.left + _GRACE * budget.seconds, self._search)
+            with contextlib.suppress(OutOfTime):
+                within(budget.left, lambda: self._insights.update(self.account.insights()))
+        except OutOfTime:
+            notes.append(f"the budget of {budget.seconds:g} s ran out in the phase '{budget.last}'")
+        except KeyboardInterrupt:
+            if not self._whole.program.is_timed:
+                raise
+            notes.append("interrupted: this is the best program confirmed until then")
+
+    def _search(self) -> None:
+        self._whole.open()
+        if self._is_large:
+            self._whole.settle()
+            self._divide()
+        self.account.campaign.run()
+        self.is_finished = True
+
+    def _divide(self) -> None:
+        """Go on with the motifs, if the program can be cut into such."""
+        method, program = self._method, self._whole.program
+        try:
+            with method.budget.phase("divide"):
+                division = divide(program.sdfg, program.dataset.scalars, method.rules)
+            with method.budget.phase("recording"):
+                found, skipped = motifs.record(method.lab, program, division)
         except TunerError:
             raise
         except Exception as error:
-            notes.append(f"the program is large, but is searched as a whole: {describe(error)}")
-    campaign = (
-        GpuCampaign(method, program, start) if start else Campaign(method, method.climb(program))
-    )
-    campaign.notes += notes
-    with method.budget.phase("baseline"):
-        program.check_it_runs()
-    return Account(campaign)
+            note = f"the program is large, but is searched as a whole: {describe(error)}"
+            self._whole.notes.append(note)
+        else:
+            campaign = MotifCampaign(method, self._whole, division, found)
+            self.account = MotifAccount(campaign, division.skipped | skipped)
 
-
-def _by_motifs(method: Method, program: Program) -> MotifAccount:
-    with method.budget.phase("divide"):
-        division = divide(program.sdfg, program.dataset.scalars, method.rules)
-    with method.budget.phase("baseline and recording"):
-        found, skipped = motifs.record(method.lab, program, division)
-    return MotifAccount(MotifCampaign(method, program, division, found), division.skipped | skipped)
+    def findings(self, origin: Origin) -> tuple[Selection, dict[str, Any]]:
+        """The result, and the report's content."""
+        account, whole = self.account, self._whole
+        notes = list(dict.fromkeys([*whole.floor.notes, *whole.oracle.notes, *whole.notes]))
+        chosen = replace(account.campaign.result, notes=notes)
+        cutouts = account.cutouts()
+        is_tried = any(each["candidates"][1:] for each in [*cutouts, *Account(whole).cutouts()])
+        if not is_tried:
+            why = "no transform changes this program, within the space and the limit on candidates"
+            why = whole.notes[-1] if whole.notes else why
+            chosen.verdict = Verdict(f"nothing was tried: {why}")
+        data = findings.document(
+            whole.lab,
+            whole.program,
+            chosen,
+            whole.budget,
+            origin,
+            cutouts,
+            account.skipped(),
+            applied=True,
+            changes=account.changes(),
+        )
+        data["summary"] |= {"oracle": whole.oracle.name, "tried": is_tried}
+        data["crashes"] = [
+            {"transform": crash.transform, "source": crash.source, "reason": crash.message}
+            for crash in dict.fromkeys(account.crashes())
+        ]
+        return chosen, data | account.baselines() | self._insights

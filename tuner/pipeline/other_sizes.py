@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tuner.apply.confirm import Program
 from tuner.dataset import Dataset
-from tuner.digest import digest
 from tuner.errors import TunerError
 from tuner.measure.batch import Effort
-from tuner.measure.lab import Lab, Request, Subject
+from tuner.measure.lab import Lab, Request
 from tuner.pipeline.climb import Climb
 from tuner.pipeline.ladder import Entry
 from tuner.tuners import inputs
@@ -43,8 +42,7 @@ def best_at_other_sizes(
         return reference
     effort = _effort(program, reference, rivals)
     for dataset in _datasets(lab, program, sizes):
-        key = digest(program.identity.call(dataset), reference.key)
-        subject = Subject(reference.draft.sdfg, dataset, key, program.whole)
+        subject = program.variant(reference.draft.sdfg, reference.key, dataset)
         request = Request(subject, {entry.key: entry.draft.sdfg for entry in ratios})
         batches = list(lab.measure([request], effort, "other sizes"))
         found = {name: outcome for _, batch in batches for name, outcome in batch.items()}

@@ -78,6 +78,7 @@ def tune(
         # The knobs of a restricted space have other options, and its winners are second best.
         patterns=None if patterns and rules.is_open else (),
         limit=math.inf if candidates is None else candidates,
+        function=None if program is sdfg else program,
     )
     given = arguments.fallback(sdfg) if inputs is None else arguments.check(sdfg, inputs)
     return carry_out(order, sdfg, given, executor, report_path)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from tuner.reporting import axes, estimates, recipes, text
+from tuner.reporting import axes, estimates, headline, recipes, text
 from tuner.reporting.estimates import Trial
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ def html(report: "Report") -> str:
     return _template().render(
         data,
         is_measured=program["median_ms"] is not None,
+        over_dace=headline.over_dace(data["summary"]),
+        over_untouched=headline.over_untouched(data["summary"]),
         comparison=axes.linear(0, max(1, *_compared(data))),
         sides=_sides(data),
         history=_history(data),

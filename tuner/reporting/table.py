@@ -84,6 +84,13 @@ def _insights(data: dict[str, Any]) -> list[str]:
         f"DaCe's {name}: " + (f"{speedup:.2f}x" if speedup else "failed or wrong")
         for name, speedup in data.get("baselines", {}).items()
     ]
+    if oracle := data["summary"].get("oracle"):
+        lines.append(f"Checked against {shorten(oracle, 200)}")
+    crashes = [
+        f"Fault in the transform {shorten(crash['transform'], 40)}: {shorten(crash['reason'], 200)}"
+        for crash in data.get("crashes", [])
+    ]
+    lines += _first(crashes, _MOST_REMARKS, "faults")
     gains = []
     for stage in data.get("gains", []):
         gain = f"{stage['gain']:.2f}x" if stage["gain"] else "not measured"

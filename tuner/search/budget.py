@@ -11,10 +11,12 @@ class Budget:
         self.seconds = math.inf if seconds is None else seconds
         self._start = time.monotonic()
         self.phases: dict[str, float] = {}
+        #: The phase that began last.
+        self.last = "start"
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        start = self.spent
+        start, self.last = self.spent, name
         try:
             yield
         finally:

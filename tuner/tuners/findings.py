@@ -15,7 +15,7 @@ from tuner.cutouts.regions import Region
 from tuner.measure.kernel import Kernel
 from tuner.measure.lab import BASELINE, Lab
 from tuner.outcome import Outcome
-from tuner.reporting import estimates
+from tuner.reporting import estimates, headline
 from tuner.reporting.recipes import outline
 from tuner.reporting.report import FORMAT_VERSION
 from tuner.search.budget import Budget
@@ -24,6 +24,11 @@ from tuner.tuners.changes import allowance, entries, is_large
 from tuner.tuners.exploration import Exploration, Motif
 from tuner.tuners.inputs import Origin
 from tuner.tuners.selection import Selection
+
+_DISTURBED = (
+    "other work on this machine disturbed the timings, so they were not stored; "
+    "tune again when it is quiet"
+)
 
 
 def findings(
@@ -48,6 +53,7 @@ def findings(
         notes.append(f"the budget of {budget.seconds:g} s ran out before all was tried")
     selection, program = replace(selection, notes=notes), rounds[0].program
     changes = _changes(rounds, cutouts, selection, transform, allowance(budget))
+    program.check_it_runs()
     data = document(
         lab, program, selection, budget, origin, cutouts, skipped, applied=applied, changes=changes
     )
@@ -96,8 +102,15 @@ def document(
     verdict, notes = selection.verdict, list(selection.notes)
     if origin == "random":
         notes.append("tuned on seeded random data, since no inputs were given")
-    low, high = verdict.interval
-    gain = f"{verdict.speedup:.2f}x faster ({low:.2f} to {high:.2f})"
+    if lab.was_disturbed:
+        notes.append(_DISTURBED)
+    lead = verdict.over_dace if verdict.reason is None else None
+    gains = {
+        "speedup": verdict.speedup,
+        "speedup_interval": list(verdict.interval),
+        "speedup_is_bound": program.was_stopped,
+        "over_dace": lead and asdict(lead),
+    }
     steps = [step.to_json() for step in selection.steps]
     symbols = program.dataset.scalars.keys() - program.sdfg.arrays.keys()
     return {
@@ -107,7 +120,7 @@ def document(
             "fingerprint": program.identity.fingerprint,
             "inputs": origin,
             "symbols": {name: number(program.dataset.scalars[name]) for name in sorted(symbols)},
-            "median_ms": program.median_ms,
+            "median_ms": program.median_ms if program.is_timed else None,
         },
         "environment": lab.environment,
         "summary": {
@@ -115,12 +128,11 @@ def document(
             "built": lab.builder.built,
             "seconds": round(budget.spent, 3),
             "phases": {name: round(seconds, 3) for name, seconds in budget.phases.items()},
-            "speedup": verdict.speedup,
-            "speedup_interval": [low, high],
+            **gains,
             "result": (
                 f"no gain: {verdict.reason}"
                 if verdict.reason
-                else f"{gain}, {'applied' if applied else 'not applied'}"
+                else f"{headline.gain(gains)}, {'applied' if applied else 'not applied'}"
             ),
             "notes": notes,
         },

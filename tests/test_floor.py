@@ -1,0 +1,126 @@
+"""DaCe's best pipeline is the least that `tune` returns, however slow the untouched program is."""
+
+import time
+from pathlib import Path
+
+import dace
+import numpy as np
+import pytest
+from dace.transformation.auto import auto_optimize
+from programs import f64, regions, scale, set_code
+from running import compiled, outputs
+
+from tuner import TunerError, tune
+from tuner.frontends import reference
+from tuner.pipeline import campaign, floor, oracle
+
+
+def sleepy(microseconds):
+    """Doubles an array. It notes each of its runs at the full size, and sleeps for each element."""
+    sdfg, diary = scale.to_sdfg(), Path("runs").absolute()
+    diary.touch()
+    note = (
+        f'if (i == 0 && N == 400) {{ FILE *f = fopen("{diary}", "a"); fputc(46, f); fclose(f); }}'
+    )
+    set_code(regions(sdfg, "map")[0], f"{note} if (N == 400) usleep({microseconds}); y = 2 * x;")
+    return sdfg, diary
+
+
+def let_auto_optimize_write(code, monkeypatch):
+    def pipeline(sdfg, *_, **__):
+        set_code(regions(sdfg, "map")[0], code)
+
+    monkeypatch.setattr(auto_optimize, "auto_optimize", pipeline)
+
+
+@pytest.fixture
+def only_the_floor(monkeypatch):
+    monkeypatch.setattr(campaign.Campaign, "run", campaign.Campaign.settle)
+    monkeypatch.setattr(oracle, "_FIRST_RUN", 2 / 900)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("TUNER_REPEAT_SIDE_EFFECTS", "1")
+
+
+DATA = {"a": np.arange(400.0), "b": np.zeros(400)}
+
+
+@pytest.mark.parametrize(
+    ("microseconds", "is_stopped", "words"),
+    [(2000, False, "the untouched program"), (500_000, True, "at smaller sizes")],
+)
+def test_a_far_slower_program_runs_once(
+    microseconds, is_stopped, words, only_the_floor, monkeypatch
+):
+    sdfg, diary = sleepy(microseconds)
+    let_auto_optimize_write("y = x + x;", monkeypatch)
+    result = tune(sdfg, DATA, budget=900)
+    summary = result.report.data["summary"]
+    assert diary.read_text() == "."
+    assert summary["speedup_is_bound"] == is_stopped and summary["oracle"].endswith(words)
+    assert summary["result"].startswith("level with DaCe's best (auto_optimize), ")
+    assert ("at least" in summary["result"]) == is_stopped
+    assert outputs(compiled(result.sdfg), DATA | {"N": 400})["b"].tolist() == [*range(0, 800, 2)]
+
+
+def test_a_wrong_pipeline_is_never_the_oracle(only_the_floor, monkeypatch):
+    let_auto_optimize_write("y = 3 * x;", monkeypatch)
+    report = tune(sleepy(6000)[0], DATA, budget=900).report
+    assert report.data["baselines"]["auto_optimize"] is None and not report.data["confirmed"]
+    assert report.data["summary"]["oracle"] == "the untouched program"
+
+
+def test_a_pipeline_that_is_right_at_one_size_only_is_not_returned(only_the_floor, monkeypatch):
+    let_auto_optimize_write("y = N == 400 ? 2 * x : 0;", monkeypatch)
+    report = tune(sleepy(100)[0], DATA, budget=900).report
+    assert "at smaller sizes: wrong" in str(report) and not report.data["confirmed"]
+
+
+def test_a_result_that_does_not_load_is_not_returned(only_the_floor, monkeypatch):
+    def unreadable(*_, **__):
+        raise KeyError("lost")
+
+    let_auto_optimize_write("y = x + x;", monkeypatch)
+    monkeypatch.setattr(dace.SDFG, "from_json", unreadable)
+    report = tune(sleepy(100)[0], DATA, budget=900).report
+    assert "does not survive saving" in str(report) and not report.data["confirmed"]
+
+
+def test_the_python_function_stands_in_where_the_sizes_are_constant(only_the_floor, monkeypatch):
+    @dace.program
+    def double(a: f64[400], b: f64[400]):
+        for i in dace.map[0:400]:
+            with dace.tasklet(dace.Language.CPP):
+                x << a[i]  # noqa: F821
+                y >> b[i]  # noqa: F821
+                """usleep(500000); y = 2 * x;"""
+
+    let_auto_optimize_write("y = x + x;", monkeypatch)
+    monkeypatch.setattr(oracle, "python_results", lambda _, __, values: {"b": 2 * values["a"]})
+    summary = tune(double, DATA, budget=900).report.data["summary"]
+    assert summary["oracle"] == "the Python function" and summary["speedup_is_bound"]
+
+
+def test_a_pipeline_that_takes_too_long_is_stopped(only_the_floor, monkeypatch):
+    def endless(*_, **__):
+        while True:
+            time.sleep(0.01)
+
+    monkeypatch.setattr(auto_optimize, "auto_optimize", endless)
+    monkeypatch.setattr(floor, "_EACH", 2 / 900)
+    report = tune(scale, DATA, budget=900).report
+    assert "DaCe's auto_optimize was stopped after" in str(report)
+    assert set(report.data["baselines"]) == {"fuse", "parallelize_and_fuse"}
+
+
+def test_a_function_that_compiles_to_something_else_is_refused(monkeypatch):
+    def shifted(a, b):
+        b[:] = a + 1
+
+    assert (
+        "agreed with the Python"
+        in tune(shifted, DATA, candidates=1).report.data["summary"]["oracle"]
+    )
+    run = reference.python_results
+    monkeypatch.setattr(oracle, "python_results", lambda *call: run(*call) | {"b": DATA["a"]})
+    with pytest.raises(TunerError, match=r"test_floor.py, line \d+.* 400 elements of 'b' differ"):
+        tune(shifted, DATA, candidates=1)
