@@ -81,7 +81,7 @@ class Builder:
     def _compile(self, codes: Iterable[Code], alone: list[bool]) -> list[Kernel | Outcome]:
         sources: list[Source | Outcome] = []
         self._units.stopping = False
-        with ThreadPoolExecutor(machine.cores()) as pool:
+        with machine.unbound(), ThreadPoolExecutor(machine.cores()) as pool:
             try:
                 for future in [pool.submit(task) for task in self._tasks(codes, alone, sources)]:
                     while wait([future], POLL_SECONDS).not_done:

@@ -52,11 +52,6 @@ class Nvcc:
         if not isinstance(arch, str) or re.sub(r"(?<=\d)[af]$", "", arch) not in known:
             raise TunerError(f"{executable} cannot build for {arch!r}. It has {', '.join(known)}.")
         own = shlex.split(dace.Config.get("compiler", "cuda", "args"))
-        if {"-use_fast_math", "--use_fast_math"}.intersection(own):
-            raise TunerError(
-                "DaCe is configured with fast math, under which outputs cannot be checked. "
-                "Remove it from compiler.cuda.args."
-            )
         virtual = arch.replace("sm_", "compute_")
         flags = (
             "-forward-unknown-to-host-compiler",

@@ -9,7 +9,7 @@ import dace
 from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.apply import guard, recipe
+from tuner.apply import guard, protection, recipe
 from tuner.apply.confirm import Lead, Rival, Verdict
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
@@ -114,7 +114,7 @@ class Campaign:
     @property
     def _reserve(self) -> float:
         """Seconds to keep for the general branch and the confirmation."""
-        estimate = self.program.confirmation_seconds + 5 * self.pace + self.floor.seconds
+        estimate = self.program.confirmation_seconds + 6 * self.pace + self.floor.seconds
         return max(estimate + self.overhead, self._settling)
 
     @property
@@ -200,7 +200,7 @@ class Campaign:
     def _confirm(self, entry: Entry, steps: list[Step]) -> bool:
         named = [name for name, each in self.climb.baselines.items() if each is entry]
         if named:
-            chosen = self.confirmed_result(entry.draft.sdfg, steps, None)
+            chosen = self._confirmed(dace_quirks.clone(entry.draft.sdfg), steps, None)
             chosen.verdict = replace(chosen.verdict, over_dace=Lead(named[0]))
         else:
             chosen = self.replayed_and_confirmed(steps)
@@ -219,12 +219,13 @@ class Campaign:
             recipe.replay(sdfg, steps, guard.ALL_TRANSFORMS)
         except Exception as error:
             return Selection(sdfg, Verdict(f"its recipe does not replay: {describe(error)}"))
-        return self.confirmed_result(sdfg, steps, self.rival)
+        return self._confirmed(sdfg, steps, self.rival)
 
-    def confirmed_result(self, sdfg: SDFG, steps: list[Step], rival: Rival | None) -> Selection:
+    def _confirmed(self, sdfg: SDFG, steps: list[Step], rival: Rival | None) -> Selection:
         """What is confirmed is the program as stock DaCe reads it back from a file."""
         program = self.program
         try:
+            protection.protect(sdfg, program.sdfg)
             name = program.identity.variant(sdfg)
             reloaded = _reloaded(sdfg)
         except Exception as error:

@@ -10,6 +10,7 @@ from typing import Any
 
 from dace import SDFG
 
+from tuner.apply.checked import check_calls
 from tuner.apply.confirm import Program, Verdict
 from tuner.errors import TunerError, describe
 from tuner.measure.lab import open_lab
@@ -29,6 +30,7 @@ from tuner.reporting.report import Report
 from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
 from tuner.search.strategies import Strategy
+from tuner.space.inheritance import as_document
 from tuner.space.rules import Rules
 from tuner.tuners import findings, partition
 from tuner.tuners.inputs import Inputs, Origin
@@ -89,10 +91,11 @@ def carry_out(
         chosen, data = run.findings(given.origin)
         origin = {"tuner": "tune", "exact": method.exact}
         data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
+        data["space"] = as_document(order.rules)
         report = reports.write(data, path, chosen.sdfg)
         if order.patterns is None:
             library.keep(lab.store, learnt)
-        return Result(chosen.sdfg, report)
+        return Result(check_calls(chosen.sdfg), report)
 
 
 class _Run:

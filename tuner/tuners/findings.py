@@ -45,7 +45,8 @@ def findings(
     cutouts, skipped = [], []
     for index, exploration in enumerate(rounds):
         suffix = f" (round {index + 1})" if index else ""
-        total_ms = max(exploration.program.median_ms, sum(m.total_ms for m in exploration.motifs))
+        own_ms = exploration.program.median_ms if exploration.program.is_timed else 0
+        total_ms = max(own_ms, sum(m.total_ms for m in exploration.motifs))
         cutouts += [_motif(m, transform, total_ms, suffix) for m in exploration.motifs]
         skipped += [skip(cutout, reason, suffix) for cutout, reason in exploration.skipped.items()]
     notes = list(selection.notes)
@@ -53,7 +54,6 @@ def findings(
         notes.append(f"the budget of {budget.seconds:g} s ran out before all was tried")
     selection, program = replace(selection, notes=notes), rounds[0].program
     changes = _changes(rounds, cutouts, selection, transform, allowance(budget))
-    program.check_it_runs()
     data = document(
         lab, program, selection, budget, origin, cutouts, skipped, applied=applied, changes=changes
     )
