@@ -197,7 +197,7 @@ def test_a_plain_function_takes_its_types_from_the_inputs():
     sdfg, given = parsing.parse(weigh, {"a": a, "factor": 2})
     assert (sdfg.arrays["a"].dtype, sdfg.arrays["a"].strides) == (dace.float32, (1, 4))
     assert sdfg.arrays["factor"].dtype == f64
-    assert inputs.check(sdfg, given).values.keys() == {"a", "factor", "__g_WEIGHTS"}
+    assert inputs.check(sdfg, given).values.keys() == {"a", "factor", "shift", "__g_WEIGHTS"}
     assert "shift" in parsing.parse(weigh, {"a": a, "factor": 2, "shift": 0.5})[0].arrays
 
 

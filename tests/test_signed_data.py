@@ -26,12 +26,12 @@ def elementwise(code, dtype=dace.float64):
     return sdfg
 
 
-def verdicts(original, *others, given=None):
-    sdfg = elementwise(original)
+def verdicts(original, *others, given=None, dtype=dace.float64):
+    sdfg = elementwise(original, dtype)
     values = inputs.check(sdfg, given or {"N": 200})
     with open_lab(sdfg) as lab:
         check = SignedCheck(lab, Program(lab, sdfg, values.dataset(sdfg, lab.scratch)), values)
-        return [check.after(GAIN, elementwise(code), Budget(None)) for code in others]
+        return [check.after(GAIN, elementwise(code, dtype), Budget(None)) for code in others]
 
 
 def test_branches_on_sign_zero_and_size_are_taken():
@@ -56,6 +56,12 @@ def test_branches_on_sign_zero_and_size_are_taken():
 )
 def test_data_that_the_original_is_not_meant_for_is_passed_over(on_signed_data):
     assert verdicts(f"y = x; if (x < -100) {{ {on_signed_data} }}", "y = x;") == [GAIN]
+
+
+@pytest.mark.parametrize("dtype", [dace.float32, dace.complex128])
+def test_rounding_is_told_from_a_fault_in_other_types(dtype):
+    unsteady = "y = x; if (std::real(x) < -100) y = sin(1e15 * std::real(x));"
+    assert verdicts(unsteady, "y = x;", dtype=dtype) == [GAIN]
 
 
 def test_given_data_is_not_replaced():

@@ -45,11 +45,15 @@ class SignedCheck:
             dataset = inputs.dataset(self._program.sdfg, self._lab.scratch)
             with contextlib.suppress(WorkerDied):
                 fault = self._difference(tuned, dataset, _LOOSE)
-                if fault and not self._difference(self._nudged, dataset, _STEADY):
+                if fault and not self._amplifies_rounding(dataset):
                     return Verdict(f"on the whole program, with signed random data: {fault}")
                 if budget.left < 0:
                     break
         return verdict
+
+    def _amplifies_rounding(self, dataset: Dataset) -> bool:
+        difference = self._difference(self._nudged, dataset, _STEADY)
+        return difference is not None and not difference.startswith("build_failed")
 
     def _difference(self, other: SDFG, dataset: Dataset, tolerances: Tolerances) -> str | None:
         """Raises `WorkerDied` if the original does not get through."""
