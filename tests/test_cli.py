@@ -169,8 +169,8 @@ def test_a_plain_function_gets_the_values_of_any_array(convert, tmp_path):
 
 @pytest.mark.parametrize(("text", "kind"), [("1e3", "i"), ("1.0e3", "f"), ("1e30", "f")])
 def test_an_argument_without_an_annotation_has_the_type_of_its_number(text, kind):
-    Path("model.py").write_text("def scale(x, factor):\n    x *= factor\n")
-    np.savez("data.npz", x=np.ones(4))
+    Path("model.py").write_text("def scale(x, factor):\n    return x * factor\n")
+    np.savez("data.npz", x=np.ones(4, np.int64))
     context = main.commands["cutouts"].make_context("cutouts", ["-", "-D", f"factor={text}"])
     sdfg, given = Source.named("model.py:scale").load(Path("data.npz"), context.params["defines"])
     factor = inputs.check(sdfg, given).values["factor"]
@@ -179,8 +179,11 @@ def test_an_argument_without_an_annotation_has_the_type_of_its_number(text, kind
 
 def test_a_result_that_cannot_be_saved_is_not_lost(monkeypatch):
     def write(path, content):
-        raise TunerError("No room.")
+        if path.suffix == ".sdfg":
+            raise TunerError("No room.")
+        really_write(path, content)
 
+    really_write = outputs.write
     monkeypatch.setattr(outputs, "write", write)
     scale.to_sdfg().save("scale.sdfg")
     options = ["-D", "N=8", "--budget", "1", "-o", "tuned.sdfg", "--report", "out.json"]

@@ -56,7 +56,7 @@ def folder(tmp_path_factory):
     scale.to_sdfg().save(str(folder / "scale.sdfg"))
     (folder / "cut.sdfg").write_bytes((folder / "scale.sdfg").read_bytes()[:500])
     (folder / "pickle.sdfg").write_bytes(pickle.dumps({}))
-    (folder / "tuned.sdfg").write_text("an earlier result")
+    (folder / "tuned.sdfg").write_text('{"type": "SDFG", "label": "an earlier result"}')
     a = np.ones(8)
     for name, arrays in {
         "good": {"a": a, "b": a},

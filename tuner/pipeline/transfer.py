@@ -9,6 +9,7 @@ from typing import Any
 from dace import SDFG
 
 from tuner import dace_quirks
+from tuner.apply.checked import check_calls
 from tuner.patterns import library
 from tuner.patterns import transfer as from_tuners
 from tuner.pipeline.order import Order, carry_out
@@ -74,4 +75,5 @@ def transfer(
     result = carry_out(order, sdfg, given, executor, report_path)
     if result.report.data["applied"]:
         dace_quirks.adopt(sdfg, result.sdfg)
+        check_calls(sdfg)
     return result.report
