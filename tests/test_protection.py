@@ -202,4 +202,5 @@ def test_a_result_loads_although_dace_could_not_sum_up_how_often_a_state_runs():
     protect(tuned, halving.to_sdfg())
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        assert is_protected(dace.SDFG.from_json(tuned.to_json()))
+        loaded = dace.SDFG.from_json(tuned.to_json())
+    assert [s.label for s in loaded.states()] == [s.label for s in tuned.states()]

@@ -24,6 +24,8 @@ class Call:
     #: The arrays that had another memory order: each one's name, the caller's array and its copy.
     copies: list[tuple[str, np.ndarray, np.ndarray]]
     has_views: bool = False
+    #: Whether every array is NumPy's.
+    is_plain: bool = False
 
 
 class Parameters:
@@ -44,12 +46,12 @@ class Parameters:
         self._numbers = {
             name: dtype.as_numpy_dtype()
             for name, dtype in scalars.items()
-            if _is_number(dtype) and taken[name].storage != dace.StorageType.GPU_Global
+            if is_number(dtype) and taken[name].storage != dace.StorageType.GPU_Global
         }
         self._arrays = {
             name: sdfg.arrays[name]
             for name in protection.array_arguments(sdfg)
-            if _is_number(sdfg.arrays[name].dtype)
+            if is_number(sdfg.arrays[name].dtype)
         }
         self._dtypes = {name: desc.dtype.as_numpy_dtype() for name, desc in self._arrays.items()}
         self.written = protection.written_arguments(sdfg)
@@ -78,9 +80,10 @@ class Parameters:
             values[name] = _as_number(name, size, self._numbers.get(name, _SIZE))
         if missing := self._required - values.keys():
             raise TypeError(f"{self._name} needs a value for {_listed(missing)}.")
-        call = Call(values, [])
+        call = Call(values, [], is_plain=len(arrays) == len(self._arrays))
         for name, array in arrays.items():
             if not isinstance(array, np.ndarray):
+                call.is_plain = False
                 if name in other_strides:
                     raise ValueError(f"'{name}' must have the strides {other_strides[name]}.")
             elif name in other_strides or not (array.dtype.isnative and array.flags.aligned):
@@ -159,7 +162,7 @@ def _listed(names: set[str]) -> str:
     return ", ".join(f"'{name}'" for name in sorted(names))
 
 
-def _is_number(dtype: dace.typeclass) -> bool:
+def is_number(dtype: dace.typeclass) -> bool:
     return type(dtype) is dace.typeclass and dtype.as_numpy_dtype().kind in "biufc"
 
 

@@ -2,9 +2,10 @@
 
 import copy
 import copyreg
+import ctypes
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from dace.codegen.compiled_sdfg import CompiledSDFG
 
 from tuner import dace_quirks, signature
 from tuner.apply import protection
-from tuner.apply.arguments import Parameters
+from tuner.apply.arguments import Call, Parameters, is_number
 from tuner.errors import TunerError
 from tuner.files import sdfgs
 
@@ -43,6 +44,7 @@ class CheckedProgram(CompiledSDFG):
     """
 
     _parameters: Parameters
+    _packers: dict[str, Callable[[Any], Any]] | None
     _in_use: threading.Lock
     _may_have_spares: bool
     _idle: list["CheckedProgram"]
@@ -51,7 +53,7 @@ class CheckedProgram(CompiledSDFG):
     @staticmethod
     def of(compiled: CompiledSDFG) -> "CheckedProgram":
         sdfg, compiled.__class__ = compiled.sdfg, CheckedProgram
-        compiled._parameters = Parameters(sdfg)
+        compiled._parameters, compiled._packers = Parameters(sdfg), _packers(compiled._typedict)
         compiled._in_use, compiled._idle = threading.Lock(), []
         has_own_state = any(
             block.as_string
@@ -65,13 +67,13 @@ class CheckedProgram(CompiledSDFG):
         call = self._parameters.bind(args, kwargs)
         if self._in_use.acquire(blocking=not self._may_have_spares):
             try:
-                returned = self._run(call.values)
+                returned = self._run(call)
             finally:
                 self._in_use.release()
         else:
             spare = self._take_spare()
             try:
-                returned = spare._run(call.values)
+                returned = spare._run(call)
             finally:
                 self._idle.append(spare)
         for name, array, copied in call.copies:
@@ -106,8 +108,16 @@ class CheckedProgram(CompiledSDFG):
         if not self._is_spare:
             super().__del__()
 
-    def _run(self, values: dict[str, Any]) -> Any:
-        self._lastargs = super().construct_arguments(**values)
+    def _run(self, call: Call) -> Any:
+        if call.is_plain and self._packers is not None:
+            # DaCe's own conversion takes longer than our checks, and would only repeat them.
+            self._initialize_return_values(call.values)
+            values = call.values | dict(zip(self._return_args, self._return_arrays, strict=True))
+            packed = {name: pack(values[name]) for name, pack in self._packers.items()}
+            symbols = [value for name, value in packed.items() if name in self._free_symbols]
+            self._lastargs = tuple(packed.values()), tuple(symbols)
+        else:
+            self._lastargs = super().construct_arguments(**call.values)
         self.fast_call(*self._lastargs, do_gpu_check=True)
         return self.convert_return_values()
 
@@ -119,6 +129,21 @@ class CheckedProgram(CompiledSDFG):
         spare._is_spare = True
         dace_quirks.forget_calls(spare)
         return spare
+
+
+def _packers(parameters: dict[str, dace.data.Data]) -> dict[str, Callable[[Any], Any]] | None:
+    """What turns each value into a C argument, if all are real numbers or arrays on the host."""
+    found: dict[str, Callable[[Any], Any]] = {}
+    for name, desc in parameters.items():
+        if desc.storage == dace.StorageType.GPU_Global or not is_number(desc.dtype):
+            return None
+        if type(desc) is dace.data.Array:
+            found[name] = lambda array: ctypes.c_void_p(array.__array_interface__["data"][0])
+        elif type(desc) is dace.data.Scalar and desc.dtype.as_numpy_dtype().char not in "eFDG":
+            found[name] = desc.dtype.as_ctypes()
+        else:
+            return None
+    return found
 
 
 def check_calls(sdfg: dace.SDFG) -> dace.SDFG:
