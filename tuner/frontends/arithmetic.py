@@ -74,8 +74,16 @@ def operation(parser: ProgramVisitor, name: str, operands: Sequence[Operand]) ->
         return expected
     dtype, kinds = np.asarray(expected).dtype, _kinds(parser, operands)
     if not any(isinstance(each, str) for each in operands):
-        if name == "Div" and kinds == "ii" and not any(map(ops.is_constant, operands)):
-            return ops.elementwise(parser, "{0} / {1}", operands, dtype, dtype)
+        if name in COMPARISONS and any(sympy.sympify(v).has(int_floor) for v in operands):
+            return ops.elementwise(parser, OPERATORS[name][2], operands, dtype)
+        # SymPy rearranges quotients and roots, and C++ computes its fractions in integers.
+        is_quotient = name == "Div" and not ops.is_constant(operands[0])
+        is_root = name == "Pow" and (kinds[1] == "f" or str(operands[1]).startswith("-"))
+        if is_quotient or is_root:
+            dtype = np.promote_types(dtype, np.float64)
+            return ops.elementwise(parser, OPERATORS[name][2], operands, dtype, dtype)
+        if name in ("LShift", "RShift", "BitAnd", "BitOr", "BitXor") and kinds == "ii":
+            return ops.elementwise(parser, OPERATORS[name][2], operands, dtype, dtype)
         if name not in ("FloorDiv", "Mod") or kinds == "ii":
             return None
     if name in COMPARISONS:
@@ -148,7 +156,7 @@ def ufunc(parser: ProgramVisitor, name: str, operands: Sequence[Operand]) -> Ope
     with np.errstate(all="ignore"):
         dtype = function(*samples).dtype
     if name in ("minimum", "maximum"):
-        return extreme(parser, name[:3], *operands, always=False)
+        return extreme(parser, name[:3], operands[0], operands[1], always=False)
     if dtype.kind == "f" and name in _FLOATING:
         dtype = np.promote_types(dtype, np.float32)
         return ops.elementwise(parser, _FLOATING[name], operands, dtype, dtype)
@@ -229,7 +237,7 @@ def builtin_round(parser: ProgramVisitor, number: Operand, ndigits: int | None =
 
 
 def builtin_abs(parser: ProgramVisitor, x: Operand) -> Operand | None:
-    if ops.dtype_of(parser, x).kind != "c":
+    if ops.dtype_of(parser, x).kind != "c" and x not in parser.views:
         return None
     return ops.elementwise(parser, "abs({0})", [x], np.abs(ops.sample(parser, x)).dtype)
 

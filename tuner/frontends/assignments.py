@@ -74,6 +74,24 @@ def check_number(
     raise ParseAgain
 
 
+def returned(parser: ProgramVisitor, names: list[str], values: list[Operand]) -> list[Operand]:
+    """DaCe converts a returned number to the type in the first `return`."""
+    numbers, result = parser.function.findings.numbers, []
+    for name, value in zip(names, values, strict=True):
+        if isinstance(value, str) and value in result:
+            value = ops.copy(parser, value)
+        if name in numbers:
+            value = ops.cast(parser, value, numbers[name].dtype)
+        if name in parser.variables and ops.is_number(parser.defined[name]):
+            was, now = (ops.dtype_of(parser, each) for each in (parser.variables[name], value))
+            is_exact = ops.is_constant(value) and _holds(was, value)
+            if not is_exact and not np.can_cast(now, was) and name not in numbers:
+                numbers[name] = np.promote_types(was, now).type(1)
+                raise ParseAgain
+        result.append(value)
+    return result
+
+
 def _holds(dtype: np.dtype, constant: Any) -> bool:
     if np.iscomplexobj(constant) and dtype.kind != "c":
         return False
@@ -102,8 +120,8 @@ def check_rebinding(parser: ProgramVisitor, node: Any, name: str, value: Operand
     if is_viewed or takes_view or own in parser.views or not is_alike:
         findings.fix(name, may_copy=False)
         raise parser.refusal(
-            f"'{name}' means arrays of different types or shapes, or views, in the course of a "
-            "loop. Give each a name of its own"
+            f"'{name.split('__')[0]}' means views, or arrays of different types or shapes, in the "
+            "course of a loop. Give each a name of its own"
         )
     if not desc.transient or len(parser.names_of(own)) > 1 or parser.names_of(value):
         findings.fix(name, may_copy=True)
@@ -111,10 +129,12 @@ def check_rebinding(parser: ProgramVisitor, node: Any, name: str, value: Operand
 
 def _refuse_copied_view(parser: ProgramVisitor, node: Any, name: str) -> None:
     source = node.value
-    if isinstance(source, ast.Call) and getattr(source.func, "attr", None) in COPIED_VIEWS:
+    is_copied = source is parser.last_copied_view
+    function = getattr(getattr(source, "func", None), "attr", None)
+    if function in COPIED_VIEWS or (function and is_copied):
         is_method = syntax.base_name(source.func) in parser.bound
         source = source.func if is_method or not source.args else source.args[0]
-    elif getattr(source, "attr", None) not in COPIED_VIEWS and source is not parser.last_reversed:
+    elif getattr(source, "attr", None) not in COPIED_VIEWS and not is_copied:
         return
     base, written = syntax.base_name(source), parser.function.written
     statements = [each for each in ast.walk(parser.program_ast) if isinstance(each, ast.stmt)]
@@ -150,7 +170,10 @@ def needs_plain_operator(
     is_integer = desc.dtype.as_numpy_dtype().kind in "iu"
     if operator in ("Mod", "FloorDiv") or (operator == "Pow" and is_integer):
         return True
-    # DaCe's update ignores the target's step, and does not broadcast along an axis of one.
+    # DaCe's update ignores the target's step, and does not broadcast.
     slices = [each for each in ast.walk(target) if isinstance(each, ast.Slice)]
     shape = ops.shape(parser, value)
-    return bool(shape) and (any(each.step for each in slices) or (len(shape) > 1 and 1 in shape))
+    parts = getattr(target.slice, "elts", [target.slice]) if hasattr(target, "slice") else []
+    rank = len(desc.shape) - sum(not isinstance(each, ast.Slice) for each in parts)
+    is_broadcast = shape != (1,) and (len(shape) < rank or 1 in shape)
+    return bool(shape) and (is_broadcast or any(each.step for each in slices))

@@ -49,12 +49,13 @@ class Bounds:
         for name, count in stored_names(statement).items():
             before = self.values.pop(name, None)
             steps = [
-                node.value.value * (1 if isinstance(node.op, ast.Add) else -1)
+                ast.literal_eval(node.value) * (1 if isinstance(node.op, ast.Add) else -1)
                 for node in ast.walk(statement)
                 if isinstance(node, ast.AugAssign)
                 and getattr(node.target, "id", None) == name
                 and isinstance(node.op, ast.Add | ast.Sub)
-                and type(getattr(node.value, "value", None)) is int
+                and isinstance(node.value, ast.Constant)
+                and type(node.value.value) is int
             ]
             if before is not None and len(steps) == count and min(steps) * max(steps) > 0:
                 self.values[name] = before + steps[0] * self._unknown(0)
@@ -67,7 +68,7 @@ class Bounds:
         elif isinstance(iterator, ast.Subscript):
             dims = getattr(iterator.slice, "elts", [iterator.slice])
             ranges = [(d.lower, d.upper, d.step) for d in dims if isinstance(d, ast.Slice)]
-        limits = [
+        limits: list[list[Any]] = [
             [
                 self.value(part or ast.Constant(usual))
                 for part, usual in zip(r, (0, 0, 1), strict=True)

@@ -104,8 +104,8 @@ class Subscript:
         given = [each for each in (part.lower, part.upper) if each is not None]
         values = [self._value(each) for each in given]
         if sympy.sympify(size).is_Integer and all(getattr(v, "is_Integer", 0) for v in values):
-            start, stop = (each and int(self._value(each)) for each in (part.lower, part.upper))
-            taken = range(int(size))[start:stop:step][::-1] or range(0)
+            first, end = (self._value(each) for each in (part.lower, part.upper))
+            taken = range(int(size))[first:end:step][::-1] or range(0)
             return ast.Slice(*map(_spelt, (taken.start, min(taken.stop, size), taken.step)))
         if step != -1 or not all(map(self.bounds.proves, values)):
             raise self.parser.refusal("this slice with a negative step needs constant bounds")
@@ -199,6 +199,7 @@ def _wrap(parser: ProgramVisitor, index: Operand, size: Operand) -> Operand:
         raise parser.refusal("an index must be an integer")
     if not isinstance(index, str):
         return dace.symbolic.MODULO_FUNCTIONS["PyMod"](index, size)
+    index = ops.as_scalar(parser, index)
     return ops.elementwise(
         parser, "{0} + {1} if {0} < 0 else {0}", [index, size], np.int64, np.int64
     )
@@ -214,7 +215,9 @@ def _bound(
         formula = (
             formula if is_natural else f"max({{0}} + {{1}}, {{2}}) if {{0}} < 0 else {formula}"
         )
-        return ops.elementwise(parser, formula, [end, size, 0], np.int64, np.int64)
+        return ops.elementwise(
+            parser, formula, [ops.as_scalar(parser, end), size, 0], np.int64, np.int64
+        )
     if is_natural or (ops.is_constant(end) and end >= 0):
         return ops.plain(parser, sympy.Min(end, size))
     is_negative = sympy.Min(1, sympy.Max(0, -end))

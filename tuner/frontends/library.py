@@ -1,11 +1,14 @@
 """Which functions and methods of Python and NumPy get a translation of ours."""
 
+import ast
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
+import dace
 import numpy as np
 from dace.frontend.common.op_repository import Replacements
 from dace.frontend.python.newast import ProgramVisitor
@@ -48,12 +51,53 @@ def _dot(parser: ProgramVisitor, a: Operand, b: Operand, *out: Operand) -> Opera
     return None if factors == [a, b] else ops.dace_call(parser, "numpy.dot", *factors, *out)
 
 
+def _copy(parser: ProgramVisitor, a: Operand) -> Operand | None:
+    return ops.copy(parser, a) if a in parser.views else None
+
+
+def _reshape(
+    parser: ProgramVisitor, a: Operand, shape: Any, *more: Any, order: Any = "C"
+) -> Operand:
+    """DaCe's reinterprets the memory, whatever its order and gaps."""
+    desc = ops.descriptor(parser, a)
+    sizes = list(shape) if isinstance(shape, tuple | list) else [shape, *more]
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = math.prod(desc.shape) // -math.prod(sizes)
+    dims = zip(desc.shape, desc.strides, strict=True)
+    step = 1 if str(order) == "F" else -1
+    expected, is_dense = 1, True
+    for size, stride in list(dims)[::step]:
+        is_dense &= size == 1 or not dace.symbolic.inequal_symbols(stride, expected)
+        expected *= size
+    if not is_dense:
+        if step == 1:
+            raise parser.refusal("only an array in Fortran order can be reshaped in that order")
+        a, parser.last_copied_view = ops.copy(parser, a), parser.current_ast_stack[-1]
+    return ops.dace_call(parser, "numpy.reshape", a, sizes, order)
+
+
+def _of_copy(parser: ProgramVisitor, name: str, a: Operand, *args: Any, **kwargs: Any) -> Operand:
+    """These functions of DaCe's lose the elements of a view."""
+    if a not in parser.views:
+        return None
+    return ops.dace_call(parser, f"numpy.{name}", ops.copy(parser, a), *args, **kwargs)
+
+
+def _join(parser: ProgramVisitor, name: str, arrays: Any, *args: Any, **kwargs: Any) -> Operand:
+    dtypes = {ops.dtype_of(parser, each) for each in arrays}
+    if len(dtypes) == 1 or isinstance(arrays, str):
+        return None
+    alike = [ops.cast(parser, ops.plain(parser, each), np.result_type(*dtypes)) for each in arrays]
+    return ops.dace_call(parser, f"numpy.{name}", alike, *args, **kwargs)
+
+
 def _with_out(mend: Mend) -> Mend:
     def mended(parser: ProgramVisitor, *args: Any, out: Operand = None, **kwargs: Any) -> Operand:
         result = mend(parser, *args, **kwargs)
         if result is None or out is None:
             return result
-        parser._add_assignment(parser.current_ast_stack[-1], ops.plain(parser, out), result)
+        place = ast.Pass(lineno=parser.function.line, col_offset=0)
+        parser._add_assignment(place, ops.plain(parser, out), result)
         return out
 
     return mended
@@ -86,12 +130,21 @@ def _ufunc_reduce(parser: ProgramVisitor, _: Any, name: str, args: Any, kwargs: 
     return _with_out(_named(reductions.reduction, own))(parser, a, **options)
 
 
+def _accumulate(parser: ProgramVisitor, _: Any, name: str, args: Any, kwargs: Any) -> Operand:
+    if name not in ("add", "multiply") or not kwargs.keys() <= {"axis"}:
+        return None
+    axis = args[1] if len(args) > 1 else kwargs.get("axis", 0)
+    return reductions.running(parser, _REDUCING_UFUNCS[name], ops.plain(parser, args[0]), axis)
+
+
 _SHARED: dict[str, Mend] = {
     "argmin": _named(reductions.position, "min"),
     "argmax": _named(reductions.position, "max"),
     "cumsum": _named(reductions.running, "sum"),
     "cumprod": _named(reductions.running, "prod"),
     "round": arithmetic.rounded,
+    "copy": _copy,
+    "reshape": _reshape,
 }
 _METHODS: dict[str, Mend] = {
     **_SHARED,
@@ -99,6 +152,11 @@ _METHODS: dict[str, Mend] = {
     "clip": lambda parser, a, min=None, max=None: (
         arithmetic.clip(parser, a, min, max) or ops.dace_call(parser, "numpy.clip", a, min, max)
     ),
+}
+_UFUNC_METHODS: dict[str, Mend] = {
+    "ufunc": _ufunc,
+    "reduce": _ufunc_reduce,
+    "accumulate": _accumulate,
 }
 _FUNCTIONS: dict[str, Mend] = {
     **{f"numpy.{name}": mend for name, mend in _SHARED.items()},
@@ -109,6 +167,8 @@ _FUNCTIONS: dict[str, Mend] = {
         f"math.{name}": _named(arithmetic.math_function, name)
         for name in ("exp", "sin", "cos", "sqrt", "log", "log10")
     },
+    **{f"numpy.{n}": _named(_join, n) for n in ("concatenate", "stack", "hstack", "vstack")},
+    **{f"numpy.{name}": _named(_of_copy, name) for name in ("flip", "rot90")},
     "numpy.around": arithmetic.rounded,
     "numpy.clip": _with_out(arithmetic.clip),
     "numpy.dot": _dot,
@@ -160,7 +220,7 @@ def translations(parser_class: type) -> Iterator[None]:
         _ufunc_rep=ufuncs
         | {
             name: functools.partial(ufunc, mend, ufuncs[name])
-            for name, mend in (("ufunc", _ufunc), ("reduce", _ufunc_reduce))
+            for name, mend in _UFUNC_METHODS.items()
         },
     ):
         yield

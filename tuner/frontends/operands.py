@@ -99,6 +99,21 @@ def cast(parser: ProgramVisitor, operand: Operand, dtype: Any) -> Operand:
     return elementwise(parser, "{0}", [operand], dtype, within=dtype)
 
 
+def copy(parser: ProgramVisitor, operand: Operand) -> str:
+    """An array in C order."""
+    return elementwise(parser, "{0}", [operand], dtype_of(parser, operand))
+
+
+def as_scalar(parser: ProgramVisitor, operand: Operand) -> Operand:
+    desc = descriptor(parser, operand)
+    if not isinstance(desc, dace.data.Array) or tuple(desc.shape) != (1,):
+        return operand
+    result, _ = parser.sdfg.add_scalar("__value", desc.dtype, transient=True, find_new_name=True)
+    state = new_state(parser)
+    state.add_nedge(state.add_read(operand), state.add_write(result), Memlet(f"{operand}[0]"))
+    return result
+
+
 def elementwise(
     parser: ProgramVisitor,
     formula: str,

@@ -9,46 +9,27 @@ import copy
 from typing import Any
 
 import dace
-import numpy as np
-import sympy
-from dace.frontend.python.newast import ProgramVisitor, augassign_ops
+from dace.frontend.python.newast import augassign_ops
+from dace.utils import find_new_name
 
-from tuner.errors import TunerError
 from tuner.frontends import (
-    arithmetic,
     assignments,
     checks,
     indices,
     loops,
     rebinding,
-    reductions,
     syntax,
 )
 from tuner.frontends import operands as ops
+from tuner.frontends.expressions import ExpressionParser
 from tuner.frontends.findings import Function
 from tuner.frontends.operands import Operand
 
 current_function: contextvars.ContextVar[Function] = contextvars.ContextVar("current_function")
 _OPERATOR_NAMES = {sign: name for name, sign in augassign_ops.items()}
-_INTRINSICS: dict[str, Any] = {
-    **indices.INTRINSICS,
-    rebinding.COPY: lambda parser, a: ops.elementwise(parser, "{0}", [a], ops.dtype_of(parser, a)),
-    rebinding.EMPTY_LIKE: lambda parser, a: ops.dace_call(parser, "numpy.empty_like", a),
-}
-_GIVE_PYTHON_NUMBERS = ("int", "float", "bool", "complex", "round", "math")
-_KEEP_PYTHON_NUMBERS = ("min", "max", "abs", "PyMod")
 
 
-class Refusal(TunerError):
-    """DaCe would take any other error in a helper as a reason to call back into Python."""
-
-    __noskipcall__ = True
-
-
-class PythonParser(ProgramVisitor):
-    #: The last subscript whose negative step made it a copy.
-    last_reversed: ast.AST | None = None
-
+class PythonParser(ExpressionParser):
     def parse_program(self, program: Any, is_tasklet: bool = False) -> Any:
         self.function = current_function.get()
         bounds = self.function.bounds
@@ -89,41 +70,6 @@ class PythonParser(ProgramVisitor):
             raise self.refusal(f"'{name}' can mean too many different arrays") from None
         function.stores, function.written = syntax.stored_names(tree), syntax.written_in_place(tree)
 
-    def refusal(self, reason: str) -> Refusal:
-        return Refusal(f"{self.filename}, line {self.function.line}: {reason}.")
-
-    def may_clip(self) -> bool:
-        return self.function.line not in self.function.findings.unclipped
-
-    def note_clipped(self) -> None:
-        self.function.clipped.add(self.function.line)
-
-    @property
-    def bound(self) -> dict[str, str]:
-        """The data that each name means, the arguments included."""
-        arguments = {n: data for n, data in self.scope_vars.items() if data in self.sdfg.arrays}
-        return arguments | self.variables
-
-    def names_of(self, data: Operand) -> list[str]:
-        """The function's own names that mean this data."""
-        named = self.function.stores.keys() | self.function.arguments
-        return [n for n, each in self.bound.items() if n in named and each == data]
-
-    def root(self, data: str) -> str:
-        while data in self.views:
-            data = self.views[data][0]
-        return data
-
-    def apart_from(self, target: str, value: Operand) -> Operand:
-        """The value, or a copy if writing the target could change it."""
-        if not ops.shape(self, value) or value == target or self.root(value) != self.root(target):
-            return value
-        if value in self.views and self.views[value] == self.views.get(target):
-            return value
-        return _INTRINSICS[rebinding.COPY](self, value)
-
-    # Statements
-
     def visit_TopLevel(self, node: Any) -> Any:
         self.function.line = node.lineno
         result = super().visit_TopLevel(node)
@@ -144,7 +90,7 @@ class PythonParser(ProgramVisitor):
 
     def visit_For(self, node: Any) -> Any:
         if isinstance(node.iter, ast.Call) and len(node.iter.args) == 3:
-            step = self.function.bounds.value(node.iter.args[2])
+            step: Any = self.function.bounds.value(node.iter.args[2])
             is_rising = step is None or self.function.bounds.proves(step)
             if not is_rising and step.is_Integer:
                 node.iter.args[2] = syntax.placed(ast.Constant(int(step)), node)
@@ -160,6 +106,13 @@ class PythonParser(ProgramVisitor):
             if ops.descriptor(self, limit) is not None and ops.dtype_of(self, limit).kind == "f":
                 raise self.refusal("the limits of a range must be integers")
         return parsed
+
+    def _add_loop_region(self, condition_expr: str, label: str, *args: Any, **kwargs: Any) -> Any:
+        """One line gives several loops if it is unrolled or written out for several cases."""
+        taken = {block.label for block in self.sdfg.all_control_flow_blocks()}
+        return super()._add_loop_region(
+            condition_expr, find_new_name(label, taken), *args, **kwargs
+        )
 
     def visit_While(self, node: ast.While) -> Any:
         self.function.bounds.forget(node)
@@ -182,12 +135,17 @@ class PythonParser(ProgramVisitor):
     def _visit_assign(
         self, node: Any, target: Any, op: str | None, dtype: Any = None, is_return: bool = False
     ) -> Any:
-        if is_return or dtype is not None:
+        if dtype is not None:
             self.function.bounds.forget(node)
-            return super()._visit_assign(node, target, op, dtype, is_return)
+            return super()._visit_assign(node, target, op, dtype)
         targets = list(getattr(target, "elts", [target]))
         sources = list(getattr(node.value, "elts", [node.value]))
         names = [each.id for each in targets if isinstance(each, ast.Name)]
+        if is_return:
+            values = self._values(sources)
+            if len(values) == len(names):
+                values = assignments.returned(self, names, values)
+            return super()._visit_assign(_with_value(node, values), target, op, is_return=True)
         for name in set(names) & self.function.findings.numbers.keys() - self.bound.keys():
             assignments.declare_number(self, name, self.function.findings.numbers[name])
         unbound = {name for name in names if name not in self.variables | self.scope_vars}
@@ -195,10 +153,7 @@ class PythonParser(ProgramVisitor):
         if op is not None:
             whole = ast.BinOp(target, getattr(ast, _OPERATOR_NAMES[op])(), node.value)
             known = [self.function.bounds.value(whole)]
-        values = []
-        for self.default_output_index, source in enumerate(sources):
-            values += [value for value, _ in self._gettype(source)]
-        self.default_output_index = 0
+        values = self._values(sources)
         if len(values) != len(targets) or any(hasattr(each, "elts") for each in targets):
             self.function.bounds.forget(node)
             return super()._visit_assign(_with_value(node, values), target, op)
@@ -206,7 +161,7 @@ class PythonParser(ProgramVisitor):
             known = [None if isinstance(v, str) else self.function.bounds.size(v) for v in values]
         for at, value in enumerate(values[1:], 1):  # As in `a, b = b, a`.
             if set(self.names_of(value)) & set(names) and ops.is_number(self.sdfg.arrays[value]):
-                values[at] = _INTRINSICS[rebinding.COPY](self, value)
+                values[at] = ops.copy(self, value)
                 ops.set_weak(self.sdfg.arrays[values[at]], ops.is_weak(self.sdfg.arrays[value]))
         for each, value in zip(targets, values, strict=True):
             if getattr(each, "id", None) in unbound and self.variables.get(each.id) != value:
@@ -217,6 +172,14 @@ class PythonParser(ProgramVisitor):
                 is_integer = ops.dtype_of(self, self.bound.get(each.id)).kind in "iu"
                 self.function.bounds.assign(each.id, number if is_integer else None)
         return [(value, None) for value in values]
+
+    def _values(self, sources: list[ast.expr]) -> list[Operand]:
+        values = []
+        for position, source in enumerate(sources):
+            self.default_output_index = position
+            values += [value for value, _ in self._gettype(source)]
+        self.default_output_index = 0
+        return values
 
     def _assign(self, node: Any, target: Any, op: str | None, value: Operand, is_new: bool) -> None:
         operator, name = _OPERATOR_NAMES.get(op), syntax.base_name(target) or ""
@@ -274,19 +237,7 @@ class PythonParser(ProgramVisitor):
             for desc in found
         )
 
-    def spelt(self, value: Operand, place: ast.AST) -> ast.expr:
-        """Syntax for a value that has been computed."""
-        value = ops.plain(self, value)
-        if not isinstance(value, str):
-            return syntax.placed(ast.Constant(value), place)
-        alias = value
-        if self.variables.get(value, value) != value:
-            alias = f"{value}__data"
-        if value in self.sdfg.arrays:
-            self.variables[alias] = value
-        return syntax.placed(syntax.name(alias), place)
-
-    def _stored(self, target: ast.Subscript, value: Operand) -> tuple[ast.Subscript, Operand]:
+    def _stored(self, target: Any, value: Operand) -> tuple[ast.Subscript, Operand]:
         if getattr(target.value, "attr", None) in assignments.COPIED_VIEWS:
             raise self.refusal(
                 f"DaCe would write into a copy here, as its .{target.value.attr} is one"
@@ -303,94 +254,6 @@ class PythonParser(ProgramVisitor):
             target.slice = subscript.mended(target.slice, desc.shape)
             value = self._reversed(value, subscript.reversed_axes)
         return target, value
-
-    def _reversed(self, value: Operand, axes: list[int]) -> Operand:
-        rank = len(ops.shape(self, value))
-        present = [rank + axis for axis in axes if rank + axis >= 0]
-        return ops.reversed_copy(self, value, present) if present else value
-
-    # Expressions
-
-    def visit_Subscript(self, node: ast.Subscript, inference: bool = False) -> Any:
-        values = [value for value, _ in self._gettype(node.value)]
-        mended = copy.copy(node)
-        mended.value = values
-        subscript = indices.Subscript(self, self.function.bounds, is_read=True)
-        if len(values) == 1 and (shape := ops.shape(self, values[0])):
-            mended.slice = subscript.mended(node.slice, shape)
-        result = super().visit_Subscript(mended, inference)
-        if subscript.reversed_axes:
-            self.last_reversed = node
-        return self._reversed(result, subscript.reversed_axes)
-
-    def visit_Call(self, node: Any, create_callbacks: bool = False) -> Any:
-        name = getattr(node.func, "id", None)
-        if name == syntax.RAISE:
-            raise self.refusal(
-                "a compiled program cannot raise an exception, and this one depends on more than "
-                "shapes and types. Make the check outside the function"
-            )
-        if name in _INTRINSICS:
-            return _INTRINSICS[name](self, *(ops.plain(self, self.visit(a)) for a in node.args))
-        known = set(self.sdfg.arrays)
-        result = super().visit_Call(node, create_callbacks)
-        data = ops.plain(self, result)
-        if isinstance(desc := ops.descriptor(self, data), dace.data.Scalar) and data not in known:
-            if name in _KEEP_PYTHON_NUMBERS:
-                state = self.last_block
-                read = [n.data for n in state.source_nodes() if hasattr(n, "data")]
-                ops.set_weak(desc, all(ops.is_weak(self.sdfg.arrays[each]) for each in read))
-            else:
-                ops.set_weak(desc, syntax.base_name(node.func) in _GIVE_PYTHON_NUMBERS)
-        return result
-
-    def _visit_op(self, node: Any, op1: Any, op2: Any) -> Any:
-        name = type(node.op).__name__
-        found = [[v for v, _ in self._gettype(each)] for each in (op1, op2) if each is not None]
-        if any(len(each) > 1 for each in found):
-            return super()._visit_op(node, *found, *[None] * (2 - len(found)))
-        operands = [each for (each,) in found]
-        samples = [ops.sample(self, each) for each in operands]
-        self.function.has_narrow_types |= any(getattr(s, "itemsize", 8) < 8 for s in samples)
-        if name == "MatMult":
-            operands = reductions.factors(self, *operands)
-        result = arithmetic.operation(self, name, operands)
-        if name in ("And", "Or") and not checks.is_test(self.current_ast_stack):
-            result = arithmetic.chosen(self, name, *operands)
-        elif name == "FloorDiv" and result is None and self._may_be_negative(op1, op2, operands):
-            result = arithmetic.floor_quotient(*operands)
-        elif result is None and self._may_overflow(name, op1, op2, operands):
-            formula = arithmetic.OPERATORS[name][2].replace("** {1}", "** dace.uint64({1})")
-            result = ops.elementwise(self, formula, operands, np.int64, np.int64)
-        if result is None:
-            result = super()._visit_op(
-                node, *([each] for each in operands), *[None] * (op2 is None)
-            )
-        if isinstance(desc := ops.descriptor(self, result), dace.data.Scalar):
-            ops.set_weak(desc, all(map(ops.is_python_number, samples)))
-        return result
-
-    def _may_overflow(self, name: str, op1: Any, op2: Any, operands: list[Operand]) -> bool:
-        """Whether a product of loop variables may need more than the 32 bits that C++ gives it."""
-        is_address = any(isinstance(each, ast.Subscript) for each in self.current_ast_stack)
-        if name not in ("Mult", "Pow", "LShift") or is_address:
-            return False
-        if any(isinstance(v, str) or type(ops.sample(self, v)) is not int for v in operands):
-            return False
-        counters = {s for v in operands for s in getattr(v, "free_symbols", ())}
-        counters &= self.symbols.keys()
-        if not any(each.dtype == dace.int32 for each in counters):
-            return False
-        a, b = (self.function.bounds.largest(each) for each in (op1, op2))
-        if a is None or b is None or (name != "Mult" and b > 64):
-            return name == "Mult" and not any(map(ops.is_constant, operands))
-        return bool(arithmetic.OPERATORS[name][0](a, b) >= 2**30)
-
-    def _may_be_negative(self, op1: Any, op2: Any, operands: list[Operand]) -> bool:
-        if not any(isinstance(each, sympy.Expr) for each in operands):
-            return False
-        bounds = self.function.bounds
-        return not all(bounds.proves(bounds.value(each)) for each in (op1, op2))
 
 
 def _with_value(node: Any, values: list[Operand]) -> Any:

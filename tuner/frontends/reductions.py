@@ -30,6 +30,8 @@ def is_right_in_dace(parser: ProgramVisitor, name: str, a: Operand) -> bool:
     dtype = ops.dtype_of(parser, a)
     if name in ("min", "max"):
         return dtype.kind != "f"
+    if name == "mean":
+        return dtype.kind == "f"
     return bool(getattr(np, name)(np.ones(1, dtype)).dtype == dtype)
 
 

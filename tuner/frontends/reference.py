@@ -13,9 +13,8 @@ from dace import SDFG
 from dace.frontend.python.parser import DaceProgram
 
 from tuner.errors import TunerError
+from tuner.frontends.operands import is_weak
 from tuner.signature import declared, spelling
-
-_PYTHON_TYPES = (np.float64, np.int64, np.complex128, np.bool_)
 
 
 def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -25,11 +24,12 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
     `sdfg` and in its types and shapes. Whatever Python raises is passed on.
 
     An argument that parsing turned into a constant is not among `values`. It gets the frozen value
-    that `sdfg` records, which must be a literal or the function's default. A scalar of 64 bits is
-    passed as a Python number. A global array is in the result only if it is read by a plain name.
+    that `sdfg` records, which must be a literal or the function's default. Symbols, and scalars that
+    were parsed as Python's numbers, are passed as such. A global array is in the result only if it
+    is read by a plain name.
     """
     function = program.f if isinstance(program, DaceProgram) else program
-    copies = {name: _as_argument(value) for name, value in values.items()}
+    copies = {name: _as_argument(value, sdfg.arrays.get(name)) for name, value in values.items()}
     scope = _Scope(copies)
     parameters = inspect.signature(function).parameters
     call = inspect.BoundArguments(
@@ -61,10 +61,10 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
     return results
 
 
-def _as_argument(value: Any) -> Any:
+def _as_argument(value: Any, desc: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
-    return value.item() if isinstance(value, _PYTHON_TYPES) else value
+    return value.item() if desc is None or is_weak(desc) else value
 
 
 class _Scope:

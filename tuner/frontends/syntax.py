@@ -122,7 +122,7 @@ class Prepare(ast.NodeTransformer):
         arguments = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
         reserved = stored_names(node).keys() & _CPP_KEYWORDS - arguments
         node = renamed(node, {each: f"{each}_" for each in reserved})
-        counted = [each for each in ast.walk(node) if _is_counted(each)]
+        counted: list[Any] = [each for each in ast.walk(node) if _is_counted(each)]
         inside = {
             id(each)
             for loop in ast.walk(node)
@@ -138,7 +138,7 @@ class Prepare(ast.NodeTransformer):
         self.function = copied(node)
         return self.generic_visit(node)
 
-    def visit_Raise(self, node: ast.stmt) -> ast.AST:
+    def visit_Raise(self, node: ast.stmt) -> ast.stmt:
         return placed(ast.Expr(call(RAISE)), node)
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:

@@ -13,10 +13,11 @@ from dace import SDFG
 from dace.frontend.python import astutils, newast
 from dace.frontend.python.parser import DaceProgram
 
-from tuner.frontends import library, syntax
+from tuner.frontends import library, ordering, syntax
 from tuner.frontends import operands as ops
+from tuner.frontends.expressions import Refusal
 from tuner.frontends.findings import Findings, Function, ParseAgain
-from tuner.frontends.parser import PythonParser, Refusal, current_function
+from tuner.frontends.parser import PythonParser, current_function
 
 # DaCe has no hooks for any of this, so its names are replaced while a function is parsed.
 _generate, _read, _DaceParser = (
@@ -41,6 +42,7 @@ def translate(program: DaceProgram, arguments: Mapping[str, Any], simplify: bool
     with (
         _one_at_a_time,
         library.translations(PythonParser),
+        ordering.reads_before_writes(),
         mock.patch.object(DaceProgram, "_generate_pdp", generate),
     ):
         return program.to_sdfg(**arguments, simplify=simplify)

@@ -14,7 +14,7 @@ from dace.frontend.python.parser import DaceProgram
 from tuner import dace_quirks
 from tuner.errors import TunerError, describe
 from tuner.frontends import functions
-from tuner.frontends.parser import Refusal
+from tuner.frontends.expressions import Refusal
 from tuner.tuners.inputs import Unguessable, no_such_argument
 
 
