@@ -186,12 +186,17 @@ def through_views_and_libraries(a: f64[N, M], b: f64[N, M], s: f64[N]):
 def test_whatever_is_proposed_for_a_hard_graph_is_right(program, tuner_class):
     original = program.to_sdfg()
     inputs = random_inputs(original, N=37, M=5)
-    for index, cutout in enumerate(tuner_class(original).cutouts()):
-        for config in tuner_class(original).space(cutout)[:2]:
-            sdfg = copy.deepcopy(original)
-            tuner_class.rewrite(regions(sdfg, "state")[index], config)
-            assert count_maps(sdfg) < count_maps(original)
-            assert_same(original, sdfg, inputs)
+    proposed = [
+        (index, config)
+        for index, cutout in enumerate(tuner_class(original).cutouts())
+        for config in tuner_class(original).space(cutout)[:2]
+    ]
+    print("PROPOSED", program.name, tuner_class.__name__, len(proposed))
+    for index, config in proposed:
+        sdfg = copy.deepcopy(original)
+        tuner_class.rewrite(regions(sdfg, "state")[index], config)
+        assert count_maps(sdfg) < count_maps(original)
+        assert_same(original, sdfg, inputs)
 
 
 @pytest.mark.parametrize("program", [scatter_then_gather, reduction_then_used])

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import warnings
 
 import dace
 import numpy as np
@@ -13,6 +14,7 @@ from programs import M, N, f64, regions
 from running import compiled, outputs
 
 from tuner import Illegal, dace_quirks
+from tuner.apply.guard import with_constant_sizes
 from tuner.cutouts.canonical import Writer, fingerprint, has_fingerprint
 from tuner.files import sdfgs
 from tuner.pipeline.stages import Space
@@ -217,3 +219,26 @@ def test_an_old_file_keeps_the_assignment_of_an_empty_branch(tmp_path):
     path.write_text(json.dumps(sdfg.to_json() | {"dace_version": "1.0.2"}))
     program = compiled(sdfgs.read(path))
     assert [outputs(program, {"b": np.ones(1), "level": n})["b"][0] for n in (2, 3)] == [7, 5]
+
+
+@dace.program
+def down_and_up(a: f64[N, M], b: f64[N, M]):
+    partial = np.empty_like(a)
+    partial[0] = a[0]
+    for k in range(1, N):
+        partial[k] = a[k] + 0.5 * partial[k - 1]
+    b[:] = np.flip(partial, 1)
+
+
+def test_fused_scratch_and_blocks_at_the_edge_draw_no_warning():
+    sizes = {"N": 150, "M": 157}
+    with dace_quirks.quiet():
+        sdfg = down_and_up.to_sdfg()
+        draft = Space(sdfg, with_constant_sizes(sdfg, sizes), sizes, exact=False).build(Point())
+        columns = after(with_constant_sizes(grow.to_sdfg(), {"N": 19}), "block", "map", [0, 10])
+        columns = after(columns, "outline", "map")
+    assert {"loop_into_maps", "fuse_rows"} <= {step.transform for step in draft.steps}
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        draft.sdfg.validate()
+        columns.validate()

@@ -9,7 +9,7 @@ from running import assert_same, random_inputs
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
-from tuner.transforms.storage import allocate_once
+from tuner.transforms.storage import allocate_once, safe_auto_optimize
 
 N, K = (dace.symbol(name, dace.int64) for name in "NK")
 
@@ -49,3 +49,17 @@ def quotient_if_defined(a: dace.float64[N], b: dace.float64[K]):
 def test_an_array_stays_in_the_branch_that_limits_its_size(program):
     with pytest.raises(Illegal):
         allocate_once(Region(program.to_sdfg()))
+
+
+def test_auto_optimize_leaves_an_array_of_symbolic_size_the_lifetime_that_it_had():
+    @dace.program
+    def shifted(a: dace.float64[N], fixed: dace.float64[50_000]):
+        kept = dace.ndarray((N,), dace.float64, lifetime=dace.AllocationLifetime.SDFG)
+        kept[:] = a * 2
+        a[:] = np.flip(kept)
+        large = fixed * 2
+        fixed[:] = np.flip(large)
+
+    sdfg = shifted.to_sdfg()
+    safe_auto_optimize(sdfg, dace.DeviceType.CPU)
+    assert [sdfg.arrays[name].lifetime.name for name in ("kept", "large")] == ["SDFG", "Persistent"]

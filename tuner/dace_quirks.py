@@ -23,6 +23,7 @@ from dace.frontend.operations import detect_reduction_type
 from dace.sdfg import infer_types, utils
 from dace.sdfg.scope import ScopeSubgraphView
 from dace.sdfg.validation import InvalidSDFGError
+from dace.transformation.auto import auto_optimize
 
 
 @contextlib.contextmanager
@@ -63,6 +64,23 @@ def _linear_search() -> Iterator[None]:
 def _concurrent_subgraphs(graph: Any) -> Any:
     is_state = isinstance(graph, SDFGState)
     return concurrent_parts(graph) if is_state else dace.sdfg.concurrent_subgraphs(graph)
+
+
+@contextlib.contextmanager
+def lifetimes_before_persistence() -> Iterator[dict[SDFG, dict[str, Any]]]:
+    """Those that `auto_optimize` overwrites, after its inlining has renamed the arrays."""
+    own, before = auto_optimize.make_transients_persistent, {}
+
+    def remembering(sdfg: SDFG, *args: Any) -> Any:
+        for owner in sdfg.all_sdfgs_recursive():
+            before[owner] = {name: desc.lifetime for name, desc in owner.arrays.items()}
+        return own(sdfg, *args)
+
+    auto_optimize.make_transients_persistent = remembering
+    try:
+        yield before
+    finally:
+        auto_optimize.make_transients_persistent = own
 
 
 def used_symbols(sdfg: SDFG) -> set[str]:

@@ -13,7 +13,7 @@ from tuner.cutouts.terms import IDENTIFIER, AnyOf
 from tuner.errors import Illegal
 from tuner.transforms.allocation import write_out_zeroing
 from tuner.transforms.loop_to_map import all_loops, loops_to_maps, shared_sums
-from tuner.transforms.storage import undo_unsafe_lifetimes
+from tuner.transforms.storage import safe_auto_optimize
 
 #: What a user would try, and then what only prepares a program for our own transforms.
 BASELINES = ("fuse", "parallelize_and_fuse", "auto_optimize")
@@ -30,11 +30,6 @@ def dace_pipeline(region: Region, name: str) -> None:
         for loop in all_loops(sdfg)
     ):
         raise Illegal("auto_optimize would run a loop in parallel that uses a running sum")
-    persistent = {
-        array
-        for _, array, desc in sdfg.arrays_recursive()
-        if desc.lifetime == dace.AllocationLifetime.Persistent
-    }
     # DaCe's passes move allocations, and remove access nodes, without regard to `setzero`.
     for owner in list(sdfg.all_sdfgs_recursive()):
         write_out_zeroing(owner)
@@ -47,9 +42,8 @@ def dace_pipeline(region: Region, name: str) -> None:
     if name in ("fuse", "parallelize_and_fuse", "fast_libraries"):
         auto_optimize.set_fast_implementations(sdfg, cpu)
     if name == "auto_optimize":
-        auto_optimize.auto_optimize(sdfg, cpu, validate=False)
+        safe_auto_optimize(sdfg, cpu)
     _rename_clashing_connectors(sdfg)
-    undo_unsafe_lifetimes(sdfg, persistent)
 
 
 def _expand(sdfg: SDFG) -> None:

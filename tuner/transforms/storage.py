@@ -6,7 +6,9 @@ import dace
 import sympy
 from dace import SDFG, AllocationLifetime, SDFGState, nodes
 from dace.sdfg.state import ConditionalBlock, LoopRegion, ReturnBlock
+from dace.transformation.auto.auto_optimize import auto_optimize
 
+from tuner import dace_quirks
 from tuner.cutouts.regions import Region, walk
 from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
@@ -145,25 +147,22 @@ def _top_level_arrays(sdfg: SDFG) -> list[str]:
     ]
 
 
-def undo_unsafe_lifetimes(sdfg: SDFG, original: set[str]) -> None:
-    """Take back what `auto_optimize` makes persistent wrongly.
+def safe_auto_optimize(sdfg: SDFG, device: dace.DeviceType) -> None:
+    """`auto_optimize`, except that some arrays keep their lifetime and do not become persistent.
 
-    An array of symbolic size keeps the size of the first call, and one inside a map is shared
-    between threads. `original` names the arrays that were persistent before.
+    One of symbolic size would keep the size of the first call, one inside a map would be shared
+    between threads, and one with `setzero` would be zeroed only once.
     """
+    with dace_quirks.lifetimes_before_persistence() as before:
+        auto_optimize(sdfg, device, validate=False)
     outer = {region.sdfg for region, _ in walk(sdfg) if region.kind == "program"}
-    for owner in sdfg.all_sdfgs_recursive():
+    for owner, lifetimes in before.items():
         scoped = {
             node.data
             for state in owner.states()
             for node, scope in state.scope_dict().items()
             if isinstance(node, nodes.AccessNode) and (scope or node.setzero)
         }
-        for name, desc in owner.arrays.items():
-            is_unsafe = desc.free_symbols or owner not in outer or name in scoped
-            if (
-                desc.lifetime == AllocationLifetime.Persistent
-                and is_unsafe
-                and name not in original
-            ):
-                desc.lifetime = AllocationLifetime.Scope
+        for name in lifetimes.keys() & owner.arrays.keys():
+            if owner.arrays[name].free_symbols or owner not in outer or name in scoped:
+                owner.arrays[name].lifetime = lifetimes[name]

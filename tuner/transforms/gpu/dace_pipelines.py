@@ -17,7 +17,7 @@ from tuner.transforms.gpu.launch import check_block
 from tuner.transforms.gpu.move import on_device, steered_from_inside
 from tuner.transforms.gpu.threads import share_out
 from tuner.transforms.loop_to_map import all_loops, shared_sums
-from tuner.transforms.storage import undo_unsafe_lifetimes
+from tuner.transforms.storage import safe_auto_optimize
 
 #: DaCe's default, and what a user would try next.
 BASELINE_BLOCKS = ((32, 1, 1), (32, 8, 1))
@@ -32,15 +32,9 @@ def gpu_auto_optimize(region: Region, block: Sequence[int]) -> None:
         if any(shared_sums(loop).values()) and LoopToMap.can_be_applied_to(loop.sdfg, loop=loop):
             raise Illegal("auto_optimize would run a loop in parallel that uses a running sum")
     with on_device(region) as sdfg:
-        persistent = {
-            name
-            for _, name, desc in sdfg.arrays_recursive()
-            if desc.lifetime == dace.AllocationLifetime.Persistent
-        }
         for each in list(kernels.maps_in(Region(sdfg))):
             share_out(each)
-        auto_optimize.auto_optimize(sdfg, dace.DeviceType.GPU, validate=False)
-        undo_unsafe_lifetimes(sdfg, persistent)
+        safe_auto_optimize(sdfg, dace.DeviceType.GPU)
         for kernel in kernels.kernels_in(Region(sdfg)):
             entry = kernel.map_entry
             assert entry is not None

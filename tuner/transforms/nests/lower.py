@@ -2,14 +2,14 @@
 
 import ast
 import copy
-import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import dace
 from dace import SDFG, Memlet, SDFGState, nodes
 from dace.properties import CodeBlock
+from dace.sdfg.analysis import cfg
 
 from tuner import dace_quirks
 from tuner.cutouts.survey import Survey
@@ -17,6 +17,7 @@ from tuner.cutouts.usage import read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.allocation import make_scoped
 from tuner.transforms.nests import affine, functions
+from tuner.transforms.nests.memlets import feed_scratch, hull, memlet_of
 from tuner.transforms.nests.model import (
     Access,
     Copy,
@@ -45,6 +46,7 @@ def lower(plan: Plan) -> None:
         state.remove_node(node)
     fill(plan, state.defined_symbols())
     drop_unused(sdfg)
+    feed_scratch(state, lambda name: _first_user(sdfg, name) is state)
     if Survey.of(sdfg).is_kept:
         dace_quirks.register_nested(state)
     else:
@@ -78,6 +80,12 @@ def drop_unused(sdfg: SDFG) -> None:
         if not users[name] and name in sdfg.arrays and sdfg.arrays[name].transient:
             survey.remove_array(name)
     users.lost.clear()
+
+
+def _first_user(sdfg: SDFG, name: str) -> SDFGState | None:
+    users = Survey.of(sdfg).index(_mentioned)[name]
+    ordered = cfg.blockorder_topological_sort(sdfg) if len(users) > 1 else users
+    return next((state for state in ordered if state in users), None)
 
 
 def _mentioned(state: SDFGState) -> set[str]:
@@ -131,7 +139,7 @@ class _Scope:
         for key, number in self.channels.items():
             members = [a for a in self.nest.crossing if (a.data, a.write, a.wcr) == key]
             connector = f"OUT_{number}" if key[1] else f"IN_{number}"
-            ports.append((connector, functools.reduce(_union, members)))
+            ports.append((connector, hull(members)))
         return ports
 
     def _map_nodes(self, nest: Nest) -> tuple[nodes.MapEntry, nodes.MapExit]:
@@ -209,8 +217,9 @@ class _Scope:
         sdfg, state, symbols = functions.skeleton(nest, self.state.sdfg, self.symbols)
         _Scope(Plan(state, [], {}, {}), self.seen, dict(sdfg.symbols)).fill(nest.body)
         drop_unused(sdfg)
+        feed_scratch(state, lambda _: True)
         ports = [
-            (name, functools.reduce(_union, members))
+            (name, hull(members))
             for name in sorted({access.data for access in nest.crossing})
             for write in (False, True)
             if (members := [a for a in nest.crossing if (a.data, a.write) == (name, write)])
@@ -234,13 +243,15 @@ class _Scope:
                 continue
             if not self._holds(access.data):
                 number = self._channel(self.entry, access)
-                self.state.add_edge(self.entry, f"OUT_{number}", first, connector, _memlet(access))
+                self.state.add_edge(
+                    self.entry, f"OUT_{number}", first, connector, memlet_of(access)
+                )
                 continue
             # An empty edge into a library node does not validate: one of its inputs waits instead.
             relays = isinstance(first, nodes.LibraryNode)
             source = self._source(access.data, waits if relays else [])
             waits = [] if relays else waits
-            self.state.add_edge(source, None, first, connector, _memlet(access))
+            self.state.add_edge(source, None, first, connector, memlet_of(access))
         if waits and isinstance(first, nodes.LibraryNode):
             raise Illegal(f"library node '{first.label}' cannot be ordered")
         for node in waits:
@@ -252,10 +263,10 @@ class _Scope:
             if self._holds(access.data):
                 if access.data not in targets:
                     targets[access.data], end = self._target(access.data)
-                self.state.add_edge(last, connector, targets[access.data], None, _memlet(access))
+                self.state.add_edge(last, connector, targets[access.data], None, memlet_of(access))
             else:
                 number = self._channel(self.exit, access)
-                self.state.add_edge(last, connector, self.exit, f"IN_{number}", _memlet(access))
+                self.state.add_edge(last, connector, self.exit, f"IN_{number}", memlet_of(access))
         return end
 
     def _channel(self, node: nodes.Node, access: Access) -> int:
@@ -307,35 +318,6 @@ class _Scope:
 def _rebound(memlet: Memlet) -> Memlet:
     """A view's memlet for an edge that may point the other way."""
     return Memlet(data=memlet.data, subset=copy.deepcopy(memlet.subset))
-
-
-def _memlet(access: Access) -> Memlet:
-    return Memlet(
-        data=access.data,
-        subset=dace.subsets.Range(list(access.ranges)),
-        volume=access.volume,
-        dynamic=access.dynamic,
-        wcr=access.wcr,
-        wcr_nonatomic=access.nonatomic,
-    )
-
-
-def _union(one: Access, two: Access) -> Access:
-    ranges = []
-    for a, b, whole in zip(one.ranges, two.ranges, one.whole, strict=True):
-        low, high = affine.difference(a[0], b[0]), affine.difference(a[1], b[1])
-        if low is None or high is None:
-            ranges.append(whole)
-        else:
-            step = a[2] if a == b else affine.ONE
-            ranges.append((a[0] if low <= 0 else b[0], a[1] if high >= 0 else b[1], step))
-    return replace(
-        one,
-        ranges=tuple(ranges),
-        volume=one.volume + two.volume,
-        nonatomic=one.nonatomic and two.nonatomic,
-        dynamic=one.dynamic or two.dynamic or (one.write and one.ranges != two.ranges),
-    )
 
 
 def _instance(op: Op, types: dict[str, Any], *, shared: bool) -> nodes.Node:
