@@ -191,7 +191,7 @@ def test_whatever_is_proposed_for_a_hard_graph_is_right(program, tuner_class):
         for index, cutout in enumerate(tuner_class(original).cutouts())
         for config in tuner_class(original).space(cutout)[:2]
     ]
-    print("PROPOSED", program.name, tuner_class.__name__, len(proposed))
+    assert bool(proposed) == (program in (masked_then_used, through_views_and_libraries))
     for index, config in proposed:
         sdfg = copy.deepcopy(original)
         tuner_class.rewrite(regions(sdfg, "state")[index], config)

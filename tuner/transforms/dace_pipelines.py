@@ -67,13 +67,16 @@ def _rename_clashing_connectors(sdfg: SDFG) -> None:
             continue
         owner, words = state.sdfg, IDENTIFIER.split(node.code.as_string or "")
         taken = AnyOf(owner.arrays, owner.symbols, owner.constants_prop)
-        names = {name: name for name in node.in_connectors | node.out_connectors if name in taken}
+        connectors: list[str] = [*node.in_connectors, *node.out_connectors]
+        names = {name: name for name in connectors if name in taken}
         for old in names:
-            while names[old] in AnyOf(taken, words, node.in_connectors, node.out_connectors):
+            while names[old] in AnyOf(taken, words, connectors):
                 names[old] = f"_{names[old]}"
         if not names:
             continue
-        node.code = CodeBlock("".join(names.get(word, word) for word in words), node.language)
+        node.code = CodeBlock(
+            "".join(names.get(word, word) for word in map(str, words)), node.language
+        )
         node.in_connectors = {names.get(n, n): kind for n, kind in node.in_connectors.items()}
         node.out_connectors = {names.get(n, n): kind for n, kind in node.out_connectors.items()}
         for edge in state.in_edges(node):

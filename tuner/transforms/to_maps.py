@@ -151,10 +151,10 @@ def _without_single_iterations(item: Item) -> list[Item]:
 
 
 def _is_parallel(item: Item) -> bool:
-    if not isinstance(item, Nest):
+    if not isinstance(item := in_sequence(item), Nest):
         return False
     try:
-        require_reorderable(in_sequence(item))
+        require_reorderable(item)
     except Illegal:
         return False
     return all(same_iteration([access], item) for access in item.iteration if access.wcr)
