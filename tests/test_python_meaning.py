@@ -161,6 +161,7 @@ def test_slices_are_clipped_and_reversed():
             out[i] += np.sum(x[i - 1 : i + 2])
         out[:0] = 99
         out[k:] += 1
+        out[k:-1] *= 2
         out[::2] += x[:4]
         square[0, ::-1] = x[:3]
         return x[2:100] * 1, x[::-1], x[5:0:-2], np.sum(x[:k]), square - square[:, 0:1]
@@ -273,6 +274,32 @@ def test_three_arrays_rotate_until_a_test_fails():
 def scaled(v):
     v = v * 3
     return v
+
+
+def follow(target, source):
+    target[:] = source + 1
+
+
+def first_negative(v):
+    for i in range(len(v)):
+        if v[i] < 0:
+            return i
+    return -1
+
+
+def test_views_helpers_and_fractions():
+    def assorted(a, b, grid, fortran):
+        a[0], a[5] = a[5], a[0]
+        follow(b[1:], b[:-1])
+        grid *= grid[0]
+        for i in range(6):
+            a[i] += i**0.5 + int((i + 1) / 3) + 2**-i + (1 << i)
+        last = b[first_negative(b)]
+        return fortran.reshape(2, -1) * 1, np.flip(grid[:, 1:]), abs(grid[:, ::2]), last
+
+    grid = rng.random((3, 4))
+    data = {"a": rng.random(6), "b": rng.random(6), "grid": grid}
+    agree(assorted, data | {"fortran": np.asfortranarray(grid)})
 
 
 def test_binding_a_name_leaves_the_old_array_alone():

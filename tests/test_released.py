@@ -1,6 +1,6 @@
 """Files that the first release wrote must keep working, whatever becomes of the transforms.
 
-Its own stages and writer made them. The reports' timings were set so that each recipe won.
+Its own stages and writer made them. The reports' timings and the GPU's name are made up.
 """
 
 import contextlib

@@ -138,3 +138,31 @@ def test_whatever_is_read_can_be_shown():
         put(data, path, value)
     assert refused > 50
     assert shown > 150
+
+
+def test_a_written_report_names_no_folder():
+    data = json.loads(TEXT)
+    data["cutouts"][0]["source"]["file"] = "/home/ann/next paper/model.py"
+    data["environment"]["flags"] = ["-I/home/ann/include/dace", "-O3"]
+    candidate = data["cutouts"][0]["candidates"][0]
+    candidate["config"] = {"header": "/home/ann/own.h"}
+    candidate["reason"] = (
+        "In file included from /home/ann/next paper/model.h:3,\n"
+        "'/scratch/ann/x/unit.cpp':12: error in a[i]/b/c, see https://gcc.gnu.org/bugs/"
+    )
+    written = reports.write(data, Path("out.json")).data
+    assert written["cutouts"][0]["source"]["file"] == "model.py"
+    assert written["environment"]["flags"] == ["-Idace", "-O3"]
+    assert written["cutouts"][0]["candidates"][0] == candidate | {
+        "reason": "In file included from model.h:3,\n"
+        "'unit.cpp':12: error in a[i]/b/c, see https://gcc.gnu.org/bugs/"
+    }
+
+
+def test_a_run_that_tried_nothing_leaves_a_result_alone():
+    Path("out.json").write_text(TEXT)
+    data = json.loads(TEXT) | {"confirmed": [], "applied": []}
+    data["summary"]["tried"] = False
+    report = reports.write(data, Path("out.json"))
+    assert Path("out.json").read_text() == TEXT
+    assert reports.read(report.path).data["confirmed"] == []

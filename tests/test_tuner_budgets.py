@@ -2,6 +2,7 @@
 
 import time
 
+import dace
 import pytest
 from programs import scale
 
@@ -47,3 +48,12 @@ def test_a_step_that_never_ends_is_stopped(stuck):
     tuner = type("Stuck", (Refusing,), {stuck: forever})(sdfg, {"N": 8})
     assert "too short" in result(tuner, budget=4)
     assert reached
+
+
+def test_a_program_that_never_ends_is_stopped():
+    sdfg = scale.to_sdfg()
+    code = "for (volatile int forever = 1; forever;) {}"
+    sdfg.add_state_after(sdfg.sink_nodes()[0]).add_tasklet(
+        "hang", {}, {}, code, dace.Language.CPP, side_effects=True
+    )
+    assert "too short" in result(Refusing(sdfg, {"N": 8}), budget=4)

@@ -125,9 +125,9 @@ class Subscript:
             is_plain = all(_is_literal(e) or self._value(e) >= 0 for e in ends if e is not None)
             if is_plain and first < last and all(abs(each) <= length for each in known):
                 return part
-            if first >= last:  # DaCe reads a stop of 0 as the end.
-                first = last = 1
-            return ast.Slice(_spelt(first), _spelt(last), part.step)
+            return ast.Slice(_spelt(first), _spelt(last), part.step) if first < last else _empty()
+        if values[1] == 0:
+            return _empty()
         if not self.parser.may_clip():
             return part
         lower, upper = (
@@ -141,10 +141,11 @@ class Subscript:
             len(known) == 2 and None not in known and self.bounds.proves(known[1] - known[0])
         )
         if lower and upper and not (is_ordered and self.bounds.proves(known[0])):
-            start = syntax.call(_BOUND, syntax.copied(lower), _spelt(size))
-            upper = syntax.call(
-                _LARGER, upper, start if _is_literal(lower) else syntax.copied(lower)
-            )
+            both = [
+                syntax.call(_BOUND, each, _spelt(size)) if _is_literal(each) else each
+                for each in (upper, syntax.copied(lower))
+            ]
+            upper = syntax.call(_LARGER, *both)
         return ast.Slice(lower, upper, part.step)
 
     def _bound(self, node: ast.expr, value: Any, size: Any, is_upper: bool) -> ast.expr:
@@ -169,6 +170,11 @@ def may_wrap(bounds: Bounds, target: ast.expr) -> bool:
             return True
         target = target.value
     return False
+
+
+def _empty() -> ast.Slice:
+    """DaCe reads a stop of 0 as the end."""
+    return ast.Slice(ast.Constant(1), ast.Constant(1))
 
 
 def _written_out(parts: list[Any], missing: int) -> list[Any]:

@@ -24,9 +24,9 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
     `sdfg` and in its types and shapes. Whatever Python raises is passed on.
 
     An argument that parsing turned into a constant is not among `values`. It gets the frozen value
-    that `sdfg` records, which must be a literal or the function's default. Symbols, and scalars that
-    were parsed as Python's numbers, are passed as such. A global array is in the result only if it
-    is read by a plain name.
+    that `sdfg` records, which must be a literal or the function's default. Symbols, and scalars
+    that were parsed as Python's numbers, are passed as such. A global array is in the result only
+    if it is read by a plain name.
     """
     function = program.f if isinstance(program, DaceProgram) else program
     copies = {name: _as_argument(value, sdfg.arrays.get(name)) for name, value in values.items()}
