@@ -44,6 +44,19 @@ def test_an_integer_is_a_float_where_only_floats_meet_it():
     assert [name for name in numbers if sdfg.arrays[name].dtype == dace.float64] == ["dt"]
 
 
+def test_a_threshold_takes_a_fraction_and_an_integer_refuses_one():
+    def capped(x, counts, limit, more):
+        x[x > limit] = limit
+        counts += more
+
+    x, counts = X.copy(), np.zeros(2, int)
+    compiled = parsed(capped, x=x, counts=counts, limit=1, more=1).compile()
+    compiled(x, counts, 0.5, 1)
+    assert x.max() == 0.5
+    with pytest.raises(TypeError, match="more"):
+        compiled(x, counts, 1, 0.5)
+
+
 def test_the_gaps_of_a_view_are_not_compiled_in():
     def double(a):
         return 2 * a

@@ -321,3 +321,109 @@ def test_binding_a_name_leaves_the_old_array_alone():
         return a, b + 0, c + 0, kept, t, scaled(d)
 
     agree(rebind, {name: rng.random(4) for name in "abcd"} | {"steps": 3}, {"steps": 0})
+
+
+def test_small_types_wrap_before_they_are_widened():
+    def wrapping(small, flags, x, each, whole, products, cut):
+        for i in range(3):
+            each[i] = small[i] + small[2] + (flags[0] + flags[2])
+            if small[i] - small[2] > 0:
+                each[i] += 1000
+        whole[:] = small + small
+        np.multiply(small, small, out=products)
+        truncated = np.zeros(3, np.int64)
+        truncated[:] = 10 * x
+        cut[:] = truncated
+        x[:] = np.array(10 * x, dtype=np.int32)
+
+    small = np.array([1, 200, 255], np.uint8)
+    outputs = {name: np.zeros(3) for name in ("each", "whole", "products", "cut")}
+    agree(wrapping, {"small": small, "flags": small > 0, "x": rng.random(3)} | outputs)
+
+
+def test_pythons_integers_have_64_bits():
+    def large(counts):
+        n, half, square, total = 100_000, 2_000_000_000, 70_000, 0
+        square *= square
+        for i in range(n):
+            j = i + 1
+            total += j * j + i * n
+        for k in range(300, 302):
+            area = k * k
+            total += area * area
+        return n * n, n**2, half + half, square, total, int(counts[0]) * int(counts[1])
+
+    agree(large, {"counts": np.full(2, 50_000, np.int32)})
+
+
+def test_a_long_float32_sum_is_as_accurate_as_numpys():
+    def totals(x):
+        return np.sum(x), x.mean(), np.mean(x, axis=1)
+
+    agree(totals, {"x": np.full((2, 200_000), 0.1, np.float32)})
+
+
+def test_tests_for_nan_and_infinity_are_kept():
+    def health(x, seen):
+        first = x[0]
+        if first != first:
+            seen[0] = 1
+        if first - first == 0:
+            seen[1] = 1
+        if first < np.inf:
+            seen[2] = 1
+        if max(first, 0.0) >= 0:
+            seen[3] = 1
+        return x * 0, np.maximum.accumulate(x), np.minimum.outer(x, x)
+
+    data = {"x": rng.random(40), "seen": np.zeros(4)}
+    agree(health, data, {"x": np.resize([NAN, 1], 40)}, {"x": np.resize([INF, 1, NAN], 40)})
+
+
+def test_an_accumulator_of_rows_starts_as_an_integer():
+    def rows(grid, out):
+        for j in range(2):
+            total = 0
+            for i in range(3):
+                total += (j + 1) * grid[i]
+            out[j] = total
+        product = 1
+        for i in range(3):
+            product = product * grid[i]
+        mass = count = 0
+        mass += grid[0, 0]
+        count += 1
+        return product, mass, count
+
+    agree(rows, {"grid": rng.random((3, 4)), "out": np.zeros((2, 4))})
+
+
+def exchange(now, new):
+    new[1:] = 2 * now[:-1]
+    return new, now
+
+
+def doubled(v):
+    v *= 2
+    return v
+
+
+def interior(v):
+    return v[1:-1]
+
+
+def test_a_helper_returns_its_argument_and_flatten_a_copy():
+    def stepping(a, b, c, grid, steps):
+        for _ in range(steps):
+            a, b = exchange(a, b)
+            c = doubled(c)
+        a[0] = doubled(steps)
+        inner = interior(c)
+        inner += 1
+        flat = grid.flatten()
+        flat[0] = 7
+        grid[1, 1] = 8
+        return flat
+
+    data = {name: rng.random(4) for name in "abc"} | {"grid": rng.random((2, 2))}
+    agree(stepping, data | {"steps": 3}, {"steps": 2})

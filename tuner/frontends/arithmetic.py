@@ -89,6 +89,8 @@ def operation(parser: ProgramVisitor, name: str, operands: Sequence[Operand]) ->
     if name in COMPARISONS:
         return _comparison(parser, name, operands)
     _, ufunc, formula = OPERATORS[name]
+    # DaCe merges the steps of a number's computation, and C++ then does them all in `int`.
+    is_narrow = dtype.kind in "iub" and dtype.itemsize < 4 and np.ndim(expected) == 0
     if dtype.kind == "f" and ufunc in _FLOATING:
         formula = _FLOATING[ufunc]
     elif name in ("FloorDiv", "Mod") and dtype.kind in "iu":
@@ -106,9 +108,31 @@ def operation(parser: ProgramVisitor, name: str, operands: Sequence[Operand]) ->
         formula = "{0} ** dace.uint64({1})"
     elif name == "Invert" and dtype.kind == "b":
         formula = "not {0}"
-    elif not _has_function(operands) and _dace_type(parser, name, operands) == dtype:
+    elif name == "Mult" and dtype.kind == "f" and any(map(is_zero, operands)):
+        # GCC's vector code gives 0 for NaN * 0 under DaCe's flags.
+        formula = "{1} - {1}" if is_zero(operands[0]) else "{0} - {0}"
+    elif name in ("Sub", "Div") and dtype.kind == "f" and _is_one_number(parser, operands):
+        formula = ops.converted(formula, dtype)
+    elif not (is_narrow or _has_function(operands)) and _dace_type(parser, name, operands) == dtype:
         return None
+    formula = ops.converted(formula, dtype) if is_narrow else formula
     return ops.elementwise(parser, formula, operands, dtype, dtype)
+
+
+def is_zero(operand: Operand) -> bool:
+    return ops.is_constant(operand) and bool(operand == 0)
+
+
+def is_infinite(operand: Operand) -> bool:
+    """For SymPy every number is less than infinity."""
+    return isinstance(operand, float) and bool(np.isinf(operand))
+
+
+def in_64_bits(parser: ProgramVisitor, name: str, operands: Sequence[Operand]) -> Operand:
+    """The outer conversion keeps DaCe from dropping the inner ones."""
+    formula = OPERATORS[name][2].replace("** {1}", "** dace.uint64({1})")
+    formula = f"dace.int64({formula.replace('{0}', 'dace.int64({0})')})"
+    return ops.elementwise(parser, formula, operands, np.int64, np.int64)
 
 
 def floor_quotient(numerator: sympy.Expr, denominator: sympy.Expr) -> sympy.Expr:
@@ -128,6 +152,11 @@ def chosen(parser: ProgramVisitor, name: str, a: Operand, b: Operand) -> Operand
 def _comparison(parser: ProgramVisitor, name: str, operands: Sequence[Operand]) -> Operand | None:
     """C++ compares a float32 with a double, and takes a negative number for an unsigned one."""
     dtypes, formula = [ops.dtype_of(parser, each) for each in operands], OPERATORS[name][2]
+    is_number = not any(ops.shape(parser, each) for each in operands)
+    if (dtypes[0].kind in "fc" and _is_one_number(parser, operands)) or (
+        is_number and any(map(is_infinite, operands))
+    ):
+        return ops.elementwise(parser, ops.converted(formula, np.dtype(bool)), operands, np.bool_)
     if {each.kind for each in dtypes} == {"i", "u"}:
         signed = operands[dtypes[0].kind == "u"]
         if dtypes[dtypes[0].kind != "u"].itemsize < 4 or (ops.is_constant(signed) and signed >= 0):
@@ -214,7 +243,8 @@ def builtin_extreme(parser: ProgramVisitor, which: str, *values: Operand) -> Ope
         formula = "{0}"
         for position in range(1, len(values)):
             formula = f"{which}({{{position}}}, {formula})"
-        result = ops.elementwise(parser, formula, values, dtype, dtype)
+        # Without the conversion SymPy settles `max(x, 0.0) >= 0`.
+        result = ops.elementwise(parser, ops.converted(formula, dtype), values, dtype, dtype)
     return result
 
 
@@ -236,8 +266,19 @@ def builtin_round(parser: ProgramVisitor, number: Operand, ndigits: int | None =
     return ops.elementwise(parser, formula, [number], np.int64)
 
 
+def widened(parser: ProgramVisitor, x: Operand) -> Operand | None:
+    """`int(a[i])`. DaCe drops a single conversion, and C++ then computes in 32 bits."""
+    dtype = ops.dtype_of(parser, x)
+    if not ops.is_number(ops.descriptor(parser, x)) or dtype.kind != "i" or dtype.itemsize == 8:
+        return None
+    return ops.elementwise(parser, "dace.int64({0})", [x], np.int64, np.int64)
+
+
 def builtin_abs(parser: ProgramVisitor, x: Operand) -> Operand | None:
-    if ops.dtype_of(parser, x).kind != "c" and x not in parser.views:
+    dtype = ops.dtype_of(parser, x)
+    if dtype.kind == "i" and dtype.itemsize < 4:
+        return ops.elementwise(parser, ops.converted("abs({0})", dtype), [x], dtype)
+    if dtype.kind != "c" and x not in parser.views:
         return None
     return ops.elementwise(parser, "abs({0})", [x], np.abs(ops.sample(parser, x)).dtype)
 
@@ -262,6 +303,12 @@ def _may_be_nan(parser: ProgramVisitor, operand: Operand) -> bool:
     if ops.is_constant(operand):
         return bool(operand != operand)
     return ops.dtype_of(parser, operand).kind == "f"
+
+
+def _is_one_number(parser: ProgramVisitor, operands: Sequence[Operand]) -> bool:
+    """As in `x != x`, which SymPy settles unless a conversion hides it."""
+    a, b = operands
+    return isinstance(a, str) and a == b and not ops.shape(parser, a)
 
 
 def _has_function(operands: Sequence[Operand]) -> bool:

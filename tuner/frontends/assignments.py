@@ -17,7 +17,10 @@ COPIED_VIEWS = ("T", "real", "imag", "transpose", "flip", "rot90", "ravel")
 
 
 def declare_number(parser: ProgramVisitor, name: str, value: Any) -> None:
-    """A variable of the type of a value."""
+    """A variable of the type of a value, or an array like a descriptor."""
+    if isinstance(value, dace.data.Array):
+        parser.variables[name] = parser.sdfg.add_datadesc(name, value.clone(), find_new_name=True)
+        return
     dtype = ops.typeclass(np.asarray(value).dtype)
     parser.variables[name], desc = parser.sdfg.add_scalar(
         name, dtype, transient=True, find_new_name=True
@@ -55,10 +58,14 @@ def check_number(
     turns_integer = was.kind == "f" and now.kind in "iu" and not ops.is_constant(value)
     if operator is None and (is_array or turns_integer or not fits):
         findings.split(name)
+    start = parser.function.starts.get(name)
     if is_array:
+        if is_sum and start is not None:  # As in `total = 0`, then `total += a[i, :]`.
+            shape = ops.shape(parser, value)
+            findings.numbers[name] = dace.data.Array(ops.typeclass(now), shape, transient=True)
+            raise ParseAgain
         return
     turns_strong = ops.is_weak(desc) and not ops.is_python_number(new)
-    start = parser.function.starts.get(name)
     if turns_strong and is_sum and now != was and start is not None and _holds(now, start):
         findings.numbers[name] = now.type(1)  # As in `total = 0`, then `total += a[i]`.
     elif not fits:
@@ -169,6 +176,8 @@ def needs_plain_operator(
         return False  # In a map it is a reduction.
     is_integer = desc.dtype.as_numpy_dtype().kind in "iu"
     if operator in ("Mod", "FloorDiv") or (operator == "Pow" and is_integer):
+        return True
+    if operator == "Mult" and not is_integer and arithmetic.is_zero(value):
         return True
     # DaCe's update ignores the target's step, and does not broadcast.
     slices = [each for each in ast.walk(target) if isinstance(each, ast.Slice)]

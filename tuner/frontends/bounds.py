@@ -185,6 +185,8 @@ class Bounds:
             case "Mult", [a, b]:
                 if not (a.is_Integer or b.is_Integer) and self.proves(a) and self.proves(b):
                     self.facts.append(a * b)
+                    if math.isfinite(most := self._lowest(-a) * self._lowest(-b)):
+                        self.facts.append(math.ceil(most) - a * b)
                 return a * b
             case "FloorDiv", [a, b] if b.is_Integer and b > 0:
                 return a // b if a.is_Integer else self._unknown((a - b + 1) / b, a / b)

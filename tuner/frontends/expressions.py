@@ -5,7 +5,6 @@ import copy
 from typing import Any
 
 import dace
-import numpy as np
 import sympy
 from dace.frontend.python.newast import ProgramVisitor
 
@@ -143,14 +142,14 @@ class ExpressionParser(ProgramVisitor):
         self.function.has_narrow_types |= any(getattr(s, "itemsize", 8) < 8 for s in samples)
         if name == "MatMult":
             operands = reductions.factors(self, *operands)
-        result = arithmetic.operation(self, name, operands)
+        if self._may_overflow(name, op1, op2, operands):
+            result = arithmetic.in_64_bits(self, name, operands)
+        else:
+            result = arithmetic.operation(self, name, operands)
         if name in ("And", "Or") and not checks.is_test(self.current_ast_stack):
             result = arithmetic.chosen(self, name, *operands)
         elif name == "FloorDiv" and result is None and self._may_be_negative(op1, op2, operands):
             result = arithmetic.floor_quotient(*operands)
-        elif result is None and self._may_overflow(name, op1, op2, operands):
-            formula = arithmetic.OPERATORS[name][2].replace("** {1}", "** dace.uint64({1})")
-            result = ops.elementwise(self, formula, operands, np.int64, np.int64)
         if result is None:
             result = super()._visit_op(
                 node, *([each] for each in operands), *[None] * (op2 is None)
@@ -160,19 +159,23 @@ class ExpressionParser(ProgramVisitor):
         return result
 
     def _may_overflow(self, name: str, op1: Any, op2: Any, operands: list[Operand]) -> bool:
-        """Whether a product of loop variables may need more than the 32 bits that C++ gives it."""
+        """Whether a result may need more than the 32 bits of a loop variable or a literal."""
         is_address = any(isinstance(each, ast.Subscript) for each in self.current_ast_stack)
-        if name not in ("Mult", "Pow", "LShift") or is_address:
+        if name not in ("Add", "Mult", "Pow", "LShift") or is_address:
             return False
-        if any(isinstance(v, str) or type(ops.sample(self, v)) is not int for v in operands):
+        if any(type(ops.sample(self, v)) is not int for v in operands):
             return False
         counters = {s for v in operands for s in getattr(v, "free_symbols", ())}
         counters &= self.symbols.keys()
-        if not any(each.dtype == dace.int32 for each in counters):
+        # DaCe puts the expression that a variable was given in its place.
+        has_variable = any(isinstance(each, str) for each in operands)
+        if not has_variable and not any(each.dtype == dace.int32 for each in counters):
+            return False
+        if name == "Pow" and not self.function.bounds.proves(self.function.bounds.value(op2)):
             return False
         a, b = (self.function.bounds.largest(each) for each in (op1, op2))
-        if a is None or b is None or (name != "Mult" and b > 64):
-            return name == "Mult" and not any(map(ops.is_constant, operands))
+        if a is None or b is None or (name in ("Pow", "LShift") and b > 64):
+            return name == "Mult" and not has_variable and not any(map(ops.is_constant, operands))
         return bool(arithmetic.OPERATORS[name][0](a, b) >= 2**30)
 
     def _may_be_negative(self, op1: Any, op2: Any, operands: list[Operand]) -> bool:

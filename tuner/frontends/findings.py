@@ -14,12 +14,14 @@ class ParseAgain(BaseException):
 
 @dataclass
 class Findings:
-    #: For variables that outgrow their first type, a value of the type that they need.
+    #: For variables that outgrow their first type, a value or a descriptor of the type needed.
     numbers: dict[str, Any] = field(default_factory=dict)
     #: Variables of numbers whose assignments get names of their own.
     versioned: list[str] = field(default_factory=list)
     #: Names of arrays that move, and whether copies may stand in for the moves.
     moving: dict[str, bool] = field(default_factory=dict)
+    #: By the place of a helper's call, the parameters whose arrays it returns.
+    handed_back: dict[tuple[int, int], set[str]] = field(default_factory=dict)
     #: Lines where a clipped slice would not fit the other operands, and is an error in Python.
     unclipped: set[int] = field(default_factory=set)
     #: The names that the rewrites for `moving` have dealt with, each with the one that caused it.

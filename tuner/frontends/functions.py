@@ -102,8 +102,8 @@ def _types(sdfg: SDFG | None) -> Any:
         for node, state in sdfg.all_nodes_recursive()
         if isinstance(node, dace.nodes.Tasklet)
         for write in state.out_edges(node)
-        if write.data.data and state.sdfg.arrays[write.data.data].dtype in dace.dtypes.INTEGER_TYPES
-        if isinstance(state.sdfg.arrays[write.data.data], dace.data.Array)
+        if isinstance(desc := state.sdfg.arrays.get(write.data.data), dace.data.Array)
+        if desc.dtype in dace.dtypes.INTEGER_TYPES and desc.dtype != dace.bool_
         for read in state.in_edges(node)
         if read.data.data
     ]

@@ -1,7 +1,8 @@
-"""Calls of helpers, which DaCe parses as if their arguments could not overlap."""
+"""Calls of helpers, which DaCe parses as if arguments and results could not overlap."""
 
 import ast
 import itertools
+from dataclasses import dataclass
 from typing import Any
 
 from dace import subsets
@@ -10,13 +11,13 @@ from dace.frontend.python.newast import ProgramVisitor
 
 from tuner.frontends import operands as ops
 from tuner.frontends import syntax
+from tuner.frontends.findings import ParseAgain
 
 
 def separate_arguments(parser: ProgramVisitor, call: Any) -> None:
     """Pass a copy of what the helper reads and, through another argument, overwrites."""
     helper, bound = call.func.value, parser.bound
-    given = dict(zip(helper.argnames, call.args, strict=False))
-    given |= {each.arg: each.value for each in call.keywords}
+    given = _given(call)
     roots = {
         name: parser.root(bound[base])
         for name, node in given.items()
@@ -44,6 +45,73 @@ def separate_arguments(parser: ProgramVisitor, call: Any) -> None:
     call.args = [given[name] for name in helper.argnames[: len(call.args)]]
     for each in call.keywords:
         each.value = given[each.arg]
+
+
+def note_handed_back(parser: ProgramVisitor, node: Any) -> None:
+    """DaCe returns a copy where a helper returns its argument, as in `u = with_boundary(u)`."""
+    call, found = node.value, parser.function.findings.handed_back
+    helper = getattr(getattr(call, "func", None), "value", None)
+    if not isinstance(node, ast.Assign) or not getattr(helper, "ignore_type_hints", False):
+        return
+    returned = {syntax.base_name(each) for each in _returned_parts(helper) if each}
+    arrays = {
+        parameter
+        for parameter, argument in _given(call).items()
+        if parameter in returned and parser.function.bounds.shape(argument)
+    }
+    if arrays and (call.lineno, call.col_offset) not in found:
+        found[call.lineno, call.col_offset] = arrays
+        raise ParseAgain
+
+
+@dataclass
+class NameHandedBack(ast.NodeTransformer):
+    """Turns `a = helper(b)` into `_ = helper(b); a = b` at these calls."""
+
+    calls: dict[tuple[int, int], set[str]]
+
+    def visit_Assign(self, node: Any) -> Any:
+        call = node.value
+        if not isinstance(call, ast.Call) or (call.lineno, call.col_offset) not in self.calls:
+            return node
+        arrays, given = self.calls[call.lineno, call.col_offset], _given(call)
+        names = {each: given[each].id for each in arrays}
+        parts = _returned_parts(call.func.value)  # type: ignore[attr-defined]
+        results = [f"result__{call.lineno}_{at}" for at in range(len(parts))]
+        values = [
+            syntax.renamed(part, names) if part and syntax.base_name(part) in arrays else name
+            for part, name in zip(parts, map(syntax.name, results), strict=True)
+        ]
+        for each in (inner for value in values for inner in ast.walk(value)):
+            ast.copy_location(each, node)
+        first = ast.Assign([_packed([ast.Name(each, ast.Store()) for each in results])], call)
+        return [syntax.placed(s, node) for s in (first, ast.Assign(node.targets, _packed(values)))]
+
+
+def _packed(parts: list[Any]) -> ast.expr:
+    return parts[0] if len(parts) == 1 else ast.Tuple(parts, parts[0].ctx)
+
+
+def _returned_parts(helper: Any) -> list[ast.expr | None]:
+    """For each result, its expression if that is always one name or a fixed part of it."""
+    tree = function_to_ast(helper.f)[0]
+    returns = [each.value for each in ast.walk(tree) if isinstance(each, ast.Return) and each.value]
+    targets = [t for each in ast.walk(tree) if isinstance(each, ast.Assign) for t in each.targets]
+    rebound = syntax.stored_names(*targets)
+    return [
+        first
+        if isinstance(first, ast.Name | ast.Subscript)
+        and len(syntax.names_in(first)) == 1
+        and syntax.base_name(first) not in rebound
+        and all(ast.dump(each) == ast.dump(first) for each in others)
+        else None
+        for first, *others in zip(*(getattr(r, "elts", [r]) for r in returns), strict=False)
+    ]
+
+
+def _given(call: Any) -> dict[str, Any]:
+    by_position = dict(zip(call.func.value.argnames, call.args, strict=False))
+    return by_position | {each.arg: each.value for each in call.keywords}
 
 
 def _may_overlap(parser: ProgramVisitor, a: str, b: str) -> bool:

@@ -20,6 +20,7 @@ from tuner.frontends.operands import Operand
 #: Takes the parser and a call's arguments, and gives the result, or None to leave it to DaCe.
 Mend = Callable[..., Operand | None]
 _REDUCING_UFUNCS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
+_DACE_UFUNC = Replacements._ufunc_rep["ufunc"]
 
 
 def _named(function: Mend, name: str) -> Mend:
@@ -28,7 +29,7 @@ def _named(function: Mend, name: str) -> Mend:
 
 def _reduction(parser: ProgramVisitor, name: str, a: Operand, *args: Any, **kwargs: Any) -> Operand:
     is_known = name != "prod" and kwargs.keys() <= {"axis"}
-    if is_known and reductions.is_right_in_dace(parser, name, a):
+    if is_known and reductions.is_right_in_dace(parser, name, a, *args[:1], **kwargs):
         return None
     return reductions.reduction(parser, name, a, *args, **kwargs)
 
@@ -76,6 +77,18 @@ def _reshape(
     return ops.dace_call(parser, "numpy.reshape", a, sizes, order)
 
 
+def _array(parser: ProgramVisitor, a: Operand, dtype: Any = None, **kwargs: Any) -> Operand | None:
+    if dtype is None or kwargs or not isinstance(a, str) or not ops.shape(parser, a):
+        return None
+    dtype = dtype.as_numpy_dtype() if isinstance(dtype, dace.typeclass) else dtype
+    return ops.elementwise(parser, "{0}", [a], dtype, dtype)
+
+
+def _flatten(parser: ProgramVisitor, a: Operand, order: Any = "C") -> Operand | None:
+    """DaCe's gives a view."""
+    return _reshape(parser, ops.copy(parser, a), -1) if str(order) == "C" else None
+
+
 def _of_copy(parser: ProgramVisitor, name: str, a: Operand, *args: Any, **kwargs: Any) -> Operand:
     """These functions of DaCe's lose the elements of a view."""
     if a not in parser.views:
@@ -97,7 +110,7 @@ def _with_out(mend: Mend) -> Mend:
         if result is None or out is None:
             return result
         place = ast.Pass(lineno=parser.function.line, col_offset=0)
-        parser._add_assignment(place, ops.plain(parser, out), result)
+        parser._add_assignment(place, ops.plain(parser, out), ops.fitted(parser, result, out))
         return out
 
     return mended
@@ -114,24 +127,45 @@ def _ufunc(parser: ProgramVisitor, _: Any, name: str, args: Any, kwargs: Any) ->
         operands = [parser.apart_from(out, each) for each in operands]
         args[:count] = operands
     result = arithmetic.ufunc(parser, name, operands)
+    if result is None and out is not None and _overflows_first(parser, operands, out):
+        node, state = ast.Pass(lineno=parser.function.line, col_offset=0), ops.new_state(parser)
+        result = ops.plain(
+            parser, _DACE_UFUNC(parser, node, parser.sdfg, state, name, operands, {})
+        )
     if result is not None and out is not None and "where" in kwargs:
         chosen = [kwargs["where"], result, out]
         result = ops.elementwise(parser, "{1} if {0} else {2}", chosen, ops.dtype_of(parser, out))
     return _with_out(lambda _: result)(parser, out=out)
 
 
+def _overflows_first(parser: ProgramVisitor, operands: list[Operand], out: Operand) -> bool:
+    """NumPy computes in the type of small integers, however wide the `out` is."""
+    dtype = np.result_type(*(ops.sample(parser, each) for each in operands))
+    return dtype.kind in "iub" and dtype.itemsize < 4 and dtype != ops.dtype_of(parser, out)
+
+
+def _outer(parser: ProgramVisitor, _: Any, name: str, args: Any, kwargs: Any) -> Operand | None:
+    if name not in ("minimum", "maximum") or kwargs:
+        return None
+    a, b = (ops.plain(parser, each) for each in args)
+    column = _reshape(parser, a, [*ops.shape(parser, a), *[1] * len(ops.shape(parser, b))])
+    return arithmetic.extreme(parser, name[:3], column, b)
+
+
 def _ufunc_reduce(parser: ProgramVisitor, _: Any, name: str, args: Any, kwargs: Any) -> Operand:
     if "where" in kwargs:
         raise parser.refusal("DaCe ignores the where= of a reduction. Use np.where on its input")
     a, own = ops.plain(parser, args[0]), _REDUCING_UFUNCS.get(name)
-    if own is None or ("dtype" not in kwargs and reductions.is_right_in_dace(parser, own, a)):
-        return None
     options = {"axis": args[1] if len(args) > 1 else 0} | kwargs
+    if own is None:
+        return None
+    if "dtype" not in kwargs and reductions.is_right_in_dace(parser, own, a, options["axis"]):
+        return None
     return _with_out(_named(reductions.reduction, own))(parser, a, **options)
 
 
 def _accumulate(parser: ProgramVisitor, _: Any, name: str, args: Any, kwargs: Any) -> Operand:
-    if name not in ("add", "multiply") or not kwargs.keys() <= {"axis"}:
+    if name not in _REDUCING_UFUNCS or not kwargs.keys() <= {"axis"}:
         return None
     axis = args[1] if len(args) > 1 else kwargs.get("axis", 0)
     return reductions.running(parser, _REDUCING_UFUNCS[name], ops.plain(parser, args[0]), axis)
@@ -149,6 +183,7 @@ _SHARED: dict[str, Mend] = {
 _METHODS: dict[str, Mend] = {
     **_SHARED,
     **{name: _named(_method, name) for name in reductions.NAMES},
+    "flatten": _flatten,
     "clip": lambda parser, a, min=None, max=None: (
         arithmetic.clip(parser, a, min, max) or ops.dace_call(parser, "numpy.clip", a, min, max)
     ),
@@ -157,6 +192,7 @@ _UFUNC_METHODS: dict[str, Mend] = {
     "ufunc": _ufunc,
     "reduce": _ufunc_reduce,
     "accumulate": _accumulate,
+    "outer": _outer,
 }
 _FUNCTIONS: dict[str, Mend] = {
     **{f"numpy.{name}": mend for name, mend in _SHARED.items()},
@@ -170,9 +206,11 @@ _FUNCTIONS: dict[str, Mend] = {
     **{f"numpy.{n}": _named(_join, n) for n in ("concatenate", "stack", "hstack", "vstack")},
     **{f"numpy.{name}": _named(_of_copy, name) for name in ("flip", "rot90")},
     "numpy.around": arithmetic.rounded,
+    "numpy.array": _array,
     "numpy.clip": _with_out(arithmetic.clip),
     "numpy.dot": _dot,
     "numpy.where": arithmetic.where,
+    **dict.fromkeys(("int", "numpy.int64"), arithmetic.widened),
     "abs": arithmetic.builtin_abs,
     "round": arithmetic.builtin_round,
     "sum": _builtin_sum,

@@ -99,6 +99,13 @@ def cast(parser: ProgramVisitor, operand: Operand, dtype: Any) -> Operand:
     return elementwise(parser, "{0}", [operand], dtype, within=dtype)
 
 
+def fitted(parser: ProgramVisitor, operand: Operand, target: Operand) -> Operand:
+    """An array in the type of another. DaCe removes copies without looking at types."""
+    if not shape(parser, operand) or any(sample(parser, v) is None for v in (operand, target)):
+        return operand
+    return cast(parser, operand, dtype_of(parser, target))
+
+
 def copy(parser: ProgramVisitor, operand: Operand) -> str:
     """An array in C order."""
     return elementwise(parser, "{0}", [operand], dtype_of(parser, operand))

@@ -13,8 +13,10 @@ from dace.frontend.python.newast import augassign_ops
 from dace.utils import find_new_name
 
 from tuner.frontends import (
+    arithmetic,
     assignments,
     checks,
+    helpers,
     indices,
     loops,
     rebinding,
@@ -55,6 +57,7 @@ class PythonParser(ExpressionParser):
                     tree.body = [syntax.renamed(each, {name: f"{name}_"}) for each in tree.body]
                     tree.body.insert(0, syntax.assignment(f"{name}_", syntax.name(name), tree))
         findings.resolved = {}
+        helpers.NameHandedBack(findings.handed_back).visit(tree)
         try:
             for name in findings.versioned:
                 tree.body = rebinding.with_versions(tree.body, name, function.arguments)
@@ -126,6 +129,13 @@ class PythonParser(ExpressionParser):
             self.visit_TopLevel(statement)
         return None
 
+    def _is_test_simple(self, node: Any) -> bool:
+        """SymPy would settle `x != x` and `x < np.inf`."""
+        sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+        names = [each.id for each in sides if isinstance(each, ast.Name)]
+        is_finite = not any(arithmetic.is_infinite(getattr(each, "value", 0)) for each in sides)
+        return is_finite and len(set(names)) == len(names) and super()._is_test_simple(node)
+
     def _visit_test(self, node: Any) -> Any:
         """DaCe copies a simple test as text, though a name's data may be called otherwise."""
         if self._is_test_simple(node):
@@ -146,6 +156,7 @@ class PythonParser(ExpressionParser):
             if len(values) == len(names):
                 values = assignments.returned(self, names, values)
             return super()._visit_assign(_with_value(node, values), target, op, is_return=True)
+        helpers.note_handed_back(self, node)
         for name in set(names) & self.function.findings.numbers.keys() - self.bound.keys():
             assignments.declare_number(self, name, self.function.findings.numbers[name])
         unbound = {name for name in names if name not in self.variables | self.scope_vars}
@@ -192,11 +203,20 @@ class PythonParser(ExpressionParser):
                 is_sum = op is not None or name in {n.id for n in syntax.names_in(node.value)}
                 assignments.check_number(self, name, operator, value, is_sum)
             elif op is None and isinstance(desc, dace.data.Array):
+                if name in self.function.findings.numbers and ops.is_constant(value):
+                    value = ops.dace_call(self, "numpy.full_like", own, value)
                 assignments.check_rebinding(self, node, name, value)
         is_scattered = isinstance(target, ast.Subscript) and self._has_index_array(target)
         is_masked = isinstance(target, ast.Subscript) and self._has_index_array(target, "b")
         needs_plain = operator and assignments.needs_plain_operator(self, operator, target, value)
-        if operator and (is_scattered or needs_plain):
+        is_variable = isinstance(target, ast.Name) and not self.map_symbols
+        if (
+            operator
+            and is_variable
+            and self._may_overflow(operator, target, node.value, [own, value])
+        ):
+            op, value = None, arithmetic.in_64_bits(self, operator, [own, value])
+        elif operator and (is_scattered or needs_plain):
             read = syntax.copied(target.value if is_masked else target)
             read.ctx = ast.Load()
             whole = syntax.placed(ast.BinOp(read, getattr(ast, operator)(), read), node)
@@ -211,6 +231,7 @@ class PythonParser(ExpressionParser):
                 return
         if isinstance(target, ast.Subscript):
             target, value = self._stored(target, value)
+            value = value if op else ops.fitted(self, value, own)
         is_direct = value in self.views and self.views[value][1].data == own
         if own is not None and not is_new and not is_direct:
             value = self.apart_from(own, value) if op or not isinstance(target, ast.Name) else value

@@ -26,8 +26,10 @@ _COMBINE = {
 NAMES = (*_COMBINE, "mean")
 
 
-def is_right_in_dace(parser: ProgramVisitor, name: str, a: Operand) -> bool:
+def is_right_in_dace(parser: ProgramVisitor, name: str, a: Operand, axis: Any = None) -> bool:
     dtype = ops.dtype_of(parser, a)
+    if _is_long_sum(parser, name, a, axis):
+        return False
     if name in ("min", "max"):
         return dtype.kind != "f"
     if name == "mean":
@@ -51,7 +53,9 @@ def reduction(
     if not (shape := ops.shape(parser, a)):
         return ops.elementwise(parser, "{0}", [a], dtype, dtype)
     axes, a = _axes(axis, len(shape)), ops.cast(parser, a, dtype)
-    result = _reduce(parser, "sum" if name == "mean" else name, a, axes, initial)
+    terms = ops.cast(parser, a, np.float64) if _is_long_sum(parser, name, a, axis) else a
+    result = _reduce(parser, "sum" if name == "mean" else name, terms, axes, initial)
+    result = ops.cast(parser, result, dtype)
     if name == "mean":
         count = math.prod(shape[dim] for dim in axes)
         result = ops.elementwise(parser, "{0} / {1}", [result, count], dtype, dtype)
@@ -85,8 +89,11 @@ def position(
 
 
 def running(parser: ProgramVisitor, name: str, a: Operand, axis: int | None = None) -> Operand:
-    """`cumsum` or `cumprod`."""
-    dtype = np.cumsum(np.ones(1, ops.dtype_of(parser, a))).dtype
+    """`cumsum`, `cumprod`, or a running minimum or maximum."""
+    dtype = getattr(np, name)(np.ones(1, ops.dtype_of(parser, a))).dtype
+    formula = f"__before {'+' if name == 'sum' else '*'} __own"
+    if name in ("min", "max"):
+        formula = f"__before if __before != __before else {name}(__before, __own)"
     result = ops.elementwise(parser, "{0}", [a], dtype, dtype)
     if axis is None and len(shape := ops.shape(parser, a)) > 1:
         flat = ops.dace_call(parser, "numpy.reshape", result, [math.prod(shape)])
@@ -107,7 +114,7 @@ def running(parser: ProgramVisitor, name: str, a: Operand, axis: int | None = No
         "running",
         others or {"__i0": "0:1"},
         {"__before": at(f"{k} - 1"), "__own": at(k)},
-        f"__out = __before {'+' if name == 'sum' else '*'} __own",
+        f"__out = {formula}",
         {"__out": at(k)},
         schedule=dace.ScheduleType.Default if others else dace.ScheduleType.Sequential,
         external_edges=True,
@@ -122,6 +129,15 @@ def factors(parser: ProgramVisitor, a: Operand, b: Operand) -> list[Operand]:
         return [a, b]
     dtype = np.result_type(ops.dtype_of(parser, a), ops.dtype_of(parser, b))
     return [ops.cast(parser, a, dtype), ops.cast(parser, b, dtype)]
+
+
+def _is_long_sum(parser: ProgramVisitor, name: str, a: Operand, axis: Any) -> bool:
+    """NumPy adds in pairs. One after the other, a million float32 terms can be off by a percent."""
+    shape = ops.shape(parser, a)
+    if name not in ("sum", "mean") or ops.dtype_of(parser, a) != np.float32 or not shape:
+        return False
+    count = math.prod(shape[dim] for dim in _axes(axis, len(shape)))
+    return not dace.symbolic.issymbolic(count) and count >= 100_000
 
 
 def _axes(axis: Any, rank: int) -> list[int]:

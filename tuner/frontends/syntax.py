@@ -138,6 +138,13 @@ class Prepare(ast.NodeTransformer):
         self.function = copied(node)
         return self.generic_visit(node)
 
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        """In `total = count = 0` each name has a type of its own."""
+        self.generic_visit(node)
+        if not isinstance(node.value, ast.Constant):
+            return node
+        return [placed(ast.Assign([each], copied(node.value)), node) for each in node.targets]
+
     def visit_Raise(self, node: ast.stmt) -> ast.stmt:
         return placed(ast.Expr(call(RAISE)), node)
 

@@ -12,6 +12,7 @@ import dace
 from dace.frontend.python.parser import DaceProgram
 
 from tuner import dace_quirks
+from tuner.apply.checked import check_calls
 from tuner.errors import TunerError, describe
 from tuner.frontends import functions
 from tuner.frontends.expressions import Refusal
@@ -59,12 +60,14 @@ def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[
 def to_sdfg(program: Any, inputs: Mapping[str, Any] | None = None) -> dace.SDFG:
     """The SDFG that `tune` starts from, for `apply_report`, `transfer` and the tuners.
 
+    What it compiles checks each call, as for the result of `tune`.
+
     :param program: A plain function, which keeps Python's meaning, or a `@dace.program`.
     :param inputs: Examples of the arguments that have no annotation of DaCe's, by name.
     """
     if not inspect.isfunction(program) and not isinstance(program, DaceProgram):
         raise TunerError(f"to_sdfg takes a function, not a {type(program).__name__}.")
-    return parse(program, inputs)[0]
+    return check_calls(parse(program, inputs)[0])
 
 
 def names(program: Any) -> set[str]:
