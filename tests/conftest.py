@@ -32,7 +32,7 @@ def no_transform_crashes(monkeypatch):
 
     Exceptions that a test's own code raises are exempt, and so are those in DaCe's pipelines.
     """
-    from tuner.pipeline.draft import Crash  # OpenMP must not start before its variables are set.
+    from tuner.errors import Crash  # OpenMP must not start before its variables are set.
 
     faults, record = [], Crash.of
 

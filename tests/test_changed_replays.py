@@ -7,18 +7,21 @@ import stat
 from pathlib import Path
 
 import dace
+import numpy as np
 import pinned_programs
 import pytest
+from commands import call, succeeded
 from programs import N, f64, regions, scale, set_code
 from running import assert_same, random_inputs
 from sample_reports import OLD
 
-from tuner import TunerError
+from tuner import TunerError, load
 from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.apply.recipe import Step
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region, address_of
 from tuner.cutouts.roles import call_fingerprint
+from tuner.files import functions
 from tuner.pipeline import replay
 from tuner.pipeline.migration import migrated
 from tuner.pipeline.replay import apply_report
@@ -132,6 +135,21 @@ def test_the_saved_program_does_not_serve_one_with_swapped_arguments(monkeypatch
     monkeypatch.setattr(replay, "fault_in", lambda *_: "wrong")
     with pytest.raises(TunerError, match="fails its check"):
         apply_report(swapped, "out.json")
+
+
+def test_an_old_report_of_a_plain_function_gives_the_mended_program():
+    Path("model.py").write_text(
+        "import numpy as np\ndef floor(a, b, low=0.5):\n    b[:] = np.maximum(a, low)\n"
+    )
+    data = {"a": np.array([np.nan, 0, 1] * 9), "b": np.zeros(27)}
+    np.savez("data.npz", **data)
+    unmended = dace.program(functions.read(Path("model.py"), "floor")).to_sdfg(**data)
+    write_report(unmended, is_old=True)
+    succeeded(call("apply", "model.py:floor", "out.json", "--inputs", "data.npz", "-o", "t.sdfg"))
+    result = load("t.sdfg")
+    assert len(regions(result, "map")) == 2
+    result(**data)
+    np.testing.assert_array_equal(data["b"][:3], [np.nan, 0.5, 1])
 
 
 def with_lost_addresses(name):

@@ -25,6 +25,7 @@ from tuner.cli.program import Source
 from tuner.cutouts.canonical import fingerprint
 from tuner.errors import TunerError
 from tuner.files import outputs, sdfgs
+from tuner.pipeline import replay
 from tuner.reporting import report as reports
 from tuner.tuners import inputs
 
@@ -69,6 +70,7 @@ def tuned(tmp_path_factory):
 def test_run_saves_a_faster_program_with_its_report_and_page(tuned):
     assert tuned.printed == json.loads(tuned.report.read_text())
     assert tuned.printed["summary"]["speedup"] > 1
+    assert tuned.printed["summary"]["oracle"].endswith("agreed with the Python function")
     assert tuned.program == tuned.folder / "é" / "tuned 1.sdfgz"
     assert_normalizes(tuned.program)
     assert "normalize" in tuned.html.read_text()
@@ -79,6 +81,14 @@ def test_apply_makes_the_same_program_without_a_build(tuned):
     assert value(call("apply", *tuned.arguments, tuned.report, "-o", "a.sdfg", "--json"))["changed"]
     assert fingerprint(sdfgs.read(Path("a.sdfg"))) == fingerprint(sdfgs.read(tuned.program))
     assert value(call("cache", "size", "--json"))["builds"]["programs"] == 0
+
+
+def test_apply_falls_back_on_the_saved_program(tuned, monkeypatch):
+    monkeypatch.setattr(replay, "_was_confirmed", lambda *_: False)
+    monkeypatch.setattr(replay, "fault_in", lambda *_: "wrong")
+    result = call("apply", *tuned.arguments, tuned.report, "-o", "a.sdfg")
+    assert result.returncode == 0 and "saved with the report is used" in result.stderr
+    assert_normalizes("a.sdfg")
 
 
 def test_transfer_speeds_up_another_program(tuned):
@@ -160,7 +170,8 @@ def test_a_file_of_dace_1_runs():
 def test_a_plain_function_gets_the_values_of_any_array(convert, tmp_path):
     Path("model.py").write_text(MODEL)
     np.savez("data.npz", x=convert(X), out=convert(X))
-    sdfg, given = Source.named("model.py:normalize").load(Path("data.npz"), {})
+    parsed, given = Source.named("model.py:normalize").load(Path("data.npz"), {})
+    sdfg = parsed.sdfg
     buffer = inputs.check(sdfg, given).dataset(sdfg, tmp_path).buffers["x"]
     strides = [4 * int(stride) for stride in sdfg.arrays["x"].strides]
     recorded = np.ndarray(X.shape, "f4", Path(buffer.file).read_bytes(), strides=strides)
@@ -172,7 +183,8 @@ def test_an_argument_without_an_annotation_has_the_type_of_its_number(text, kind
     Path("model.py").write_text("def scale(x, factor):\n    return x * factor\n")
     np.savez("data.npz", x=np.ones(4, np.int64))
     context = main.commands["cutouts"].make_context("cutouts", ["-", "-D", f"factor={text}"])
-    sdfg, given = Source.named("model.py:scale").load(Path("data.npz"), context.params["defines"])
+    parsed, given = Source.named("model.py:scale").load(Path("data.npz"), context.params["defines"])
+    sdfg = parsed.sdfg
     factor = inputs.check(sdfg, given).values["factor"]
     assert (factor, factor.dtype.kind) == (float(text), kind)
 

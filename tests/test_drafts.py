@@ -32,7 +32,7 @@ def test_a_crash_is_kept_and_the_stage_goes_on_without_it(no_transform_crashes):
     assert [step.transform for step in last.steps] == ["permute", "tile"]
     assert [crash.transform for crash in last.crashes] == ["tile", "block"]
     assert last.crashes[0].source.startswith("test_drafts.py:")
-    assert last.crashes[0].message.startswith("TypeError: ")
+    assert last.crashes[0].reason.startswith("TypeError: ")
     # Without this, the test would fail like any other in which a transform crashes.
     assert len(no_transform_crashes) == 2
     no_transform_crashes.clear()

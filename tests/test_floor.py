@@ -1,5 +1,6 @@
 """DaCe's best pipeline is the least that `tune` returns, however slow the untouched program is."""
 
+import re
 import time
 from pathlib import Path
 
@@ -7,12 +8,13 @@ import dace
 import numpy as np
 import pytest
 from dace.transformation.auto import auto_optimize
-from programs import f64, regions, scale, set_code
+from programs import CodeTuner, N, f64, regions, scale, set_code
 from running import compiled, outputs
 
 from tuner import TunerError, tune
 from tuner.frontends import reference
-from tuner.pipeline import campaign, floor, oracle
+from tuner.pipeline import arrays, campaign, floor, oracle
+from tuner.tuners import inputs
 
 
 def sleepy(microseconds):
@@ -73,6 +75,35 @@ def test_a_pipeline_that_is_right_at_one_size_only_is_not_returned(only_the_floo
     let_auto_optimize_write("y = N == 400 ? 2 * x : 0;", monkeypatch)
     report = tune(sleepy(100)[0], DATA, budget=900).report
     assert "at smaller sizes: wrong" in str(report) and not report.data["confirmed"]
+
+
+def test_the_search_goes_on_after_the_leading_pipeline_fails(monkeypatch):
+    monkeypatch.setenv("TUNER_REPEAT_SIDE_EFFECTS", "1")
+    let_auto_optimize_write("y = N == 400 ? 2 * x : 0;", monkeypatch)
+    data = tune(sleepy(20)[0], DATA, budget=900, candidates=6).report.data
+    statuses = [each["status"] for each in data["cutouts"][0]["candidates"]]
+    assert statuses.count("wrong") == 1 and statuses.count("ok") == len(statuses) - 1 > 1
+
+
+def test_an_index_shrinks_with_the_sizes():
+    @dace.program
+    def row(a: f64[N, N], k: dace.int64, b: f64[N]):
+        b[:] = a[k]
+
+    sdfg = row.to_sdfg()
+    given = inputs.check(sdfg, {"a": np.ones((600, 600)), "k": 599, "b": np.ones(600)})
+    values = arrays.smaller(sdfg, given, 0.4).values
+    assert values["k"] < values["N"] < 600
+
+
+def test_a_single_tuner_says_how_it_compares_with_dace(monkeypatch):
+    sdfg = scale.to_sdfg()
+    set_code(regions(sdfg, "map")[0], "usleep(200); y = 2 * x;")
+    let_auto_optimize_write("y = x + x;", monkeypatch)
+    better = {"better": "if (i % 8 == 0) usleep(200); y = 2 * x;"}
+    summary = CodeTuner(sdfg, DATA, better).optimize(3).data["summary"]
+    assert summary["over_dace"]["speedup"] < 1 < summary["speedup"]
+    assert re.match(r"[\d.]+x slower than DaCe's best \(auto_optimize\), ", summary["result"])
 
 
 def test_a_result_that_does_not_load_is_not_returned(only_the_floor, monkeypatch):

@@ -96,11 +96,11 @@ def test_motifs_that_differ_in_a_constant_try_only_the_first_ones_winner(anythin
 def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, monkeypatch):
     confirm, line = Program.confirm, (__file__, blur.f.__code__.co_firstlineno + 2)
 
-    def refuse_blur(program, tuned, variant=None):
+    def refuse_blur(program, tuned, *rest):
         functions = [each for each in tuned.all_sdfgs_recursive() if each.name.startswith("motif")]
         if any(line in Region(each).source_lines() for each in functions):
             return Verdict("on the whole program: wrong")
-        return confirm(program, tuned, variant)
+        return confirm(program, tuned, *rest)
 
     monkeypatch.setattr(Program, "confirm", refuse_blur)
     data = run(model()).report.data
@@ -122,7 +122,7 @@ def test_ctrl_c_keeps_the_first_confirmed_result(anything_is_large, monkeypatch)
 
 def test_a_budget_too_short_says_so(anything_is_large):
     result = run(model(), budget=0.01)
-    assert "too short" in str(result.report) and len(result.report.data["cutouts"]) == 2
+    assert "nothing was tried: the budget of 0.01 s ran out" in str(result.report)
     assert fingerprint(result.sdfg) == fingerprint(model())
 
 

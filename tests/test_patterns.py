@@ -72,7 +72,7 @@ def pattern_of(program, **wanted):
     point = Point(wanted)
     assert answers(program, point).items() >= wanted.items() and point.departures == wanted
     choices = tuple(Choice.of(k, a, is_settled=True) for k, a in point.answers.items())
-    return Pattern(program.name, setting(program), choices, 2.0, 1.5, 120)
+    return Pattern(setting(program), choices, 2.0, 1.5, 120)
 
 
 def stored():

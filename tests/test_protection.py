@@ -12,10 +12,12 @@ from dace import Memlet
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, ReturnBlock
 from running import compiled
 
+from tuner import signature
 from tuner.apply.guard import ALL_TRANSFORMS, specialize
 from tuner.apply.protection import is_protected, protect
 from tuner.cutouts.identity import Identity
 from tuner.cutouts.regions import Region
+from tuner.pipeline.gpu_campaign import Start
 
 N, M = (dace.symbol(name, dace.int64) for name in "NM")
 
@@ -204,3 +206,17 @@ def test_a_result_loads_although_dace_could_not_sum_up_how_often_a_state_runs():
         warnings.simplefilter("error", UserWarning)
         loaded = dace.SDFG.from_json(tuned.to_json())
     assert [s.label for s in loaded.states()] == [s.label for s in tuned.states()]
+
+
+def test_a_program_that_cannot_run_is_no_branch_of_its_result():
+    on_gpu = dace.float64[N] @ dace.StorageType.GPU_Global
+
+    @dace.program
+    def stranded(a: on_gpu, b: on_gpu):
+        for i in range(1, N):
+            b[i] = b[i - 1] + a[i]
+
+    original = stranded.to_sdfg()
+    result = Start.of(original).stand_in
+    protect(result, original)
+    assert result.generate_code() and signature.needs_separate_arrays(result)

@@ -23,13 +23,11 @@ def test_a_timeout_or_a_crash_counts_for_one_run(status):
     assert Store(Path("store.sqlite")).get("unlucky") == QUIET
 
 
-def test_the_first_outcome_stays_unless_it_is_replaced():
+def test_the_first_outcome_stays():
     store = Store(Path("store.sqlite"))
     store.put({"key": LOADED})
     store.put({"key": QUIET})
     assert store.get("key") == LOADED
-    store.put({"key": QUIET}, replace=True)
-    assert Store(store.path).get("key") == QUIET
 
 
 @pytest.fixture
@@ -56,11 +54,13 @@ def test_an_open_default_cache_becomes_private(monkeypatch, before):
     assert cache_folder() == Path("dace-tuner").resolve() and mode("dace-tuner") == 0o700
 
 
-@pytest.mark.parametrize(("given", "is_shared"), [(0o755, False), (0o2770, True), (0o777, True)])
-def test_a_folder_of_the_users_keeps_its_mode(monkeypatch, open_umask, given, is_shared):
+@pytest.mark.parametrize(
+    ("given", "readers"), [(0o755, 0), (0o775, 0o40), (0o2770, 0o44), (0o777, 0o44)]
+)
+def test_a_folder_of_the_users_keeps_its_mode(monkeypatch, open_umask, given, readers):
     monkeypatch.setenv("TUNER_CACHE_DIR", "mine")
     Path("mine/builds").mkdir(parents=True)
     Path("mine").chmod(given)
     store = Store(cache_folder() / "store.sqlite")
     assert mode("mine") == given
-    assert [bool(mode(path) & 0o044) for path in (store.path, "mine/builds")] == [is_shared] * 2
+    assert [mode(path) & 0o044 for path in (store.path, "mine/builds")] == [readers] * 2

@@ -1,4 +1,8 @@
-"""The two exceptions that users meet."""
+"""The two exceptions that users meet, and the record of any other."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 
 class TunerError(Exception):
@@ -14,3 +18,18 @@ def describe(error: BaseException) -> str:
     if isinstance(error, Illegal | TunerError):
         return str(error)
     return f"{type(error).__name__}: {error}"[:2000]
+
+
+@dataclass(frozen=True)
+class Crash:
+    """An exception that left a transform. It is a fault in the transform, unlike a refusal."""
+
+    transform: str
+    #: Where the region starts in the user's source, as `name.py:12`; empty if that is unknown.
+    source: str
+    reason: str
+
+    @staticmethod
+    def of(transform: str, lines: Sequence[tuple[str, int]], error: Exception) -> "Crash":
+        source = f"{os.path.basename(lines[0][0])}:{lines[0][1]}" if lines else ""
+        return Crash(transform, source, describe(error))

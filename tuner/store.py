@@ -19,7 +19,7 @@ from tuner.outcome import Outcome
 #: the names of their programs and no release.
 FORMAT_VERSION = 3
 #: A busy machine or a lack of memory ends a run in these ways too, so a later run tries again.
-_PASSING = ("timeout", "crashed")
+PASSING = ("timeout", "crashed")
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
@@ -30,15 +30,16 @@ def cache_folder() -> Path:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         mode = folder.stat().st_mode
+        strangers = stat.S_IRWXO if mode & stat.S_IWGRP else _OTHERS
         if not named and not folder.is_symlink():
-            _close_to_others(folder)
-        elif mode & _OTHERS and not mode & (stat.S_IWGRP | stat.S_IWOTH):
+            _close(folder, _OTHERS)
+        elif mode & strangers and not mode & stat.S_IWOTH:
             # The folder is the user's, and may hold other things.
-            (folder / "builds").mkdir(mode=0o700, exist_ok=True)
+            (folder / "builds").mkdir(mode=0o777 & ~strangers, exist_ok=True)
             with contextlib.suppress(FileExistsError):
-                (folder / "store.sqlite").touch(mode=0o600, exist_ok=False)
+                (folder / "store.sqlite").touch(mode=0o666 & ~strangers, exist_ok=False)
             for name in ("builds", "store.sqlite"):
-                _close_to_others(folder / name)
+                _close(folder / name, strangers)
     except OSError as error:
         raise TunerError(
             f"Cannot create the cache folder {folder}: {error.strerror}. "
@@ -47,10 +48,10 @@ def cache_folder() -> Path:
     return folder.resolve()
 
 
-def _close_to_others(path: Path) -> None:
-    if (mode := path.stat().st_mode) & _OTHERS:
+def _close(path: Path, permissions: int) -> None:
+    if (mode := path.stat().st_mode) & permissions:
         with contextlib.suppress(OSError):  # It is another user's, or the disk has no modes.
-            path.chmod(stat.S_IMODE(mode) & ~_OTHERS)
+            path.chmod(stat.S_IMODE(mode) & ~permissions)
 
 
 class Store:
@@ -80,17 +81,16 @@ class Store:
         with self._transaction() as database:
             return _lasting(database, key) or self._passing.get(key)
 
-    def put(self, outcomes: Mapping[str, Outcome], *, replace: bool = False) -> None:
-        """With `replace`, they take the place of earlier ones, such as timings under load."""
+    def put(self, outcomes: Mapping[str, Outcome]) -> None:
         if not outcomes:
             return
         with self._transaction() as database:
             database.execute("BEGIN IMMEDIATE")
             for key, outcome in outcomes.items():
-                if not replace and (key in self._passing or _lasting(database, key)):
+                if key in self._passing or _lasting(database, key):
                     continue
                 database.execute("DELETE FROM outcomes WHERE key = ?", [key])
-                if outcome.status in _PASSING:
+                if outcome.status in PASSING:
                     self._passing[key] = outcome
                 else:
                     row = key, json.dumps(dataclasses.asdict(outcome))
@@ -134,6 +134,6 @@ class Store:
 
 def _lasting(database: sqlite3.Connection, key: str) -> Outcome | None:
     row = database.execute("SELECT outcome FROM outcomes WHERE key = ?", [key]).fetchone()
-    if row is None or (fields := json.loads(row[0]))["status"] in _PASSING:
+    if row is None or (fields := json.loads(row[0]))["status"] in PASSING:
         return None
     return Outcome(**fields | {name: tuple(fields[name]) for name in ("samples_ms", "baseline_ms")})

@@ -18,8 +18,8 @@ from tuner.apply.arguments import Call, Parameters, is_number
 from tuner.errors import TunerError
 from tuner.files import sdfgs
 
-#: These only reorder the iterations of a map, which are independent whatever the arguments.
-_SAFE_WITH_OVERLAP = frozenset({"tile", "permute", "launch"})
+#: These only reorder work that is independent whatever the arguments.
+_SAFE_WITH_OVERLAP = frozenset({"tile", "permute", "launch", "split_states"})
 
 
 class SDFG(dace.SDFG):

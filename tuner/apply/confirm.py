@@ -45,6 +45,11 @@ class Lead:
     speedup: float = 1.0
     interval: tuple[float, float] = (1.0, 1.0)
 
+    @staticmethod
+    def of(pipeline: str, ratios: list[float]) -> "Lead":
+        """From the result's time over the pipeline's, in each round."""
+        return Lead(pipeline, *_speedup(ratios))
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -181,7 +186,7 @@ class Program:
             checked = lab.check(Request(self.running, {name: tuned}))[name]
             if not checked.ok:
                 return _failed(checked)
-        lead = Lead(rival.name, *_speedup(to_rival)) if rival and to_rival else None
+        lead = Lead.of(rival.name, to_rival) if rival and to_rival else None
         if lead and lead.speedup < 1:
             return Verdict(f"it was slower than DaCe's {lead.pipeline}")
         return Verdict(None, *_speedup(ratios), lead)

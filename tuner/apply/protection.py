@@ -14,10 +14,12 @@ from dace.codegen.common import sym2cpp
 from dace.properties import CodeBlock
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, ReturnBlock
 
-from tuner import dace_quirks
+from tuner import dace_quirks, signature
 from tuner.apply.nesting import call_copy
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import is_short_lived, reads_and_writes
+from tuner.measure import machine
+from tuner.transforms.gpu.kernels import is_scheduled
 from tuner.transforms.storage import allow_negative_sizes
 
 _TAKE = """
@@ -53,6 +55,9 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     written = written_arguments(original)
     arrays = sorted(array_arguments(original), key=lambda name: (name not in written, name))
     may_overlap = len(arrays) > 1 and arrays[0] in written
+    if may_overlap and is_stranded(original):
+        signature.require_separate_arrays(sdfg)
+        may_overlap = False
     # Calls of a program with lasting data of its own never were independent.
     needs_turns = has_lasting_data(sdfg) and not has_lasting_data(original)
     if not may_overlap and not needs_turns:
@@ -75,6 +80,16 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
         _take_turns(entry, test, choice)
     sdfg.using_explicit_control_flow = True
     sdfg.reset_cfg_list()
+
+
+def is_stranded(sdfg: SDFG) -> bool:
+    """Whether a program cannot run, as DaCe would use some of its device memory on the host."""
+    if not machine.uses_gpu(sdfg) or is_scheduled(sdfg):
+        return False
+    try:
+        return not dace_quirks.generate_code(dace_quirks.clone(sdfg))
+    except Exception:  # DaCe has no one error for this.
+        return True
 
 
 def is_protected(sdfg: SDFG) -> bool:

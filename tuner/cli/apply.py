@@ -1,5 +1,6 @@
 """`dace-tune apply`."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,9 @@ def apply(
 ) -> None:
     """Make the tuned program again from its report.
 
-    Nothing is built or measured. PROGRAM must be the one that REPORT was made for. Give again only
-    the arguments that have no DaCe annotation, and those given in place of their defaults.
+    PROGRAM must be the one that REPORT was made for. Give again the arguments that have no DaCe
+    annotation, and those given in place of their defaults. Nothing is built, unless the result may
+    differ from the confirmed one: it is then checked, on --inputs or on random data.
 
     \b
     Examples:
@@ -37,21 +39,27 @@ def apply(
     """
     from tuner.cli import results
     from tuner.cli.program import Source, working
+    from tuner.pipeline.replay import apply_report, for_mended_function
+    from tuner.reporting import headline
     from tuner.reporting import report as reports
-    from tuner.tuners.replay import apply_report
 
     source = Source.named(program)
     results.check(output, None, None, [source.file, report, inputs])
     saved = reports.read(report)
     with working():
-        sdfg, _ = source.load(inputs, defines)
-        apply_report(sdfg, saved)
+        parsed, given = source.load(inputs, defines)
+        sdfg, saved = parsed.sdfg, for_mended_function(saved, parsed, given)
+        with warnings.catch_warnings(record=True) as notes:
+            warnings.simplefilter("always", UserWarning)
+            apply_report(sdfg, saved, inputs=given if inputs else None)
+        for note in notes:
+            click.echo(f"Note: {note.message}", err=True)
         if not saved.data["confirmed"] and results.holds_another(output, sdfg):
             end(results.kept_notice(output), NO_RESULT)
         results.save_program(sdfg, output)
     changed = bool(saved.data["confirmed"])
     outcome = (
-        f"Applied the recipe, which was measured as {saved.speedup:.2f}x faster."
+        f"Applied the recipe, which was measured as {headline.gain(saved.data['summary'])}."
         if changed
         else "The report has no gain, so the program is unchanged."
     )

@@ -41,7 +41,8 @@ def cutouts(
     from tuner.reporting.progress import announce
 
     with working():
-        sdfg, given = Source.named(program).load(inputs, defines)
+        parsed, given = Source.named(program).load(inputs, defines)
+        sdfg = parsed.sdfg
         announce(f"Recording and timing the regions of {sdfg.name}")
         found = survey(sdfg, given, kind)
     show(_text(found, kind), found, as_json=as_json)

@@ -61,9 +61,9 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
     outputs.write(inputs, archive.getvalue())
 
     with working():
-        sdfg, given = Source(file, "normalize_rows").load(inputs, {})
-        prepare_for(sdfg, given)
-        result = tune(sdfg, given, budget or 60, report_path=report)
+        parsed, given = Source(file, "normalize_rows").load(inputs, {})
+        prepare_for(parsed.sdfg, given)
+        result = tune(parsed, given, budget or 60, report_path=report)
         saved = results.save(result.sdfg, result.report, output, report, html)
         announce("Checking the saved program against NumPy")
         expected, actual = np.zeros_like(x), np.zeros_like(x)

@@ -16,6 +16,7 @@ from tuner import dace_quirks
 from tuner.cli.options import home_expanded
 from tuner.errors import TunerError
 from tuner.files import arrays, functions, sdfgs
+from tuner.pipeline.tune import Parsed
 from tuner.reporting.progress import announce
 from tuner.tuners import parsing
 from tuner.tuners.base import check_program
@@ -35,7 +36,9 @@ class Source:
             return Source(home_expanded(file), function)
         return Source(home_expanded(text), "" if text.lower().endswith(".py") else None)
 
-    def load(self, inputs: Path | None, defines: Mapping[str, Any]) -> tuple[SDFG, dict[str, Any]]:
+    def load(
+        self, inputs: Path | None, defines: Mapping[str, Any]
+    ) -> tuple[Parsed, dict[str, Any]]:
         announce(f"Loading {self.file.name}")
         saved = {} if inputs is None else arrays.read(inputs)
         if self.function is None:
@@ -45,7 +48,7 @@ class Source:
         names = argument_names(program) if isinstance(program, SDFG) else parsing.names(program)
         sdfg, given = parsing.parse(program, _recased(saved, names) | _recased(defines, names))
         check_program(sdfg)
-        return sdfg, dict(given or {})
+        return Parsed(sdfg, None if program is sdfg else program), dict(given or {})
 
 
 def _recased(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:

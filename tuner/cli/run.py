@@ -57,9 +57,9 @@ def run(
     results.check(output, report, html, [source.file, inputs, space_file])
     load_space(space)  # A slip in it shows before a long parse.
     with working():
-        sdfg, given = source.load(inputs, defines)
-        prepare_for(sdfg, given)
-        result = tune(sdfg, given, budget, space=space, device=device, report_path=report)
+        parsed, given = source.load(inputs, defines)
+        prepare_for(parsed.sdfg, given)
+        result = tune(parsed, given, budget, space=space, device=device, report_path=report)
         saved = results.save(result.sdfg, result.report, output, report, html)
     show(*saved.described(), as_json=as_json)
     saved.exit_unless_done()

@@ -48,7 +48,8 @@ def transfer(
     results.check(output, report, html, [source.file, earlier, inputs])
     learnt = reports.read(earlier)
     with working():
-        sdfg, given = source.load(inputs, defines)
+        parsed, given = source.load(inputs, defines)
+        sdfg = parsed.sdfg
         own = given or None  # Without any, the report's sizes serve where they fit.
         prepare_for(sdfg, own)
         found = tuner.transfer(sdfg, learnt, inputs=own, budget=budget, report_path=report)

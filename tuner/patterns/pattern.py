@@ -105,8 +105,6 @@ class Choice:
 
 @dataclass(frozen=True)
 class Pattern:
-    #: Never written down.
-    name: str = field(compare=False)
     setting: Setting
     choices: tuple[Choice, ...]
     speedup: float
@@ -128,7 +126,7 @@ class Pattern:
         return self.is_current, settled / max(1, len(self.choices)), self.budget, self.speedup
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in _plain(asdict(self)).items() if key != "name"}
+        return dict(_plain(asdict(self)))
 
     @staticmethod
     def from_json(fields: Mapping[str, Any]) -> "Pattern":
@@ -136,7 +134,6 @@ class Pattern:
             return {**part, "traits": without_names(part["traits"])}
 
         return Pattern(
-            "",
             Setting(**nameless(fields["setting"])),
             tuple(Choice(**nameless(choice)) for choice in fields["choices"]),
             fields["speedup"],

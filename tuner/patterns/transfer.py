@@ -42,6 +42,7 @@ from tuner.tuners.findings import findings
 from tuner.tuners.restricted import LEFT_OUT
 from tuner.tuners.selection import Selection, overtime, select
 from tuner.tuners.signed import SignedCheck
+from tuner.tuners.versus_dace import compare_with_dace
 
 
 def transfer(
@@ -132,6 +133,7 @@ def _apply_lessons(
             program = Program(lab, chosen.sdfg, original.dataset)
         if gains:
             chosen = _together(original, gains, clock)
+        compare_with_dace(lab, original, chosen, clock)
         chosen.notes += doubts
         data = findings(lab, rounds, chosen, name, clock, given.origin, applied=True)
         data["summary"]["tried"] = rounds[0].tried

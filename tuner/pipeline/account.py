@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tuner.cutouts.regions import Region
+from tuner.errors import Crash
 from tuner.measure.batch import Effort
 from tuner.outcome import Outcome
 from tuner.pipeline import races
 from tuner.pipeline.campaign import Campaign
 from tuner.pipeline.climb import Climb
-from tuner.pipeline.draft import Crash
 from tuner.pipeline.ladder import Entry
 from tuner.pipeline.profile import Spot, symptoms
 from tuner.tuners import changes, findings

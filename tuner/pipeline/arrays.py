@@ -51,6 +51,12 @@ def smaller(sdfg: SDFG, given: Inputs, factor: float) -> Inputs | None:
     has_indices = any(arrays[name].dtype.kind in "iu" for name in steering & arrays.keys())
     if scaled == sizes or has_indices or in_layouts - in_shapes:
         return None
+    # Another integer may be an index, which must stay inside its array.
+    numbers |= {
+        name: type(value)(max(1, int(value * factor) - 1))
+        for name, value in numbers.items()
+        if isinstance(value, int | np.integer) and value >= _SMALLEST
+    }
     known = sdfg.constants | numbers | scaled
     corners = {
         name: array[tuple(map(slice, _evaluated(sdfg.arrays[name].shape, known)))]

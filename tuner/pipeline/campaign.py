@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 from dataclasses import replace
 
 import dace
@@ -14,7 +13,6 @@ from tuner.apply.confirm import Lead, Rival, Verdict
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.errors import describe
-from tuner.outcome import Outcome
 from tuner.patterns.pattern import Pattern
 from tuner.pipeline import races
 from tuner.pipeline.climb import Climb
@@ -100,7 +98,7 @@ class Campaign:
         return self.budget.left - (0.8 * self._reserve if is_at_stake else 0)
 
     def patterns(self, budget: float) -> list[Pattern]:
-        pattern = self.climb.pattern(self.program.sdfg.name, budget)
+        pattern = self.climb.pattern(budget)
         return [pattern] if pattern else []
 
     def spots(self, entry: Entry) -> list[Spot]:
@@ -209,7 +207,9 @@ class Campaign:
         else:
             self.notes.append(f"candidate {entry.label} was not accepted: {reason}")
             if named and entry.outcome and not reason.endswith("faster"):
-                entry.cost, entry.outcome = math.inf, Outcome("wrong", reason)
+                self.ladder.disqualify(entry, reason)
+                for name in named:
+                    self.climb.space.drop(name)
         return reason is None
 
     def replayed_and_confirmed(self, steps: list[Step]) -> Selection:

@@ -22,6 +22,7 @@ from tuner.pipeline.ladder import Entry, Ladder
 from tuner.pipeline.races import Race
 from tuner.pipeline.stages import Space
 from tuner.search.strategies import Knob, Point
+from tuner.store import PASSING
 
 #: Constant sizes double the code, so they must buy at least this.
 _WORTH_A_GUARD = 0.97
@@ -132,8 +133,10 @@ class Climb:
         yield from self.ladder.race(new)
         for point, entry in [*self._made.items(), *((p, e) for e, p in self.points.items())]:
             point.cost = entry.cost
-        for knob, answer in (pair for point in self._made for pair in point.answers.items()):
-            self._tried[knob.name].add(answer)
+        for point, entry in self._made.items():
+            if entry.outcome is None or entry.outcome.status not in PASSING:
+                for knob, answer in point.answers.items():
+                    self._tried[knob.name].add(answer)
         self._strategy.learn(list(self._made))
         self._made = {}
 
@@ -176,7 +179,7 @@ class Climb:
         }
         return Step("specialize", regions.address_of(Region(self.program.sdfg)), config)
 
-    def pattern(self, name: str, budget: float) -> Pattern | None:
+    def pattern(self, budget: float) -> Pattern | None:
         """The best point, for later searches. `budget` is what this one was allowed."""
         best, advice = self.best_point, self._strategy.advice
         if best is None:
@@ -194,7 +197,7 @@ class Climb:
         lead = theirs / self.fastest_at_any_size().cost if theirs < math.inf else advice.lead
         is_full = self._limit == math.inf and self._strategy.is_guided
         allowed = max(budget if is_full else 0, advice.own.budget if advice.own else 0)
-        return Pattern(name, advice.setting, choices, 1 / best.cost, lead, allowed)
+        return Pattern(advice.setting, choices, 1 / best.cost, lead, allowed)
 
 
 def _is_worth_a_guard(fast: Entry, general: Entry) -> bool:

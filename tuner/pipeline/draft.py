@@ -2,7 +2,6 @@
 
 import collections
 import copy
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,26 +14,11 @@ from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.regions import Kind, Region
 from tuner.cutouts.traits import traits
-from tuner.errors import Illegal, describe
+from tuner.errors import Crash, Illegal
 from tuner.search.strategies import Knob, Point
 from tuner.space.rules import Rules, Trespass
 from tuner.transforms import TRANSFORMS
 from tuner.transforms.nests.lower import Inexpressible
-
-
-@dataclass(frozen=True)
-class Crash:
-    """An exception that left a transform. It is a fault in the transform, unlike a refusal."""
-
-    transform: str
-    #: Where the region starts in the user's source, as `name.py:12`; empty if that is unknown.
-    source: str
-    message: str
-
-    @staticmethod
-    def of(transform: str, lines: Sequence[tuple[str, int]], error: Exception) -> "Crash":
-        source = f"{os.path.basename(lines[0][0])}:{lines[0][1]}" if lines else ""
-        return Crash(transform, source, describe(error))
 
 
 @dataclass(eq=False)

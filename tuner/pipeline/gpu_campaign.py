@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.apply import recipe
+from tuner.apply import protection, recipe
 from tuner.apply.confirm import Program
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
@@ -51,20 +51,13 @@ class Start:
         moved = dace_quirks.clone(sdfg)
         step = Step("to_gpu", regions.address_of(Region(moved)), {"fit": True})
         with dace_quirks.quiet():
-            is_stranded = machine.uses_gpu(sdfg) and not _generates_code(sdfg)
+            is_stranded = protection.is_stranded(sdfg)
             try:
                 recipe.replay(moved, [step], TRANSFORMS)
             except Illegal as reason:
                 if is_stranded or not machine.uses_gpu(sdfg):
                     raise TunerError(f"{sdfg.name} cannot move to a GPU: {reason}.") from None
         return Start(moved, (step,) if is_stranded else ())
-
-
-def _generates_code(sdfg: SDFG) -> bool:
-    try:
-        return bool(dace_quirks.generate_code(dace_quirks.clone(sdfg)))
-    except Exception:  # DaCe has no one error for host code that uses device memory.
-        return False
 
 
 class GpuCampaign(Campaign):

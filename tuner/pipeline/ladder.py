@@ -67,6 +67,12 @@ class Ladder:
         self._note(entry, Outcome("ok", None, times, (program.median_ms,)))
         self.leader = entry
 
+    def disqualify(self, entry: Entry, reason: str) -> None:
+        """For one that is right on the recorded data alone."""
+        entry.cost, entry.outcome = math.inf, Outcome("wrong", reason)
+        if entry is self.leader:
+            self.leader = min(self.entries.values(), key=lambda each: each.cost)
+
     def race(self, entries: Sequence[Entry]) -> Race[None]:
         """Measure the new ones, and let the best lead if it wins a second time."""
         new = [e for e in dict.fromkeys(entries) if e.outcome is None and e is not self.unchanged]

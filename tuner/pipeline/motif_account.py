@@ -6,6 +6,7 @@ from typing import Any
 from tuner.cutouts.pieces import Piece
 from tuner.cutouts.regions import Region
 from tuner.digest import digest
+from tuner.errors import Crash
 from tuner.outcome import Outcome
 from tuner.pipeline.account import (
     CONSTANT_SIZES,
@@ -16,7 +17,6 @@ from tuner.pipeline.account import (
     lines,
     still_slow,
 )
-from tuner.pipeline.draft import Crash
 from tuner.pipeline.motif_campaign import MotifCampaign, Rewrite
 from tuner.pipeline.motifs import Motif
 from tuner.pipeline.profile import Spot, profile

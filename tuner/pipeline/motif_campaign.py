@@ -97,10 +97,7 @@ class MotifCampaign:
         return [pattern for pattern in found if pattern is not None]
 
     def _pattern(self, head: Motif, budget: float) -> Pattern | None:
-        name = f"{self.program.sdfg.name}: {head.pieces[0].label}"
-        return self.climbs[head].pattern(
-            name, budget / len(self._families) * (head in self._searched)
-        )
+        return self.climbs[head].pattern(budget / len(self._families) * (head in self._searched))
 
     def _head_climb(self, head: Motif) -> Climb:
         return self._method.climb(head.program, 1 / len(self._families))

@@ -78,6 +78,11 @@ class Oracle:
         """The verdict of the confirmation, unless `tuned` fails on smaller or signed data."""
         if verdict.reason is None and (small := self._at_smaller_size(tuned)) and not small.ok:
             return Verdict(f"at smaller sizes: {small.status}: {small.reason}")
+        if verdict.reason is None and self._smaller and not self._smaller.runs:
+            self.notes.append(
+                f"{UNTOUCHED} does not run on a corner of the inputs, so the result was checked at "
+                "the given sizes alone"
+            )
         signed = SignedCheck(self._lab, self._program, self._given, self._program.running.sdfg)
         return signed.after(verdict, tuned, self._budget)
 
@@ -108,6 +113,8 @@ class Oracle:
             if self._python and self._retire_for(each, self._python):
                 self.name = "the Python function"
                 return True
+            if self._python and inspect.isfunction(self._function):
+                continue  # Only the untouched program can show which of the two is wrong.
             outcome = self._at_smaller_size(each.sdfg)
             if outcome and outcome.ok and self._retire_for(each, own):
                 self.name = f"DaCe's {each.name}, which agreed with {UNTOUCHED} at smaller sizes"

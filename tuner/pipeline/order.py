@@ -93,7 +93,7 @@ def carry_out(
         data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
         data["space"] = as_document(order.rules)
         report = reports.write(data, path, chosen.sdfg)
-        if order.patterns is None:
+        if order.patterns is None and not lab.was_disturbed:
             library.keep(lab.store, learnt)
         return Result(check_calls(chosen.sdfg), report)
 
@@ -174,8 +174,5 @@ class _Run:
             changes=account.changes(),
         )
         data["summary"] |= {"oracle": whole.oracle.name, "tried": is_tried}
-        data["crashes"] = [
-            {"transform": crash.transform, "source": crash.source, "reason": crash.message}
-            for crash in dict.fromkeys(account.crashes())
-        ]
+        data["crashes"] = findings.crashes(account.crashes())
         return chosen, data | account.baselines() | self._insights

@@ -1,22 +1,29 @@
 """Apply a saved result, which another release may have written."""
 
+import contextlib
+import inspect
 import os
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import dace
+import numpy as np
 from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import checked, recipe
 from tuner.apply.recipe import Step
+from tuner.cutouts.canonical import fingerprint, has_fingerprint
 from tuner.cutouts.roles import call_fingerprint
 from tuner.errors import TunerError, describe
 from tuner.pipeline.migration import migrated
 from tuner.pipeline.recheck import Unchecked, fault_in
+from tuner.pipeline.tune import Parsed
 from tuner.reporting import tuned
 from tuner.reporting.report import Report
 from tuner.tuners import inputs as arguments
+from tuner.tuners import parsing
 from tuner.tuners.replay import is_of_tune, replayed, report_for, transforms_for
 from tuner.tuners.teachers import Own, check_own
 
@@ -62,6 +69,31 @@ def apply_report(
             dace_quirks.adopt(sdfg, saved)
             names = [step["transform"] for step in report.data["confirmed"]]
             checked.check_rewritten(sdfg, [] if protected else names)
+
+
+def for_mended_function(report: Report, parsed: Parsed, given: Mapping[str, Any]) -> Report:
+    """A report of format 1 knows a plain function by the graph that DaCe alone makes of it.
+
+    Its recipe is carried over to the graph with Python's meaning, and is checked there.
+    """
+    program, function = report.data["program"], parsed.function
+    if "call_fingerprint" in program or not inspect.isfunction(function):
+        return report
+    if has_fingerprint(parsed.sdfg, program["fingerprint"]):
+        return report
+    # DaCe compiles in a default that is not given, and `given` no longer tells which were.
+    unmended = dace.program(parsing.with_dace_annotations(function))
+    defaults = [
+        n
+        for n in unmended.default_args
+        if np.array_equal(given.get(n, ()), unmended.default_args[n])
+    ]
+    for values in (given, {name: given[name] for name in given.keys() - defaults}):
+        with contextlib.suppress(TunerError):
+            if has_fingerprint(parsing.parse(unmended, values)[0], program["fingerprint"]):
+                program = program | {"fingerprint": fingerprint(parsed.sdfg)}
+                return Report(report.data | {"program": program}, report.path)
+    return report
 
 
 def _migrated(sdfg: SDFG, report: Report, tuners: list[Own], failure: TunerError) -> list[Step]:

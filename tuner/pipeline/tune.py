@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dace import SDFG
@@ -22,8 +22,16 @@ from tuner.tuners.base import check_count, check_limits, check_program
 _BUDGET = 120
 
 
+@dataclass(frozen=True)
+class Parsed:
+    """A program that was parsed ahead of `tune`, with its function if it has one."""
+
+    sdfg: SDFG
+    function: Any
+
+
 def tune(
-    program: SDFG | DaceProgram | Callable[..., Any],
+    program: SDFG | DaceProgram | Callable[..., Any] | Parsed,
     inputs: Mapping[str, Any] | None = None,
     budget: float | None = None,
     *,
@@ -68,7 +76,11 @@ def tune(
         check_count("candidates", candidates)
     search = ("guided" if rules.strategy is None else rules.strategy, rules.seed or 0)
     make_strategy(*search)
-    sdfg, inputs = parsing.parse(program, inputs)
+    if isinstance(program, Parsed):
+        sdfg, function = program.sdfg, program.function
+    else:
+        sdfg, inputs = parsing.parse(program, inputs)
+        function = None if program is sdfg else program
     check_program(sdfg)
     order = Order(
         rules,
@@ -78,7 +90,7 @@ def tune(
         # The knobs of a restricted space have other options, and its winners are second best.
         patterns=None if patterns and rules.is_open else (),
         limit=math.inf if candidates is None else candidates,
-        function=None if program is sdfg else program,
+        function=function,
     )
     given = arguments.fallback(sdfg) if inputs is None else arguments.check(sdfg, inputs)
     return carry_out(order, sdfg, given, executor, report_path)

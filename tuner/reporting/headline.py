@@ -5,6 +5,8 @@ from typing import Any
 
 #: Stands for DaCe's best pipeline where none is faster than the untouched program.
 NO_PIPELINE = "none"
+#: An uncertain difference counts as none up to this factor.
+_LEVEL = 1.1
 
 
 def over_dace(summary: Mapping[str, Any]) -> str | None:
@@ -13,8 +15,10 @@ def over_dace(summary: Mapping[str, Any]) -> str | None:
         return None
     name = "the untouched program" if lead["pipeline"] == NO_PIPELINE else lead["pipeline"]
     low, high = lead["interval"]
-    if low <= 1:
+    if low <= 1 <= high and 1 / _LEVEL < lead["speedup"] < _LEVEL:
         return f"level with DaCe's best ({name})"
+    if lead["speedup"] < 1:
+        return f"{1 / lead['speedup']:.2f}x slower than DaCe's best ({name})"
     return f"{lead['speedup']:.2f}x faster than DaCe's best ({name}; {low:.2f} to {high:.2f})"
 
 

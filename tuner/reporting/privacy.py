@@ -16,7 +16,7 @@ _FOLDERS = r"(?:[^\s/:;,'\"`<>()*]+/)"
 
 
 def without_folders(data: dict[str, Any]) -> dict[str, Any]:
-    """A copy in which each source file, and each absolute path in a message, is a bare name."""
+    """A copy in which each absolute path, of a source file or in a message, is a bare name."""
     # Only where a folder is known can a space be told to belong to its name.
     known = {os.getcwd(), os.path.expanduser("~"), tempfile.gettempdir(), sys.prefix}
     known |= {os.environ.get("TUNER_CACHE_DIR", ""), *map(os.path.dirname, _source_files(data))}
@@ -27,8 +27,10 @@ def without_folders(data: dict[str, Any]) -> dict[str, Any]:
     def clean(value: Any, name: str) -> Any:
         if name in _VERBATIM:
             return value
+        if isinstance(value, str) and name == "file":
+            return path.name if (path := PureWindowsPath(value)).root else value
         if isinstance(value, str):
-            return PureWindowsPath(value).name if name == "file" else folders.sub("", value)
+            return folders.sub("", value)
         if isinstance(value, dict):
             return {key: clean(item, key) for key, item in value.items()}
         return [clean(item, name) for item in value] if isinstance(value, list | tuple) else value

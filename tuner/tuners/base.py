@@ -43,6 +43,7 @@ from tuner.tuners.plan import follow_plan
 from tuner.tuners.restricted import LEFT_OUT, Restricted
 from tuner.tuners.selection import select
 from tuner.tuners.signed import SignedCheck
+from tuner.tuners.versus_dace import compare_with_dace
 
 _TIMERS = (None, dace.InstrumentationType.Timer, dace.InstrumentationType.GPU_Events)
 
@@ -155,6 +156,7 @@ class CutoutTuner:
             exploration.run(list(self.cutouts()))
             exploration.skipped |= dict.fromkeys(self._passed_over(), LEFT_OUT)
             chosen = select(exploration, name, clock, SignedCheck(lab, program, inputs))
+            compare_with_dace(lab, program, chosen, clock)
             chosen.notes += dict.fromkeys([*notes, *doubts])
             data = findings(lab, [exploration], chosen, name, clock, inputs.origin, applied=apply)
             data["summary"]["tried"] = exploration.tried

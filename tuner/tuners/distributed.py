@@ -8,7 +8,7 @@ from tuner.measure.cluster import mpi
 from tuner.measure.cluster.engines import Grain, Spread
 from tuner.reporting.report import Report
 from tuner.tuners.base import CutoutTuner
-from tuner.tuners.replay import apply_report
+from tuner.tuners.replay import apply_unchecked
 
 
 class _DistributedTuner:
@@ -39,7 +39,7 @@ class _DistributedTuner:
             return run(own)
         report, ran_here = mpi.on_first_rank(run)
         if report.data["applied"] and not ran_here:
-            apply_report(tuner.sdfg, report, tuners=[tuner])
+            apply_unchecked(tuner.sdfg, report, tuners=[tuner])
         return report
 
 

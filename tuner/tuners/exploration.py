@@ -14,7 +14,7 @@ from tuner.apply import recipe
 from tuner.apply.confirm import Program
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
-from tuner.errors import describe
+from tuner.errors import Illegal, TunerError, describe
 from tuner.measure.batch import Effort
 from tuner.measure.lab import BASELINE, BATCH_SIZE, Lab, Request, Subject
 from tuner.outcome import Outcome
@@ -22,6 +22,7 @@ from tuner.reporting.progress import progress_bar
 from tuner.search import significance
 from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
+from tuner.transforms.nests.lower import Inexpressible
 from tuner.tuners.division import divide
 from tuner.tuners.recording import record
 
@@ -105,6 +106,8 @@ class Exploration:
         self.motifs: list[Motif] = []
         self.skipped: dict[Cutout, str] = {}
         self.ran_out = False
+        #: What the rewrite raised other than a refusal, each with its region's source lines.
+        self.exceptions: list[tuple[list[tuple[str, int]], Exception]] = []
         self._lab, self._effort, self._budget = lab, effort, budget
         #: The seconds that are kept for the finalists and the confirmation.
         self._reserve, self._start = 0.0, budget.spent
@@ -256,6 +259,8 @@ class Exploration:
             candidate.variant, sdfg = self.variant(motif.cutouts[0], candidate.config)
         except Exception as error:
             candidate.outcome = Outcome("illegal", describe(error))
+            if not isinstance(error, Illegal | Inexpressible | TunerError):
+                self.exceptions.append((motif.cutouts[0].region.source_lines(), error))
         else:
             if candidate.variant != BASELINE:
                 return candidate, sdfg

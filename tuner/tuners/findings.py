@@ -1,7 +1,7 @@
 """Describe a run in the report's format."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -12,6 +12,8 @@ from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
+from tuner.cutouts.roles import call_fingerprint
+from tuner.errors import Crash
 from tuner.measure.kernel import Kernel
 from tuner.measure.lab import BASELINE, Lab
 from tuner.outcome import Outcome
@@ -57,6 +59,8 @@ def findings(
     data = document(
         lab, program, selection, budget, origin, cutouts, skipped, applied=applied, changes=changes
     )
+    faults = (Crash.of(transform, *each) for done in rounds for each in done.exceptions)
+    data["crashes"] = crashes(faults)
     return data | {"profile": estimates.profile(data), "patterns": carried.patterns(rounds)}
 
 
@@ -118,6 +122,7 @@ def document(
         "program": {
             "name": program.sdfg.name,
             "fingerprint": program.identity.fingerprint,
+            "call_fingerprint": call_fingerprint(program.sdfg),
             "inputs": origin,
             "symbols": {name: number(program.dataset.scalars[name]) for name in sorted(symbols)},
             "median_ms": program.median_ms if program.is_timed else None,
@@ -142,6 +147,10 @@ def document(
         "confirmed": steps,
         "applied": steps if applied else [],
     }
+
+
+def crashes(found: Iterable[Crash]) -> list[dict[str, str]]:
+    return [asdict(crash) for crash in dict.fromkeys(found)]
 
 
 def number(value: np.generic) -> int | str:

@@ -28,7 +28,7 @@ def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[
     """
     is_plain = inspect.isfunction(program)
     if is_plain:
-        program = dace.program(_with_dace_annotations(program))
+        program = dace.program(with_dace_annotations(program))
     if not isinstance(program, DaceProgram):
         return program, inputs
     if not isinstance(inputs, Mapping | None):
@@ -77,7 +77,7 @@ def names(program: Any) -> set[str]:
     return {*program.argnames, *(each.name for each in seen if isinstance(each, dace.symbol))}
 
 
-def _with_dace_annotations(function: types.FunctionType) -> types.FunctionType:
+def with_dace_annotations(function: types.FunctionType) -> types.FunctionType:
     """A copy without hints such as `np.ndarray`, which DaCe would take for callbacks."""
     copy = types.FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__

@@ -28,7 +28,8 @@ def report_for(sdfg: SDFG, report: Report | str | os.PathLike[str]) -> Report:
     if not has_fingerprint(sdfg, report.data["program"]["fingerprint"]):
         raise TunerError(
             f"{sdfg.name} does not match the program that {report.path} was made for "
-            f"({report.data['program']['name']}). It was edited or is already tuned."
+            f"({report.data['program']['name']}). It was edited or is already tuned. "
+            "A plain function's SDFG comes from tuner.to_sdfg."
         )
     return report
 
@@ -70,7 +71,7 @@ def replayed(
     return result
 
 
-def apply_report(
+def apply_unchecked(
     sdfg: SDFG, report: Report | str | os.PathLike[str], *, tuners: Iterable[Own] = ()
 ) -> None:
     """Apply a recipe as it is. That suits one which this very code has just confirmed."""
