@@ -97,6 +97,9 @@ def measure(program, make_inputs, library=None):
             "baseline ms": round(theirs, 3),
             "tuned ms": round(ours, 3),
             "speedup": round(theirs / ours, 2),
+            "reported": round(result.report.data["summary"]["over_dace"]["speedup"], 2)
+            if result.report.data["confirmed"]
+            else 1.0,
             "tuning seconds": round(seconds),
             "candidates": result.report.data["summary"]["candidates"],
             "right": agree(rivals["untouched"], tuned, inputs),

@@ -147,7 +147,7 @@ def test_an_old_report_of_a_plain_function_gives_the_mended_program():
     write_report(unmended, is_old=True)
     succeeded(call("apply", "model.py:floor", "out.json", "--inputs", "data.npz", "-o", "t.sdfg"))
     result = load("t.sdfg")
-    assert len(regions(result, "map")) == 2
+    assert str(regions(result, "map")[0].map_entry.map.range) == "0:27:4"
     result(**data)
     np.testing.assert_array_equal(data["b"][:3], [np.nan, 0.5, 1])
 

@@ -62,7 +62,7 @@ def test_every_rank_calls_optimize_and_gets_the_same_report_and_program(monkeypa
     for other in others:
         assert error in other.pop("error")
         assert other == first
-    assert len(list(Path("reports").iterdir())) == 2
+    assert len(list(Path("reports").glob("*.json"))) == 2
 
     workers = {entry["batch"]: entry["node"] for entry in events("ended")}
     cutouts = first["cutouts"]["cutouts"]

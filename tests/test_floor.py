@@ -7,13 +7,13 @@ from pathlib import Path
 import dace
 import numpy as np
 import pytest
-from dace.transformation.auto import auto_optimize
 from programs import CodeTuner, N, f64, regions, scale, set_code
 from running import compiled, outputs
 
 from tuner import TunerError, tune
 from tuner.frontends import reference
 from tuner.pipeline import arrays, campaign, floor, oracle
+from tuner.transforms import storage
 from tuner.tuners import inputs
 
 
@@ -32,7 +32,7 @@ def let_auto_optimize_write(code, monkeypatch):
     def pipeline(sdfg, *_, **__):
         set_code(regions(sdfg, "map")[0], code)
 
-    monkeypatch.setattr(auto_optimize, "auto_optimize", pipeline)
+    monkeypatch.setattr(storage, "auto_optimize", pipeline)
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_a_pipeline_that_takes_too_long_is_stopped(only_the_floor, monkeypatch):
         while True:
             time.sleep(0.01)
 
-    monkeypatch.setattr(auto_optimize, "auto_optimize", endless)
+    monkeypatch.setattr(storage, "auto_optimize", endless)
     monkeypatch.setattr(floor, "_EACH", 2 / 900)
     report = tune(scale, DATA, budget=900).report
     assert "DaCe's auto_optimize was stopped after" in str(report)

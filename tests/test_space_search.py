@@ -406,7 +406,7 @@ def test_tune_keeps_to_a_file_and_its_arguments_go_first(tmp_path):
         "budget: 1ms\nstrategy: exhaustive\ntuners: [tile]\nvalues: {tile_i: [3], tile_j: [5, 7]}\n"
         "regions:\n  exclude:\n    - writes: t\n    - writes: b\n"
     )
-    assert "too short" in str(tune(two_parts, SMALL, space=path).report)
+    assert "the budget of 0.001 s ran out" in str(tune(two_parts, SMALL, space=path).report)
     result = tune(two_parts, SMALL, 600, space=path)
     recipes = [each["recipe"] for each in candidates(result.report).values()]
     steps = [(step["transform"], step["config"]) for each in recipes for step in each]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tuner.measure.outputs import mismatch
+from tuner.measure.outputs import TOLERANCES, Expectation
 from tuner.search.racing import contenders
 from tuner.search.significance import is_gain, median_interval
 
@@ -44,4 +44,5 @@ def test_noise_is_seldom_a_gain_and_a_gain_is_seldom_missed():
 )
 def test_the_output_check(dtype, expected, actual, same):
     actual, expected = np.array(actual, dtype), np.array(expected, dtype)
-    assert (mismatch(actual, expected, np.zeros_like(expected)) is None) == same
+    expectation = Expectation(expected, np.zeros_like(expected), TOLERANCES)
+    assert (expectation.mismatch(actual) is None) == same

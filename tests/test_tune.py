@@ -214,7 +214,8 @@ def test_a_general_branch_that_is_right_only_at_the_recorded_size_is_not_chosen(
         assert best_at_other_sizes(lab, program, {"N": 200}, slow, [wrong, honest]) is honest
 
 
-def test_a_slow_program_is_confirmed_in_few_runs():
+def test_a_slow_program_is_confirmed_in_few_runs(monkeypatch):
+    monkeypatch.setenv("TUNER_REPEAT_SIDE_EFFECTS", "1")
     sdfg, counter = scale.to_sdfg(), Path("runs").absolute()
     note = f'FILE *f = fopen("{counter}", "a"); fputc(46, f); fclose(f);'
     set_code(regions(sdfg, "map")[0], f"{note} usleep(520000); y = 2 * x;")
