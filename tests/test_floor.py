@@ -143,6 +143,13 @@ def test_a_pipeline_that_takes_too_long_is_stopped(only_the_floor, monkeypatch):
     assert set(report.data["baselines"]) == {"fuse", "parallelize_and_fuse"}
 
 
+def test_the_weakest_pipeline_is_left_out_if_the_others_took_long(only_the_floor, monkeypatch):
+    monkeypatch.setattr(floor, "_ENOUGH", 0)
+    report = tune(scale, DATA, budget=900).report
+    assert "DaCe's fuse was left out" in str(report)
+    assert set(report.data["baselines"]) == {"auto_optimize", "parallelize_and_fuse"}
+
+
 def test_a_function_that_compiles_to_something_else_is_refused(monkeypatch):
     def shifted(a, b):
         b[:] = a + 1

@@ -112,6 +112,7 @@ def small_pieces(monkeypatch):
     return limit
 
 
+@pytest.mark.filterwarnings("error:.*uninitialized")
 @pytest.mark.parametrize(
     ("program", "weight", "simplify"),
     [

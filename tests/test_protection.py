@@ -220,3 +220,19 @@ def test_a_program_that_cannot_run_is_no_branch_of_its_result():
     result = Start.of(original).stand_in
     protect(result, original)
     assert result.generate_code() and signature.needs_separate_arrays(result)
+
+
+def test_a_result_maps_no_symbol_that_it_does_not_use():
+    @dace.program
+    def rectify(a: dace.float64[N], b: dace.float64[M]):
+        for i in dace.map[0:N]:
+            if a[i] < 0:
+                a[i] = 0
+
+    result = rectify.to_sdfg()
+    (inner,) = list(result.all_sdfgs_recursive())[1:]
+    inner.parent_nsdfg_node.symbol_mapping["M"] = M
+    protect(result, rectify.to_sdfg())
+    a = np.array([-1.0, 2])
+    reloaded_and_compiled(result)(a=a, b=np.zeros(3), N=2, M=3)
+    assert a.tolist() == [0, 2]

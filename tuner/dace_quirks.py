@@ -31,11 +31,15 @@ def quiet() -> Iterator[None]:
     """Silence DaCe while it works on our copies.
 
     It warns about graphs the user never sees, and copies the whole SDFG into its history at the
-    first transformation.
+    first transformation. A long pass prints its progress.
     """
     with warnings.catch_warnings(), dace.config.set_temporary("store_history", value=False):
         warnings.simplefilter("ignore")
-        with _linear_search(), _rare_collections():
+        with (
+            dace.config.set_temporary("progress", value=False),
+            _linear_search(),
+            _rare_collections(),
+        ):
             yield
 
 
@@ -254,6 +258,15 @@ def make_loadable(sdfg: SDFG) -> None:
             state.executions, state.dynamic_executions = 0, True
         for memlet in (edge.data for edge in state.edges() if _is_open_sum(edge.data.volume)):
             memlet.volume, memlet.dynamic = 0, True
+
+
+def drop_unused_symbols(sdfg: SDFG) -> None:
+    """DaCe's passes leave symbols mapped into nested SDFGs, and its validation warns of them."""
+    for inner in reversed(list(sdfg.all_sdfgs_recursive())[1:]):
+        shapes = {str(symbol) for desc in inner.arrays.values() for symbol in desc.free_symbols}
+        mapping = inner.parent_nsdfg_node.symbol_mapping
+        for name in mapping.keys() - shapes - inner.used_symbols(all_symbols=True):
+            del mapping[name]
 
 
 def _is_open_sum(count: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dace import SDFG
@@ -151,11 +151,16 @@ class Program:
         return _PROCESSES * (0.3 + runs * self.running_ms / 1e3)
 
     def confirm(
-        self, tuned: SDFG, variant: str | None = None, rival: Rival | None = None
+        self,
+        tuned: SDFG,
+        variant: str | None = None,
+        rival: Rival | None = None,
+        has_time: Callable[[], bool] = lambda: True,
     ) -> Verdict:
         """It must be clearly faster than this program, and no slower than the rival.
 
-        `variant` is the tuned program's key, if that is known.
+        `variant` is the tuned program's key, if that is known. Once `has_time` fails, a gain
+        beyond doubt needs no further process.
         """
         lab, name = self._lab, variant or self.identity.variant(tuned)
         request = Request(self.running, {name: tuned} | ({rival.key: rival.sdfg} if rival else {}))
@@ -165,7 +170,9 @@ class Program:
         effort = Effort(self._rounds, keep=None, settled=self.running_ms <= LONG_MS)
         medians: list[float] = []
         lab.runner.prepare(_PROCESSES)
-        while len(medians) < _PROCESSES or not _is_gain(ratios, medians):
+        while not (ratios and _is_gain(ratios, medians)) or (
+            len(medians) < _PROCESSES and has_time()
+        ):
             hopeless = ratios and statistics.median(ratios) > (
                 1.1 if len(medians) < _PROCESSES else significance.GAIN_RATIO
             )

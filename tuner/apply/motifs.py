@@ -118,10 +118,19 @@ def _call(piece: Piece, first: Piece, nested: SDFG, writes: set[str]) -> None:
         if connector in writes:
             _connect(state, node, connector, argument, seen, is_input=False)
         outer = owner.arrays[argument.name]
+        if outer.transient and connector in inputs and connector in writes:
+            _declare(state, argument.name)
         if is_short_lived(outer) and users[argument.name] > 1:
             # DaCe frees a transient with its state if no other state uses it.
             outer.lifetime = dace.AllocationLifetime.SDFG
     blocks.replace(graph, piece.run, [state], start)
+
+
+def _declare(state: SDFGState, name: str) -> None:
+    """A motif that writes a part of a new array keeps the rest, which DaCe warns of as a read."""
+    for node in state.data_nodes():
+        if node.data == name and not state.in_degree(node):
+            state.add_nedge(state.add_tasklet("declare", {}, {}, "pass"), node, Memlet())
 
 
 def _seen_as(owner: SDFG, argument: Argument, desc: dace.data.Data) -> str:

@@ -52,6 +52,7 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     """
     allow_negative_sizes(sdfg)
     dace_quirks.make_loadable(sdfg)
+    dace_quirks.drop_unused_symbols(sdfg)
     written = written_arguments(original)
     arrays = sorted(array_arguments(original), key=lambda name: (name not in written, name))
     may_overlap = len(arrays) > 1 and arrays[0] in written

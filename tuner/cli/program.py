@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import dace
 from dace import SDFG
 
 from tuner import dace_quirks
@@ -71,8 +70,7 @@ def prepare_for(sdfg: SDFG, given: Mapping[str, Any] | None) -> None:
 @contextlib.contextmanager
 def working() -> Iterator[None]:
     """Keep stdout for the result, whatever the user's code and DaCe print."""
-    no_bars = dace.config.set_temporary("progress", value=False)
-    with _stdout_to_stderr(), dace_quirks.quiet(), no_bars:
+    with _stdout_to_stderr(), dace_quirks.quiet():
         try:
             yield
         except Unguessable as error:

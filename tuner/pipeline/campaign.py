@@ -230,7 +230,12 @@ class Campaign:
             reloaded = _reloaded(sdfg)
         except Exception as error:
             return Selection(sdfg, Verdict(f"it does not survive saving: {describe(error)}"))
-        verdict = program.confirm(reloaded, f"saved {name}", rival)
+
+        def has_time() -> bool:
+            """A close call against a rival needs every process."""
+            return rival is not None or self.budget.left > program.confirmation_seconds
+
+        verdict = program.confirm(reloaded, f"saved {name}", rival, has_time)
         if rival is None and self.floor.best:
             lead = Lead(NO_PIPELINE, verdict.speedup, verdict.interval)
             verdict = replace(verdict, over_dace=lead)

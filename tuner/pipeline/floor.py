@@ -13,6 +13,8 @@ from tuner.search.deadline import OutOfTime, within
 
 #: The parts of the budget that one pipeline, and all together, may take to apply.
 _EACH, _ALL = 1 / 3, 0.45
+#: Once two of them have taken this part, the rest of the budget is needed to confirm the better.
+_ENOUGH = 0.2
 #: One that takes a larger part than this is applied only once, and so is no starting point.
 _REPEATABLE = 0.1
 
@@ -31,6 +33,10 @@ class Floor:
         for name in space.baseline_names:
             if not climb.has_room_for_pipeline:
                 break
+            if len(climb.baselines) > 1 and sum(self._seconds.values()) > _ENOUGH * budget.seconds:
+                self.notes.append(f"DaCe's {name} was left out, as the stronger ones took long")
+                space.drop(name)
+                continue
             started = budget.spent
             limit = min(_EACH * budget.seconds, _ALL * budget.seconds - sum(self._seconds.values()))
             try:

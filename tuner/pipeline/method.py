@@ -40,10 +40,10 @@ class Method:
     def setting(self, program: Program) -> Setting:
         return Setting.of(program, self.lab.environment, exact=self.exact)
 
-    def climb(self, program: Program, share: float = 1) -> Climb:
+    def climb(self, program: Program, share: float = 1, *, specializes: bool = True) -> Climb:
         """A search on the CPU, of a program that has a `share` of the budget."""
         scalars = program.dataset.scalars
-        constant = constant_copy(program)
+        constant = constant_copy(program) if specializes else None
         space = Space(program.sdfg, constant, scalars, exact=self.exact, rules=self.rules)
         return self.climb_in(program, space, space.general, share)
 

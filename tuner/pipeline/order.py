@@ -108,7 +108,9 @@ class _Run:
         if start:
             self._whole: Campaign = GpuCampaign(method, program, oracle, start)
         else:
-            self._whole = Campaign(method, method.climb(program), oracle)
+            # Each motif of a large program gets its own constant sizes.
+            climb = method.climb(program, specializes=not self._is_large)
+            self._whole = Campaign(method, climb, oracle)
         self.account: Account | MotifAccount = Account(self._whole)
         self._insights: dict[str, Any] = {"gains": [], "still_slow": []}
         self.is_finished = False
