@@ -13,7 +13,8 @@ from dace.sdfg.state import LoopRegion
 from programs import M, N, f64, regions
 from running import compiled, outputs
 
-from tuner import Illegal, dace_quirks
+from tuner import Illegal, TunerError, dace_quirks, tune
+from tuner.apply import recipe
 from tuner.apply.guard import with_constant_sizes
 from tuner.cutouts.canonical import Writer, fingerprint, has_fingerprint
 from tuner.files import sdfgs
@@ -242,3 +243,41 @@ def test_fused_scratch_and_blocks_at_the_edge_draw_no_warning():
         warnings.simplefilter("error", UserWarning)
         draft.sdfg.validate()
         columns.validate()
+
+
+def test_a_range_of_tiles_is_neither_rewritten_nor_mistaken_for_a_plain_one():
+    def pairs(subset):
+        sdfg = with_vectors("pairs")
+        reads, write = {"x": Memlet(f"a[{subset}]")}, {"y": Memlet("b[i]")}
+        sdfg.add_state().add_mapped_tasklet(
+            "add", {"i": "0:N-9"}, reads, "y = x[1]", write, external_edges=True
+        )
+        return sdfg
+
+    after(pairs("i:i+8:4"), "outline", "map")
+    with pytest.raises(Illegal, match="tile"):
+        after(pairs("i:i+8:4:2"), "outline", "map")
+    assert fingerprint(pairs("i:i+8:4:2")) != fingerprint(pairs("i:i+8:4:3"))
+
+
+def test_maps_that_share_thread_local_data_keep_their_threads():
+    @dace.program
+    def staged(a: f64[64], b: f64[64]):
+        own = dace.ndarray([64], f64, storage=dace.StorageType.CPU_ThreadLocal)
+        own[:] = a + 1
+        b[:] = own * 2
+
+    with pytest.raises(Illegal, match="thread-local"):
+        recipe.rewrite(TRANSFORMS["schedule"], regions(staged.to_sdfg(), "map")[0], "sequential")
+
+
+def test_a_library_node_that_does_not_expand_is_refused_by_name():
+    @dace.program
+    def product(a: f64[N, N], b: f64[N, N]):
+        b[:] = a @ a
+
+    sdfg = product.to_sdfg()
+    (node,) = (n for n, _ in sdfg.all_nodes_recursive() if isinstance(n, dace.nodes.LibraryNode))
+    node.implementation = "absent"
+    with pytest.raises(TunerError, match="absent"):
+        tune(sdfg, {"N": 4}, candidates=1)

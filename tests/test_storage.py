@@ -63,3 +63,16 @@ def test_auto_optimize_leaves_an_array_of_symbolic_size_the_lifetime_that_it_had
     sdfg = shifted.to_sdfg()
     safe_auto_optimize(sdfg, dace.DeviceType.CPU)
     assert [sdfg.arrays[name].lifetime.name for name in ("kept", "large")] == ["SDFG", "Persistent"]
+
+
+def test_a_transient_that_is_a_constant_stays_one():
+    @dace.program
+    def lookup(a: dace.float64[5], table: dace.float64[5]):
+        a[:] = np.flip(a * table)
+
+    sdfg = lookup.to_sdfg()
+    sdfg.arrays["table"].transient, sdfg.arg_names = True, ["a"]
+    sdfg.add_constant("table", np.arange(5.0))
+    tuned = copy.deepcopy(sdfg)
+    allocate_once(Region(tuned))
+    assert_same(sdfg, tuned, {"a": np.ones(5)})

@@ -220,7 +220,8 @@ def argument_symbols(sdfg: SDFG) -> set[str]:
     """The symbols that the compiled program takes. DaCe overlooks those of library nodes."""
     if any(isinstance(node, nodes.LibraryNode) for node, _ in sdfg.all_nodes_recursive()):
         sdfg = clone(sdfg)
-        with quiet():
+        # A program whose nodes do not expand is refused when it is built, with the reason.
+        with quiet(), contextlib.suppress(Exception):
             sdfg.expand_library_nodes()
     return set(sdfg.used_symbols(all_symbols=False))
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dace import SDFG
+from dace import SDFG, StorageType
 
 from tuner import dace_quirks
 from tuner.apply import checked, protection
@@ -60,6 +60,11 @@ def rewrite(transform: Transform, region: Region, config: Any) -> None:
 
 def _run(transform: Transform, region: Region, config: Any) -> None:
     sdfg = region.sdfg
+    if region.kind in ("map", "state") and any(
+        node.desc(sdfg).storage == StorageType.CPU_ThreadLocal and not region.state.entry_node(node)
+        for node in region.state.data_nodes()
+    ):
+        raise Illegal("thread-local data makes the results depend on which thread runs what")
     before = set(sdfg.arrays)
     try:
         transform(region, config)

@@ -7,7 +7,7 @@ setting counts, as it stands.
 from collections.abc import Container
 from typing import Any
 
-from dace import SDFGState, data, nodes
+from dace import Memlet, SDFGState, data, nodes
 
 from tuner.cutouts import terms
 from tuner.cutouts.terms import Term
@@ -25,9 +25,9 @@ def of_node(state: SDFGState, node: nodes.Node, known: Container[str]) -> Term:
     """Empty where the outline says all."""
     if type(node) not in _KNOWN_NODES:
         return _left_out(node, known)
+    found: list[Term] = [tiles for edge in state.in_edges(node) if (tiles := tile_sizes(edge.data))]
     if not isinstance(node, nodes.AccessNode):
-        return ()
-    found: list[Term] = []
+        return tuple(sorted(found, key=str))
     for edge in state.in_edges(node):
         if edge.dst_conn == "set":
             found.append("set")
@@ -36,6 +36,13 @@ def of_node(state: SDFGState, node: nodes.Node, known: Container[str]) -> Term:
             is_forward = edge.data.get_src_subset(edge, state) == edge.data.subset
             found += [] if is_forward else ["backward"]
     return tuple(sorted(found, key=str))
+
+
+def tile_sizes(memlet: Memlet) -> tuple[str, ...]:
+    """Empty unless a range takes several elements at each step, as `0:16:8:2` does."""
+    subsets = memlet.subset, memlet.other_subset
+    sizes = [size for subset in subsets for size in getattr(subset, "tile_sizes", ())]
+    return tuple(map(str, sizes)) if any(size != 1 for size in sizes) else ()
 
 
 def of_data(name: str, desc: data.Data) -> Term:

@@ -129,7 +129,8 @@ def _terms(size: sympy.Expr) -> list[dict[str, int]] | None:
 
 def _top_level_arrays(sdfg: SDFG) -> list[str]:
     outside: set[str] = set()
-    excluded: set[str] = set()
+    # DaCe does not allocate a transient that is named like a constant.
+    excluded = set(sdfg.constants)
     for state in sdfg.states():
         scopes = state.scope_dict()
         for node in state.data_nodes():

@@ -10,6 +10,7 @@ from dace import Memlet, SDFGState, nodes
 from dace.sdfg import utils
 
 from tuner import dace_quirks
+from tuner.cutouts import opaque
 from tuner.cutouts.aliases import aliased_arguments
 from tuner.cutouts.regions import top_level_maps
 from tuner.cutouts.survey import Survey
@@ -53,9 +54,13 @@ def numbered_maps(state: SDFGState, numbers: Sequence[int]) -> list[nodes.MapEnt
 
 
 def box(subset: dace.subsets.Subset) -> tuple[Bounds, ...]:
+    """A range that takes a tile at each step counts as all that lies between its ends."""
+    tiles = getattr(subset, "tile_sizes", [1] * subset.dims())
     return tuple(
         (affine.parse(first), affine.parse(last), affine.parse(step))
-        for first, last, step in subset.ndrange()
+        if tile == 1
+        else (affine.parse(first), affine.parse(last + tile - 1), affine.ONE)
+        for (first, last, step), tile in zip(subset.ndrange(), tiles, strict=True)
     )
 
 
@@ -80,6 +85,8 @@ class _Lifter:
     def plan(self) -> Plan:
         marked, sdfg = {}, self.state.sdfg
         aliased = self.survey.fact(aliased_arguments, sdfg)
+        if any(opaque.tile_sizes(edge.data) for edge in self.state.edges()):
+            raise Illegal("a memlet takes a tile at each step of its range")
         for node in self.members.get(None, []):
             if isinstance(node, nodes.EntryNode):
                 inner = allocation.inner_arrays(self.state, node)
