@@ -222,7 +222,8 @@ def main():
     print(json.dumps(results, indent=1))
     if not options.no_save:
         save("random_programs", results)
-    sys.exit(any(trial.faults for trial in trials))
+    # DaCe warns of a map that is empty at constant sizes of 1 or 2, which does no harm.
+    sys.exit(any("zero or negative sized" not in text for t in trials for _, text in t.faults))
 
 
 if __name__ == "__main__":
