@@ -266,7 +266,7 @@ def drop_unused_symbols(sdfg: SDFG) -> None:
     for inner in reversed(list(sdfg.all_sdfgs_recursive())[1:]):
         shapes = {str(symbol) for desc in inner.arrays.values() for symbol in desc.free_symbols}
         mapping = inner.parent_nsdfg_node.symbol_mapping
-        for name in mapping.keys() - shapes - inner.used_symbols(all_symbols=True):
+        for name in mapping.keys() - shapes - inner.used_symbols(all_symbols=False):
             del mapping[name]
 
 

@@ -54,7 +54,7 @@ class Campaign:
         self._spots: dict[Entry, list[Spot]] = {}
         self._settled: set[Entry] = {unchanged}
         #: Seconds for one candidate, from making it to timing it; and for the last confirmation.
-        self.pace = self._settling = 0.0
+        self.pace = self.settling = 0.0
 
     def open(self) -> None:
         """Time DaCe's pipelines and the untouched program, and confirm the best as the result."""
@@ -113,7 +113,7 @@ class Campaign:
     def _reserve(self) -> float:
         """Seconds to keep for the general branch and the confirmation."""
         estimate = self.program.confirmation_seconds + 6 * self.pace + self.floor.seconds
-        return max(estimate + self.overhead, self._settling)
+        return max(estimate + self.overhead, self.settling)
 
     @property
     def _explaining(self) -> float:
@@ -175,7 +175,7 @@ class Campaign:
             for entry, steps in dict(options).items():
                 if steps and self._is_progress(entry) and self._confirm(entry, steps):
                     break
-        self._settling = self.budget.spent - started
+        self.settling = self.budget.spent - started
 
     @property
     def _pipelines(self) -> list[Entry]:

@@ -33,12 +33,13 @@ class Floor:
         for name in space.baseline_names:
             if not climb.has_room_for_pipeline:
                 break
-            if len(climb.baselines) > 1 and sum(self._seconds.values()) > _ENOUGH * budget.seconds:
+            spent = sum(self._seconds.values())
+            if spent > (_ENOUGH if len(climb.baselines) > 1 else _ALL) * budget.seconds:
                 self.notes.append(f"DaCe's {name} was left out, as the stronger ones took long")
                 space.drop(name)
                 continue
             started = budget.spent
-            limit = min(_EACH * budget.seconds, _ALL * budget.seconds - sum(self._seconds.values()))
+            limit = min(_EACH * budget.seconds, _ALL * budget.seconds - spent)
             try:
                 if draft := within(limit, functools.partial(space.baseline, name, space.general)):
                     climb.add_pipeline(name, draft)

@@ -19,7 +19,7 @@ from tuner.patterns.division import divide
 from tuner.patterns.pattern import Pattern
 from tuner.pipeline import motifs
 from tuner.pipeline.account import Account
-from tuner.pipeline.campaign import Campaign
+from tuner.pipeline.campaign import Campaign, too_short
 from tuner.pipeline.gpu_campaign import GpuCampaign, Start
 from tuner.pipeline.method import Method
 from tuner.pipeline.motif_account import MotifAccount
@@ -132,6 +132,9 @@ class _Run:
         self._whole.open()
         if self._is_large:
             self._whole.settle()
+            if self._method.budget.left < self._whole.settling:
+                self._whole.notes.append(too_short(self._method.budget))
+                return
             self._divide()
         self.account.campaign.run()
         self.is_finished = True
