@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import ctypes
 import json
 import os
 import statistics
@@ -17,6 +18,12 @@ import numpy as np
 REPORTS = Path(__file__).resolve().parents[1] / "reports"
 
 os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
+
+# Left alone, glibc returns temporaries to the system after each call, or does not, depending on
+# what ran before. That moves a program's time by up to four times, so it is told to keep them.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**25)
+ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 @contextlib.contextmanager

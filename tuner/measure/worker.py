@@ -23,8 +23,8 @@ from tuner.measure.outputs import Tolerances
 #: Seconds that setting a program up may take, whatever the limit for a run. On a device that
 #: includes making a context and loading code.
 _SET_UP_SECONDS = 30
-#: Just under the largest block that glibc ever keeps for reuse.
-_LARGEST_REUSED = 2**25 - 2**16
+#: Parameters of glibc's `mallopt`.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _Loaded:
@@ -190,6 +190,17 @@ def _alarm(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
+def _keep_freed_memory() -> None:
+    """Whether a temporary below 32 MiB costs page faults in each call depends on all that the
+    process allocated before. A gain must not rest on those, unless the user's settings fix them."""
+    libc = ctypes.CDLL(None)
+    is_set = any(name.startswith("MALLOC_") for name in os.environ)
+    is_set |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
+    if hasattr(libc, "mallopt") and not is_set:
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
 def serve(channel: int, progress: int) -> None:
     """Answer requests until the parent closes our standard input, as it also does by dying."""
 
@@ -200,9 +211,7 @@ def serve(channel: int, progress: int) -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # glibc maps each large block anew until it has freed a larger one, so a young process pays
-    # page faults that an older one does not. A gain must not rest on those.
-    np.empty(_LARGEST_REUSED, np.uint8)
+    _keep_freed_memory()
     connection, worker = Connection(channel), Worker(progress)
     while True:
         request, arguments = connection.recv()
