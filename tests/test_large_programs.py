@@ -13,6 +13,7 @@ from tuner import apply_report, tune
 from tuner.apply.confirm import Program, Verdict
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region
+from tuner.pipeline.floor import Floor
 from tuner.pipeline.motif_campaign import MotifCampaign
 from tuner.tuners import partition
 
@@ -103,6 +104,8 @@ def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, mo
         return confirm(program, tuned, *rest)
 
     monkeypatch.setattr(Program, "confirm", refuse_blur)
+    # DaCe's pipeline would fuse both motifs, and so beat a result that holds only one.
+    monkeypatch.setattr(Floor, "apply", lambda _: [])
     data = run(model()).report.data
     winners = [cutout["source"]["line"] for cutout in data["cutouts"] if cutout["winner"]]
     assert winners == [chain.f.__code__.co_firstlineno + 2]
