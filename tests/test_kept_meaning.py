@@ -260,6 +260,19 @@ def test_a_range_of_tiles_is_neither_rewritten_nor_mistaken_for_a_plain_one():
     assert fingerprint(pairs("i:i+8:4:2")) != fingerprint(pairs("i:i+8:4:3"))
 
 
+def test_the_tiles_that_dace_derives_leave_the_fingerprint_as_released():
+    @dace.program
+    def pairs(a: f64[4 * N]):
+        for i, j in dace.map[0:N, 0:2]:
+            a[4 * i + j] = 1
+
+    sdfg = pairs.to_sdfg()
+    before, (state,) = fingerprint(sdfg), sdfg.states()
+    (edge,) = state.in_edges(*state.data_nodes())
+    edge.data.subset.tile_sizes = [3]
+    assert fingerprint(sdfg) == before
+
+
 def test_maps_that_share_thread_local_data_keep_their_threads():
     @dace.program
     def staged(a: f64[64], b: f64[64]):

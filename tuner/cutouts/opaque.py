@@ -25,7 +25,7 @@ def of_node(state: SDFGState, node: nodes.Node, known: Container[str]) -> Term:
     """Empty where the outline says all."""
     if type(node) not in _KNOWN_NODES:
         return _left_out(node, known)
-    found: list[Term] = [tiles for edge in state.in_edges(node) if (tiles := tile_sizes(edge.data))]
+    found: list[Term] = [tiles for edge in state.in_edges(node) if (tiles := own_tiles(edge))]
     if not isinstance(node, nodes.AccessNode):
         return tuple(sorted(found, key=str))
     for edge in state.in_edges(node):
@@ -43,6 +43,14 @@ def tile_sizes(memlet: Memlet) -> tuple[str, ...]:
     subsets = memlet.subset, memlet.other_subset
     sizes = [size for subset in subsets for size in getattr(subset, "tile_sizes", ())]
     return tuple(map(str, sizes)) if any(size != 1 for size in sizes) else ()
+
+
+def own_tiles(edge: Any) -> tuple[str, ...]:
+    """The tiles of a tasklet or a copy. Those on other edges are only DaCe's summary of a scope."""
+    ends = edge.src, edge.dst
+    is_copy = all(isinstance(end, nodes.AccessNode) for end in ends)
+    is_own = is_copy or any(isinstance(end, nodes.Tasklet) for end in ends)
+    return tile_sizes(edge.data) if is_own else ()
 
 
 def of_data(name: str, desc: data.Data) -> Term:

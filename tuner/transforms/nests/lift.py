@@ -54,13 +54,9 @@ def numbered_maps(state: SDFGState, numbers: Sequence[int]) -> list[nodes.MapEnt
 
 
 def box(subset: dace.subsets.Subset) -> tuple[Bounds, ...]:
-    """A range that takes a tile at each step counts as all that lies between its ends."""
-    tiles = getattr(subset, "tile_sizes", [1] * subset.dims())
     return tuple(
         (affine.parse(first), affine.parse(last), affine.parse(step))
-        if tile == 1
-        else (affine.parse(first), affine.parse(last + tile - 1), affine.ONE)
-        for (first, last, step), tile in zip(subset.ndrange(), tiles, strict=True)
+        for first, last, step in subset.ndrange()
     )
 
 
@@ -85,7 +81,7 @@ class _Lifter:
     def plan(self) -> Plan:
         marked, sdfg = {}, self.state.sdfg
         aliased = self.survey.fact(aliased_arguments, sdfg)
-        if any(opaque.tile_sizes(edge.data) for edge in self.state.edges()):
+        if any(map(opaque.own_tiles, self.state.edges())):
             raise Illegal("a memlet takes a tile at each step of its range")
         for node in self.members.get(None, []):
             if isinstance(node, nodes.EntryNode):
@@ -223,19 +219,20 @@ class _Lifter:
         whole = box(dace.subsets.Range.from_array(self.arrays[name]))
         if subset is None:
             subset = memlet.subset if memlet.data == name else memlet.other_subset
+        is_tiled = bool(opaque.tile_sizes(memlet))  # A box cannot say which elements it takes.
         root = name
         while root in self.views:
             root = self.views[root].data
         return Access(
             data=name,
-            ranges=whole if subset is None else box(subset),
+            ranges=whole if subset is None or is_tiled else box(subset),
             write=write,
             whole=whole,
             root=root,
             volume=affine.parse(memlet.volume),
             wcr=memlet.wcr if write else None,
             nonatomic=memlet.wcr_nonatomic,
-            dynamic=memlet.dynamic,
+            dynamic=memlet.dynamic or is_tiled,
         )
 
     def _copies(self, node: nodes.AccessNode) -> list[Item]:
