@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from programs import CodeTuner, N, f64, regions, scale, set_code
 from running import compiled, outputs
+from workloads import sparse_iteration
 
 from tuner import TunerError, tune
 from tuner.frontends import reference
@@ -148,6 +149,18 @@ def test_the_weakest_pipeline_is_left_out_if_the_others_took_long(only_the_floor
     report = tune(scale, DATA, budget=900).report
     assert "DaCe's fuse was left out" in str(report)
     assert set(report.data["baselines"]) == {"auto_optimize", "parallelize_and_fuse"}
+
+
+def test_a_program_without_a_gain_gets_no_atomics_from_being_saved():
+    def atomics(sdfg):
+        loaded = dace.SDFG.from_json(sdfg.to_json())
+        return loaded.generate_code()[0].clean_code.count("reduce_atomic")
+
+    sdfg, inputs = sparse_iteration.to_sdfg(), {"N": 2, "NNZ": 2, "STEPS": 1}
+    inputs |= {"rows": np.arange(3, dtype=np.int32), "cols": np.zeros(2, np.int32)}
+    result = tune(sdfg, {n: v for n, v in inputs.items() if n in sdfg.arglist()}, candidates=1)
+    assert not result.report.data["confirmed"]
+    assert atomics(result.sdfg) == 0 < atomics(sdfg)
 
 
 def test_a_function_that_compiles_to_something_else_is_refused(monkeypatch):

@@ -8,6 +8,8 @@ time. Both are tested in the SDFG itself, so they hold for a saved file in stock
     else: the untouched program
 """
 
+import contextlib
+
 import dace
 from dace import SDFG, AllocationLifetime, Memlet, SDFGState, nodes
 from dace.codegen.common import sym2cpp
@@ -18,7 +20,9 @@ from tuner import dace_quirks, signature
 from tuner.apply.nesting import call_copy
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import is_short_lived, reads_and_writes
+from tuner.errors import Illegal
 from tuner.measure import machine
+from tuner.transforms import TRANSFORMS
 from tuner.transforms.gpu.kernels import is_scheduled
 from tuner.transforms.storage import allow_negative_sizes
 
@@ -53,6 +57,7 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     allow_negative_sizes(sdfg)
     dace_quirks.make_loadable(sdfg)
     dace_quirks.drop_unused_symbols(sdfg)
+    keep_atomics_out(sdfg)
     written = written_arguments(original)
     arrays = sorted(array_arguments(original), key=lambda name: (name not in written, name))
     may_overlap = len(arrays) > 1 and arrays[0] in written
@@ -81,6 +86,12 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
         _take_turns(entry, test, choice)
     sdfg.using_explicit_control_flow = True
     sdfg.reset_cfg_list()
+
+
+def keep_atomics_out(sdfg: SDFG) -> None:
+    """Even an untouched program would get atomics, and be slower, once it is saved and loaded."""
+    with contextlib.suppress(Illegal):
+        TRANSFORMS["pin_atomics"](Region(sdfg), None)
 
 
 def is_stranded(sdfg: SDFG) -> bool:

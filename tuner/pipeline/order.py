@@ -10,6 +10,8 @@ from typing import Any
 
 from dace import SDFG
 
+from tuner import dace_quirks
+from tuner.apply import protection
 from tuner.apply.checked import check_calls
 from tuner.apply.confirm import Program, Verdict
 from tuner.errors import TunerError, describe
@@ -161,6 +163,9 @@ class _Run:
         account, whole = self.account, self._whole
         notes = list(dict.fromkeys([*whole.floor.notes, *whole.oracle.notes, *whole.notes]))
         chosen = replace(account.campaign.result, notes=notes)
+        if not chosen.steps:
+            chosen.sdfg = dace_quirks.clone(chosen.sdfg)
+            protection.keep_atomics_out(chosen.sdfg)
         cutouts = account.cutouts()
         is_tried = any(each["candidates"][1:] for each in [*cutouts, *Account(whole).cutouts()])
         if not is_tried:
