@@ -33,8 +33,8 @@ from tuner.measure.toolchain import Toolchain
 from tuner.pipeline.draft import Draft
 from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
-from tuner.transforms.dace_pipelines import BASELINES
-from tuner.transforms.schedule import SCHEDULES
+from tuner.transforms.graph.dace_pipelines import BASELINES
+from tuner.transforms.graph.schedule import SCHEDULES
 
 #: Values of `N` and `M`. The size guard tests for one of these `N`.
 SIZES = ((0, 2), (1, 1), (2, 3), (11, 3), (19, 2), (19, 0))

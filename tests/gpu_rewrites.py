@@ -20,7 +20,7 @@ from tuner.measure.batch import Effort
 from tuner.measure.lab import Request, Subject
 from tuner.pipeline.gpu_stages import GpuSpace
 from tuner.search.strategies import Point
-from tuner.transforms.layout import stand_in
+from tuner.transforms.graph.layout import stand_in
 from tuner.tuners import inputs
 from tuner.tuners.map_fusion import legal_part
 from tuner.tuners.map_graph import MapGraph

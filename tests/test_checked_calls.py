@@ -18,7 +18,7 @@ from tuner.apply.arguments import Parameters
 from tuner.apply.protection import protect
 from tuner.apply.shapes import Layout, Shapes
 from tuner.cutouts.regions import Region
-from tuner.transforms.storage import allocate_once
+from tuner.transforms.graph.storage import allocate_once
 
 N, M, S = (dace.symbol(name, dace.int64) for name in "NMS")
 

@@ -14,7 +14,7 @@ from workloads import sparse_iteration
 from tuner import TunerError, tune
 from tuner.frontends import reference
 from tuner.pipeline import arrays, campaign, floor, oracle
-from tuner.transforms import storage
+from tuner.transforms.graph import storage
 from tuner.tuners import inputs
 
 

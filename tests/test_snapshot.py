@@ -19,8 +19,8 @@ from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
 from tuner.space.loading import load_space
 from tuner.transforms import TRANSFORMS
-from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.model import Nest
+from tuner.transforms.graph.nests.lift import lift
+from tuner.transforms.graph.nests.model import Nest
 from tuner.tuners.map_fusion import legal_part
 from tuner.tuners.map_graph import MapGraph
 

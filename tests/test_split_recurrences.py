@@ -10,9 +10,9 @@ from running import assert_same, random_inputs
 
 from tuner import Illegal, TransformTuner
 from tuner.transforms import TRANSFORMS
-from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.model import Nest, descend
-from tuner.transforms.prices import price
+from tuner.transforms.graph.nests.lift import lift
+from tuner.transforms.graph.nests.model import Nest, descend
+from tuner.transforms.graph.prices import price
 
 SIZES = [{"N": 7, "M": 70}, {"N": 1, "M": 1}, {"N": 5, "M": 2}, {"N": 3, "M": 3}]
 

@@ -11,10 +11,10 @@ from programs import M, N, f64, regions
 from running import assert_same, random_inputs
 
 from tuner.transforms import TRANSFORMS
-from tuner.transforms.nests import affine
-from tuner.transforms.nests.coverage import is_written_first
-from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.model import Access, Nest, Op
+from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.coverage import is_written_first
+from tuner.transforms.graph.nests.lift import lift
+from tuner.transforms.graph.nests.model import Access, Nest, Op
 
 
 def access(index, write, dynamic=False):

@@ -9,7 +9,7 @@ from running import assert_same, random_inputs
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
-from tuner.transforms.storage import allocate_once, safe_auto_optimize
+from tuner.transforms.graph.storage import allocate_once, safe_auto_optimize
 
 N, K = (dace.symbol(name, dace.int64) for name in "NK")
 

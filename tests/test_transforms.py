@@ -12,8 +12,9 @@ from running import assert_same, random_inputs
 from tuner import Illegal, dace_quirks
 from tuner.apply import recipe
 from tuner.cutouts.canonical import fingerprint
-from tuner.transforms import lay_out, permute, tile
-from tuner.transforms.nests.code import is_pure
+from tuner.transforms import lay_out
+from tuner.transforms.graph import permute, tile
+from tuner.transforms.graph.nests.code import is_pure
 
 SWAPPED = {"order": [1, 0], "pad": 3}
 

@@ -24,7 +24,7 @@ from tuner.errors import Illegal
 from tuner.measure import machine
 from tuner.transforms import TRANSFORMS
 from tuner.transforms.gpu.kernels import is_scheduled
-from tuner.transforms.storage import allow_negative_sizes
+from tuner.transforms.graph.storage import allow_negative_sizes
 
 _TAKE = """
 while (__atomic_exchange_n(__busy, 1, __ATOMIC_ACQUIRE))

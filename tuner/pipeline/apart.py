@@ -11,8 +11,8 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.pipeline.draft import Editor
 from tuner.space.parts import Part
-from tuner.transforms.nests.model import Copy, Item, Nest
-from tuner.transforms.split import hazards, numbers, splittable
+from tuner.transforms.graph.nests.model import Copy, Item, Nest
+from tuner.transforms.graph.split import hazards, numbers, splittable
 
 
 def set_apart(editor: Editor) -> None:

@@ -18,7 +18,7 @@ from tuner.errors import Crash, Illegal
 from tuner.search.strategies import Knob, Point
 from tuner.space.rules import Rules, Trespass
 from tuner.transforms import TRANSFORMS
-from tuner.transforms.nests.lower import Inexpressible
+from tuner.transforms.graph.nests.lower import Inexpressible
 
 
 @dataclass(eq=False)

@@ -12,9 +12,9 @@ from tuner.pipeline.draft import Editor
 from tuner.pipeline.stages import lay_out_padded
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.launch import threads_of
-from tuner.transforms.nests import affine
-from tuner.transforms.nests.lift import nest_or_shell
-from tuner.transforms.nests.model import Nest, descend, locals_in, ops_in
+from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.lift import nest_or_shell
+from tuner.transforms.graph.nests.model import Nest, descend, locals_in, ops_in
 from tuner.tuners import kernel_shapes
 from tuner.tuners.data_layout import free_arrays
 

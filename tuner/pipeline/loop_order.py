@@ -11,13 +11,13 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.measure import machine
 from tuner.pipeline.draft import Editor
-from tuner.transforms.block import inside_out_maps
-from tuner.transforms.nests import affine
-from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.model import Nest, Op, descend
-from tuner.transforms.nests.rows import is_final
-from tuner.transforms.nests.strides import Strides, innermost
-from tuner.transforms.split_recurrences import independent_work
+from tuner.transforms.graph.block import inside_out_maps
+from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.lift import lift
+from tuner.transforms.graph.nests.model import Nest, Op, descend
+from tuner.transforms.graph.nests.rows import is_final
+from tuner.transforms.graph.nests.strides import Strides, innermost
+from tuner.transforms.graph.split_recurrences import independent_work
 
 #: Below this many operations, starting the threads costs more than they save.
 _PARALLEL_WORK = 40_000

@@ -10,9 +10,9 @@ from dace import SDFG
 
 from tuner.cutouts.regions import Region, top_level_maps
 from tuner.pipeline.draft import Editor
-from tuner.transforms.nests import affine
-from tuner.transforms.nests.lift import shell
-from tuner.transforms.nests.model import Nest
+from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.lift import shell
+from tuner.transforms.graph.nests.model import Nest
 
 #: An array and one of its dimensions.
 _Axis = tuple[str, int]

@@ -9,8 +9,8 @@ import networkx
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.pipeline.draft import Editor
-from tuner.transforms.nests.model import Access, Nest
-from tuner.transforms.prices import price
+from tuner.transforms.graph.nests.model import Access, Nest
+from tuner.transforms.graph.prices import price
 from tuner.tuners.map_fusion import inlinable, is_repeated, is_spread, legal_part
 from tuner.tuners.map_graph import MapGraph
 

@@ -8,9 +8,9 @@ from dace import nodes
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.pipeline.draft import Editor
-from tuner.transforms.fuse_on_the_fly import inline
-from tuner.transforms.nests.model import Plan
-from tuner.transforms.snapshot import take_snapshots
+from tuner.transforms.graph.fuse_on_the_fly import inline
+from tuner.transforms.graph.nests.model import Plan
+from tuner.transforms.graph.snapshot import take_snapshots
 from tuner.tuners.map_graph import MapGraph
 
 

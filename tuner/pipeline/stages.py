@@ -20,9 +20,9 @@ from tuner.pipeline.snapshots import snapshot
 from tuner.pipeline.sweeps import fuse_stencils, skew_loops
 from tuner.search.strategies import Point
 from tuner.space.rules import Rules
-from tuner.transforms.dace_pipelines import BASELINES
-from tuner.transforms.loop_into_maps import can_move
-from tuner.transforms.vector_math import calls_math
+from tuner.transforms.graph.dace_pipelines import BASELINES
+from tuner.transforms.graph.loop_into_maps import can_move
+from tuner.transforms.graph.vector_math import calls_math
 from tuner.tuners.data_layout import free_arrays
 from tuner.tuners.map_fusion import is_repeated, legal_part, producers
 from tuner.tuners.map_graph import MapGraph

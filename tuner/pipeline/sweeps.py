@@ -9,9 +9,9 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.measure import machine
 from tuner.pipeline.draft import Editor
-from tuner.transforms.fuse_tiles import widest_halo
-from tuner.transforms.nests import rows
-from tuner.transforms.skew import Body, analyse
+from tuner.transforms.graph.fuse_tiles import widest_halo
+from tuner.transforms.graph.nests import rows
+from tuner.transforms.graph.skew import Body, analyse
 
 _MOST_STEPS = 64
 #: A map should work on about this many elements each time that it is entered.

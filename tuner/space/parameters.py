@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.transforms.dace_pipelines import PIPELINES
 from tuner.transforms.gpu.launch import MOST_THREADS, allows_registers
-from tuner.transforms.schedule import SCHEDULES
+from tuner.transforms.graph.dace_pipelines import PIPELINES
+from tuner.transforms.graph.schedule import SCHEDULES
 
 #: Stands for every tuner that a user wrote, and for its configuration.
 CUSTOM = "custom"

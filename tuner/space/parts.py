@@ -13,7 +13,7 @@ from dace import SDFG, SDFGState, nodes
 
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import viewed
-from tuner.transforms.vector_math import calls_math
+from tuner.transforms.graph.vector_math import calls_math
 
 
 @dataclass(frozen=True)

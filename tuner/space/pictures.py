@@ -16,8 +16,8 @@ from dace.sdfg.state import LoopRegion
 
 from tuner.errors import Illegal
 from tuner.space.parts import Part
-from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.model import Access, Item, Nest, Op
+from tuner.transforms.graph.nests.lift import lift
+from tuner.transforms.graph.nests.model import Access, Item, Nest, Op
 
 #: Outside all maps, `Default` is one of the others.
 _PARALLEL = (ScheduleType.Default, ScheduleType.CPU_Multicore, ScheduleType.GPU_Device)

@@ -21,8 +21,8 @@ from tuner.space.parameters import PARAMETERS, Parameter
 from tuner.space.parts import Part, parts_in
 from tuner.space.pictures import pictures
 from tuner.space.selectors import Selector, Survey
-from tuner.transforms.nests import affine
-from tuner.transforms.nests.lift import box
+from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.lift import box
 
 #: These change every part of a program.
 _EVERYWHERE = ("specialize", "to_gpu")

@@ -4,13 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tuner.cutouts.regions import Region
-from tuner.transforms.accumulate import accumulate, simd_reductions
-from tuner.transforms.block import block, block_inner
-from tuner.transforms.dace_pipelines import dace_pipeline
-from tuner.transforms.fuse_on_the_fly import fuse_on_the_fly
-from tuner.transforms.fuse_rows import fuse_rows
-from tuner.transforms.fuse_subgraph import fuse_subgraph
-from tuner.transforms.fuse_tiles import fuse_tiles
 from tuner.transforms.gpu.adapt import also_on_kernels, before_kernels, host_only
 from tuner.transforms.gpu.coarsen import coarsen
 from tuner.transforms.gpu.dace_pipelines import gpu_auto_optimize, gpu_libraries
@@ -21,20 +14,27 @@ from tuner.transforms.gpu.launch import launch
 from tuner.transforms.gpu.move import to_gpu
 from tuner.transforms.gpu.separate import separate_kernels
 from tuner.transforms.gpu.to_kernels import to_kernels
-from tuner.transforms.layout import lay_out
-from tuner.transforms.loop_into_maps import loop_into_maps
-from tuner.transforms.merge_states import merge_states
-from tuner.transforms.permute import permute
-from tuner.transforms.pin_atomics import pin_atomics
-from tuner.transforms.schedule import outline, schedule
-from tuner.transforms.skew import skew
-from tuner.transforms.snapshot import snapshot_slices
-from tuner.transforms.split import split_states
-from tuner.transforms.split_recurrences import split_recurrences
-from tuner.transforms.storage import allocate_once
-from tuner.transforms.tile import tile
-from tuner.transforms.to_maps import to_maps
-from tuner.transforms.vector_math import vector_math
+from tuner.transforms.graph.accumulate import accumulate, simd_reductions
+from tuner.transforms.graph.block import block, block_inner
+from tuner.transforms.graph.dace_pipelines import dace_pipeline
+from tuner.transforms.graph.fuse_on_the_fly import fuse_on_the_fly
+from tuner.transforms.graph.fuse_rows import fuse_rows
+from tuner.transforms.graph.fuse_subgraph import fuse_subgraph
+from tuner.transforms.graph.fuse_tiles import fuse_tiles
+from tuner.transforms.graph.layout import lay_out
+from tuner.transforms.graph.loop_into_maps import loop_into_maps
+from tuner.transforms.graph.merge_states import merge_states
+from tuner.transforms.graph.permute import permute
+from tuner.transforms.graph.pin_atomics import pin_atomics
+from tuner.transforms.graph.schedule import outline, schedule
+from tuner.transforms.graph.skew import skew
+from tuner.transforms.graph.snapshot import snapshot_slices
+from tuner.transforms.graph.split import split_states
+from tuner.transforms.graph.split_recurrences import split_recurrences
+from tuner.transforms.graph.storage import allocate_once
+from tuner.transforms.graph.tile import tile
+from tuner.transforms.graph.to_maps import to_maps
+from tuner.transforms.graph.vector_math import vector_math
 
 #: Changes a region according to a JSON configuration, or raises `Illegal`.
 Transform = Callable[[Region, Any], None]

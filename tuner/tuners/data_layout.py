@@ -15,8 +15,8 @@ from tuner.errors import Illegal
 from tuner.search.significance import GAIN_RATIO
 from tuner.space.rules import Rules
 from tuner.transforms.gpu.kernels import is_on_device
-from tuner.transforms.layout import aliases, check_layout_is_free, lay_out
-from tuner.transforms.nests import affine
+from tuner.transforms.graph.layout import aliases, check_layout_is_free, lay_out
+from tuner.transforms.graph.nests import affine
 from tuner.tuners.base import CutoutTuner
 
 Order = tuple[int, ...]

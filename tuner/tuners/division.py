@@ -10,7 +10,7 @@ from tuner.cutouts import blocks, regions
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import Liveness
-from tuner.transforms.split import split
+from tuner.transforms.graph.split import split
 from tuner.tuners import partition
 from tuner.tuners.clusters import MOST_WEIGHT
 

@@ -22,7 +22,7 @@ from tuner.reporting.progress import progress_bar
 from tuner.search import significance
 from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
-from tuner.transforms.nests.lower import Inexpressible
+from tuner.transforms.graph.nests.lower import Inexpressible
 from tuner.tuners.division import divide
 from tuner.tuners.recording import record
 

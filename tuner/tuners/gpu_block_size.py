@@ -10,8 +10,8 @@ from tuner.errors import TunerError
 from tuner.measure import device
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.launch import launch, threads_of
-from tuner.transforms.nests import affine
-from tuner.transforms.nests.lift import box
+from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.lift import box
 from tuner.tuners import kernel_shapes
 from tuner.tuners.base import CutoutTuner
 

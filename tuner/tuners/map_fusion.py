@@ -9,7 +9,7 @@ import networkx
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
-from tuner.transforms.fuse_on_the_fly import fuse_on_the_fly, inline
+from tuner.transforms.graph.fuse_on_the_fly import fuse_on_the_fly, inline
 from tuner.tuners.base import CutoutTuner
 from tuner.tuners.map_graph import MapGraph
 

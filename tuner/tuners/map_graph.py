@@ -5,8 +5,8 @@ from dataclasses import replace
 from tuner.cutouts.regions import Region, top_level_maps
 from tuner.cutouts.signature import map_signature
 from tuner.cutouts.usage import Liveness
-from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.model import Nest, Plan
+from tuner.transforms.graph.nests.lift import lift
+from tuner.transforms.graph.nests.model import Nest, Plan
 
 
 class MapGraph:

@@ -4,7 +4,7 @@ import itertools
 
 from tuner.cutouts.cut import Cutout
 from tuner.transforms.gpu import kernels
-from tuner.transforms.permute import permute
+from tuner.transforms.graph.permute import permute
 from tuner.tuners.base import CutoutTuner
 
 

@@ -6,9 +6,9 @@ from tuner.cutouts.cut import Cutout
 from tuner.cutouts.signature import walks
 from tuner.measure import machine
 from tuner.transforms.gpu import kernels
-from tuner.transforms.nests import affine
-from tuner.transforms.nests.lift import box
-from tuner.transforms.tile import tile
+from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.lift import box
+from tuner.transforms.graph.tile import tile
 from tuner.tuners.base import CutoutTuner
 
 _EDGES = (8, 16, 32, 64, 128, 256)

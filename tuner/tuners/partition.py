@@ -15,8 +15,8 @@ from tuner.cutouts.pieces import Piece
 from tuner.cutouts.regions import Path, Region
 from tuner.cutouts.surroundings import Surroundings, states_in
 from tuner.errors import Illegal
-from tuner.transforms.nests.model import Copy, Item, Nest, Plan
-from tuner.transforms.split import hazards, numbers, splittable
+from tuner.transforms.graph.nests.model import Copy, Item, Nest, Plan
+from tuner.transforms.graph.split import hazards, numbers, splittable
 from tuner.tuners.clusters import MOST_WEIGHT, Unit, clusters
 
 #: Above this many maps, library nodes and copies, a program is tuned motif by motif.

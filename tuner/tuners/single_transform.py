@@ -16,9 +16,9 @@ from tuner.dace_quirks import clone
 from tuner.errors import Illegal, TunerError
 from tuner.measure import machine
 from tuner.space.loading import SpaceSource
-from tuner.transforms.dace_pipelines import PIPELINES
 from tuner.transforms.gpu.kernels import is_kernel
-from tuner.transforms.schedule import SCHEDULES
+from tuner.transforms.graph.dace_pipelines import PIPELINES
+from tuner.transforms.graph.schedule import SCHEDULES
 from tuner.tuners.base import CutoutTuner, transform_name
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import sympy
 from dace import SDFG
 
-from tuner.transforms.nests import affine
+from tuner.transforms.graph.nests import affine
 
 
 def sizes_from(sdfg: SDFG, arrays: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, int]:

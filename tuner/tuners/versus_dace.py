@@ -17,7 +17,7 @@ from tuner.reporting.headline import NO_PIPELINE
 from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
 from tuner.transforms import TRANSFORMS
-from tuner.transforms.dace_pipelines import BASELINES
+from tuner.transforms.graph.dace_pipelines import BASELINES
 from tuner.tuners import partition
 from tuner.tuners.selection import Selection
 

@@ -10,12 +10,12 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.threads import without_needless_atomics
-from tuner.transforms.nests import affine, buffers, reshape
-from tuner.transforms.nests.affine import ONE, ZERO
-from tuner.transforms.nests.dependence import require_reorderable
-from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Item, Nest, fresh, locals_in, substituted
+from tuner.transforms.graph.nests import affine, buffers, reshape
+from tuner.transforms.graph.nests.affine import ONE, ZERO
+from tuner.transforms.graph.nests.dependence import require_reorderable
+from tuner.transforms.graph.nests.lift import lift
+from tuner.transforms.graph.nests.lower import lower
+from tuner.transforms.graph.nests.model import Item, Nest, fresh, locals_in, substituted
 
 
 def coarsen(region: Region, config: Sequence[int]) -> None:

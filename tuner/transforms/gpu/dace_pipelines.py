@@ -16,8 +16,8 @@ from tuner.transforms.gpu import grid, kernels
 from tuner.transforms.gpu.launch import check_block
 from tuner.transforms.gpu.move import on_device, steered_from_inside
 from tuner.transforms.gpu.threads import share_out
-from tuner.transforms.loop_to_map import all_loops, shared_sums
-from tuner.transforms.storage import safe_auto_optimize
+from tuner.transforms.graph.loop_to_map import all_loops, shared_sums
+from tuner.transforms.graph.storage import safe_auto_optimize
 
 #: DaCe's default, and what a user would try next.
 BASELINE_BLOCKS = ((32, 1, 1), (32, 8, 1))

@@ -11,11 +11,11 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.launch import MOST_THREADS
-from tuner.transforms.nests import affine, reshape
-from tuner.transforms.nests.affine import ONE, ZERO, Expr
-from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Item, Nest, Plan, fresh, substituted
+from tuner.transforms.graph.nests import affine, reshape
+from tuner.transforms.graph.nests.affine import ONE, ZERO, Expr
+from tuner.transforms.graph.nests.lift import lift
+from tuner.transforms.graph.nests.lower import lower
+from tuner.transforms.graph.nests.model import Item, Nest, Plan, fresh, substituted
 
 #: All blocks must be on the device at once, and each multiprocessor is sure to hold only one.
 MOST_BLOCKS = 32

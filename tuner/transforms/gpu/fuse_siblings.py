@@ -9,11 +9,11 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.threads import without_needless_atomics
-from tuner.transforms.nests import affine, buffers, dependence, reshape
-from tuner.transforms.nests.affine import ONE, ZERO, Bounds, Expr
-from tuner.transforms.nests.lift import lift, numbered_maps
-from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Item, Nest, Plan, fresh, locals_in, substituted
+from tuner.transforms.graph.nests import affine, buffers, dependence, reshape
+from tuner.transforms.graph.nests.affine import ONE, ZERO, Bounds, Expr
+from tuner.transforms.graph.nests.lift import lift, numbered_maps
+from tuner.transforms.graph.nests.lower import lower
+from tuner.transforms.graph.nests.model import Item, Nest, Plan, fresh, locals_in, substituted
 
 #: Extents may differ by a halo of this many points.
 _HALO = 8

@@ -11,13 +11,13 @@ from dace import Memlet, SDFGState, nodes
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
-from tuner.transforms.accumulate import drop_atomics
 from tuner.transforms.gpu import kernels
-from tuner.transforms.nests import affine
-from tuner.transforms.nests.affine import Bounds
-from tuner.transforms.nests.dependence import owned_sums
-from tuner.transforms.nests.lift import box, nest_or_shell
-from tuner.transforms.nests.model import fresh
+from tuner.transforms.graph.accumulate import drop_atomics
+from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.affine import Bounds
+from tuner.transforms.graph.nests.dependence import owned_sums
+from tuner.transforms.graph.nests.lift import box, nest_or_shell
+from tuner.transforms.graph.nests.model import fresh
 
 _BLOCKS = 65_535
 

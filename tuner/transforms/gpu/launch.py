@@ -11,7 +11,7 @@ from dace.transformation.gpu_helpers import kernel_dimensions
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import grid, kernels
-from tuner.transforms.nests.lift import box
+from tuner.transforms.graph.nests.lift import box
 
 #: These hold for every device that CUDA supports.
 MOST_THREADS, MOST_ALONG_Z, REGISTERS_PER_BLOCK = 1024, 64, 65_536

@@ -17,10 +17,10 @@ from tuner.errors import Illegal, describe
 from tuner.transforms.gpu import grid, kernels
 from tuner.transforms.gpu.separate import separate_kernels
 from tuner.transforms.gpu.threads import share_out
-from tuner.transforms.layout import stand_in
-from tuner.transforms.loop_to_map import all_loops
-from tuner.transforms.nests import code
-from tuner.transforms.nests.functions import is_plain
+from tuner.transforms.graph.layout import stand_in
+from tuner.transforms.graph.loop_to_map import all_loops
+from tuner.transforms.graph.nests import code
+from tuner.transforms.graph.nests.functions import is_plain
 
 
 def to_gpu(region: Region, config: Mapping[str, bool]) -> None:

@@ -6,8 +6,8 @@ from dace import SDFGState
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
-from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.lower import lower
+from tuner.transforms.graph.nests.lift import lift
+from tuner.transforms.graph.nests.lower import lower
 
 
 def separate_kernels(region: Region, config: None = None) -> None:

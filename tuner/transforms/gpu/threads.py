@@ -9,11 +9,11 @@ from dace import ScheduleType, nodes
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import grid, kernels
-from tuner.transforms.nests.affine import ONE, ZERO
-from tuner.transforms.nests.buffers import rewrite_accesses
-from tuner.transforms.nests.dependence import owned_sums, require_reorderable
-from tuner.transforms.nests.lift import nest_or_shell
-from tuner.transforms.nests.model import Access, Nest, fresh
+from tuner.transforms.graph.nests.affine import ONE, ZERO
+from tuner.transforms.graph.nests.buffers import rewrite_accesses
+from tuner.transforms.graph.nests.dependence import owned_sums, require_reorderable
+from tuner.transforms.graph.nests.lift import nest_or_shell
+from tuner.transforms.graph.nests.model import Access, Nest, fresh
 
 
 def share_out(region: Region) -> None:

@@ -11,11 +11,11 @@ from dace import ScheduleType, nodes
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import grid, kernels
-from tuner.transforms.nests.affine import ONE, ZERO
-from tuner.transforms.nests.lift import lift
-from tuner.transforms.nests.lower import lower
-from tuner.transforms.nests.model import Copy, Item, Nest, Op, Plan
-from tuner.transforms.to_maps import as_maps
+from tuner.transforms.graph.nests.affine import ONE, ZERO
+from tuner.transforms.graph.nests.lift import lift
+from tuner.transforms.graph.nests.lower import lower
+from tuner.transforms.graph.nests.model import Copy, Item, Nest, Op, Plan
+from tuner.transforms.graph.to_maps import as_maps
 
 
 def to_kernels(region: Region, config: Mapping[str, bool]) -> None:

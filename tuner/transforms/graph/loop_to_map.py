@@ -1,0 +1,113 @@
+"""DaCe's `LoopToMap`, kept away from the loops on which it goes wrong."""
+
+from dace import SDFG, Memlet, SDFGState
+from dace.sdfg.nodes import AccessNode
+from dace.sdfg.state import LoopRegion
+from dace.transformation.dataflow import MapCollapse
+from dace.transformation.interstate import LoopToMap
+from dace.transformation.passes.analysis import loop_analysis
+
+from tuner.cutouts.canonical import ordered_blocks
+from tuner.cutouts.regions import Region
+from tuner.cutouts.usage import is_exposed, read_by_control_flow, reads_and_writes
+from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.lift import box
+
+
+def loops_to_maps(sdfg: SDFG, *, reorder: bool) -> None:
+    """Turn loops with independent iterations into maps; with `reorder`, also loops that sum."""
+
+    def converts(loop: LoopRegion) -> bool:
+        shared = shared_sums(loop)
+        is_safe = not any(shared.values()) and (reorder or not shared)
+        return is_safe and LoopToMap.can_be_applied_to(loop.sdfg, loop=loop)
+
+    refused: set[LoopRegion] = set()
+    for _ in range(2):
+        changed = False
+        while loop := next((each for each in all_loops(sdfg) if each not in refused), None):
+            refused.add(loop)
+            if converts(loop):
+                LoopToMap.apply_to(loop.sdfg, loop=loop, verify=False, save=False)
+                changed = True
+        if not changed:
+            break
+        refused.clear()
+        sdfg.simplify(validate=False)
+    if sdfg.apply_transformations_repeated(MapCollapse, validate=False):
+        sdfg.simplify(validate=False)
+
+
+def all_loops(graph: SDFG | LoopRegion) -> list[LoopRegion]:
+    return [r for r in graph.all_control_flow_regions(recursive=True) if isinstance(r, LoopRegion)]
+
+
+def shared_sums(loop: LoopRegion) -> dict[str, bool]:
+    """The arrays into which several iterations add, and whether the loop also uses them otherwise.
+
+    `LoopToMap` overlooks that such a use sees the sum so far, and that a sum may lack atomics: DaCe
+    gives none to `s[i + j]`. It also overlooks that writes to `s[i:i + M]` overlap, so these count.
+    """
+    memlets: dict[str, list[Memlet]] = {}
+    for state in loop.states():
+        for edge in state.edges():
+            ends = {n.data for n in (edge.src, edge.dst) if isinstance(n, AccessNode)}
+            for name in ends if not edge.data.is_empty() else ():
+                memlets.setdefault(name, []).append(edge.data)
+    counts_on_order = any(
+        getattr(edge.data, "wcr_nonatomic", False) and edge.data.wcr
+        for edge, _ in loop.all_edges_recursive()
+    )
+    variable = loop.loop_variable
+    inner = {each.loop_variable for each in all_loops(loop) if each is not loop}
+    inner.update(*(edge.data.assignments for edge in loop.all_interstate_edges()))
+    written = reads_and_writes(Region(loop))[1]
+    found = {}
+    for name, uses in memlets.items():
+        subsets = [memlet.subset if memlet.data == name else memlet.other_subset for memlet in uses]
+        boxes = [box(subset) for subset in subsets if subset is not None]
+        moving = [b for b in boxes if any(variable in affine.names(e) for r in b for e in r[:2])]
+        if any(memlet.wcr for memlet in uses):
+            is_apart = len(boxes) == len(uses) and _advance(boxes, loop, inner)
+            if not is_apart and not _is_private(loop, name):
+                is_used = not all(m.wcr for m in uses) or name in read_by_control_flow(loop)
+                found[name] = counts_on_order or is_used or bool(moving)
+        elif name in written and moving and not _is_local(loop, name):
+            found |= {} if _advance(moving, loop, inner) else {name: True}
+    return found
+
+
+def _advance(boxes: list[tuple[affine.Bounds, ...]], loop: LoopRegion, inner: set[str]) -> bool:
+    """Whether in one dimension each iteration moves past all that the one before has used."""
+    variable, step = loop.loop_variable, loop_analysis.get_loop_stride(loop)
+    if step is None:
+        return False
+    following = {variable: affine.parse(variable) + affine.parse(step)}
+    for ranges in zip(*boxes, strict=True):
+        pairs = [(a[0], b[1]) for a in ranges for b in ranges]
+        if all(affine.names(e).isdisjoint(inner) for pair in pairs for e in pair) and (
+            all(affine.at_most(last + 1, affine.substitute(lo, following)) for lo, last in pairs)
+            or all(affine.at_most(affine.substitute(hi, following) + 1, lo) for lo, hi in pairs)
+        ):
+            return True
+    return False
+
+
+def _is_local(loop: LoopRegion, name: str) -> bool:
+    """Whether a transient is used by this loop alone."""
+    return loop.sdfg.arrays[name].transient and set(_users(loop, name)) <= set(loop.states())
+
+
+def _users(loop: LoopRegion, name: str) -> list[SDFGState]:
+    return [s for s in loop.sdfg.states() if any(node.data == name for node in s.data_nodes())]
+
+
+def _is_private(loop: LoopRegion, name: str) -> bool:
+    """Whether a local transient is first of all overwritten."""
+    if not _is_local(loop, name):
+        return False
+    users = _users(loop, name)
+    first = next(b for b in ordered_blocks(loop) if b in users or not isinstance(b, SDFGState))
+    if not isinstance(first, SDFGState):
+        return False
+    return not any(is_exposed(first, node) for node in first.data_nodes() if node.data == name)
