@@ -30,9 +30,9 @@ from tuner.errors import describe
 from tuner.measure.builder import Builder, Job
 from tuner.measure.kernel import Kernel
 from tuner.measure.toolchain import Toolchain
-from tuner.pipeline.draft import Draft
-from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
+from tuner.stages.draft import Draft
+from tuner.stages.stages import Space
 from tuner.transforms.graph.dace_pipelines import BASELINES
 from tuner.transforms.graph.schedule import SCHEDULES
 

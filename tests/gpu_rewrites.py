@@ -16,14 +16,14 @@ from running import random_inputs
 from tuner import Illegal, dace_quirks
 from tuner.apply import recipe
 from tuner.apply.guard import ALL_TRANSFORMS, with_constant_sizes
+from tuner.engine import inputs
 from tuner.measure.batch import Effort
 from tuner.measure.lab import Request, Subject
-from tuner.pipeline.gpu_stages import GpuSpace
 from tuner.search.strategies import Point
+from tuner.stages.gpu_stages import GpuSpace
+from tuner.stages.inlining import legal_part
+from tuner.stages.map_graph import MapGraph
 from tuner.transforms.graph.layout import stand_in
-from tuner.tuners import inputs
-from tuner.tuners.map_fusion import legal_part
-from tuner.tuners.map_graph import MapGraph
 
 K, STEPS = dace.symbol("K", dace.int64), dace.symbol("STEPS", dace.int64)
 Schedule, Storage = dace.ScheduleType, dace.StorageType

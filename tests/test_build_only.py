@@ -14,11 +14,11 @@ from running import run_script
 
 from tuner import MapPermutationTuner, TunerError
 from tuner.apply.confirm import Program
+from tuner.engine.plan import follow_plan
 from tuner.measure import host_arch
 from tuner.measure.lab import open_lab
 from tuner.measure.toolchain import Toolchain
 from tuner.reporting import report as reports
-from tuner.tuners.plan import follow_plan
 
 OLD_HOST = {"x86_64": "x86-64", "aarch64": "armv8-a"}[platform.machine()]
 CODES = {"fast": "y = 2 * x;", "sum": "y = x + x;"}

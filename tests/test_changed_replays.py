@@ -16,19 +16,19 @@ from running import assert_same, random_inputs
 from sample_reports import OLD
 
 from tuner import TunerError, load
+from tuner.api import replay
+from tuner.api.migration import migrated
+from tuner.api.replay import apply_report
 from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.apply.recipe import Step
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region, address_of
 from tuner.cutouts.roles import call_fingerprint
 from tuner.files import functions
-from tuner.pipeline import replay
-from tuner.pipeline.migration import migrated
-from tuner.pipeline.replay import apply_report
+from tuner.patterns import partition
 from tuner.reporting import report as reports
 from tuner.reporting.recipes import flattened
 from tuner.transforms import TRANSFORMS, VERSIONS
-from tuner.tuners import partition
 from tuner.tuners.replay import replayed
 
 RELEASED = Path(__file__).parent / "fixtures" / "released"

@@ -9,9 +9,9 @@ from tuner.apply import guard
 from tuner.apply.recipe import Step, replay
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region, address_of
+from tuner.engine import changes, findings
+from tuner.engine.listing import listing
 from tuner.search.budget import Budget
-from tuner.tuners import changes, findings
-from tuner.tuners.listing import listing
 
 
 def step(sdfg, transform, config, kind="state"):

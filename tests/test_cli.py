@@ -20,14 +20,14 @@ from commands import COMMAND, call, process, refusal, succeeded, value
 from programs import scale
 from running import ROOT, compiled
 
+from tuner.api import replay
 from tuner.cli import main
 from tuner.cli.program import Source
 from tuner.cutouts.canonical import fingerprint
+from tuner.engine import inputs
 from tuner.errors import TunerError
 from tuner.files import outputs, sdfgs
-from tuner.pipeline import replay
 from tuner.reporting import report as reports
-from tuner.tuners import inputs
 
 #: Its atomic sums and temporaries make it several times slower than it needs to be.
 MODEL = """import numpy as np

@@ -28,6 +28,7 @@ from tuner import (
     transfer,
     tune,
 )
+from tuner.engine import inputs
 from tuner.measure import device, harness, machine, outputs, runner, turns
 from tuner.measure import lab as laboratory
 from tuner.measure.batch import Effort
@@ -35,7 +36,7 @@ from tuner.measure.cluster import node, terms
 from tuner.measure.cluster.dispatch import open_cluster
 from tuner.measure.lab import Lab, Request, Subject, open_lab
 from tuner.measure.scratch import scratch_folder
-from tuner.tuners import inputs, partition
+from tuner.patterns import partition
 
 CORES = sorted({turns._physical(core) for core in machine.own_cores()} & machine.own_cores())
 needs_two_cores = pytest.mark.skipif(len(CORES) < 2, reason="needs two physical cores")

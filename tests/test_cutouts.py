@@ -20,10 +20,10 @@ from tuner.cutouts.cut import find_cutouts
 from tuner.cutouts.identity import Identity
 from tuner.cutouts.probes import COUNTERS
 from tuner.cutouts.steering import steering_arguments
+from tuner.engine import inputs
+from tuner.engine.recording import record
 from tuner.measure.batch import Effort
 from tuner.measure.lab import BASELINE, Request, Subject, open_lab
-from tuner.tuners import inputs
-from tuner.tuners.recording import record
 
 
 def disguised(sdfg, seed):

@@ -13,12 +13,12 @@ from running import assert_same, random_inputs, run_script
 from tuner import TunerError
 from tuner.apply.confirm import Program
 from tuner.cutouts.cut import find_cutouts
+from tuner.engine import inputs
+from tuner.engine.recording import record
 from tuner.measure import device
 from tuner.measure import lab as laboratory
 from tuner.measure.batch import Effort
 from tuner.measure.lab import BASELINE, Request, Subject, open_lab
-from tuner.tuners import inputs
-from tuner.tuners.recording import record
 
 CODES = {
     "equal": "y = x + x;",

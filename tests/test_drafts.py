@@ -3,8 +3,8 @@
 import dace
 from programs import N, f64
 
-from tuner.pipeline.draft import Draft
 from tuner.search.strategies import Point
+from tuner.stages.draft import Draft
 
 
 @dace.program

@@ -27,11 +27,11 @@ from running import ROOT, assert_same
 
 from tuner import CutoutTuner, Illegal, MapTilingTuner, TunerError
 from tuner.cutouts.canonical import fingerprint
+from tuner.engine import inputs
 from tuner.measure import lab as laboratory
 from tuner.measure import machine
 from tuner.measure.batch import Effort
 from tuner.measure.runner import Runner
-from tuner.tuners import inputs
 
 FAULTS = {
     "fast": ("y = 2 * x;", "ok"),

@@ -8,8 +8,8 @@ from programs import M, N, f64
 from running import assert_same, random_inputs
 
 from tuner.apply.guard import with_constant_sizes
-from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
+from tuner.stages.stages import Space
 
 
 def first(program, **sizes):

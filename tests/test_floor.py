@@ -12,10 +12,9 @@ from running import compiled, outputs
 from workloads import sparse_iteration
 
 from tuner import TunerError, tune
+from tuner.engine import arrays, campaign, floor, inputs, oracle
 from tuner.frontends import reference
-from tuner.pipeline import arrays, campaign, floor, oracle
 from tuner.transforms.graph import storage
-from tuner.tuners import inputs
 
 
 def sleepy(microseconds):

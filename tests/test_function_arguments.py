@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from tuner import TunerError, signature
+from tuner.api import parsing
 from tuner.cutouts.canonical import fingerprint
-from tuner.tuners import parsing
 
 N = dace.symbol("N")
 X = np.arange(6.0)

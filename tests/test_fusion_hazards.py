@@ -12,7 +12,9 @@ from running import assert_same, random_inputs
 from tuner import Illegal, MapFusionTuner, SubgraphFusionTuner
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import top_level_maps
-from tuner.transforms.graph import fuse_on_the_fly, fuse_subgraph, merge_states
+from tuner.transforms.graph.fuse_on_the_fly import fuse_on_the_fly
+from tuner.transforms.graph.fuse_subgraph import fuse_subgraph
+from tuner.transforms.graph.merge_states import merge_states
 
 
 def writer_of(sdfg, array):

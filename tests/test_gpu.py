@@ -15,12 +15,12 @@ from tuner.cutouts import probes
 from tuner.cutouts.cut import find_cutouts
 from tuner.cutouts.footprint import device_footprint
 from tuner.dataset import Dataset
+from tuner.engine import inputs
 from tuner.measure import device, harness, nvcc
 from tuner.measure.builder import Job
 from tuner.measure.kernel import Kernel
 from tuner.measure.runner import Runner, WorkerDied
 from tuner.measure.toolchain import Toolchain
-from tuner.tuners import inputs
 
 without_device = pytest.mark.skipif(device.first() is not None, reason="a device is present")
 

@@ -27,12 +27,12 @@ from tuner import (
 from tuner.apply import recipe
 from tuner.apply.guard import ALL_TRANSFORMS, with_constant_sizes
 from tuner.cutouts.canonical import fingerprint
+from tuner.engine.gpu_campaign import Start
 from tuner.measure import device
-from tuner.pipeline.gpu_campaign import Start
-from tuner.pipeline.gpu_stages import GpuSpace
-from tuner.pipeline.gpu_threads import uncoalesced
 from tuner.search.strategies import Point
-from tuner.tuners import kernel_shapes
+from tuner.stages import kernel_shapes
+from tuner.stages.gpu_stages import GpuSpace
+from tuner.stages.gpu_threads import uncoalesced
 
 
 @pytest.mark.parametrize(

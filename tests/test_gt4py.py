@@ -16,8 +16,8 @@ from tuner import TunerError, tune
 from tuner.apply.guard import size_symbols, with_constant_sizes
 from tuner.apply.recipe import Step
 from tuner.cutouts.regions import Region, address_of
-from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
+from tuner.stages.stages import Space
 
 if not os.environ.get("TUNER_TEST_GT4PY"):
     pytest.importorskip("gt4py", reason="needs the gt4py extra")

@@ -7,7 +7,8 @@ import workloads
 from programs import CodeTuner, M, N, f64, fixed_chain, scale, scale_inputs, smooth
 
 from tuner import CutoutTuner, MapFusionTuner, MapTilingTuner, TunerError, transfer, tune
-from tuner.tuners import inputs, parsing
+from tuner.api import parsing
+from tuner.engine import inputs
 
 A = np.ones((4, 5))
 

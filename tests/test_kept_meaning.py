@@ -18,8 +18,8 @@ from tuner.apply import recipe
 from tuner.apply.guard import with_constant_sizes
 from tuner.cutouts.canonical import Writer, fingerprint, has_fingerprint
 from tuner.files import sdfgs
-from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
+from tuner.stages.stages import Space
 from tuner.transforms import TRANSFORMS
 
 

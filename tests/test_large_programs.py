@@ -13,9 +13,9 @@ from tuner import apply_report, tune
 from tuner.apply.confirm import Program, Verdict
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region
-from tuner.pipeline.floor import Floor
-from tuner.pipeline.motif_campaign import MotifCampaign
-from tuner.tuners import partition
+from tuner.engine.floor import Floor
+from tuner.engine.motif_campaign import MotifCampaign
+from tuner.patterns import partition
 
 
 @dace.program

@@ -4,8 +4,8 @@ import dace
 from programs import f64
 from running import assert_same, random_inputs
 
-from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
+from tuner.stages.stages import Space
 
 
 def first_candidate(strides):

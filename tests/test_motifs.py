@@ -14,11 +14,11 @@ from tuner import Illegal, dace_quirks
 from tuner.apply import guard, recipe
 from tuner.cutouts import blocks
 from tuner.cutouts.regions import Region, address_of
+from tuner.patterns import clusters, partition
 from tuner.patterns.division import divide
-from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
 from tuner.space.rules import Rules
-from tuner.tuners import clusters, partition
+from tuner.stages.stages import Space
 
 
 @dace.program

@@ -7,10 +7,10 @@ from programs import CodeTuner, N, f64, scale, scale_inputs
 
 from tuner import TunerError
 from tuner.apply.confirm import Program
+from tuner.engine import inputs
 from tuner.measure.batch import Effort
 from tuner.measure.lab import Request, Subject, open_lab
 from tuner.measure.outputs import TOLERANCES, Expectation
-from tuner.tuners import inputs
 
 
 def statuses(sdfg, given, variants):

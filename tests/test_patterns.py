@@ -26,8 +26,8 @@ from tuner.outcome import Outcome
 from tuner.patterns import library
 from tuner.patterns.advice import Advice
 from tuner.patterns.pattern import Choice, Pattern, Setting, without_names
-from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
+from tuner.stages.stages import Space
 from tuner.store import Store, cache_folder
 
 FIXTURES = Path(__file__).parent / "fixtures"

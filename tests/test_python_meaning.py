@@ -6,7 +6,7 @@ import math
 import dace
 import numpy as np
 
-from tuner.tuners import parsing
+from tuner.api import parsing
 
 N = dace.symbol("N", dace.int64)
 NAN, INF = np.nan, np.inf

@@ -4,8 +4,9 @@ import dace
 import numpy as np
 import pytest
 
+from tuner.api import parsing
+from tuner.engine import inputs
 from tuner.frontends.reference import python_results
-from tuner.tuners import inputs, parsing
 
 N = dace.symbol("N")
 TOTALS = np.zeros(2)

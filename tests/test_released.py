@@ -16,12 +16,12 @@ from gpu_builds import generated
 from running import compiled, random_inputs
 
 from tuner import export_patterns, import_patterns
+from tuner.api import replay
+from tuner.api.replay import apply_report
 from tuner.apply import protection
 from tuner.cutouts.canonical import fingerprint
 from tuner.measure import device
 from tuner.patterns import library
-from tuner.pipeline import replay
-from tuner.pipeline.replay import apply_report
 from tuner.reporting import report as reports
 from tuner.reporting.recipes import flattened
 from tuner.store import Store, cache_folder

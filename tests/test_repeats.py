@@ -19,10 +19,11 @@ from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region, address_of, top_level_maps
 from tuner.cutouts.survey import Survey
+from tuner.engine import changes, division
 from tuner.measure import lab as labs
 from tuner.measure.builder import Builder
+from tuner.patterns import partition
 from tuner.search import significance
-from tuner.tuners import changes, division, partition
 
 SMALL = repeats.MOTIFS[:1]
 

@@ -7,7 +7,7 @@ import pytest
 from dace.libraries.comm.nodes.barrier import Barrier
 
 from tuner import MapTilingTuner, TunerError, tune
-from tuner.tuners.side_effects import refuse_side_effects
+from tuner.engine.side_effects import refuse_side_effects
 
 
 def program(code, side_effects, global_code=""):

@@ -6,10 +6,10 @@ import pytest
 
 from tuner import CutoutTuner, TunerError, tune
 from tuner.apply.confirm import Program, Verdict
+from tuner.engine import inputs
+from tuner.engine.signed import SignedCheck
 from tuner.measure.lab import open_lab
 from tuner.search.budget import Budget
-from tuner.tuners import inputs
-from tuner.tuners.signed import SignedCheck
 
 N = dace.symbol("N", dace.int64)
 GAIN = Verdict(None, 2.0)

@@ -13,16 +13,16 @@ from tuner import Illegal, TransformTuner
 from tuner.apply import recipe
 from tuner.apply.guard import with_constant_sizes
 from tuner.cutouts.canonical import fingerprint
-from tuner.pipeline.draft import Draft
-from tuner.pipeline.snapshots import snapshot
-from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
 from tuner.space.loading import load_space
+from tuner.stages.draft import Draft
+from tuner.stages.inlining import legal_part
+from tuner.stages.map_graph import MapGraph
+from tuner.stages.snapshots import snapshot
+from tuner.stages.stages import Space
 from tuner.transforms import TRANSFORMS
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.model import Nest
-from tuner.tuners.map_fusion import legal_part
-from tuner.tuners.map_graph import MapGraph
 
 
 @dace.program

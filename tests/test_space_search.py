@@ -35,12 +35,12 @@ from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region
 from tuner.dataset import Dataset
 from tuner.patterns.division import divide
-from tuner.pipeline.gpu_stages import GpuSpace
-from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
 from tuner.space.inheritance import as_document, inherited
 from tuner.space.loading import load_space
 from tuner.space.rules import Trespass
+from tuner.stages.gpu_stages import GpuSpace
+from tuner.stages.stages import Space
 
 SMALL, LARGE = {"N": 24, "M": 40}, {"N": 2000, "M": 3000}
 

@@ -12,9 +12,10 @@ from running import assert_same, random_inputs
 from tuner import Illegal, dace_quirks
 from tuner.apply import recipe
 from tuner.cutouts.canonical import fingerprint
-from tuner.transforms import lay_out
-from tuner.transforms.graph import permute, tile
+from tuner.transforms.graph.layout import lay_out
 from tuner.transforms.graph.nests.code import is_pure
+from tuner.transforms.graph.permute import permute
+from tuner.transforms.graph.tile import tile
 
 SWAPPED = {"order": [1, 0], "pad": 3}
 

@@ -20,16 +20,16 @@ from tuner.apply import guard
 from tuner.apply.confirm import Program
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import walk
+from tuner.engine import inputs as arguments
+from tuner.engine.account import still_slow
+from tuner.engine.campaign import Campaign
+from tuner.engine.leaderboard import Entry
+from tuner.engine.other_sizes import best_at_other_sizes
+from tuner.engine.profile import Spot, profile, symptoms
 from tuner.measure.lab import open_lab
-from tuner.pipeline.account import still_slow
-from tuner.pipeline.campaign import Campaign
-from tuner.pipeline.draft import Draft
-from tuner.pipeline.ladder import Entry
-from tuner.pipeline.other_sizes import best_at_other_sizes
-from tuner.pipeline.profile import Spot, profile, symptoms
-from tuner.pipeline.stages import Space
 from tuner.search.strategies import Point
-from tuner.tuners import inputs as arguments
+from tuner.stages.draft import Draft
+from tuner.stages.stages import Space
 
 WITHOUT_THE_TUNER = """
 import copy, pickle, sys

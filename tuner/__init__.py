@@ -4,12 +4,13 @@ import pkgutil as _pkgutil
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from tuner.api.parsing import to_sdfg
+    from tuner.api.replay import apply_report
+    from tuner.api.transfer import transfer
+    from tuner.api.tune import tune
     from tuner.apply.checked import load
     from tuner.errors import Illegal, TunerError
     from tuner.patterns.library import export_patterns, import_patterns
-    from tuner.pipeline.replay import apply_report
-    from tuner.pipeline.transfer import transfer
-    from tuner.pipeline.tune import tune
     from tuner.reporting.report import Report
     from tuner.tuners.base import CutoutTuner
     from tuner.tuners.data_layout import DataLayoutTuner
@@ -18,7 +19,6 @@ if _typing.TYPE_CHECKING:
     from tuner.tuners.map_fusion import MapFusionTuner
     from tuner.tuners.map_permutation import MapPermutationTuner
     from tuner.tuners.map_tiling import MapTilingTuner
-    from tuner.tuners.parsing import to_sdfg
     from tuner.tuners.single_transform import TransformTuner
     from tuner.tuners.subgraph_fusion import SubgraphFusionTuner
 
@@ -50,13 +50,13 @@ _HOMES = {
     "SubgraphFusionTuner": "tuner.tuners.subgraph_fusion:SubgraphFusionTuner",
     "TransformTuner": "tuner.tuners.single_transform:TransformTuner",
     "TunerError": "tuner.errors:TunerError",
-    "apply_report": "tuner.pipeline.replay:apply_report",
+    "apply_report": "tuner.api.replay:apply_report",
     "export_patterns": "tuner.patterns.library:export_patterns",
     "import_patterns": "tuner.patterns.library:import_patterns",
     "load": "tuner.apply.checked:load",
-    "to_sdfg": "tuner.tuners.parsing:to_sdfg",
-    "transfer": "tuner.pipeline.transfer:transfer",
-    "tune": "tuner.pipeline.tune:tune",
+    "to_sdfg": "tuner.api.parsing:to_sdfg",
+    "transfer": "tuner.api.transfer:transfer",
+    "tune": "tuner.api.tune:tune",
 }
 
 __all__ = [

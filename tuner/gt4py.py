@@ -13,9 +13,9 @@ from typing import Any
 
 from dace import SDFG
 
+from tuner.api.replay import apply_report
 from tuner.cutouts.canonical import has_fingerprint
 from tuner.errors import TunerError
-from tuner.pipeline.replay import apply_report
 from tuner.reporting.report import Report, read
 
 try:

@@ -37,9 +37,9 @@ def apply(
       dace-tune apply step.sdfg out.json -o tuned.sdfg
       dace-tune apply model.py:step out.json --inputs data.npz -o tuned.sdfg
     """
+    from tuner.api.replay import apply_report, for_mended_function
     from tuner.cli import results
     from tuner.cli.program import Source, working
-    from tuner.pipeline.replay import apply_report, for_mended_function
     from tuner.reporting import headline
     from tuner.reporting import report as reports
 

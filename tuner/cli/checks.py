@@ -14,6 +14,7 @@ from typing import Literal
 import dace
 from dace.transformation.auto.auto_optimize import find_fast_library
 
+from tuner.engine import inputs
 from tuner.errors import TunerError, describe
 from tuner.files.limits import in_words
 from tuner.measure import device, machine
@@ -23,7 +24,6 @@ from tuner.measure.toolchain import Toolchain
 from tuner.reporting.progress import announce
 from tuner.search.significance import GAIN_RATIO
 from tuner.store import Store, cache_folder
-from tuner.tuners import inputs
 
 Status = Literal["ok", "warning", "absent", "skipped", "failed"]
 

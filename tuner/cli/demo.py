@@ -41,10 +41,10 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
     """
     import numpy as np
 
+    from tuner.api.tune import tune
     from tuner.cli import results
     from tuner.cli.program import Source, prepare_for, working
     from tuner.files import functions, outputs
-    from tuner.pipeline.tune import tune
     from tuner.reporting.progress import announce
 
     names = ("normalize.py", "inputs.npz", "tuned.sdfg", "report.json", "report.html")

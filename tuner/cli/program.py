@@ -12,14 +12,14 @@ from typing import Any
 from dace import SDFG
 
 from tuner import dace_quirks
+from tuner.api import parsing
+from tuner.api.tune import Parsed
 from tuner.cli.options import home_expanded
+from tuner.engine.inputs import Unguessable, argument_names, check
 from tuner.errors import TunerError
 from tuner.files import arrays, functions, sdfgs
-from tuner.pipeline.tune import Parsed
 from tuner.reporting.progress import announce
-from tuner.tuners import parsing
 from tuner.tuners.base import check_program
-from tuner.tuners.inputs import Unguessable, argument_names, check
 
 
 @dataclass(frozen=True)

@@ -47,9 +47,9 @@ def run(
       dace-tune run step.sdfgz -D N=512 --budget 5m -o tuned.sdfgz
       dace-tune run step.sdfg -D N=512 --space quick --report out.json
     """
+    from tuner.api.tune import tune
     from tuner.cli import results
     from tuner.cli.program import Source, prepare_for, working
-    from tuner.pipeline.tune import tune
     from tuner.space.loading import load_space
 
     source = Source.named(program)

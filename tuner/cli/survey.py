@@ -8,11 +8,11 @@ from dace import SDFG
 from tuner.apply.confirm import Program
 from tuner.cutouts.cut import Cutout, find_cutouts
 from tuner.cutouts.regions import Kind
+from tuner.engine import inputs as arguments
+from tuner.engine.recording import record
 from tuner.errors import describe
 from tuner.measure.batch import Effort
 from tuner.measure.lab import BASELINE, Lab, Request, Subject, open_lab
-from tuner.tuners import inputs as arguments
-from tuner.tuners.recording import record
 
 
 def survey(sdfg: SDFG, inputs: Mapping[str, Any], kind: Kind) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from tuner.cutouts.cut import evaluate
 from tuner.cutouts.pieces import Piece
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal, describe
+from tuner.patterns import partition
 from tuner.space.parts import parts_in
 from tuner.space.rules import Rules
-from tuner.tuners import partition
 
 
 @dataclass(frozen=True)

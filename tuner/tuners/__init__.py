@@ -1,1 +1,1 @@
-"""Which regions to tune, which candidates to try, and the run that measures them."""
+"""`CutoutTuner` and the concrete tuners: which regions to tune, and which candidates to try."""

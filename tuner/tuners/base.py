@@ -20,6 +20,15 @@ from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.cutouts.cut import Cutout, find_cutouts
 from tuner.cutouts.regions import Kind, Region
 from tuner.cutouts.signature import map_signature
+from tuner.engine import building
+from tuner.engine import inputs as arguments
+from tuner.engine.exploration import Exploration, Motif, Proposer
+from tuner.engine.findings import findings
+from tuner.engine.plan import follow_plan
+from tuner.engine.restricted import LEFT_OUT, Restricted
+from tuner.engine.selection import select
+from tuner.engine.signed import SignedCheck
+from tuner.engine.versus_dace import compare_with_dace
 from tuner.errors import TunerError, describe
 from tuner.measure.batch import Effort
 from tuner.measure.builder import Builder
@@ -35,15 +44,6 @@ from tuner.space.parameters import CUSTOM, choice_of
 from tuner.space.rules import Rules
 from tuner.space.selectors import Survey
 from tuner.store import cache_folder
-from tuner.tuners import building
-from tuner.tuners import inputs as arguments
-from tuner.tuners.exploration import Exploration, Motif, Proposer
-from tuner.tuners.findings import findings
-from tuner.tuners.plan import follow_plan
-from tuner.tuners.restricted import LEFT_OUT, Restricted
-from tuner.tuners.selection import select
-from tuner.tuners.signed import SignedCheck
-from tuner.tuners.versus_dace import compare_with_dace
 
 _TIMERS = (None, dace.InstrumentationType.Timer, dace.InstrumentationType.GPU_Events)
 
@@ -189,7 +189,7 @@ class CutoutTuner:
         **options: Any,
     ) -> Report:
         """DaCe's spelling of `tuner.transfer`."""
-        from tuner.pipeline.transfer import transfer
+        from tuner.api.transfer import transfer
 
         return transfer(sdfg, tuner, k, **options)
 

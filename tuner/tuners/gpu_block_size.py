@@ -8,11 +8,11 @@ from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Kind, Region
 from tuner.errors import TunerError
 from tuner.measure import device
+from tuner.stages import kernel_shapes
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.launch import launch, threads_of
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.lift import box
-from tuner.tuners import kernel_shapes
 from tuner.tuners.base import CutoutTuner
 
 Launch = dict[str, Any]

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from dace import SDFG
 
+from tuner.engine import carried
+from tuner.engine.carried import Lesson
 from tuner.errors import TunerError
 from tuner.reporting.report import Report
-from tuner.tuners import carried
 from tuner.tuners.base import CutoutTuner, transform_name
-from tuner.tuners.carried import Lesson
 from tuner.tuners.data_layout import DataLayoutTuner
 from tuner.tuners.gpu_block_size import GPUBlockSizeTuner
 from tuner.tuners.map_fusion import MapFusionTuner

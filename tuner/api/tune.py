@@ -1,0 +1,107 @@
+"""One call from a program to a faster one."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dace import SDFG
+from dace.frontend.python.parser import DaceProgram
+
+from tuner.api import parsing
+from tuner.engine import inputs as arguments
+from tuner.engine.run import Order, Result, carry_out
+from tuner.errors import TunerError
+from tuner.measure import machine
+from tuner.search.strategies import make_strategy
+from tuner.space.loading import SpaceSource, load_space
+from tuner.tuners.base import check_count, check_limits, check_program
+
+_BUDGET = 120
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A program that was parsed ahead of `tune`, with its function if it has one."""
+
+    sdfg: SDFG
+    function: Any
+
+
+def tune(
+    program: SDFG | DaceProgram | Callable[..., Any] | Parsed,
+    inputs: Mapping[str, Any] | None = None,
+    budget: float | None = None,
+    *,
+    device: str | None = None,
+    exact: bool | None = None,
+    strategy: Any = None,
+    seed: int | None = None,
+    space: SpaceSource = None,
+    executor: Executor | None = None,
+    candidates: int | None = None,
+    patterns: bool = True,
+    report_path: str | os.PathLike[str] | None = None,
+) -> Result:
+    """Search combinations of all transforms for the fastest program. The argument is untouched.
+
+    At the deadline, or on Ctrl-C during the search, the best program confirmed so far is returned.
+    What is given here goes before what the space says.
+
+    :param inputs: The program's arguments by name, as for the tuners.
+    :param budget: The most seconds to take, by default 120. The search ends sooner when it has
+        nothing left to try.
+    :param device: `"cpu"` or `"gpu"`; by default where the program runs. A program for the CPU
+        moves to the GPU if that is faster, the copies of its arguments included.
+    :param exact: Use no vector math and add the terms of every sum in their original order.
+    :param strategy: `"guided"` (the default), `"random"`, `"exhaustive"`, `"optuna"`, or an Optuna
+        sampler.
+    :param space: The name of a search space that ships, a YAML file, or the content of one.
+    :param executor: Where candidates are built and timed; by default on this machine.
+    :param candidates: The most programs to try, the unchanged one included; in a large program,
+        for each motif.
+    :param patterns: Try first what won in earlier searches, and keep the winner for later ones.
+    """
+    given_here = {"budget": budget, "exact": exact, "strategy": strategy, "seed": seed}
+    rules = replace(load_space(space), **{n: v for n, v in given_here.items() if v is not None})
+    _, clock = check_limits(1, True, _BUDGET if rules.budget is None else rules.budget, None)
+    if not isinstance(rules.seed, int | None):
+        raise TunerError(f"seed must be an integer, not {seed!r}.")
+    for name, flag in (("exact", rules.exact or False), ("patterns", patterns)):
+        if flag not in (True, False):
+            raise TunerError(f"{name} must be True or False, not {flag!r:.60}.")
+    if candidates is not None:
+        check_count("candidates", candidates)
+    search = ("guided" if rules.strategy is None else rules.strategy, rules.seed or 0)
+    make_strategy(*search)
+    if isinstance(program, Parsed):
+        sdfg, function = program.sdfg, program.function
+    else:
+        sdfg, inputs = parsing.parse(program, inputs)
+        function = None if program is sdfg else program
+    check_program(sdfg)
+    order = Order(
+        rules,
+        clock,
+        lambda: make_strategy(*search),
+        on_gpu=wants_gpu(sdfg, device, bool(rules.exact)),
+        # The knobs of a restricted space have other options, and its winners are second best.
+        patterns=None if patterns and rules.is_open else (),
+        limit=math.inf if candidates is None else candidates,
+        function=function,
+    )
+    given = arguments.fallback(sdfg) if inputs is None else arguments.check(sdfg, inputs)
+    return carry_out(order, sdfg, given, executor, report_path)
+
+
+def wants_gpu(sdfg: SDFG, device: Any, exact: bool) -> bool:
+    if device not in (None, "cpu", "gpu"):
+        raise TunerError(f"device must be 'cpu' or 'gpu', not {device!r:.60}.")
+    is_there = machine.uses_gpu(sdfg)
+    if is_there and device == "cpu":
+        raise TunerError(f"{sdfg.name} has kernels or arrays on a GPU, so device cannot be 'cpu'.")
+    if exact and (is_there or device == "gpu"):
+        raise TunerError("exact=True is for the CPU: on a GPU, threads add in no fixed order.")
+    return is_there or device == "gpu"

@@ -1,0 +1,1 @@
+"""Running a search: inputs, tasks, leaderboards, selection, and building the report."""

@@ -1,0 +1,108 @@
+"""What a recipe does to the code, for the report's `changes`."""
+
+import contextlib
+import copy
+import difflib
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dace import SDFG
+
+from tuner import dace_quirks
+from tuner.apply import guard, protection, recipe
+from tuner.apply.recipe import Step
+from tuner.cutouts import regions
+from tuner.engine.listing import listing
+from tuner.reporting.recipes import branch_labels, outline
+from tuner.search.budget import Budget
+from tuner.transforms import Transform
+
+#: No further step is run again after this long.
+_SECONDS = 1.0
+#: In a graph with more nodes, no step is run again only to see what it did alone. A map with one
+#: statement has about four.
+_LARGE = 500
+#: A graph with more nodes is not listed at all.
+_TOO_LARGE = 2000
+#: The most steps with a difference of their own, and the most lines and columns in a difference.
+_STEPS, _LINES, _COLUMNS = 50, 200, 240
+
+
+def entries(
+    label: str,
+    before: SDFG,
+    steps: Sequence[Step],
+    *,
+    after: SDFG | None = None,
+    transforms: Mapping[str, Transform] = guard.ALL_TRANSFORMS,
+    budget: Budget | None = None,
+) -> list[dict[str, Any]]:
+    """One entry, or one for each branch of `specialize`. Neither graph is changed.
+
+    A difference that would take too long is None. Calls that share a budget share its time.
+
+    :param after: The graph that the steps make. With it, their joint difference needs no replay.
+    """
+    budget = budget or Budget(_SECONDS)
+    found = outline(label, [step.to_json() for step in steps]) if steps else []
+    is_late = after is None and budget.left < 0
+    if not steps or is_late or is_large(before, _TOO_LARGE):
+        return found
+    # The run's result must not be lost to a graph that cannot be shown, or to a user's rewrite.
+    with contextlib.suppress(Exception), dace_quirks.quiet():
+        if [step.transform for step in steps] == ["specialize"]:
+            config = steps[0].config
+            nested = {graph.name: graph for graph in after.all_sdfgs_recursive()} if after else {}
+            starts = (guard.with_constant_sizes(before, config["sizes"]), before)
+            for entry, name, start in zip(found, branch_labels({}), starts, strict=True):
+                inner = [Step.from_json(step) for step in config.get(name, [])]
+                _fill(entry, start, inner, nested.get(f"{before.name}_{name}"), transforms, budget)
+        elif len(found) == 1:
+            bare = None if after is None or protection.is_protected(after) else after
+            _fill(found[0], before, steps, bare, transforms, budget)
+    return found
+
+
+def allowance(budget: Budget) -> Budget:
+    """The time for a run's differences. A run that has used up its own still gets a few."""
+    return Budget(min(_SECONDS, max(budget.left, _SECONDS / 4)))
+
+
+def is_large(sdfg: SDFG, most: int = _LARGE) -> bool:
+    return any(itertools.islice(sdfg.all_nodes_recursive(), most, None))
+
+
+def _fill(
+    entry: dict[str, Any],
+    before: SDFG,
+    steps: Sequence[Step],
+    after: SDFG | None,
+    transforms: Mapping[str, Transform],
+    budget: Budget,
+) -> None:
+    first = lines = listing(before)
+    if after is not None:
+        entry["diff"] = _difference(first, listing(after))
+        if len(steps) == 1:
+            entry["steps"][0]["diff"] = entry["diff"]
+        if len(steps) <= 1 or is_large(before):
+            return
+    sdfg = dace_quirks.clone(before)
+    for number, (step, shown) in enumerate(zip(steps, entry["steps"], strict=True)):
+        if budget.left < 0:
+            return
+        region = regions.locate(sdfg, step.address)
+        recipe.rewrite(transforms[step.transform], region, copy.deepcopy(step.config))
+        if number < _STEPS:
+            earlier, lines = lines, listing(sdfg)
+            shown["diff"] = _difference(earlier, lines)
+    entry["diff"] = _difference(first, listing(sdfg))
+
+
+def _difference(before: list[str], after: list[str]) -> str:
+    lines = list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]
+    shown = [line[:_COLUMNS] + "..." * (len(line) > _COLUMNS) for line in lines[:_LINES]]
+    if len(lines) > _LINES:
+        shown.append(f"... and {len(lines) - _LINES} more lines")
+    return "\n".join(shown)

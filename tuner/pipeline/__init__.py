@@ -1,1 +1,0 @@
-"""`tune`: search combinations of all transforms on the whole program."""
