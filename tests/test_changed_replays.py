@@ -1,6 +1,7 @@
 """Replaying a report after the transforms have changed."""
 
 import copy
+import dataclasses
 import functools
 import json
 import stat
@@ -19,6 +20,7 @@ from tuner import TunerError, load
 from tuner.api import replay
 from tuner.api.migration import migrated
 from tuner.api.replay import apply_report
+from tuner.apply import guard
 from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.apply.recipe import Step
 from tuner.cutouts.canonical import fingerprint
@@ -28,7 +30,8 @@ from tuner.files import functions
 from tuner.patterns import partition
 from tuner.reporting import report as reports
 from tuner.reporting.recipes import flattened
-from tuner.transforms import TRANSFORMS, VERSIONS
+from tuner.transforms import TRANSFORMS
+from tuner.transforms.graph.tile import TILE
 from tuner.tuners.replay import replayed
 
 RELEASED = Path(__file__).parent / "fixtures" / "released"
@@ -52,17 +55,20 @@ def write_report(sdfg, steps=None, *, is_old=False):
     result = replayed(sdfg, steps, ALL_TRANSFORMS)
     if not is_old:
         data["format_version"], data["program"]["call_fingerprint"] = 2, call_fingerprint(sdfg)
-    reports.write(data, Path("out.json"), None if is_old else result)
+    reports.write(
+        data, Path("out.json"), None if is_old else result, guard.versions(data["confirmed"])
+    )
     return result
 
 
-def change_tiling(monkeypatch, rewrite):
+def change_tiling(monkeypatch, rewrite, version=TILE.version):
+    changed = dataclasses.replace(TILE, rewrite=rewrite, version=version)
     for table in (TRANSFORMS, ALL_TRANSFORMS):
-        monkeypatch.setitem(table, "tile", rewrite)
+        monkeypatch.setitem(table, "tile", changed)
 
 
-def wider(region, config, tile=TRANSFORMS["tile"]):
-    tile(region, [8])
+def wider(region, config):
+    TILE(region, [8])
 
 
 def wrong(region, config):
@@ -73,12 +79,12 @@ def test_only_a_result_that_may_differ_is_run(monkeypatch):
     checked = []
     monkeypatch.setattr(replay, "fault_in", lambda *arguments: checked.append(arguments))
     result = write_report(scale.to_sdfg())
-    assert reports.read("out.json").data["tuned"]["versions"] == {"tile": VERSIONS["tile"]}
+    assert reports.read("out.json").data["tuned"]["versions"] == {"tile": TILE.version}
     assert call_fingerprint(dace.SDFG.from_file("out.json.sdfgz")) == call_fingerprint(result)
     apply_report(sdfg := scale.to_sdfg(), "out.json")
     assert not checked and fingerprint(sdfg) == fingerprint(result)
     with monkeypatch.context() as later:
-        later.setitem(VERSIONS, "tile", VERSIONS["tile"] + 1)
+        change_tiling(later, TILE.rewrite, TILE.version + 1)
         apply_report(scale.to_sdfg(), "out.json")
     change_tiling(monkeypatch, wider)
     apply_report(scale.to_sdfg(), "out.json")

@@ -4,6 +4,7 @@
 """
 
 import random
+from dataclasses import replace
 
 import pytest
 from program_generator import LIFETIMES, random_program
@@ -41,6 +42,6 @@ def test_a_rewrite_that_skips_elements_is_noticed(tmp_path, monkeypatch):
         for region in editor.regions("map"):
             editor.attempt("tile", region)
 
-    monkeypatch.setitem(TRANSFORMS, "tile", every_other)
+    monkeypatch.setitem(TRANSFORMS, "tile", replace(TRANSFORMS["tile"], rewrite=every_other))
     monkeypatch.setattr("random_programs.any_steps", on_all_maps)
     assert counts(run_trials([1], tmp_path))["wrong"]

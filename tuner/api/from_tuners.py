@@ -12,7 +12,7 @@ from typing import Any
 
 from dace import SDFG
 
-from tuner.apply import recipe
+from tuner.apply import guard, recipe
 from tuner.apply.confirm import Program
 from tuner.apply.guard import size_symbols
 from tuner.cutouts.cut import Cutout
@@ -138,7 +138,8 @@ def _apply_lessons(
         chosen.notes += doubts
         data = findings(lab, rounds, chosen, name, clock, given.origin, applied=True)
         data["summary"]["tried"] = rounds[0].tried
-        report = reports.write(data | {"space": space}, path, chosen.sdfg)
+        versions = guard.versions(data["confirmed"])
+        report = reports.write(data | {"space": space}, path, chosen.sdfg, versions)
         if chosen.steps:
             recipe.commit(sdfg, chosen.sdfg, chosen.steps, {name: tuner.rewrite})
     warn_of(doubts)

@@ -16,7 +16,7 @@ from tuner.api import parsing
 from tuner.api.migration import migrated
 from tuner.api.recheck import Unchecked, fault_in
 from tuner.api.tune import Parsed
-from tuner.apply import checked, recipe
+from tuner.apply import checked, guard, recipe
 from tuner.apply.recipe import Step
 from tuner.cutouts.canonical import fingerprint, has_fingerprint
 from tuner.cutouts.roles import call_fingerprint
@@ -111,7 +111,7 @@ def _was_confirmed(result: SDFG, report: Report) -> bool:
     record = report.data.get("tuned")
     return (
         record is not None
-        and record["versions"] == tuned.versions(report.data["confirmed"])
+        and record["versions"] == guard.versions(report.data["confirmed"])
         and record["fingerprint"] == call_fingerprint(result)
     )
 

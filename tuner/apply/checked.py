@@ -17,9 +17,7 @@ from tuner.apply import protection
 from tuner.apply.arguments import Call, Parameters, is_number
 from tuner.errors import TunerError
 from tuner.files import sdfgs
-
-#: These only reorder work that is independent whatever the arguments.
-_SAFE_WITH_OVERLAP = frozenset({"tile", "permute", "launch", "split_states"})
+from tuner.transforms import TRANSFORMS
 
 
 class SDFG(dace.SDFG):
@@ -155,7 +153,7 @@ def check_calls(sdfg: dace.SDFG) -> dace.SDFG:
 
 def check_rewritten(sdfg: dace.SDFG, transforms: Iterable[str]) -> None:
     """For a graph that was rewritten in place, and so has no untouched program to fall back on."""
-    if set(transforms) - _SAFE_WITH_OVERLAP:
+    if not all(name in TRANSFORMS and TRANSFORMS[name].safe_with_overlap for name in transforms):
         signature.require_separate_arrays(sdfg)
     dace_quirks.make_loadable(sdfg)
     check_calls(sdfg)

@@ -1,6 +1,5 @@
 """Specialising a program on its sizes, behind a run-time test."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,10 +13,13 @@ from tuner.apply.motifs import rewrite_motifs
 from tuner.apply.nesting import call_copy
 from tuner.apply.recipe import Step, replay
 from tuner.apply.widths import keep_wide
+from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
-from tuner.transforms import TRANSFORMS, Transform
+from tuner.reporting.recipes import flattened
+from tuner.transforms import TRANSFORMS
+from tuner.transforms.transform import Transform, any_device
 
 #: A literal in place of any other type would change the arithmetic around it.
 _INTEGERS = (dace.int32, dace.int64)
@@ -101,6 +103,39 @@ def specialize(region: Region, config: Mapping[str, Any]) -> None:
 _PER_CALL = {dace.AllocationLifetime[name] for name in ("Scope", "State", "SDFG")}
 
 
-#: Every transform that a recipe may name.
-ALL_TRANSFORMS: dict[str, Transform] = TRANSFORMS | {"specialize": specialize}
-ALL_TRANSFORMS["motifs"] = functools.partial(rewrite_motifs, transforms=ALL_TRANSFORMS)
+def _sizes(cutout: Cutout) -> list[dict[str, Any]]:
+    return [{"sizes": {name: cutout.value(name) for name in size_symbols(cutout.sdfg)}}]
+
+
+SPECIALIZE = Transform(
+    "specialize",
+    specialize,
+    summary="Runs a copy with constant sizes when a call has them, and a general one otherwise.",
+    kind="program",
+    options=_sizes,
+    devices=any_device,
+    changes_everything=True,
+)
+
+
+def _motifs(region: Region, config: Mapping[str, Any]) -> None:
+    rewrite_motifs(region, config, ALL_TRANSFORMS)
+
+
+MOTIFS = Transform(
+    "motifs",
+    _motifs,
+    summary="Rewrites code that occurs many times once, and calls the result at each place.",
+    kind="program",
+    devices=any_device,
+    selectable=False,
+)
+
+#: Every transform that a recipe may name. These two run recipes, so `transforms` cannot hold them.
+ALL_TRANSFORMS: dict[str, Transform] = TRANSFORMS | {t.name: t for t in (SPECIALIZE, MOTIFS)}
+
+
+def versions(steps: list[Any]) -> dict[str, int]:
+    """Of each built-in transform in a recipe's JSON, as they are now."""
+    names = {step["transform"] for step in flattened(steps)}
+    return {name: ALL_TRANSFORMS[name].version for name in sorted(names & ALL_TRANSFORMS.keys())}

@@ -18,11 +18,11 @@ from tuner.cutouts.regions import Region
 from tuner.cutouts.surroundings import Surroundings, states_in
 from tuner.cutouts.usage import is_short_lived, read_by_control_flow, reads_and_writes
 from tuner.errors import Illegal
-from tuner.transforms import Transform
+from tuner.transforms.transform import Rewrite
 
 
 def rewrite_motifs(
-    region: Region, config: Mapping[str, Any], transforms: Mapping[str, Transform]
+    region: Region, config: Mapping[str, Any], transforms: Mapping[str, Rewrite]
 ) -> None:
     """Each of the `places` names a line of `blocks` at a `path`, and one of the `recipes`.
 

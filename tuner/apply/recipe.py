@@ -14,16 +14,8 @@ from tuner.cutouts.regions import Address, Region
 from tuner.cutouts.roles import call_fingerprint
 from tuner.cutouts.survey import Survey
 from tuner.errors import Illegal, TunerError
-from tuner.transforms import TRANSFORMS, Transform
-
-#: The transforms that change nothing but their region's state and the arrays that it uses.
-_WITHIN_A_STATE = frozenset(
-    {
-        *("tile", "permute", "fuse_on_the_fly", "fuse_subgraph", "fuse_rows", "fuse_tiles"),
-        *("to_maps", "accumulate", "simd_reductions", "block", "block_inner", "schedule"),
-        *("outline", "launch", "coarsen", "fuse_kernels", "to_kernels", "split_recurrences"),
-    }
-)
+from tuner.transforms import TRANSFORMS
+from tuner.transforms.transform import Rewrite
 
 
 @dataclass(frozen=True)
@@ -52,13 +44,13 @@ def as_json(config: Any) -> Any:
         raise TunerError(f"space() must give JSON values, and {config!r} is not one.") from None
 
 
-def rewrite(transform: Transform, region: Region, config: Any) -> None:
+def rewrite(transform: Rewrite, region: Region, config: Any) -> None:
     """A refusal leaves nothing behind, not even the arrays that the transform had prepared."""
     _run(transform, region, config)
     dace_quirks.pin_schedules(region.sdfg)
 
 
-def _run(transform: Transform, region: Region, config: Any) -> None:
+def _run(transform: Rewrite, region: Region, config: Any) -> None:
     sdfg = region.sdfg
     if region.kind in ("map", "state") and any(
         node.desc(sdfg).storage == StorageType.CPU_ThreadLocal and not region.state.entry_node(node)
@@ -83,9 +75,9 @@ class Editor:
         #: The SDFGs that were rewritten since they were last tidied.
         self._untidy: set[SDFG] = set()
 
-    def rewrite(self, name: str, transform: Transform, region: Region, config: Any) -> None:
+    def rewrite(self, name: str, transform: Rewrite, region: Region, config: Any) -> None:
         owner, is_small = region.sdfg, region.kind in ("map", "state")
-        if is_small and name in _WITHIN_A_STATE:
+        if is_small and name in TRANSFORMS and TRANSFORMS[name].within_a_state:
             with self._surveys.setdefault(owner, Survey(owner)).rewriting(region.state):
                 self._untidy.add(owner)
                 _run(transform, region, config)
@@ -107,7 +99,7 @@ class Editor:
         self.atlas, self._surveys, self._untidy = regions.Atlas(), {}, set()
 
 
-def replay(sdfg: SDFG, steps: Sequence[Step], transforms: Mapping[str, Transform]) -> None:
+def replay(sdfg: SDFG, steps: Sequence[Step], transforms: Mapping[str, Rewrite]) -> None:
     """Run steps on a graph, which is left half-way if one fails."""
     editor = Editor(sdfg)
     for step in steps:
@@ -121,7 +113,7 @@ def commit(
     sdfg: SDFG,
     result: SDFG,
     steps: Sequence[Step],
-    transforms: Mapping[str, Transform],
+    transforms: Mapping[str, Rewrite],
     *,
     protected: bool = False,
 ) -> None:

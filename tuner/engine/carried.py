@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.engine.exploration import Exploration, Motif
+from tuner.transforms.transform import Transform
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,11 @@ def patterns(rounds: Iterable[Exploration]) -> list[dict[str, Any]]:
         while not hasattr(tuner, "_pattern"):
             tuner = tuner._tuner  # A stand-in keeps its tuner there.
         name = type(tuner).__name__
-        built_in = (key for key, each in ALL_TRANSFORMS.items() if each is tuner.rewrite)
-        origin = {"tuner": name, "transform": next(built_in, f"custom:{name}")}
+        is_built_in = isinstance(tuner.rewrite, Transform)
+        origin = {
+            "tuner": name,
+            "transform": tuner.rewrite.name if is_built_in else f"custom:{name}",
+        }
         for motif in exploration.motifs:
             # A finished run is worth its report even where a pattern cannot be written down.
             with contextlib.suppress(Exception):

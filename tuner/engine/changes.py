@@ -16,7 +16,7 @@ from tuner.cutouts import regions
 from tuner.engine.listing import listing
 from tuner.reporting.recipes import branch_labels, outline
 from tuner.search.budget import Budget
-from tuner.transforms import Transform
+from tuner.transforms.transform import Rewrite
 
 #: No further step is run again after this long.
 _SECONDS = 1.0
@@ -35,7 +35,7 @@ def entries(
     steps: Sequence[Step],
     *,
     after: SDFG | None = None,
-    transforms: Mapping[str, Transform] = guard.ALL_TRANSFORMS,
+    transforms: Mapping[str, Rewrite] = guard.ALL_TRANSFORMS,
     budget: Budget | None = None,
 ) -> list[dict[str, Any]]:
     """One entry, or one for each branch of `specialize`. Neither graph is changed.
@@ -78,7 +78,7 @@ def _fill(
     before: SDFG,
     steps: Sequence[Step],
     after: SDFG | None,
-    transforms: Mapping[str, Transform],
+    transforms: Mapping[str, Rewrite],
     budget: Budget,
 ) -> None:
     first = lines = listing(before)

@@ -10,10 +10,9 @@ from tuner.engine.exploration import Proposer
 from tuner.errors import Illegal
 from tuner.space import parameters
 from tuner.space.rules import Rules
+from tuner.transforms import TRANSFORMS
 
 LEFT_OUT = "the space leaves it out"
-#: These change the order in which a map adds.
-_REORDERING = ("tile", "permute", "block", "block_inner", "coarsen")
 
 
 class Restricted:
@@ -64,17 +63,5 @@ class Restricted:
         rules = self._rules.with_sizes(cutout.dataset.scalars if cutout.dataset else {})
         narrow = rules.configs if adds else rules.admitted
         configs = narrow(self._transform, map(recipe.as_json, own), cutout.region)
-        return _exact(self._transform, cutout, configs) if rules.exact else configs
-
-
-def _exact(transform: str, cutout: Cutout, configs: list[Any]) -> list[Any]:
-    """What `tune` keeps with `exact=True`."""
-    if transform == "accumulate":
-        return [False]
-    if transform == "dace_pipeline":
-        return [name for name in configs if name == "exact_loop_to_map"]
-    has_sums = any(getattr(e.data, "wcr", None) for e, _ in cutout.sdfg.all_edges_recursive())
-    if has_sums and transform == "schedule":
-        return [kind for kind in configs if kind != "parallel"]
-    is_inexact = transform in ("vector_math", "simd_reductions")
-    return [] if is_inexact or (has_sums and transform in _REORDERING) else configs
+        record = TRANSFORMS.get(self._transform)
+        return record.exact(cutout, configs) if rules.exact and record else configs

@@ -11,7 +11,7 @@ from typing import Any
 from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.apply import protection
+from tuner.apply import guard, protection
 from tuner.apply.checked import check_calls
 from tuner.apply.confirm import Program, Verdict
 from tuner.engine import findings, motifs
@@ -93,7 +93,8 @@ def carry_out(
         origin = {"tuner": "tune", "exact": method.exact}
         data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
         data["space"] = as_document(order.rules)
-        report = reports.write(data, path, chosen.sdfg)
+        versions = guard.versions(data["confirmed"])
+        report = reports.write(data, path, chosen.sdfg, versions)
         if order.patterns is None and not lab.was_disturbed:
             library.keep(lab.store, learnt)
         return Result(check_calls(chosen.sdfg), report)

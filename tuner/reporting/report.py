@@ -105,8 +105,14 @@ def _fields_at(path: Path) -> dict[str, Any]:
     return data if isinstance(data, dict) and marks <= data.keys() else {}
 
 
-def write(data: dict[str, Any], path: Path, sdfg: "SDFG | None" = None) -> Report:
-    """`sdfg` is what the confirmed recipe made, and is saved beside the report.
+def write(
+    data: dict[str, Any],
+    path: Path,
+    sdfg: "SDFG | None" = None,
+    versions: dict[str, int] | None = None,
+) -> Report:
+    """`sdfg` is what the confirmed recipe made, and is saved beside the report. `versions` are
+    those of the recipe's transforms.
 
     A run without a gain leaves an earlier result at `path` alone, and takes another name.
     """
@@ -118,7 +124,7 @@ def write(data: dict[str, Any], path: Path, sdfg: "SDFG | None" = None) -> Repor
     if sdfg is not None and data["confirmed"]:
         from tuner.reporting import tuned  # It loads DaCe, which showing a report does not need.
 
-        data = tuned.keep(data, path, sdfg)
+        data = tuned.keep(data, path, sdfg, versions or {})
     text = json.dumps(privacy.without_folders(data), indent=1, allow_nan=False)
     outputs.write(path, f"{text}\n".encode())
     return Report(json.loads(text), path)

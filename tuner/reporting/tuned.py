@@ -12,8 +12,6 @@ from dace import SDFG
 from tuner.cutouts.roles import call_fingerprint
 from tuner.errors import TunerError
 from tuner.files import outputs, sdfgs
-from tuner.reporting.recipes import flattened
-from tuner.transforms import VERSIONS
 
 
 def beside(report: Path) -> Path:
@@ -29,15 +27,11 @@ def _is_sdfg(path: Path) -> bool:
     return True
 
 
-def versions(steps: list[Any]) -> dict[str, int]:
-    """Of each built-in transform in a recipe, as they are now."""
-    names = {step["transform"] for step in flattened(steps)}
-    return {name: VERSIONS[name] for name in sorted(names & VERSIONS.keys())}
-
-
-def keep(data: Mapping[str, Any], report: Path, sdfg: SDFG) -> dict[str, Any]:
+def keep(
+    data: Mapping[str, Any], report: Path, sdfg: SDFG, versions: Mapping[str, int]
+) -> dict[str, Any]:
     """Save the program beside its report. Returns the report's fields with `tuned` among them."""
-    record = {"fingerprint": call_fingerprint(sdfg), "versions": versions(data["confirmed"])}
+    record = {"fingerprint": call_fingerprint(sdfg), "versions": dict(versions)}
     content, file = sdfgs.content(sdfg, compressed=True), beside(report)
     try:
         outputs.check_kind(file, _is_sdfg, "an SDFG")

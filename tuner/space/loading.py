@@ -13,10 +13,11 @@ from tuner.errors import TunerError
 from tuner.space import document, parameters
 from tuner.space.constraints import Constraint
 from tuner.space.document import Entry, spelling, suggestion
-from tuner.space.parameters import CHOICES, CUSTOM, PARAMETERS, TUNERS, Parameter
+from tuner.space.parameters import CHOICES, CUSTOM, PARAMETERS, TUNERS
 from tuner.space.quantities import number, seconds
 from tuner.space.rules import Rules
 from tuner.space.selectors import Selector
+from tuner.transforms.transform import Parameter
 
 SpaceSource = str | os.PathLike[str] | Mapping[str, Any] | Rules | None
 

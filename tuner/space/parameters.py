@@ -3,24 +3,17 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from tuner.transforms import TRANSFORMS
 from tuner.transforms.gpu.launch import MOST_THREADS, allows_registers
-from tuner.transforms.graph.dace_pipelines import PIPELINES
-from tuner.transforms.graph.schedule import SCHEDULES
+from tuner.transforms.transform import Parameter
 
 #: Stands for every tuner that a user wrote, and for its configuration.
 CUSTOM = "custom"
 
 #: What a space can allow or leave out.
-CHOICES = (
-    *("dace_pipeline", "merge_states", "to_maps", "fuse_on_the_fly", "loop_into_maps"),
-    *("accumulate", "fuse_rows", "fuse_subgraph", "skew", "fuse_tiles", "lay_out", "permute"),
-    *("tile", "block", "block_inner", "simd_reductions", "schedule", "outline", "allocate_once"),
-    *("vector_math", "specialize", "to_kernels", "fuse_siblings", "coarsen", "launch"),
-    *("fuse_kernels", "gpu_libraries", "snapshot_slices", "split_recurrences", CUSTOM),
-)
+CHOICES = (*(t.name for t in TRANSFORMS.values() if t.selectable), "specialize", CUSTOM)
 TUNERS = {
     "MapTilingTuner": "tile",
     "MapPermutationTuner": "permute",
@@ -32,45 +25,10 @@ TUNERS = {
 }
 
 
-@dataclass(frozen=True)
-class Parameter:
-    transform: str
-    #: The keys and indices that lead to it in a configuration.
-    path: tuple[str | int, ...] = ()
-    #: The whole numbers or the words that it can be. None for an order of dimensions.
-    domain: range | tuple[str, ...] | None = None
-    #: What it counts as in a configuration that lacks it.
-    absent: Any = None
-
-
-_LARGEST = 2**31
 #: The threads on one multiprocessor of any GPU.
 _MOST_RESIDENT = 2048
-_THREADS = range(1, MOST_THREADS + 1)
 
-PARAMETERS = {
-    "tile_i": Parameter("tile", (0,), range(_LARGEST), 1),
-    "tile_j": Parameter("tile", (1,), range(_LARGEST), 1),
-    "tile_k": Parameter("tile", (2,), range(_LARGEST), 1),
-    "loop_order": Parameter("permute"),
-    "padding": Parameter("lay_out", ("pad",), range(2**16)),
-    "block_size": Parameter("block", (1,), range(2, 2**16)),
-    "inner_block_size": Parameter("block_inner", (), range(2, 2**16)),
-    "lanes": Parameter("simd_reductions", (), range(2, 1025)),
-    "schedule": Parameter("schedule", (), SCHEDULES),
-    "skew_steps": Parameter("skew", ("steps",), range(1, 2**16)),
-    "skew_rows": Parameter("skew", ("rows",), range(1, _LARGEST)),
-    "fuse_depth": Parameter("fuse_rows", (), range(1, 65)),
-    "loop_depth": Parameter("loop_into_maps", (), range(1, 65)),
-    "pipeline": Parameter("dace_pipeline", (), PIPELINES),
-    "threads_x": Parameter("launch", ("block", 0), _THREADS),
-    "threads_y": Parameter("launch", ("block", 1), _THREADS),
-    "threads_z": Parameter("launch", ("block", 2), range(1, 65)),
-    "maxnreg": Parameter("launch", ("maxnreg",), range(256), 0),
-    "min_blocks": Parameter("launch", ("min_blocks",), range(33), 0),
-    "items": Parameter("coarsen", (1,), range(2, 65)),
-    "fused_threads": Parameter("fuse_kernels", (), _THREADS),
-}
+PARAMETERS = {name: each for t in TRANSFORMS.values() for name, each in t.parameters.items()}
 
 
 def choice_of(transform: str) -> str:

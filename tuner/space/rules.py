@@ -17,15 +17,14 @@ from tuner.errors import Illegal, TunerError
 from tuner.space import parameters
 from tuner.space.constraints import Constraint
 from tuner.space.document import suggestion
-from tuner.space.parameters import PARAMETERS, Parameter
+from tuner.space.parameters import PARAMETERS
 from tuner.space.parts import Part, parts_in
 from tuner.space.pictures import pictures
 from tuner.space.selectors import Selector, Survey
+from tuner.transforms import TRANSFORMS
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.lift import box
-
-#: These change every part of a program.
-_EVERYWHERE = ("specialize", "to_gpu")
+from tuner.transforms.transform import Parameter
 
 
 class Trespass(Illegal):
@@ -118,7 +117,8 @@ class Rules:
         """Whether it is worth attempting. In a state or a program, `guarding` has the last word."""
         if parameters.choice_of(transform) in self.forbidden:
             return False
-        if transform in _EVERYWHERE:
+        record = TRANSFORMS.get(transform)
+        if transform == "specialize" or (record and record.changes_everything):
             return not self.left_out
         if region is None or not (kept := self.kept(region)):
             return True

@@ -14,9 +14,8 @@ import dace
 from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.apply import recipe
+from tuner.apply import guard, recipe
 from tuner.apply.confirm import Program
-from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.cutouts.cut import Cutout, find_cutouts
 from tuner.cutouts.regions import Kind, Region
 from tuner.cutouts.signature import map_signature
@@ -44,6 +43,7 @@ from tuner.space.parameters import CUSTOM, choice_of
 from tuner.space.rules import Rules
 from tuner.space.selectors import Survey
 from tuner.store import cache_folder
+from tuner.transforms.transform import Transform
 
 _TIMERS = (None, dace.InstrumentationType.Timer, dace.InstrumentationType.GPU_Events)
 
@@ -160,7 +160,10 @@ class CutoutTuner:
             chosen.notes += dict.fromkeys([*notes, *doubts])
             data = findings(lab, [exploration], chosen, name, clock, inputs.origin, applied=apply)
             data["summary"]["tried"] = exploration.tried
-            report = reports.write(data | {"space": as_document(self._rules)}, path, chosen.sdfg)
+            versions = guard.versions(data["confirmed"])
+            report = reports.write(
+                data | {"space": as_document(self._rules)}, path, chosen.sdfg, versions
+            )
             if apply and chosen.steps:
                 recipe.commit(self.sdfg, chosen.sdfg, chosen.steps, {name: self.rewrite})
         self._motifs = exploration.motifs
@@ -296,8 +299,8 @@ def _structure(region: Region) -> Hashable:
 
 def transform_name(tuner: CutoutTuner) -> str:
     """How recipes refer to a tuner's rewrite."""
-    built_in = (name for name, transform in ALL_TRANSFORMS.items() if transform is tuner.rewrite)
-    return next(built_in, f"custom:{type(tuner).__name__}")
+    rewrite = tuner.rewrite
+    return rewrite.name if isinstance(rewrite, Transform) else f"custom:{type(tuner).__name__}"
 
 
 def warn_of(notes: Iterable[str]) -> None:

@@ -14,7 +14,7 @@ from tuner.cutouts.usage import reads_and_writes
 from tuner.search.significance import GAIN_RATIO
 from tuner.stages.layouts import Order, free_arrays
 from tuner.transforms.gpu.kernels import is_on_device
-from tuner.transforms.graph.layout import lay_out
+from tuner.transforms.graph.layout import LAY_OUT
 from tuner.tuners.base import CutoutTuner
 
 Layouts = dict[str, dict[str, Any]]
@@ -34,7 +34,7 @@ class DataLayoutTuner(CutoutTuner):
     """
 
     _kind = "program"
-    rewrite = staticmethod(lay_out)  # type: ignore[assignment]
+    rewrite = staticmethod(LAY_OUT)
 
     def space(self, cutout: Cutout) -> list[Layouts]:
         """The orders in which some map walks an array, and one cache line of padding."""

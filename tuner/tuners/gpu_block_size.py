@@ -10,7 +10,7 @@ from tuner.errors import TunerError
 from tuner.measure import device
 from tuner.stages import kernel_shapes
 from tuner.transforms.gpu import kernels
-from tuner.transforms.gpu.launch import launch, threads_of
+from tuner.transforms.gpu.launch import LAUNCH, threads_of
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.lift import box
 from tuner.tuners.base import CutoutTuner
@@ -25,7 +25,7 @@ class GPUBlockSizeTuner(CutoutTuner):
     launch bounds. A kernel that arranges its own threads keeps its block.
     """
 
-    rewrite = staticmethod(launch)
+    rewrite = staticmethod(LAUNCH)
 
     def cutouts(self, kind: Kind | None = None) -> list[Cutout]:
         """The kernels."""

@@ -9,7 +9,7 @@ from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.stages.inlining import is_repeated, legal_part, producers
 from tuner.stages.map_graph import MapGraph
-from tuner.transforms.graph.fuse_on_the_fly import fuse_on_the_fly
+from tuner.transforms.graph.fuse_on_the_fly import FUSE_ON_THE_FLY
 from tuner.tuners.base import CutoutTuner
 
 _MOST_CANDIDATES = 24
@@ -19,7 +19,7 @@ class MapFusionTuner(CutoutTuner):
     """On-the-fly fusion in each state. A configuration lists the producers to inline."""
 
     _kind = "state"
-    rewrite = staticmethod(fuse_on_the_fly)  # type: ignore[assignment]
+    rewrite = staticmethod(FUSE_ON_THE_FLY)
 
     def space(self, cutout: Cutout) -> list[list[int]]:
         """Inline everything, and variations that keep some intermediates in memory.

@@ -4,14 +4,14 @@ import itertools
 
 from tuner.cutouts.cut import Cutout
 from tuner.transforms.gpu import kernels
-from tuner.transforms.graph.permute import permute
+from tuner.transforms.graph.permute import PERMUTE
 from tuner.tuners.base import CutoutTuner
 
 
 class MapPermutationTuner(CutoutTuner):
     """Reorders each map. A configuration lists the old dimensions from outermost to innermost."""
 
-    rewrite = staticmethod(permute)  # type: ignore[assignment]
+    rewrite = staticmethod(PERMUTE)
 
     def space(self, cutout: Cutout) -> list[list[int]]:
         """Every order up to four dimensions; beyond, every choice of outermost and innermost."""

@@ -8,7 +8,7 @@ from tuner.measure import machine
 from tuner.transforms.gpu import kernels
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.lift import box
-from tuner.transforms.graph.tile import tile
+from tuner.transforms.graph.tile import TILE
 from tuner.tuners.base import CutoutTuner
 
 _EDGES = (8, 16, 32, 64, 128, 256)
@@ -17,7 +17,7 @@ _EDGES = (8, 16, 32, 64, 128, 256)
 class MapTilingTuner(CutoutTuner):
     """Tiles each map. A configuration is a size per dimension; 1 is no tiling, 0 all of it."""
 
-    rewrite = staticmethod(tile)  # type: ignore[assignment]
+    rewrite = staticmethod(TILE)
 
     def space(self, cutout: Cutout) -> list[list[int]]:
         """Tiles that fit the second-level cache, over the dimensions along which memory runs."""

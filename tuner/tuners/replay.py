@@ -14,7 +14,7 @@ from tuner.errors import TunerError, describe
 from tuner.reporting import report as reports
 from tuner.reporting.recipes import flattened
 from tuner.reporting.report import Report
-from tuner.transforms import Transform
+from tuner.transforms.transform import Rewrite
 from tuner.tuners.base import check_program, transform_name
 from tuner.tuners.teachers import Own
 
@@ -34,9 +34,9 @@ def report_for(sdfg: SDFG, report: Report | str | os.PathLike[str]) -> Report:
     return report
 
 
-def transforms_for(sdfg: SDFG, report: Report, tuners: Iterable[Own]) -> dict[str, Transform]:
+def transforms_for(sdfg: SDFG, report: Report, tuners: Iterable[Own]) -> dict[str, Rewrite]:
     """The built-in ones and those of the user's tuners. Refuses a recipe that needs another."""
-    transforms = dict(ALL_TRANSFORMS)
+    transforms: dict[str, Rewrite] = dict(ALL_TRANSFORMS)
     for given in tuners:
         tuner = given(sdfg) if isinstance(given, type) else given
         transforms[transform_name(tuner)] = tuner.rewrite
@@ -56,7 +56,7 @@ def is_of_tune(report: Report) -> bool:
 def replayed(
     sdfg: SDFG,
     steps: Sequence[Step],
-    transforms: Mapping[str, Transform],
+    transforms: Mapping[str, Rewrite],
     *,
     protected: bool = False,
 ) -> SDFG:

@@ -10,7 +10,7 @@ from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.stages.grouping import Groups, grow, related_by, relation
 from tuner.stages.map_graph import MapGraph
-from tuner.transforms.graph.fuse_subgraph import fuse_subgraph
+from tuner.transforms.graph.fuse_subgraph import FUSE_SUBGRAPH
 from tuner.tuners.base import CutoutTuner
 
 _MOST_CANDIDATES = 16
@@ -20,7 +20,7 @@ class SubgraphFusionTuner(CutoutTuner):
     """Fusion without recomputation in each state. A configuration lists groups of maps."""
 
     _kind = "state"
-    rewrite = staticmethod(fuse_subgraph)  # type: ignore[assignment]
+    rewrite = staticmethod(FUSE_SUBGRAPH)
 
     def space(self, cutout: Cutout) -> list[Groups]:
         """Merge along dataflow, then also maps that share an input, then all that fit.

@@ -6,6 +6,7 @@ from dataclasses import replace
 import dace
 import sympy
 
+from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import kernels
@@ -16,6 +17,7 @@ from tuner.transforms.graph.nests.dependence import require_reorderable
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Item, Nest, fresh, locals_in, substituted
+from tuner.transforms.transform import Parameter, Transform, any_device, exact_without_sums
 
 
 def coarsen(region: Region, config: Sequence[int]) -> None:
@@ -71,3 +73,22 @@ def coarsen(region: Region, config: Sequence[int]) -> None:
     )
     plan.swap(nest, replace(coarse, summary=nest.crossing))
     lower(plan)
+
+
+def _items(cutout: Cutout) -> list[list[int]]:
+    assert cutout.region.map_entry is not None
+    dims = range(len(cutout.region.map_entry.map.params))
+    return [[dim, items] for dim in dims[-3:] for items in (2, 4, 8)]
+
+
+COARSEN = Transform(
+    "coarsen",
+    coarsen,
+    summary="Gives each thread several items, in an unrolled loop.",
+    kind="map",
+    options=_items,
+    exact=exact_without_sums,
+    devices=any_device,
+    within_a_state=True,
+    parameters={"items": Parameter("coarsen", (1,), range(2, 65))},
+)

@@ -18,6 +18,7 @@ from tuner.transforms.gpu.move import on_device, steered_from_inside
 from tuner.transforms.gpu.threads import share_out
 from tuner.transforms.graph.loop_to_map import all_loops, shared_sums
 from tuner.transforms.graph.storage import safe_auto_optimize
+from tuner.transforms.transform import Transform, any_device
 
 #: DaCe's default, and what a user would try next.
 BASELINE_BLOCKS = ((32, 1, 1), (32, 8, 1))
@@ -68,3 +69,23 @@ def _instead_of_warps(node: Reduce, state: dace.SDFGState) -> str:
     is_whole = type(desc) is dace.data.Array and source.num_elements() == desc.total_size
     fits = is_total and is_whole and not desc.free_symbols and node.identity is not None
     return "CUDA (device)" if fits else "pure"
+
+
+GPU_LIBRARIES = Transform(
+    "gpu_libraries",
+    gpu_libraries,
+    summary="Lets library nodes use cuBLAS, CUB and DaCe's reductions by warps.",
+    kind="program",
+    options=[None],
+    devices=any_device,
+)
+
+
+GPU_AUTO_OPTIMIZE = Transform(
+    "gpu_auto_optimize",
+    gpu_auto_optimize,
+    summary="Runs DaCe's `auto_optimize` for the GPU.",
+    kind="program",
+    devices=any_device,
+    selectable=False,
+)

@@ -10,12 +10,13 @@ from dace import ScheduleType, nodes
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import kernels
-from tuner.transforms.gpu.launch import MOST_THREADS
+from tuner.transforms.gpu.launch import MOST_THREADS, THREAD_COUNTS
 from tuner.transforms.graph.nests import affine, reshape
 from tuner.transforms.graph.nests.affine import ONE, ZERO, Expr
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Item, Nest, Plan, fresh, substituted
+from tuner.transforms.transform import Parameter, Transform, any_device
 
 #: All blocks must be on the device at once, and each multiprocessor is sure to hold only one.
 MOST_BLOCKS = 32
@@ -96,3 +97,15 @@ def _flat(nest: Nest, name: str) -> Nest:
         ranges=((ZERO, affine.parse(stride - 1), ONE),),
     )
     return replace(flat, summary=nest.crossing)
+
+
+FUSE_KERNELS = Transform(
+    "fuse_kernels",
+    fuse_kernels,
+    summary="Nests consecutive small kernels in one cooperative launch.",
+    kind="state",
+    options=[64, 256, 1024],
+    devices=any_device,
+    within_a_state=True,
+    parameters={"fused_threads": Parameter("fuse_kernels", (), THREAD_COUNTS)},
+)

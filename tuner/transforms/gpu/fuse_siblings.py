@@ -14,6 +14,7 @@ from tuner.transforms.graph.nests.affine import ONE, ZERO, Bounds, Expr
 from tuner.transforms.graph.nests.lift import lift, numbered_maps
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Item, Nest, Plan, fresh, locals_in, substituted
+from tuner.transforms.transform import Transform, any_device
 
 #: Extents may differ by a halo of this many points.
 _HALO = 8
@@ -88,3 +89,12 @@ def join(plan: Plan, entries: Sequence[nodes.MapEntry]) -> None:
     needed = dependence.with_prerequisites(plan.items, nests)
     rest = [item for item in plan.items if item not in needed]
     plan.items = [*(item for item in needed if item not in nests), joined, *rest]
+
+
+FUSE_SIBLINGS = Transform(
+    "fuse_siblings",
+    fuse_siblings,
+    summary="Merges independent kernels whose extents differ a little.",
+    kind="state",
+    devices=any_device,
+)

@@ -12,12 +12,13 @@ from dace import Memlet, SDFGState, nodes
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import kernels
-from tuner.transforms.graph.accumulate import drop_atomics
+from tuner.transforms.graph.atomics import drop_atomics
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.affine import Bounds
 from tuner.transforms.graph.nests.dependence import owned_sums
 from tuner.transforms.graph.nests.lift import box, nest_or_shell
 from tuner.transforms.graph.nests.model import fresh
+from tuner.transforms.transform import Transform, any_device
 
 _BLOCKS = 65_535
 
@@ -146,3 +147,13 @@ def loop_inside(
     entry.map.range = dace.subsets.Range(list(outer.values()))
     entry.map.collapse = 1
     return scope
+
+
+FIT_GRID = Transform(
+    "fit_grid",
+    fit_grid,
+    summary="Lets threads loop over what does not fit into the grid.",
+    kind="program",
+    devices=any_device,
+    selectable=False,
+)

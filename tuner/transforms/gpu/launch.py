@@ -12,9 +12,11 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.gpu import grid, kernels
 from tuner.transforms.graph.nests.lift import box
+from tuner.transforms.transform import Parameter, Transform, any_device
 
 #: These hold for every device that CUDA supports.
 MOST_THREADS, MOST_ALONG_Z, REGISTERS_PER_BLOCK = 1024, 64, 65_536
+THREAD_COUNTS = range(1, MOST_THREADS + 1)
 _REGISTERS_PER_THREAD = range(16, 256)
 
 
@@ -91,3 +93,21 @@ def _needs_unknown_room(state: SDFGState, entry: nodes.MapEntry) -> bool:
         for each in (entry, *inner)
         for first, last, _ in box(each.map.range)
     )
+
+
+LAUNCH = Transform(
+    "launch",
+    launch,
+    summary="Sets a kernel's block shape and register limit.",
+    kind="map",
+    devices=any_device,
+    within_a_state=True,
+    safe_with_overlap=True,
+    parameters={
+        "threads_x": Parameter("launch", ("block", 0), THREAD_COUNTS),
+        "threads_y": Parameter("launch", ("block", 1), THREAD_COUNTS),
+        "threads_z": Parameter("launch", ("block", 2), range(1, 65)),
+        "maxnreg": Parameter("launch", ("maxnreg",), range(256), 0),
+        "min_blocks": Parameter("launch", ("min_blocks",), range(33), 0),
+    },
+)

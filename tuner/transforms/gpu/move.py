@@ -21,6 +21,7 @@ from tuner.transforms.graph.layout import stand_in
 from tuner.transforms.graph.loop_to_map import all_loops
 from tuner.transforms.graph.nests import code
 from tuner.transforms.graph.nests.functions import is_plain
+from tuner.transforms.transform import Transform, any_device
 
 
 def to_gpu(region: Region, config: Mapping[str, bool]) -> None:
@@ -169,3 +170,14 @@ def _refresh_condition(loop: LoopRegion) -> None:
         if getattr(edge.dst, "data", None) in _header_words(loop):
             source, target = state.add_read(edge.src.data), state.add_write(edge.dst.data)
             state.add_nedge(source, target, Memlet.from_array(target.data, target.desc(loop.sdfg)))
+
+
+TO_GPU = Transform(
+    "to_gpu",
+    to_gpu,
+    summary="Makes kernels of a program's maps, and keeps its arrays on the device.",
+    kind="program",
+    devices=any_device,
+    changes_everything=True,
+    selectable=False,
+)

@@ -8,6 +8,7 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
+from tuner.transforms.transform import Transform, any_device
 
 
 def separate_kernels(region: Region, config: None = None) -> None:
@@ -37,3 +38,13 @@ def separate_kernels(region: Region, config: None = None) -> None:
     graph.remove_node(holder)
     graph.start_block = graph.node_id(start)
     lower(replace(plan, state=states[-1], items=plan.items[-1:]))
+
+
+SEPARATE_KERNELS = Transform(
+    "separate_kernels",
+    separate_kernels,
+    summary="Gives each kernel, copy and call a state of its own.",
+    kind="state",
+    devices=any_device,
+    selectable=False,
+)

@@ -16,6 +16,7 @@ from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Copy, Item, Nest, Op, Plan
 from tuner.transforms.graph.to_maps import as_maps
+from tuner.transforms.transform import Transform, any_device
 
 
 def to_kernels(region: Region, config: Mapping[str, bool]) -> None:
@@ -80,3 +81,14 @@ def _as_if_on_host(descs: list[dace.data.Data]) -> Iterator[None]:
     finally:
         for desc in descs:
             desc.storage = dace.StorageType.GPU_Global
+
+
+TO_KERNELS = Transform(
+    "to_kernels",
+    to_kernels,
+    summary="Writes copies and reductions on the device as kernels.",
+    kind="state",
+    options=[{"reductions": too, "fit": True} for too in (False, True)],
+    devices=any_device,
+    within_a_state=True,
+)

@@ -1,20 +1,22 @@
 """Reductions without atomics."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import dace
 import numpy as np
 from dace import nodes
 from dace.frontend.operations import detect_reduction_type
 
+from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
+from tuner.transforms.gpu.adapt import also_on_kernels
+from tuner.transforms.graph.atomics import drop_atomics
 from tuner.transforms.graph.nests import affine, buffers, dependence, reshape
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Access, Item, Nest, Op, Plan, fresh, substituted
+from tuner.transforms.transform import Parameter, Transform, never_exact
 
 _NEUTRAL = {dace.dtypes.ReductionType.Sum: "0", dace.dtypes.ReductionType.Product: "1"}
 _EXTREMES = (dace.dtypes.ReductionType.Min, dace.dtypes.ReductionType.Max)
@@ -52,20 +54,6 @@ def accumulate(region: Region, reorder: bool) -> None:
     if owned:
         scope = region.state.scope_subgraph(nest.entry)
         drop_atomics(scope.edges(), {total.root for total in sums})
-
-
-def drop_atomics(edges: Iterable[Any], arrays: set[str]) -> None:
-    for edge in (edge for edge in edges if edge.data.data in arrays):
-        edge.data.wcr_nonatomic = edge.data.wcr is not None
-        if isinstance(edge.src, nodes.NestedSDFG):
-            inner = edge.src.sdfg
-            inside = [node for node, _ in inner.all_nodes_recursive()]
-            if all(
-                node.schedule == dace.ScheduleType.Sequential
-                for node in inside
-                if isinstance(node, nodes.MapEntry)
-            ):
-                drop_atomics([e for s in inner.states() for e in s.edges()], {edge.src_conn})
 
 
 def _invariant_sums(inner: Nest) -> list[Access]:
@@ -215,3 +203,31 @@ def _spread(
     outer = {p: bounds for p, bounds in loop.dimensions.items() if p != param}
     middle = [Nest.sequential(outer, parts)] if outer else parts
     return [Nest.sequential(each_lane, starts), *middle, Nest.sequential(each_lane, ends)]
+
+
+def _in_order(cutout: Cutout, configs: list[bool]) -> list[bool]:
+    return [False]
+
+
+ACCUMULATE = Transform(
+    "accumulate",
+    accumulate,
+    summary="Lets each thread own the elements that it adds to, so that they need no atomics.",
+    kind="map",
+    options=[True],
+    exact=_in_order,
+    devices=also_on_kernels,
+    within_a_state=True,
+)
+
+
+SIMD_REDUCTIONS = Transform(
+    "simd_reductions",
+    simd_reductions,
+    summary="Keeps several partial results in an innermost reduction.",
+    kind="map",
+    options=[8, 16, 32],
+    exact=never_exact,
+    within_a_state=True,
+    parameters={"lanes": Parameter("simd_reductions", (), range(2, 1025))},
+)

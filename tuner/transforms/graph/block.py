@@ -7,8 +7,11 @@ from dataclasses import replace
 import dace
 import sympy
 
+from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
+from tuner.transforms.gpu.adapt import also_on_kernels
+from tuner.transforms.gpu.kernels import is_kernel
 from tuner.transforms.graph.nests import affine, buffers, reshape
 from tuner.transforms.graph.nests.affine import ONE, Bounds, Expr
 from tuner.transforms.graph.nests.dependence import require_reorderable
@@ -27,6 +30,7 @@ from tuner.transforms.graph.nests.model import (
     symbols_in,
 )
 from tuner.transforms.graph.nests.strides import Strides
+from tuner.transforms.transform import Parameter, Transform, exact_without_sums
 
 #: A block up to this size can stay in registers, if the compiler knows its length.
 _REGISTER_BLOCK = 32
@@ -188,3 +192,35 @@ class _Blocker:
         if isinstance(desc, dace.data.Array) and self.param in map(str, desc.free_symbols):
             raise Illegal(f"the size of '{name}' depends on the blocked dimension")
         return buffers.new_buffer(self.plan, name, [*map(affine.parse, desc.shape), self.size])
+
+
+def _blocks(cutout: Cutout) -> list[list[int]]:
+    assert cutout.region.map_entry is not None
+    dims = range(len(cutout.region.map_entry.map.params))
+    on_gpu = is_kernel(cutout.region.state, cutout.region.map_entry)
+    return [[dim, size] for dim in dims[-2:] for size in ((2, 4, 8) if on_gpu else (4, 8, 32, 256))]
+
+
+BLOCK = Transform(
+    "block",
+    block,
+    summary="Runs a block of a map's iterations together inside its inner loops.",
+    kind="map",
+    options=_blocks,
+    exact=exact_without_sums,
+    devices=also_on_kernels,
+    within_a_state=True,
+    parameters={"block_size": Parameter("block", (1,), range(2, 2**16))},
+)
+
+
+BLOCK_INNER = Transform(
+    "block_inner",
+    block_inner,
+    summary="Blocks a map inside a map, where that makes the innermost accesses contiguous.",
+    kind="map",
+    options=[16, 32, 256],
+    exact=exact_without_sums,
+    within_a_state=True,
+    parameters={"inner_block_size": Parameter("block_inner", (), range(2, 2**16))},
+)

@@ -8,12 +8,15 @@ from dace.transformation.auto import auto_optimize
 from dace.transformation.dataflow import MapFusionVertical
 from dace.transformation.interstate import LoopToMap
 
+from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.cutouts.terms import IDENTIFIER, AnyOf
 from tuner.errors import Illegal
+from tuner.transforms.gpu.adapt import before_kernels
 from tuner.transforms.graph.allocation import write_out_zeroing
 from tuner.transforms.graph.loop_to_map import all_loops, loops_to_maps, shared_sums
 from tuner.transforms.graph.storage import safe_auto_optimize
+from tuner.transforms.transform import Parameter, Transform
 
 #: What a user would try, and then what only prepares a program for our own transforms.
 BASELINES = ("fuse", "parallelize_and_fuse", "auto_optimize")
@@ -83,3 +86,19 @@ def _rename_clashing_connectors(sdfg: SDFG) -> None:
             edge.dst_conn = names.get(edge.dst_conn, edge.dst_conn)
         for edge in state.out_edges(node):
             edge.src_conn = names.get(edge.src_conn, edge.src_conn)
+
+
+def _exact(cutout: Cutout, names: list[str]) -> list[str]:
+    return [name for name in names if name == "exact_loop_to_map"]
+
+
+DACE_PIPELINE = Transform(
+    "dace_pipeline",
+    dace_pipeline,
+    summary="Runs one of DaCe's own pipelines.",
+    kind="program",
+    options=PIPELINES,
+    exact=_exact,
+    devices=before_kernels,
+    parameters={"pipeline": Parameter("dace_pipeline", (), PIPELINES)},
+)

@@ -28,6 +28,7 @@ from tuner.transforms.graph.nests.model import (
     substituted,
     symbols_in,
 )
+from tuner.transforms.transform import Transform, any_device
 
 #: Recomputation grows exponentially along a chain of stencils; this bounds one map's tasklets.
 MAX_OPERATIONS = 400
@@ -200,3 +201,13 @@ def _store_to(item: Item, scalars: dict[str, str]) -> Item:
     return buffers.rewrite_accesses(
         item, lambda a: Access.scalar(scalars[a.data], write=True) if a.data in scalars else a
     )
+
+
+FUSE_ON_THE_FLY = Transform(
+    "fuse_on_the_fly",
+    fuse_on_the_fly,
+    summary="Recomputes a map's results inside the maps that read them.",
+    kind="state",
+    devices=any_device,
+    within_a_state=True,
+)

@@ -15,6 +15,7 @@ from tuner.transforms.graph.nests.coverage import is_written_first
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Nest, Plan
+from tuner.transforms.transform import Parameter, Transform
 
 _PERSISTENT = AllocationLifetime.Persistent
 
@@ -121,3 +122,14 @@ def _by_columns(nest: Nest, solvers: list[Nest]) -> Nest:
 
 def _arrays(nest: Nest) -> set[str]:
     return {a.root for a in nest.accesses if a.write or a.whole != a.ranges or not a.is_point}
+
+
+FUSE_ROWS = Transform(
+    "fuse_rows",
+    fuse_rows,
+    summary="Lets maps share outer dimensions, and shrinks the arrays between them.",
+    kind="state",
+    options=[1, 2, 8],
+    within_a_state=True,
+    parameters={"fuse_depth": Parameter("fuse_rows", (), range(1, 65))},
+)

@@ -19,6 +19,7 @@ from tuner.transforms.graph.nests.model import (
     substituted,
     symbols_in,
 )
+from tuner.transforms.transform import Transform, any_device
 
 
 def fuse_subgraph(region: Region, groups: Sequence[Sequence[int]]) -> None:
@@ -88,3 +89,13 @@ def _align(plan: Plan, host: Nest, guest: Nest) -> Nest:
     arrays = buffers.copy_locals(plan, locals_in(host) & locals_in(guest))
     own = frozenset(arrays.get(name, name) for name in guest.locals)
     return host.with_body(substituted(guest.body, values, arrays), locals=own)
+
+
+FUSE_SUBGRAPH = Transform(
+    "fuse_subgraph",
+    fuse_subgraph,
+    summary="Merges maps of equal extents into one.",
+    kind="state",
+    devices=any_device,
+    within_a_state=True,
+)

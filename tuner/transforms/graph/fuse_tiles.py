@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 
 import sympy
 
+from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region, top_level_maps
 from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
+from tuner.measure import machine
 from tuner.transforms.graph.nests import affine, buffers, dependence, rows
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Access, Item, Nest, Plan
 from tuner.transforms.graph.nests.rows import Pass
+from tuner.transforms.transform import Transform
 
 #: Bounds the time to find groups in a long state, and the buffers of one thread.
 _MOST_PASSES = 32
@@ -169,3 +172,17 @@ def _ring(plan: Plan, name: str, passes: Sequence[Pass], lags: Sequence[int]) ->
     shape[dim] = affine.parse(max(used) - min(used) + 1)
     order = list(range(len(shape)))
     return buffers.new_buffer(plan, name, shape, order[::-1] if dim else order)
+
+
+def _chunks(cutout: Cutout) -> list[int]:
+    return [machine.threads()]
+
+
+FUSE_TILES = Transform(
+    "fuse_tiles",
+    fuse_tiles,
+    summary="Moves a chain of stencils through the rows together.",
+    kind="state",
+    options=_chunks,
+    within_a_state=True,
+)

@@ -17,6 +17,7 @@ from tuner.errors import Illegal
 from tuner.transforms.gpu import grid, kernels
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.views import slice_dims
+from tuner.transforms.transform import Parameter, Transform, any_device
 
 
 def lay_out(region: Region, layouts: Mapping[str, Mapping[str, Any]]) -> None:
@@ -217,3 +218,13 @@ def _copy(state: SDFGState, source: str, target: str) -> None:
     if kernels.is_on_device(desc):
         grid.make_kernel(entry)
         grid.fit(state, entry)
+
+
+LAY_OUT = Transform(
+    "lay_out",
+    lay_out,
+    summary="Gives arrays another order of dimensions in memory, or padding.",
+    kind="program",
+    devices=any_device,
+    parameters={"padding": Parameter("lay_out", ("pad",), range(2**16))},
+)

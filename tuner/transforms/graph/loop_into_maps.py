@@ -7,6 +7,7 @@ from tuner.cutouts.regions import Region
 from tuner.cutouts.terms import IDENTIFIER
 from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
+from tuner.transforms.gpu.adapt import also_on_kernels
 from tuner.transforms.graph.fuse_rows import fuse
 from tuner.transforms.graph.nests import affine, dependence, functions, reshape
 from tuner.transforms.graph.nests.affine import Bounds
@@ -14,6 +15,7 @@ from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Form, Item, Nest, Op, Plan
 from tuner.transforms.graph.to_maps import as_maps
+from tuner.transforms.transform import Parameter, Transform
 
 
 def loop_into_maps(region: Region, depth: int) -> None:
@@ -133,3 +135,14 @@ def _movable(nest: Nest, variable: str) -> list[str]:
         if not any(variable in affine.names(e) for e in bounds)
         and all(dependence.owning_dimension(each, param, others) is not None for each in uses)
     ]
+
+
+LOOP_INTO_MAPS = Transform(
+    "loop_into_maps",
+    loop_into_maps,
+    summary="Moves a loop inside its maps.",
+    kind="loop",
+    options=[1, 8],
+    devices=also_on_kernels,
+    parameters={"loop_depth": Parameter("loop_into_maps", (), range(1, 65))},
+)

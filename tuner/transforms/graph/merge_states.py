@@ -14,6 +14,7 @@ from tuner.transforms.graph.nests.functions import is_plain
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Plan
+from tuner.transforms.transform import Transform, any_device
 
 
 def merge_states(region: Region, config: None = None) -> None:
@@ -75,3 +76,13 @@ def _keep_allocated(plan: Plan, shared: set[str]) -> None:
         desc = state.sdfg.arrays[name]
         if is_short_lived(desc) and not is_written_first(plan.items, name):
             desc.lifetime = AllocationLifetime.SDFG
+
+
+MERGE_STATES = Transform(
+    "merge_states",
+    merge_states,
+    summary="Joins states that always follow each other.",
+    kind="program",
+    options=[None],
+    devices=any_device,
+)

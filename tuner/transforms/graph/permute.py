@@ -9,6 +9,7 @@ from tuner.errors import Illegal
 from tuner.transforms.gpu import grid, kernels
 from tuner.transforms.graph.nests.dependence import require_reorderable
 from tuner.transforms.graph.nests.lift import shell
+from tuner.transforms.transform import Parameter, Transform, any_device, exact_without_sums
 
 
 def permute(region: Region, order: Sequence[int]) -> None:
@@ -26,3 +27,16 @@ def permute(region: Region, order: Sequence[int]) -> None:
     with grid.launchable(region):
         scope.params = [scope.params[dim] for dim in order]
         scope.range = dace.subsets.Range([scope.range[dim] for dim in order])
+
+
+PERMUTE = Transform(
+    "permute",
+    permute,
+    summary="Reorders a map's dimensions.",
+    kind="map",
+    exact=exact_without_sums,
+    devices=any_device,
+    within_a_state=True,
+    safe_with_overlap=True,
+    parameters={"loop_order": Parameter("permute")},
+)

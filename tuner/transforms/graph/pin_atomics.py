@@ -6,6 +6,7 @@ from dace.codegen.targets.cpp import is_write_conflicted
 from tuner import dace_quirks
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
+from tuner.transforms.transform import Transform
 
 
 def pin_atomics(region: Region, config: None = None) -> None:
@@ -33,3 +34,12 @@ def pin_atomics(region: Region, config: None = None) -> None:
         raise Illegal("every accumulation is atomic or marked already")
     for memlet in free:
         memlet.wcr_nonatomic = True
+
+
+PIN_ATOMICS = Transform(
+    "pin_atomics",
+    pin_atomics,
+    summary="Marks the sums that need no atomics, so that saving and loading adds none.",
+    kind="program",
+    selectable=False,
+)

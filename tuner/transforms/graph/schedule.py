@@ -3,6 +3,7 @@
 import dace
 from dace import ScheduleType, nodes
 
+from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.graph.allocation import make_scoped
@@ -11,6 +12,7 @@ from tuner.transforms.graph.nests.dependence import require_reorderable
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Nest, Op, locals_in
+from tuner.transforms.transform import Parameter, Transform, has_sums
 
 SCHEDULES = ("sequential", "parallel", "collapse", "dynamic", "guided", "inner")
 _ON_HOST = (ScheduleType.Default, ScheduleType.CPU_Multicore, ScheduleType.Sequential)
@@ -101,3 +103,29 @@ def outline(region: Region, config: None = None) -> None:
     call = Nest.sequential({}, body, outer.locals, "call")
     plan.swap(nest, outer.with_body([call], locals=frozenset()))
     lower(plan)
+
+
+def _exact(cutout: Cutout, kinds: list[str]) -> list[str]:
+    return [kind for kind in kinds if kind != "parallel"] if has_sums(cutout) else kinds
+
+
+SCHEDULE = Transform(
+    "schedule",
+    schedule,
+    summary="Chooses how a map's iterations are spread over threads.",
+    kind="map",
+    options=SCHEDULES,
+    exact=_exact,
+    within_a_state=True,
+    parameters={"schedule": Parameter("schedule", (), SCHEDULES)},
+)
+
+
+OUTLINE = Transform(
+    "outline",
+    outline,
+    summary="Makes a map's body a function, whose arrays the compiler knows not to overlap.",
+    kind="map",
+    options=[None],
+    within_a_state=True,
+)

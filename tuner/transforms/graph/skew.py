@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 import sympy
 from dace.properties import CodeBlock
 
+from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
+from tuner.measure import machine
 from tuner.transforms.graph.loop_into_maps import loop_body
 from tuner.transforms.graph.nests import affine, reshape, rows
 from tuner.transforms.graph.nests.affine import ONE, Expr
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Item, Nest, Op, Plan, fresh
 from tuner.transforms.graph.nests.rows import Pass
+from tuner.transforms.transform import LARGEST, Parameter, Transform
 
 
 def skew(region: Region, config: Mapping[str, int]) -> None:
@@ -128,3 +131,24 @@ def _scalar_work(items: Sequence[Item], private: set[str]) -> list[Op]:
     if clash := changed.intersection(a.root for op in ops for a in op.accesses):
         raise Illegal(f"'{min(clash)}' passes between maps and scalar code")
     return ops
+
+
+def _sweeps(cutout: Cutout) -> list[dict[str, int]]:
+    return [
+        {"steps": steps, "rows": rows, "chunks": machine.threads()}
+        for steps in (2, 8, 32)
+        for rows in (1, 1024)
+    ]
+
+
+SKEW = Transform(
+    "skew",
+    skew,
+    summary="Runs several steps of a time loop in one sweep through the rows.",
+    kind="loop",
+    options=_sweeps,
+    parameters={
+        "skew_steps": Parameter("skew", ("steps",), range(1, 2**16)),
+        "skew_rows": Parameter("skew", ("rows",), range(1, LARGEST)),
+    },
+)

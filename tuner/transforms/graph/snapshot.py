@@ -15,6 +15,7 @@ from tuner.transforms.graph.nests.dependence import owning_dimension
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Access, Item, Nest, Op, Plan
+from tuner.transforms.transform import Transform
 
 
 def snapshot_slices(region: Region, config: None = None) -> None:
@@ -112,3 +113,12 @@ def _copy(nest: Nest, store: Op, params: list[str]) -> Item:
     entry = nodes.MapEntry(copy.deepcopy(nest.entry.map))
     entry.map.label = "snapshot"
     return Nest(entry, tuple(ranges), tuple(ranges.values()), (store,))
+
+
+SNAPSHOT_SLICES = Transform(
+    "snapshot_slices",
+    snapshot_slices,
+    summary="Copies the rows and columns that an update in place reads from its own array.",
+    kind="state",
+    options=[None],
+)

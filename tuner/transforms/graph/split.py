@@ -14,6 +14,7 @@ from tuner.errors import Illegal
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import drop_unused, fill
 from tuner.transforms.graph.nests.model import Copy, Item, Nest, Plan
+from tuner.transforms.transform import Transform
 
 
 def split_states(region: Region, config: Sequence[Mapping[str, Any]]) -> None:
@@ -108,3 +109,13 @@ def _split(plan: Plan, groups: list[list[Item]], symbols: dict[str, Any]) -> lis
         fill(Plan(state, items, plan.views, {}), symbols)
     blocks.replace(graph, [old], states, start)
     return states
+
+
+SPLIT_STATES = Transform(
+    "split_states",
+    split_states,
+    summary="Cuts states into several that follow each other.",
+    kind="program",
+    safe_with_overlap=True,
+    selectable=False,
+)

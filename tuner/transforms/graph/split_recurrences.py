@@ -24,6 +24,7 @@ from tuner.transforms.graph.nests.model import (
     substituted,
 )
 from tuner.transforms.graph.prices import price
+from tuner.transforms.transform import Transform
 
 
 def split_recurrences(region: Region, config: None = None) -> None:
@@ -138,3 +139,13 @@ def _reads(op: Op) -> set[str]:
 
 def _writes(op: Op) -> set[str]:
     return {access.root for access in op.accesses if access.write}
+
+
+SPLIT_RECURRENCES = Transform(
+    "split_recurrences",
+    split_recurrences,
+    summary="Moves slow work that needs no earlier iteration out of a loop, into a SIMD map.",
+    kind="map",
+    options=[None],
+    within_a_state=True,
+)

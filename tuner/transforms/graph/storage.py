@@ -13,6 +13,7 @@ from tuner.cutouts.regions import Region, walk
 from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
 from tuner.transforms.gpu.kernels import is_on_device
+from tuner.transforms.transform import Transform, any_device
 
 _ON_HEAP = (dace.StorageType.Default, dace.StorageType.CPU_Heap)
 
@@ -167,3 +168,13 @@ def safe_auto_optimize(sdfg: SDFG, device: dace.DeviceType) -> None:
         for name in lifetimes.keys() & owner.arrays.keys():
             if owner.arrays[name].free_symbols or owner not in outer or name in scoped:
                 owner.arrays[name].lifetime = lifetimes[name]
+
+
+ALLOCATE_ONCE = Transform(
+    "allocate_once",
+    allocate_once,
+    summary="Allocates temporaries once: for good at constant sizes, otherwise once a call.",
+    kind="program",
+    options=[None],
+    devices=any_device,
+)

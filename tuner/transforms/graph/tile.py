@@ -12,6 +12,7 @@ from tuner.transforms.graph.nests.dependence import require_reorderable
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import Nest
+from tuner.transforms.transform import LARGEST, Parameter, Transform, any_device, exact_without_sums
 
 
 def tile(region: Region, sizes: Sequence[int]) -> None:
@@ -48,3 +49,20 @@ def tile(region: Region, sizes: Sequence[int]) -> None:
     plan.swap(nest, replace(tiles, summary=nest.crossing))
     with grid.launchable(region):
         lower(plan)
+
+
+TILE = Transform(
+    "tile",
+    tile,
+    summary="Walks a map tile by tile.",
+    kind="map",
+    exact=exact_without_sums,
+    devices=any_device,
+    within_a_state=True,
+    safe_with_overlap=True,
+    parameters={
+        "tile_i": Parameter("tile", (0,), range(LARGEST), 1),
+        "tile_j": Parameter("tile", (1,), range(LARGEST), 1),
+        "tile_k": Parameter("tile", (2,), range(LARGEST), 1),
+    },
+)

@@ -26,6 +26,7 @@ from tuner.transforms.graph.nests.model import (
 )
 from tuner.transforms.graph.nests.reshape import in_sequence, taken_names
 from tuner.transforms.graph.nests.views import without_views
+from tuner.transforms.transform import Transform, any_device
 
 
 def to_maps(region: Region, config: None = None) -> None:
@@ -164,3 +165,14 @@ def _holds_maps(op: Op) -> bool:
     inside = op.node.sdfg.all_nodes_recursive() if isinstance(op.node, nodes.NestedSDFG) else ()
     maps = (node for node, _ in inside if isinstance(node, nodes.MapEntry))
     return any(node.schedule == dace.ScheduleType.Default for node in maps)
+
+
+TO_MAPS = Transform(
+    "to_maps",
+    to_maps,
+    summary="Writes reductions and copies as maps, and removes maps of one iteration.",
+    kind="state",
+    options=[None],
+    devices=any_device,
+    within_a_state=True,
+)

@@ -10,6 +10,7 @@ from dace.properties import CodeBlock
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
+from tuner.transforms.transform import Transform, never_exact
 
 #: By the minor version of the first glibc that has them.
 _FUNCTIONS = {
@@ -92,3 +93,13 @@ def calls_math(sdfg: SDFG) -> bool:
         isinstance(node, nodes.Tasklet) and MATH_CALL.search(node.code.as_string or "")
         for node, _ in sdfg.all_nodes_recursive()
     )
+
+
+VECTOR_MATH = Transform(
+    "vector_math",
+    vector_math,
+    summary="Lets loops call the SIMD versions of elementary functions.",
+    kind="program",
+    options=[None],
+    exact=never_exact,
+)
