@@ -18,7 +18,7 @@ from dace import nodes
 
 from tuner import MapFusionTuner, transfer
 from tuner.measure.builder import Builder
-from tuner.measure.lab import Lab
+from tuner.measure.measurer import Measurer
 from tuner.measure.runner import Runner
 
 MOST_BUILT, MOST_SECONDS = 1.5, 4
@@ -28,7 +28,7 @@ MOST_BUILT, MOST_SECONDS = 1.5, 4
 def accounts():
     """Seconds spent on whole programs, and the number of cutouts and candidates compiled."""
     totals = collections.Counter()
-    build, run_all, call = Builder.build, Lab._run_all, Runner.call
+    build, run_all, call = Builder.build, Measurer._run_all, Runner.call
 
     def timed(account, function, *args):
         start = time.monotonic()
@@ -51,7 +51,7 @@ def accounts():
 
     with (
         mock.patch.object(Builder, "build", building),
-        mock.patch.object(Lab, "_run_all", running),
+        mock.patch.object(Measurer, "_run_all", running),
         mock.patch.object(Runner, "call", calling),
     ):
         yield totals

@@ -18,7 +18,7 @@ from tuner.apply import recipe
 from tuner.apply.guard import ALL_TRANSFORMS, with_constant_sizes
 from tuner.engine import inputs
 from tuner.measure.batch import Effort
-from tuner.measure.lab import Request, Subject
+from tuner.measure.measurer import Request, Subject
 from tuner.search.strategies import Point
 from tuner.stages.gpu_stages import GpuSpace
 from tuner.stages.inlining import legal_part
@@ -226,7 +226,7 @@ def with_host_arguments(sdfg):
     return sdfg
 
 
-def failures(lab, cases):
+def failures(measurer, cases):
     """Run graphs against CPU programs in one build. A case is a program, its sizes and graphs."""
     requests = []
     for name, (program, all_sizes, graphs) in cases.items():
@@ -234,9 +234,11 @@ def failures(lab, cases):
         variants = {f"{name} {number}": graph for number, graph in enumerate(graphs)}
         for sizes in all_sizes:
             given = inputs.check(original, random_inputs(original, **sizes))
-            subject = Subject(original, given.dataset(original, lab.scratch), f"{name} {sizes}")
+            subject = Subject(
+                original, given.dataset(original, measurer.scratch), f"{name} {sizes}"
+            )
             requests.append(Request(subject, variants))
-    batches = lab.measure(requests, Effort(1, keep=None), "")
+    batches = measurer.measure(requests, Effort(1, keep=None), "")
     outcomes = [pair for _, batch in batches for pair in batch.items()]
     assert len(outcomes) == sum(len(request.variants) for request in requests)
     return [(name, outcome.reason) for name, outcome in outcomes if not outcome.ok]

@@ -16,7 +16,7 @@ from tuner import MapPermutationTuner, TunerError
 from tuner.apply.confirm import Program
 from tuner.engine.plan import follow_plan
 from tuner.measure import host_arch
-from tuner.measure.lab import open_lab
+from tuner.measure.measurer import open_measurer
 from tuner.measure.toolchain import Toolchain
 from tuner.reporting import report as reports
 
@@ -53,9 +53,9 @@ def test_a_later_run_builds_only_its_recording_and_whole_programs(monkeypatch):
 
     sdfg, notes = slow_scale(), []
     edited = Combining(sdfg, scale_inputs(), {"fast": CODES["fast"]})
-    with open_lab(sdfg) as lab:
-        program = Program(lab, sdfg, edited._current_inputs().dataset(sdfg, lab.scratch))
-        proposer = follow_plan(lab, program, edited, "custom:Combining", notes)
+    with open_measurer(sdfg) as measurer:
+        program = Program(measurer, sdfg, edited._current_inputs().dataset(sdfg, measurer.scratch))
+        proposer = follow_plan(measurer, program, edited, "custom:Combining", notes)
     (cutout,) = edited.cutouts()
     assert (proposer.space(cutout), proposer._combinations(cutout, [])) == (["fast"], ["late"])
     assert "are not those built ahead" in notes[-1]

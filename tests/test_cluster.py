@@ -1,4 +1,4 @@
-"""The lab on plain pools: who gets what, who waits for whom, and who is refused."""
+"""The measurer on plain pools: who gets what, who waits for whom, and who is refused."""
 
 import contextlib
 import gc
@@ -30,11 +30,11 @@ from tuner import (
 )
 from tuner.engine import inputs
 from tuner.measure import device, harness, machine, outputs, runner, turns
-from tuner.measure import lab as laboratory
+from tuner.measure import measurer as measuring
 from tuner.measure.batch import Effort
 from tuner.measure.cluster import node, terms
 from tuner.measure.cluster.dispatch import open_cluster
-from tuner.measure.lab import Lab, Request, Subject, open_lab
+from tuner.measure.measurer import Measurer, Request, Subject, open_measurer
 from tuner.measure.scratch import scratch_folder
 from tuner.patterns import partition
 
@@ -72,14 +72,14 @@ def variant(code):
     return sdfg
 
 
-def request(lab, variants, n=200, whole=False):
+def request(measurer, variants, n=200, whole=False):
     sdfg = scale.to_sdfg()
-    dataset = inputs.check(sdfg, scale_inputs(n)).dataset(sdfg, lab.scratch)
+    dataset = inputs.check(sdfg, scale_inputs(n)).dataset(sdfg, measurer.scratch)
     return Request(Subject(sdfg, dataset, f"scale {n}", whole), variants)
 
 
-def measure(lab, requests, stage="race", **options):
-    measured = lab.measure(requests, Effort(2), stage, **options)
+def measure(measurer, requests, stage="race", **options):
+    measured = measurer.measure(requests, Effort(2), stage, **options)
     return [(name, o.status) for _, outcomes in measured for name, o in outcomes.items()]
 
 
@@ -95,22 +95,22 @@ def test_failures_on_workers_are_outcomes(pool, sent):
         "crashed": "abort();",
         "build_failed": "y = nothing;",
     }
-    with open_lab(scale.to_sdfg(), executor=pool) as lab:
-        requests = [request(lab, {name: variant(code) for name, code in codes.items()})]
-        assert dict(measure(lab, requests)) == {name: name for name in codes}
+    with open_measurer(scale.to_sdfg(), executor=pool) as measurer:
+        requests = [request(measurer, {name: variant(code) for name, code in codes.items()})]
+        assert dict(measure(measurer, requests)) == {name: name for name in codes}
         assert [batch["candidates"] for batch in sent()] == [2, 2]
-        assert dict(measure(lab, requests)) == {name: name for name in codes}
+        assert dict(measure(measurer, requests)) == {name: name for name in codes}
         assert len(sent()) == 2
     assert pool.submit(int).result() == 0
 
 
 def test_many_whole_programs_travel_but_a_lone_pair_and_late_batches_do_not(pool, sent):
     variants = {"sum": variant("y = x + x;")}
-    with open_lab(scale.to_sdfg(), executor=pool) as lab:
-        requests = [request(lab, variants, n, whole=True) for n in range(10, 16)]
-        assert measure(lab, requests[:1]) == [("sum", "ok")]
+    with open_measurer(scale.to_sdfg(), executor=pool) as measurer:
+        requests = [request(measurer, variants, n, whole=True) for n in range(10, 16)]
+        assert measure(measurer, requests[:1]) == [("sum", "ok")]
         assert not sent()
-        found = measure(lab, requests[1:], go_on=lambda: not sent())
+        found = measure(measurer, requests[1:], go_on=lambda: not sent())
     assert len(found) == len(sent()) in (1, 2, 3)
 
 
@@ -139,7 +139,7 @@ def test_a_process_generates_code_unless_it_might_come_out_differently(monkeypat
         return generate(sdfg, *arguments, **options)
 
     def is_generated_here(sdfg, stage):
-        assert measure(lab, [request(lab, {"v": sdfg})], stage) == [("v", "ok")]
+        assert measure(measurer, [request(measurer, {"v": sdfg})], stage) == [("v", "ok")]
         return any(sdfg is each for each in generated)
 
     monkeypatch.setattr(harness, "generate", counting)
@@ -151,7 +151,7 @@ def test_a_process_generates_code_unless_it_might_come_out_differently(monkeypat
     foreign.note, unpicklable.note = script.Note(), lambda: None
     with (
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
-        open_lab(scale.to_sdfg(), executor=pool) as lab,
+        open_measurer(scale.to_sdfg(), executor=pool) as measurer,
     ):
         assert not is_generated_here(plain, "plain")
         assert is_generated_here(foreign, "foreign")
@@ -206,11 +206,11 @@ def test_workers_take_the_coordinators_settings_and_threads(pool, monkeypatch):
     with (
         dace.config.set_temporary("compiler", "precompiled_header", value=False),
         dace.config.set_temporary("compiler", "cpu", "args", value=flags),
-        open_lab(scale.to_sdfg(), executor=pool) as lab,
+        open_measurer(scale.to_sdfg(), executor=pool) as measurer,
     ):
         monkeypatch.setenv("OMP_NUM_THREADS", "3")
         variants = {"uses": variant('y = FACTOR * atoi(getenv("OMP_NUM_THREADS")) * x;')}
-        assert measure(lab, [request(lab, variants)]) == [("uses", "ok")]
+        assert measure(measurer, [request(measurer, variants)]) == [("uses", "ok")]
 
 
 @pytest.mark.parametrize("losses", [1, 3])
@@ -227,9 +227,11 @@ def test_a_batch_that_the_engine_loses_is_sent_three_times_at_most(losses, pool,
     failure = pytest.raises(TunerError, match=r"the line is down.*next run goes on")
     with (
         failure if losses == 3 else contextlib.nullcontext(),
-        open_lab(scale.to_sdfg(), executor=pool) as lab,
+        open_measurer(scale.to_sdfg(), executor=pool) as measurer,
     ):
-        assert measure(lab, [request(lab, {"sum": variant("y = x + x;")})]) == [("sum", "ok")]
+        assert measure(measurer, [request(measurer, {"sum": variant("y = x + x;")})]) == [
+            ("sum", "ok")
+        ]
     assert len(calls) == min(3, losses + 1)
 
 
@@ -283,8 +285,8 @@ def test_workers_time_at_once_only_with_cores_and_devices_of_their_own(monkeypat
             open_cluster(pool, True, outputs.TOLERANCES) as cluster,
             scratch_folder() as scratch,
         ):
-            lab = Lab(scratch, scale.to_sdfg(), None, outputs.TOLERANCES, cluster)
-            assert len(measure(lab, [request(lab, variants)], str(scratch))) == 2
+            measurer = Measurer(scratch, scale.to_sdfg(), None, outputs.TOLERANCES, cluster)
+            assert len(measure(measurer, [request(measurer, variants)], str(scratch))) == 2
         return bool(met)
 
     def own_device(cores):
@@ -300,12 +302,12 @@ def test_workers_time_at_once_only_with_cores_and_devices_of_their_own(monkeypat
 @pytest.mark.parametrize("away", [False, True])
 def test_many_subjects_leave_no_files_open(away, pool):
     variants = {"sum": variant("y = x + x;")}
-    with open_lab(scale.to_sdfg(), executor=pool if away else None) as lab:
-        first = request(lab, variants)
+    with open_measurer(scale.to_sdfg(), executor=pool if away else None) as measurer:
+        first = request(measurer, variants)
         counts = []
         for lot in range(2):
             subjects = [replace(first.subject, key=f"{lot} {k}") for k in range(4 if away else 40)]
-            assert len(measure(lab, [Request(s, variants) for s in subjects])) == len(subjects)
+            assert len(measure(measurer, [Request(s, variants) for s in subjects])) == len(subjects)
             gc.collect()
             counts.append(len(os.listdir("/dev/fd")))
     assert counts[1] <= counts[0]
@@ -313,11 +315,11 @@ def test_many_subjects_leave_no_files_open(away, pool):
 
 def test_libraries_do_not_pile_up_and_late_lots_are_not_built(monkeypatch):
     monkeypatch.setattr(runner, "_MOST_LIBRARIES", 2)
-    monkeypatch.setattr(laboratory, "_LOT_SIZE", 0)
-    with open_lab(scale.to_sdfg()) as lab:
+    monkeypatch.setattr(measuring, "_LOT_SIZE", 0)
+    with open_measurer(scale.to_sdfg()) as measurer:
         variants = [{"v": variant(f"double v{k} = x; y = 2 * v{k};")} for k in range(4)]
-        requests = [request(lab, each, n) for n, each in enumerate(variants, 10)]
-        assert measure(lab, requests, go_on=lambda: lab.batches < 3) == [("v", "ok")] * 3
-        assert lab.builder.built == 4
-        maps = Path(f"/proc/{lab.runner._process._child.pid}/maps").read_text()
+        requests = [request(measurer, each, n) for n, each in enumerate(variants, 10)]
+        assert measure(measurer, requests, go_on=lambda: measurer.batches < 3) == [("v", "ok")] * 3
+        assert measurer.builder.built == 4
+        maps = Path(f"/proc/{measurer.runner._process._child.pid}/maps").read_text()
     assert len({line.split()[-1] for line in maps.splitlines() if "/unit-" in line}) == 2

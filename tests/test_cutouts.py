@@ -23,7 +23,7 @@ from tuner.cutouts.steering import steering_arguments
 from tuner.engine import inputs
 from tuner.engine.recording import record
 from tuner.measure.batch import Effort
-from tuner.measure.lab import BASELINE, Request, Subject, open_lab
+from tuner.measure.measurer import BASELINE, Request, Subject, open_measurer
 
 
 def disguised(sdfg, seed):
@@ -106,9 +106,9 @@ def test_steering_data():
 
 def recorded(sdfg, given, kind):
     """For each group of equal cutouts, the cutouts and the values recorded for them."""
-    with open_lab(sdfg) as lab:
-        program = Program(lab, sdfg, inputs.check(sdfg, given).dataset(sdfg, lab.scratch))
-        groups, skipped = record(lab, program, find_cutouts(sdfg, kind))
+    with open_measurer(sdfg) as measurer:
+        program = Program(measurer, sdfg, inputs.check(sdfg, given).dataset(sdfg, measurer.scratch))
+        groups, skipped = record(measurer, program, find_cutouts(sdfg, kind))
         found = []
         for first, *_ in groups:
             buffers = first.dataset.buffers.items()
@@ -119,7 +119,9 @@ def recorded(sdfg, given, kind):
         requests = [
             Request(Subject(c.sdfg, c.dataset, c.label), {BASELINE: c.sdfg}) for c, *_ in groups
         ]
-        outcomes = [o for _, batch in lab.measure(requests, Effort(1), "") for o in batch.values()]
+        outcomes = [
+            o for _, batch in measurer.measure(requests, Effort(1), "") for o in batch.values()
+        ]
         assert [outcome.reason for outcome in outcomes] == [None] * len(groups)
     return list(zip(groups, found, strict=True)), skipped, recordings
 

@@ -11,7 +11,7 @@ from programs import regions, scale, scale_inputs, set_code
 
 from tuner import tune
 from tuner.measure.builder import Job
-from tuner.measure.lab import open_lab
+from tuner.measure.measurer import open_measurer
 from tuner.search.deadline import OutOfTime, within
 
 
@@ -53,12 +53,12 @@ def test_a_compiler_stops_with_its_children():
     sdfg = scale.to_sdfg()
     os.mkfifo(pipe := os.path.abspath("silent"))
     sdfg.append_global_code(f'#include "{pipe}"')
-    with open_lab(sdfg) as lab:
-        lab.builder.toolchain.header_flags()
+    with open_measurer(sdfg) as measurer:
+        measurer.builder.toolchain.header_flags()
         with pytest.raises(OutOfTime):
-            within(3, lambda: lab.builder.build([Job(sdfg)]))
+            within(3, lambda: measurer.builder.build([Job(sdfg)]))
     assert not [
-        p for p in psutil.process_iter(["cwd"]) if str(lab.scratch) in (p.info["cwd"] or "")
+        p for p in psutil.process_iter(["cwd"]) if str(measurer.scratch) in (p.info["cwd"] or "")
     ]
 
 

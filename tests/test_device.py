@@ -16,9 +16,9 @@ from tuner.cutouts.cut import find_cutouts
 from tuner.engine import inputs
 from tuner.engine.recording import record
 from tuner.measure import device
-from tuner.measure import lab as laboratory
+from tuner.measure import measurer as measuring
 from tuner.measure.batch import Effort
-from tuner.measure.lab import BASELINE, Request, Subject, open_lab
+from tuner.measure.measurer import BASELINE, Request, Subject, open_measurer
 
 CODES = {
     "equal": "y = x + x;",
@@ -30,13 +30,13 @@ CODES = {
 }
 
 
-def outcomes(lab, subject, variants, effort):
-    batches = lab.measure([Request(subject, variants)], effort, "")
+def outcomes(measurer, subject, variants, effort):
+    batches = measurer.measure([Request(subject, variants)], effort, "")
     return {name: outcome for _, batch in batches for name, outcome in batch.items()}
 
 
-def subject_of(lab, sdfg, given):
-    dataset = inputs.check(sdfg, given).dataset(sdfg, lab.scratch)
+def subject_of(measurer, sdfg, given):
+    dataset = inputs.check(sdfg, given).dataset(sdfg, measurer.scratch)
     return Subject(sdfg, dataset, sdfg.name)
 
 
@@ -46,9 +46,9 @@ def test_each_failure_gets_its_status_and_only_a_sticky_one_ends_the_worker(monk
     variants["refused"] = coded("y = 2 * x;")
     kernel = regions(variants["refused"], "map")[0].map_entry.map
     kernel.gpu_block_size, kernel.gpu_launch_bounds = [256, 1, 1], "64"
-    with open_lab(sdfg) as lab:
-        subject = subject_of(lab, sdfg, {"N": 4096})
-        found = outcomes(lab, subject, variants, Effort(3, keep=None))
+    with open_measurer(sdfg) as measurer:
+        subject = subject_of(measurer, sdfg, {"N": 4096})
+        found = outcomes(measurer, subject, variants, Effort(3, keep=None))
         assert {name: outcome.status for name, outcome in found.items()} == {
             "equal": "ok",
             "close": "ok",
@@ -62,24 +62,24 @@ def test_each_failure_gets_its_status_and_only_a_sticky_one_ends_the_worker(monk
         assert "CUDA error" in found["refused"].reason
         assert found["slow"].ratio > found["equal"].ratio
 
-        lab.run(subject, ["equal"], Effort(1))
-        workers = set(lab.scratch.glob("worker-*"))
-        assert lab.run(subject, ["refused", "equal"], Effort(1))["equal"].ok
-        assert set(lab.scratch.glob("worker-*")) == workers
-        assert lab.run(subject, ["stray", "equal"], Effort(1))["equal"].ok
-        assert set(lab.scratch.glob("worker-*")) != workers
+        measurer.run(subject, ["equal"], Effort(1))
+        workers = set(measurer.scratch.glob("worker-*"))
+        assert measurer.run(subject, ["refused", "equal"], Effort(1))["equal"].ok
+        assert set(measurer.scratch.glob("worker-*")) == workers
+        assert measurer.run(subject, ["stray", "equal"], Effort(1))["equal"].ok
+        assert set(measurer.scratch.glob("worker-*")) != workers
 
-        assert len(lab.runners) == len(device.devices())
-        monkeypatch.setattr(laboratory, "BATCH_SIZE", 1)
+        assert len(measurer.runners) == len(device.devices())
+        monkeypatch.setattr(measuring, "BATCH_SIZE", 1)
         working = {name: variants[name] for name in ("equal", "close", "slow")}
-        assert all(o.ok for o in outcomes(lab, subject, working, Effort(2)).values())
-        assert len(list(lab.scratch.glob("worker-*"))) == min(3, len(lab.runners))
+        assert all(o.ok for o in outcomes(measurer, subject, working, Effort(2)).values())
+        assert len(list(measurer.scratch.glob("worker-*"))) == min(3, len(measurer.runners))
 
-        assert lab.runner.flushed_bytes(subject.dataset) == 0
+        assert measurer.runner.flushed_bytes(subject.dataset) == 0
         l2_bytes = device.limits().l2_bytes
-        large = subject_of(lab, sdfg, {"N": l2_bytes // 8})
-        assert lab.runner.flushed_bytes(large.dataset) == l2_bytes
-        assert outcomes(lab, large, {"equal": variants["equal"]}, Effort(2))["equal"].ok
+        large = subject_of(measurer, sdfg, {"N": l2_bytes // 8})
+        assert measurer.runner.flushed_bytes(large.dataset) == l2_bytes
+        assert outcomes(measurer, large, {"equal": variants["equal"]}, Effort(2))["equal"].ok
 
 
 @needs_device
@@ -99,14 +99,14 @@ def test_strided_cupy_inputs_keep_their_strides(tmp_path):
 def test_a_kernel_in_a_loop_is_recorded_with_the_data_of_its_visit():
     sdfg = on_gpu(sweeps)
     given = random_inputs(sdfg, N=9, M=70)
-    with open_lab(sdfg) as lab:
-        program = Program(lab, sdfg, inputs.check(sdfg, given).dataset(sdfg, lab.scratch))
-        ((cutout,),), skipped = record(lab, program, find_cutouts(sdfg, "map"))
+    with open_measurer(sdfg) as measurer:
+        program = Program(measurer, sdfg, inputs.check(sdfg, given).dataset(sdfg, measurer.scratch))
+        ((cutout,),), skipped = record(measurer, program, find_cutouts(sdfg, "map"))
         assert (cutout.count, skipped) == (8, {})
         recorded = np.fromfile(cutout.dataset.buffers["gpu_a"].file)
         np.testing.assert_array_equal(recorded, given["a"].ravel())
         subject = Subject(cutout.sdfg, cutout.dataset, "loop")
-        assert outcomes(lab, subject, {BASELINE: cutout.sdfg}, Effort(2))[BASELINE].ok
+        assert outcomes(measurer, subject, {BASELINE: cutout.sdfg}, Effort(2))[BASELINE].ok
 
 
 @needs_device
@@ -115,8 +115,8 @@ def test_nested_kernels_agree_whatever_their_thread_blocks():
     tasklet = next(n for n in wrong.start_block.nodes() if n.label == "step")
     tasklet.code = dace.properties.CodeBlock("y = x")
     variants = {"both": nested_kernels(2, 2), "first": nested_kernels(2, None), "wrong": wrong}
-    with open_lab(sdfg) as lab:
-        found = outcomes(lab, subject_of(lab, sdfg, {}), variants, Effort(2))
+    with open_measurer(sdfg) as measurer:
+        found = outcomes(measurer, subject_of(measurer, sdfg, {}), variants, Effort(2))
     assert [outcome.status for outcome in found.values()] == ["ok", "ok", "wrong"]
 
 

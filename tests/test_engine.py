@@ -28,8 +28,8 @@ from running import ROOT, assert_same
 from tuner import CutoutTuner, Illegal, MapTilingTuner, TunerError
 from tuner.cutouts.canonical import fingerprint
 from tuner.engine import inputs
-from tuner.measure import lab as laboratory
 from tuner.measure import machine
+from tuner.measure import measurer as measuring
 from tuner.measure.batch import Effort
 from tuner.measure.runner import Runner
 
@@ -280,16 +280,16 @@ def test_an_unusable_store_is_named_and_left_alone(damage):
 
 
 def test_each_worker_gets_whole_batches_with_their_own_baseline(monkeypatch):
-    monkeypatch.setattr(laboratory, "BATCH_SIZE", 2)
+    monkeypatch.setattr(measuring, "BATCH_SIZE", 2)
     sdfg, variants = scale.to_sdfg(), {}
     for name, code in {"a": "x + x", "b": "3 * x", "c": "x * 2.0", "d": "4 * x / 2"}.items():
         variants[name] = scale.to_sdfg()
         set_code(regions(variants[name], "map")[0], f"y = {code};")
-    with laboratory.open_lab(sdfg) as lab:
-        lab.runners.append(Runner(lab.scratch))
-        dataset = inputs.check(sdfg, scale_inputs()).dataset(sdfg, lab.scratch)
-        request = laboratory.Request(laboratory.Subject(sdfg, dataset, "scale"), variants)
-        found = {n: o for _, b in lab.measure([request], Effort(2), "") for n, o in b.items()}
-        assert len(list(lab.scratch.glob("worker-*"))) == 2
+    with measuring.open_measurer(sdfg) as measurer:
+        measurer.runners.append(Runner(measurer.scratch))
+        dataset = inputs.check(sdfg, scale_inputs()).dataset(sdfg, measurer.scratch)
+        request = measuring.Request(measuring.Subject(sdfg, dataset, "scale"), variants)
+        found = {n: o for _, b in measurer.measure([request], Effort(2), "") for n, o in b.items()}
+        assert len(list(measurer.scratch.glob("worker-*"))) == 2
     assert [outcome.status for outcome in found.values()] == ["ok", "wrong", "ok", "ok"]
     assert found["a"].batch != found["c"].batch == found["d"].batch

@@ -15,7 +15,7 @@ from running import assert_same, random_inputs
 
 import tuner
 from tuner.cutouts.canonical import fingerprint
-from tuner.measure.lab import open_lab
+from tuner.measure.measurer import open_measurer
 
 LARGE, ODD = {"N": 2048, "M": 2048}, {"N": 37, "M": 150}
 
@@ -43,8 +43,8 @@ def transforms():
     for program, sizes in ((examples.wave, LARGE), (examples.sweep, ODD | {"K": 9})):
         drafts = examples.neighbourhood(program.to_sdfg(), sizes)
         cases[program.name] = (program, [sizes], [draft.sdfg for draft in drafts])
-    with open_lab(moved(smooth), dace.InstrumentationType.Timer) as lab:
-        assert not examples.failures(lab, cases)
+    with open_measurer(moved(smooth), dace.InstrumentationType.Timer) as measurer:
+        assert not examples.failures(measurer, cases)
 
 
 def one_tuner(make, program=smooth):

@@ -14,7 +14,7 @@ from programs import M, N, f64, regions, slow_scale, smooth
 
 from tuner import Illegal
 from tuner.cutouts.canonical import fingerprint
-from tuner.measure.lab import open_lab
+from tuner.measure.measurer import open_measurer
 
 FIT = {"fit": True}
 #: These show nvcc nothing new.
@@ -50,8 +50,8 @@ def test_the_dataflow_gives_the_same_results_on_a_cpu():
         for name, own in REWRITES.items()
         if name not in SAME_DATAFLOW
     }
-    with open_lab(smooth.to_sdfg()) as lab:
-        assert not examples.failures(lab, cases)
+    with open_measurer(smooth.to_sdfg()) as measurer:
+        assert not examples.failures(measurer, cases)
 
 
 def test_launch_settings_reach_the_code_also_after_saving():

@@ -9,14 +9,16 @@ from tuner import TunerError
 from tuner.apply.confirm import Program
 from tuner.engine import inputs
 from tuner.measure.batch import Effort
-from tuner.measure.lab import Request, Subject, open_lab
+from tuner.measure.measurer import Request, Subject, open_measurer
 from tuner.measure.outputs import TOLERANCES, Expectation
 
 
 def statuses(sdfg, given, variants):
-    with open_lab(sdfg) as lab:
-        subject = Subject(sdfg, inputs.check(sdfg, given).dataset(sdfg, lab.scratch), "subject")
-        batches = lab.measure([Request(subject, variants)], Effort(1), "")
+    with open_measurer(sdfg) as measurer:
+        subject = Subject(
+            sdfg, inputs.check(sdfg, given).dataset(sdfg, measurer.scratch), "subject"
+        )
+        batches = measurer.measure([Request(subject, variants)], Effort(1), "")
         return {name: outcome.status for _, batch in batches for name, outcome in batch.items()}
 
 
@@ -69,8 +71,11 @@ def test_the_tolerance_follows_the_noise_of_the_program():
 def test_runs_that_differ_by_more_than_rounding_are_refused():
     sdfg = wobbling("0.1")
     given = inputs.check(sdfg, {"a": np.ones(1000), "out": np.ones(1)})
-    with open_lab(sdfg) as lab, pytest.raises(TunerError, match="two runs of it disagree"):
-        Program(lab, sdfg, given.dataset(sdfg, lab.scratch)).check_it_runs()
+    with (
+        open_measurer(sdfg) as measurer,
+        pytest.raises(TunerError, match="two runs of it disagree"),
+    ):
+        Program(measurer, sdfg, given.dataset(sdfg, measurer.scratch)).check_it_runs()
 
 
 def test_a_threshold_that_flips_in_higher_precision_loosens_no_other_element():

@@ -16,11 +16,11 @@ from tuner import Illegal, MapFusionTuner, apply_report, dace_quirks, transfer
 from tuner.apply import recipe
 from tuner.apply.confirm import Program, Verdict
 from tuner.apply.guard import ALL_TRANSFORMS
+from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region, address_of, top_level_maps
-from tuner.cutouts.survey import Survey
 from tuner.engine import changes, division
-from tuner.measure import lab as labs
+from tuner.measure import measurer as measuring
 from tuner.measure.builder import Builder
 from tuner.patterns import partition
 from tuner.search import significance
@@ -204,7 +204,7 @@ def test_the_fast_searches_give_what_dace_gives(name):
                 dace.sdfg.concurrent_subgraphs(state),
             )
             assert [part.nodes() for part in ours] == [part.nodes() for part in theirs]
-            assert Survey(sdfg).symbols(state) == state.defined_symbols()
+            assert AnalysisCache(sdfg).symbols(state) == state.defined_symbols()
             for entry in top_level_maps(state):
                 assert dace_quirks.scope_nodes(state, entry) == state.scope_subgraph(entry).nodes()
 
@@ -214,7 +214,7 @@ def test_the_fast_searches_give_what_dace_gives(name):
 def test_after_an_edit_only_the_changed_kernel_is_built_and_timed(how, one_state, monkeypatch):
     teacher = MapFusionTuner(repeats.program(1, motifs=SMALL), {"N": 8})
     built, timed = [], []
-    build, run = Builder.build, labs.Lab._run_all
+    build, run = Builder.build, measuring.Measurer._run_all
 
     def building(self, jobs):
         before, kernels = self.built, build(self, [job for job in jobs if not job.alone])
@@ -233,7 +233,7 @@ def test_after_an_edit_only_the_changed_kernel_is_built_and_timed(how, one_state
 
     tune(repeats.MOTIFS[:2])
     monkeypatch.setattr(Builder, "build", building)
-    monkeypatch.setattr(labs.Lab, "_run_all", running)
+    monkeypatch.setattr(measuring.Measurer, "_run_all", running)
     edited = copy.deepcopy(repeats.MOTIFS[:2])
     edited[0][1] = ("b", [("a", 0)], "0.0125 * x0")
     report = tune(edited)

@@ -8,7 +8,7 @@ from tuner import CutoutTuner, TunerError, tune
 from tuner.apply.confirm import Program, Verdict
 from tuner.engine import inputs
 from tuner.engine.signed import SignedCheck
-from tuner.measure.lab import open_lab
+from tuner.measure.measurer import open_measurer
 from tuner.search.budget import Budget
 
 N = dace.symbol("N", dace.int64)
@@ -29,8 +29,10 @@ def elementwise(code, dtype=dace.float64):
 def verdicts(original, *others, given=None, dtype=dace.float64):
     sdfg = elementwise(original, dtype)
     values = inputs.check(sdfg, given or {"N": 200})
-    with open_lab(sdfg) as lab:
-        check = SignedCheck(lab, Program(lab, sdfg, values.dataset(sdfg, lab.scratch)), values)
+    with open_measurer(sdfg) as measurer:
+        check = SignedCheck(
+            measurer, Program(measurer, sdfg, values.dataset(sdfg, measurer.scratch)), values
+        )
         return [check.after(GAIN, elementwise(code, dtype), Budget(None)) for code in others]
 
 

@@ -26,7 +26,7 @@ from tuner.engine.campaign import Campaign
 from tuner.engine.leaderboard import Entry
 from tuner.engine.other_sizes import best_at_other_sizes
 from tuner.engine.profile import Spot, profile, symptoms
-from tuner.measure.lab import open_lab
+from tuner.measure.measurer import open_measurer
 from tuner.search.strategies import Point
 from tuner.stages.draft import Draft
 from tuner.stages.stages import Space
@@ -117,8 +117,8 @@ def test_what_still_looks_slow_comes_with_source_lines():
 
     sdfg = histogram.to_sdfg()
     given = arguments.check(sdfg, {"bins": np.zeros(4, np.int32)})
-    with open_lab(sdfg) as lab:
-        (spot,) = profile(lab, sdfg, given.dataset(sdfg, lab.scratch), "key")
+    with open_measurer(sdfg) as measurer:
+        (spot,) = profile(measurer, sdfg, given.dataset(sdfg, measurer.scratch), "key")
     assert spot.milliseconds > 0
     brief, long = (symptoms(dataclasses.replace(spot, milliseconds=ms)) for ms in (1, 1000))
     assert brief == ["parallel region entered 500 times", "atomic in an inner loop"]
@@ -206,12 +206,14 @@ def test_saving_a_result_adds_no_atomics():
 def test_a_general_branch_that_is_right_only_at_the_recorded_size_is_not_chosen():
     sdfg, cheat = slow_scale(), slow_scale()
     set_code(regions(cheat, "map")[0], "y = N == 200 ? 2 * x : 0;")
-    with open_lab(sdfg) as lab:
-        program = Program(lab, sdfg, arguments.check(sdfg, {"N": 200}).dataset(sdfg, lab.scratch))
+    with open_measurer(sdfg) as measurer:
+        program = Program(
+            measurer, sdfg, arguments.check(sdfg, {"N": 200}).dataset(sdfg, measurer.scratch)
+        )
         graphs = {"slow": sdfg, "cheat": cheat, "honest": scale.to_sdfg()}
         slow, wrong, honest = (Entry(key, Draft(graph), key) for key, graph in graphs.items())
-        assert best_at_other_sizes(lab, program, {"N": 200}, slow, [wrong]) is slow
-        assert best_at_other_sizes(lab, program, {"N": 200}, slow, [wrong, honest]) is honest
+        assert best_at_other_sizes(measurer, program, {"N": 200}, slow, [wrong]) is slow
+        assert best_at_other_sizes(measurer, program, {"N": 200}, slow, [wrong, honest]) is honest
 
 
 def test_a_slow_program_is_confirmed_in_few_runs(monkeypatch):
@@ -219,7 +221,9 @@ def test_a_slow_program_is_confirmed_in_few_runs(monkeypatch):
     sdfg, counter = scale.to_sdfg(), Path("runs").absolute()
     note = f'FILE *f = fopen("{counter}", "a"); fputc(46, f); fclose(f);'
     set_code(regions(sdfg, "map")[0], f"{note} usleep(520000); y = 2 * x;")
-    with open_lab(sdfg) as lab:
-        program = Program(lab, sdfg, arguments.check(sdfg, {"N": 1}).dataset(sdfg, lab.scratch))
+    with open_measurer(sdfg) as measurer:
+        program = Program(
+            measurer, sdfg, arguments.check(sdfg, {"N": 1}).dataset(sdfg, measurer.scratch)
+        )
         assert program.confirm(scale.to_sdfg()).reason is None
     assert len(counter.read_text()) == 3 + 3 * 2

@@ -20,7 +20,7 @@ from tuner.cutouts.likeness import likeness
 from tuner.cutouts.regions import Region, check_of
 from tuner.engine import carried
 from tuner.engine import inputs as arguments
-from tuner.engine.carried import Lesson, Verbatim
+from tuner.engine.carried import PatternRecord, Verbatim
 from tuner.engine.exploration import Exploration
 from tuner.engine.findings import findings
 from tuner.engine.restricted import LEFT_OUT
@@ -79,13 +79,13 @@ def transfer(
         )
     check_count("k", k)
     tuners = teachers.check_own(tuners)
-    source = lessons = None
+    source = records = None
     if isinstance(tuner, CutoutTuner):
         budget = tuner._rules.budget if budget is None else budget
         given = _tuner_inputs(sdfg, tuner) if inputs is None else arguments.check(sdfg, inputs)
     else:
         source = tuner if isinstance(tuner, Report) else reports.read(tuner)
-        tuner, lessons = teachers.teacher(sdfg, source, tuners)
+        tuner, records = teachers.teacher(sdfg, source, tuners)
         given = report_inputs(sdfg, source) if inputs is None else arguments.check(sdfg, inputs)
     effort, clock = check_limits(measurements, True, budget, timeout)
     path = reports.prepare_path(report_path, sdfg.name)
@@ -96,16 +96,16 @@ def transfer(
         own.sdfg = sdfg
         own._keep_to(inherited(space, sdfg, str(source.path)))
     own._executor = tuner._executor if executor is None else executor
-    if lessons is None:
+    if records is None:
         if tuner._motifs is None:
             own.optimize(measurements, budget=budget and budget / 2, timeout=timeout)
             tuner._motifs = own._motifs
-        lessons = [e for motif in tuner._motifs or [] for e in carried.learnt(own, motif, k)]
+        records = [e for motif in tuner._motifs or [] for e in carried.learnt(own, motif, k)]
     matcher = _SizeMatcher if transform_name(own) == "specialize" else _Matcher
-    return _apply_lessons(sdfg, matcher(own, lessons, k), given, effort, clock, path, space)
+    return _apply_records(sdfg, matcher(own, records, k), given, effort, clock, path, space)
 
 
-def _apply_lessons(
+def _apply_records(
     sdfg: SDFG,
     matcher: "_Matcher",
     given: arguments.Inputs,
@@ -116,14 +116,14 @@ def _apply_lessons(
 ) -> Report:
     tuner = matcher._tuner
     name, doubts = transform_name(tuner), list[str]()
-    with tuner._open_lab(sdfg) as lab:
-        original = program = Program(lab, sdfg, given.dataset(sdfg, lab.scratch))
+    with tuner._open_measurer(sdfg) as measurer:
+        original = program = Program(measurer, sdfg, given.dataset(sdfg, measurer.scratch))
         proposer = tuner._restricted(matcher, sdfg, program.dataset.scalars, doubts)
-        signed = SignedCheck(lab, original, given)
+        signed = SignedCheck(measurer, original, given)
         rounds: list[Exploration] = []
         gains: list[Selection] = []
         while True:
-            rounds.append(Exploration(lab, program, proposer, effort, clock))
+            rounds.append(Exploration(measurer, program, proposer, effort, clock))
             rounds[-1].run(matcher.cutouts(program.sdfg), matcher.is_new)
             if len(rounds) == 1:
                 rounds[0].skipped |= dict.fromkeys(matcher.passed_over(program.sdfg), LEFT_OUT)
@@ -131,12 +131,12 @@ def _apply_lessons(
             if not chosen.steps:
                 break
             gains.append(chosen)
-            program = Program(lab, chosen.sdfg, original.dataset)
+            program = Program(measurer, chosen.sdfg, original.dataset)
         if gains:
             chosen = _together(original, gains, clock)
-        compare_with_dace(lab, original, chosen, clock)
+        compare_with_dace(measurer, original, chosen, clock)
         chosen.notes += doubts
-        data = findings(lab, rounds, chosen, name, clock, given.origin, applied=True)
+        data = findings(measurer, rounds, chosen, name, clock, given.origin, applied=True)
         data["summary"]["tried"] = rounds[0].tried
         versions = guard.versions(data["confirmed"])
         report = reports.write(data | {"space": space}, path, chosen.sdfg, versions)
@@ -195,14 +195,14 @@ def _tuner_inputs(sdfg: SDFG, tuner: CutoutTuner) -> arguments.Inputs:
 class _Matcher:
     """Stands in for a tuner: its space holds only what the tuner's patterns suggest."""
 
-    def __init__(self, tuner: CutoutTuner, lessons: Iterable[Lesson], k: int) -> None:
+    def __init__(self, tuner: CutoutTuner, records: Iterable[PatternRecord], k: int) -> None:
         self._tuner, self._k = tuner, k
         self._spaces: dict[Cutout, list[Any]] = {}
         self._seen: set[str] = set()
         self._earlier: set[str] = set()
         #: For each kind of cutout, the patterns that gave its first one a configuration.
         self._useful: dict[Hashable, list[Hashable]] = {}
-        best = sorted((each for each in lessons if each.rank < k), key=lambda each: each.ratio)
+        best = sorted((each for each in records if each.rank < k), key=lambda each: each.ratio)
         self._patterns: list[Hashable] = list(dict.fromkeys(each.pattern for each in best))
 
     def cutouts(self, sdfg: SDFG) -> list[Cutout]:

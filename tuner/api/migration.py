@@ -38,14 +38,14 @@ def migrated(sdfg: SDFG, report: Report, tuners: Iterable[teachers.Own]) -> list
     """No steps if the report has no answers to go by."""
     entries = report.data.get("patterns", [])
     if entries and entries[0].get("tuner") != "tune":
-        return _from_lessons(sdfg, report, tuners)
+        return _from_records(sdfg, report, tuners)
     return _Migration(sdfg, report).recipe(sdfg, _steps(report.data["confirmed"]))
 
 
-def _from_lessons(sdfg: SDFG, report: Report, tuners: Iterable[teachers.Own]) -> list[Step]:
+def _from_records(sdfg: SDFG, report: Report, tuners: Iterable[teachers.Own]) -> list[Step]:
     """A tuner's best pattern, for each region in which it had a winner."""
-    tuner, lessons = teachers.teacher(sdfg, report, tuners)
-    best = sorted((each for each in lessons if not each.rank), key=lambda each: each.ratio)
+    tuner, records = teachers.teacher(sdfg, report, tuners)
+    best = sorted((each for each in records if not each.rank), key=lambda each: each.ratio)
     won = {p["label"] for c in report.data["cutouts"] if c["winner"] for p in c["occurrences"]}
     transform = report.data["patterns"][0]["transform"]
 

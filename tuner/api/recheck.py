@@ -15,7 +15,7 @@ from tuner.engine.signed import SignedCheck
 from tuner.errors import Illegal, TunerError
 from tuner.measure import machine
 from tuner.measure.batch import Effort
-from tuner.measure.lab import Lab, Request, Subject, open_lab
+from tuner.measure.measurer import Measurer, Request, Subject, open_measurer
 from tuner.reporting.recipes import flattened
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
@@ -47,31 +47,31 @@ def _compare(
     sdfg: SDFG, result: SDFG, report: Report, given: Inputs | None, budget: Budget
 ) -> str | None:
     tolerances = inherited(report_space(report), sdfg, str(report.path)).tolerances
-    with open_lab(result, tolerances=tolerances) as lab:
+    with open_measurer(result, tolerances=tolerances) as measurer:
         given = given or arguments.remembered(sdfg)
         given = (given or arguments.accept(sdfg, _symbols(sdfg, report))).completed(sdfg)
         stand_in = Start.of(sdfg).stand_in if machine.uses_gpu(sdfg) else None
-        program = Program(lab, sdfg, given.dataset(sdfg, lab.scratch), stand_in)
+        program = Program(measurer, sdfg, given.dataset(sdfg, measurer.scratch), stand_in)
         try:
             program.identity.check_call(result)
         except Illegal as reason:
             return str(reason)
         original = program.sdfg if stand_in is None else stand_in
-        if fault := _difference(lab, original, result, program.dataset):
+        if fault := _difference(measurer, original, result, program.dataset):
             return fault
         for sizes in _sizes_of_other_branches(sdfg, report, given):
             with contextlib.suppress(TunerError, Unchecked):
-                dataset = arguments.check(sdfg, sizes).dataset(sdfg, lab.scratch)
-                if fault := _difference(lab, original, result, dataset):
+                dataset = arguments.check(sdfg, sizes).dataset(sdfg, measurer.scratch)
+                if fault := _difference(measurer, original, result, dataset):
                     return f"at other sizes, {fault}"
-        signed = SignedCheck(lab, program, given, stand_in)
+        signed = SignedCheck(measurer, program, given, stand_in)
         return signed.after(Verdict(None), result, budget).reason
 
 
-def _difference(lab: Lab, original: SDFG, result: SDFG, dataset: Dataset) -> str | None:
+def _difference(measurer: Measurer, original: SDFG, result: SDFG, dataset: Dataset) -> str | None:
     subject = Subject(original, dataset, "replay", whole=True)
-    lab.build([Request(subject, {"replay": result})])
-    outcome = lab.run(subject, ["replay"], Effort(1))["replay"]
+    measurer.build([Request(subject, {"replay": result})])
+    outcome = measurer.run(subject, ["replay"], Effort(1))["replay"]
     if not subject.runs:
         raise Unchecked(f"The untouched program does not run ({outcome.reason}).")
     return None if outcome.ok else f"{outcome.status}: {outcome.reason}"

@@ -13,7 +13,7 @@ from tuner.api import from_tuners
 from tuner.api.tune import wants_gpu
 from tuner.apply.checked import check_calls
 from tuner.engine import inputs as arguments
-from tuner.engine.run import Order, carry_out
+from tuner.engine.run import TuneOptions, carry_out
 from tuner.patterns import library
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
@@ -71,8 +71,10 @@ def transfer(
         from_tuners.report_inputs(sdfg, source) if inputs is None else arguments.check(sdfg, inputs)
     )
     rules = inherited(from_tuners.report_space(source), sdfg, str(source.path))
-    order = Order(replace(rules, exact=exact), clock, lambda: None, on_gpu, patterns, hints=k)
-    result = carry_out(order, sdfg, given, executor, report_path)
+    options = TuneOptions(
+        replace(rules, exact=exact), clock, lambda: None, on_gpu, patterns, hints=k
+    )
+    result = carry_out(options, sdfg, given, executor, report_path)
     if result.report.data["applied"]:
         dace_quirks.adopt(sdfg, result.sdfg)
         check_calls(sdfg)

@@ -12,7 +12,7 @@ from dace.frontend.python.parser import DaceProgram
 
 from tuner.api import parsing
 from tuner.engine import inputs as arguments
-from tuner.engine.run import Order, Result, carry_out
+from tuner.engine.run import Result, TuneOptions, carry_out
 from tuner.errors import TunerError
 from tuner.measure import machine
 from tuner.search.strategies import make_strategy
@@ -82,7 +82,7 @@ def tune(
         sdfg, inputs = parsing.parse(program, inputs)
         function = None if program is sdfg else program
     check_program(sdfg)
-    order = Order(
+    options = TuneOptions(
         rules,
         clock,
         lambda: make_strategy(*search),
@@ -93,7 +93,7 @@ def tune(
         function=function,
     )
     given = arguments.fallback(sdfg) if inputs is None else arguments.check(sdfg, inputs)
-    return carry_out(order, sdfg, given, executor, report_path)
+    return carry_out(options, sdfg, given, executor, report_path)
 
 
 def wants_gpu(sdfg: SDFG, device: Any, exact: bool) -> bool:

@@ -13,7 +13,7 @@ from tuner.dataset import Dataset
 from tuner.digest import digest
 from tuner.errors import TunerError
 from tuner.measure.batch import SLOW_MS, Effort
-from tuner.measure.lab import BASELINE, Lab, Request, Subject
+from tuner.measure.measurer import BASELINE, Measurer, Request, Subject
 from tuner.outcome import Outcome
 from tuner.search import significance
 
@@ -69,14 +69,14 @@ class Program:
 
     def __init__(
         self,
-        lab: Lab,
+        measurer: Measurer,
         sdfg: SDFG,
         dataset: Dataset,
         runs_as: SDFG | None = None,
         *,
         whole: bool = True,
     ) -> None:
-        self.sdfg, self._lab = dace_quirks.clone(sdfg), lab
+        self.sdfg, self._measurer = dace_quirks.clone(sdfg), measurer
         self.identity, self.whole = Identity(self.sdfg, whole=whole), whole
         key = self.identity.call(dataset)
         self.subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, whole)
@@ -97,9 +97,11 @@ class Program:
         return Subject(sdfg, dataset, call, self.whole, self.subject.sdfg)
 
     @staticmethod
-    def time_together(lab: Lab, programs: Sequence["Program"]) -> None:
+    def time_together(measurer: Measurer, programs: Sequence["Program"]) -> None:
         """Build and time several at once, which is quicker than asking each for its time."""
-        for _ in lab.measure([program._request for program in programs], _FIRST_LOOK, "program"):
+        for _ in measurer.measure(
+            [program._request for program in programs], _FIRST_LOOK, "program"
+        ):
             pass
 
     def check_it_runs(self) -> None:
@@ -111,7 +113,7 @@ class Program:
 
     @functools.cached_property
     def median_ms(self) -> float:
-        *_, (_, found) = self._lab.measure([self._request], _FIRST_LOOK, "program")
+        *_, (_, found) = self._measurer.measure([self._request], _FIRST_LOOK, "program")
         if not found[BASELINE].ok:
             raise cannot_be_tuned(found[BASELINE])
         return found[BASELINE].median_ms
@@ -162,14 +164,14 @@ class Program:
         `variant` is the tuned program's key, if that is known. Once `has_time` fails, a gain
         beyond doubt needs no further process.
         """
-        lab, name = self._lab, variant or self.identity.variant(tuned)
+        measurer, name = self._measurer, variant or self.identity.variant(tuned)
         request = Request(self.running, {name: tuned} | ({rival.key: rival.sdfg} if rival else {}))
         ratios: list[float] = []
         to_rival: list[float] = []
-        batches = lab.batches
+        batches = measurer.batches
         effort = Effort(self._rounds, keep=None, settled=self.running_ms <= LONG_MS)
         medians: list[float] = []
-        lab.runner.prepare(_PROCESSES)
+        measurer.runner.prepare(_PROCESSES)
         while not (ratios and _is_gain(ratios, medians)) or (
             len(medians) < _PROCESSES and has_time()
         ):
@@ -178,9 +180,11 @@ class Program:
             )
             if hopeless or len(medians) == 2 * _PROCESSES:
                 return Verdict("the whole program was not clearly faster")
-            lab.runner.stop()
+            measurer.runner.stop()
             stage = f"confirm {len(medians)} of {sorted(request.variants)}"
-            found = {n: o for _, b in lab.measure([request], effort, stage) for n, o in b.items()}
+            found = {
+                n: o for _, b in measurer.measure([request], effort, stage) for n, o in b.items()
+            }
             if not (own := found[name]).ok:
                 return _failed(own)
             new = [ms / self.median_ms for ms in own.samples_ms] if self.is_retired else own.ratios
@@ -188,9 +192,9 @@ class Program:
             medians.append(statistics.median(new))
             theirs = found[rival.key].samples_ms if rival else ()
             to_rival += [one / other for one, other in zip(own.samples_ms, theirs, strict=False)]
-        if lab.batches == batches:
+        if measurer.batches == batches:
             # Stored timings say nothing about today's data.
-            checked = lab.check(Request(self.running, {name: tuned}))[name]
+            checked = measurer.check(Request(self.running, {name: tuned}))[name]
             if not checked.ok:
                 return _failed(checked)
         lead = Lead.of(rival.name, to_rival) if rival and to_rival else None

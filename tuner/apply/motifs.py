@@ -12,10 +12,10 @@ from dace import SDFG, Memlet, SDFGState
 from tuner import dace_quirks
 from tuner.apply.recipe import Step, replay
 from tuner.cutouts import blocks
+from tuner.cutouts.block_liveness import BlockLiveness, states_in
 from tuner.cutouts.cut import call_symbols
 from tuner.cutouts.pieces import Argument, Piece, piece_at
 from tuner.cutouts.regions import Region
-from tuner.cutouts.surroundings import Surroundings, states_in
 from tuner.cutouts.usage import is_short_lived, read_by_control_flow, reads_and_writes
 from tuner.errors import Illegal
 from tuner.transforms.transform import Rewrite
@@ -33,7 +33,7 @@ def rewrite_motifs(
     sdfg = region.sdfg
     if sdfg.parent is not None:
         raise Illegal("motifs are rewritten in a whole program")
-    places, around = dict(blocks.walk(sdfg)), functools.cache(Surroundings)
+    places, around = dict(blocks.walk(sdfg)), functools.cache(BlockLiveness)
     groups: dict[int, list[Piece]] = {}
     taken: set[SDFGState] = set()
     for place in config["places"]:
@@ -67,7 +67,7 @@ def call_instead(sdfg: SDFG, rewritten: list[tuple[SDFG, list[Piece]]]) -> list[
         for piece, nested in zip(group, calls[-1], strict=True):
             _call(piece, group[0], nested, writes)
             names = {node.data for state in states_in(piece.run) for node in state.data_nodes()}
-            displaced.setdefault(piece.surroundings.sdfg, set()).update(names)
+            displaced.setdefault(piece.liveness.sdfg, set()).update(names)
     for owner, names in displaced.items():
         names -= read_by_control_flow(owner) | owner.constants_prop.keys()
         names -= {node.root_data for state in owner.states() for node in state.data_nodes()}
@@ -89,12 +89,12 @@ def _as_function(inner: SDFG, alone: SDFG, name: str) -> SDFG:
 
 
 def _call(piece: Piece, first: Piece, nested: SDFG, writes: set[str]) -> None:
-    owner, graph = piece.surroundings.sdfg, piece.run[0].parent_graph
+    owner, graph = piece.liveness.sdfg, piece.run[0].parent_graph
     local = first.names_in(piece)
     types = piece.sdfg.symbols
     symbols = {n: dace.symbol(local[n], types[local[n]]) for n in call_symbols(first.sdfg)}
     arguments = {name: piece.arguments[local[name]] for name in first.arguments}
-    replaced = piece.surroundings.first_uses(piece.run)[1]
+    replaced = piece.liveness.first_uses(piece.run)[1]
     inputs = [
         c for c, each in arguments.items() if each.window is not None or each.name not in replaced
     ]

@@ -10,9 +10,9 @@ from dace import SDFG, StorageType
 from tuner import dace_quirks
 from tuner.apply import checked, protection
 from tuner.cutouts import regions
+from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.regions import Address, Region
 from tuner.cutouts.roles import call_fingerprint
-from tuner.cutouts.survey import Survey
 from tuner.errors import Illegal, TunerError
 from tuner.transforms import TRANSFORMS
 from tuner.transforms.transform import Rewrite
@@ -70,20 +70,22 @@ class Editor:
     """Runs many steps on one graph. One that stays within a state costs what that state does."""
 
     def __init__(self, sdfg: SDFG) -> None:
-        self._sdfg, self.atlas = sdfg, regions.Atlas()
-        self._surveys: dict[SDFG, Survey] = {}
+        self._sdfg, self.addresses = sdfg, regions.AddressIndex()
+        self._analysis_caches: dict[SDFG, AnalysisCache] = {}
         #: The SDFGs that were rewritten since they were last tidied.
         self._untidy: set[SDFG] = set()
 
     def rewrite(self, name: str, transform: Rewrite, region: Region, config: Any) -> None:
         owner, is_small = region.sdfg, region.kind in ("map", "state")
         if is_small and name in TRANSFORMS and TRANSFORMS[name].within_a_state:
-            with self._surveys.setdefault(owner, Survey(owner)).rewriting(region.state):
+            with self._analysis_caches.setdefault(owner, AnalysisCache(owner)).rewriting(
+                region.state
+            ):
                 self._untidy.add(owner)
                 _run(transform, region, config)
             dace_quirks.pin_schedules(region.state)
         elif is_small and name.startswith("custom:"):
-            self._surveys.clear()
+            self._analysis_caches.clear()
             self._untidy.add(owner)
             _run(transform, region, config)
         else:
@@ -96,14 +98,14 @@ class Editor:
             dace_quirks.pin_schedules(owner)
         if self._untidy:
             self._sdfg.reset_cfg_list()
-        self.atlas, self._surveys, self._untidy = regions.Atlas(), {}, set()
+        self.addresses, self._analysis_caches, self._untidy = regions.AddressIndex(), {}, set()
 
 
 def replay(sdfg: SDFG, steps: Sequence[Step], transforms: Mapping[str, Rewrite]) -> None:
     """Run steps on a graph, which is left half-way if one fails."""
     editor = Editor(sdfg)
     for step in steps:
-        region = editor.atlas.locate(sdfg, step.address)
+        region = editor.addresses.locate(sdfg, step.address)
         editor.rewrite(step.transform, transforms[step.transform], region, step.config)
     editor.finish()
     dace_quirks.validate(sdfg)

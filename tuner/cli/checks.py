@@ -19,7 +19,7 @@ from tuner.errors import TunerError, describe
 from tuner.files.limits import in_words
 from tuner.measure import device, machine
 from tuner.measure.batch import Effort
-from tuner.measure.lab import BASELINE, Request, Subject, open_lab
+from tuner.measure.measurer import BASELINE, Request, Subject, open_measurer
 from tuner.measure.toolchain import Toolchain
 from tuner.reporting.progress import announce
 from tuner.search.significance import GAIN_RATIO
@@ -138,10 +138,10 @@ def _noise() -> Finding:
         {"y": dace.Memlet("b[i]")},
         external_edges=True,
     )
-    with open_lab(sdfg) as lab:
-        subject = Subject(sdfg, inputs.check(sdfg, {}).dataset(sdfg, lab.scratch), "noise")
-        lab.build([Request(subject, {})])
-        outcome = lab.run(subject, [BASELINE], Effort(100, keep=None))[BASELINE]
+    with open_measurer(sdfg) as measurer:
+        subject = Subject(sdfg, inputs.check(sdfg, {}).dataset(sdfg, measurer.scratch), "noise")
+        measurer.build([Request(subject, {})])
+        outcome = measurer.run(subject, [BASELINE], Effort(100, keep=None))[BASELINE]
     if not outcome.ok:
         raise TunerError(f"A small DaCe program fails ({outcome.status}): {outcome.reason}")
     low, median, high = statistics.quantiles(outcome.samples_ms, n=4)

@@ -12,14 +12,14 @@ from tuner.engine import inputs as arguments
 from tuner.engine.recording import record
 from tuner.errors import describe
 from tuner.measure.batch import Effort
-from tuner.measure.lab import BASELINE, Lab, Request, Subject, open_lab
+from tuner.measure.measurer import BASELINE, Measurer, Request, Subject, open_measurer
 
 
 def survey(sdfg: SDFG, inputs: Mapping[str, Any], kind: Kind) -> dict[str, Any]:
     """The regions, hottest first, and those that could not be timed, as JSON."""
     given = arguments.check(sdfg, inputs)
-    with open_lab(sdfg) as lab:
-        program = Program(lab, sdfg, given.dataset(sdfg, lab.scratch))
+    with open_measurer(sdfg) as measurer:
+        program = Program(measurer, sdfg, given.dataset(sdfg, measurer.scratch))
         usable, skipped = [], {}
         for cutout in find_cutouts(sdfg, kind):
             try:
@@ -27,8 +27,8 @@ def survey(sdfg: SDFG, inputs: Mapping[str, Any], kind: Kind) -> dict[str, Any]:
                 usable.append(cutout)
             except Exception as error:
                 skipped[cutout] = describe(error)
-        groups, unrecorded = record(lab, program, usable)
-        times = _times(lab, groups, skipped)
+        groups, unrecorded = record(measurer, program, usable)
+        times = _times(measurer, groups, skipped)
         whole = {"name": sdfg.name, "inputs": given.origin, "median_ms": program.median_ms}
     total = sum(ms * cutout.count for cutout, ms in times.items())
     timed = [
@@ -45,7 +45,9 @@ def survey(sdfg: SDFG, inputs: Mapping[str, Any], kind: Kind) -> dict[str, Any]:
     return {"program": whole, "cutouts": timed, "skipped": reasons}
 
 
-def _times(lab: Lab, groups: list[list[Cutout]], skipped: dict[Cutout, str]) -> dict[Cutout, float]:
+def _times(
+    measurer: Measurer, groups: list[list[Cutout]], skipped: dict[Cutout, str]
+) -> dict[Cutout, float]:
     """Equal cutouts are timed once, under the key with which a tuner will find that time."""
     subjects = {
         Subject(first.sdfg, first.dataset, first.identity.call(first.dataset)): [first, *others]
@@ -54,7 +56,7 @@ def _times(lab: Lab, groups: list[list[Cutout]], skipped: dict[Cutout, str]) -> 
     }
     requests = [Request(subject, {BASELINE: subject.sdfg}) for subject in subjects]
     times: dict[Cutout, float] = {}
-    for subject, outcomes in lab.measure(requests, Effort(3, keep=None), "profile"):
+    for subject, outcomes in measurer.measure(requests, Effort(3, keep=None), "profile"):
         for outcome in outcomes.values():
             if outcome.ok:
                 times |= dict.fromkeys(subjects[subject], outcome.median_ms)

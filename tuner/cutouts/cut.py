@@ -224,7 +224,7 @@ def _declare(region: Region, inner: Region, liveness: Liveness) -> None:
             desc.lifetime = dace.AllocationLifetime.Scope
             desc.storage = _argument_storage(owner, name)
     sdfg.constants_prop = copy.deepcopy(owner.constants_prop)
-    defined = liveness.survey.symbols(region.states()[0]) if region.states() else {}
+    defined = liveness.analyses.symbols(region.states()[0]) if region.states() else {}
     sdfg.symbols = {n: t for n, t in defined.items() if n not in sdfg.arrays}
     needed = sdfg.used_symbols(all_symbols=True)
     needed.update(*(map(str, desc.free_symbols) for desc in sdfg.arrays.values()))

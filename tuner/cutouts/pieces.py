@@ -15,10 +15,10 @@ from dace.subsets import Range
 
 from tuner.cutouts import blocks, cut
 from tuner.cutouts.aliases import aliased_arguments
+from tuner.cutouts.block_liveness import BlockLiveness, states_in, within
 from tuner.cutouts.identity import Identity
 from tuner.cutouts.regions import Path, Region
 from tuner.cutouts.slices import narrow
-from tuner.cutouts.surroundings import Surroundings, states_in, within
 from tuner.cutouts.terms import IDENTIFIER
 from tuner.cutouts.usage import assigned_symbols, read_by_control_flow, reads_and_writes
 from tuner.errors import Illegal
@@ -39,7 +39,7 @@ class Piece:
 
     path: Path
     run: list[Any]
-    surroundings: Surroundings = field(repr=False)
+    liveness: BlockLiveness = field(repr=False)
 
     @property
     def sdfg(self) -> SDFG:
@@ -77,7 +77,7 @@ class Piece:
 
     @functools.cached_property
     def _parts(self) -> tuple[SDFG, dict[str, Argument]]:
-        owner = self.surroundings.sdfg
+        owner = self.liveness.sdfg
         _require_movable(self.run)
         sdfg = SDFG("motif")
         copies = [copy.deepcopy(block, {id(owner): sdfg}) for block in self.run]
@@ -106,11 +106,11 @@ class Piece:
         return sdfg, arguments
 
     def _declare_arrays(self, sdfg: SDFG) -> None:
-        owner, states = self.surroundings.sdfg, states_in(self.run)
+        owner, states = self.liveness.sdfg, states_in(self.run)
         outer = {node.data for state in states for node in state.data_nodes()}
         outer.update(*map(read_by_control_flow, self.run))
         on_edges = {edge.data.data for state in states for edge in state.edges()} - {None}
-        private = self.surroundings.private(self.run)
+        private = self.liveness.private(self.run)
         if aliased := aliased_arguments(owner) & outer:
             raise Illegal(f"its caller passes the memory of '{min(aliased)}' twice")
         for name in sorted(outer | on_edges):
@@ -121,14 +121,14 @@ class Piece:
             desc = sdfg.arrays[name] = copy.deepcopy(owner.arrays[name])
             is_inner = name in private or name in owner.constants_prop or name not in outer
             if not is_inner and not isinstance(desc, dace.data.View):
-                if desc.transient and name in self.surroundings.zeroed:
+                if desc.transient and name in self.liveness.zeroed:
                     raise Illegal(f"'{name}' starts as zeros and is also used outside it")
                 desc.transient, desc.lifetime = False, dace.AllocationLifetime.Scope
                 desc.storage = dace.StorageType.Default
 
     def _symbols(self, sdfg: SDFG) -> dict[str, Any]:
         """Declares the constants that the piece uses, and returns the types of its symbols."""
-        owner, types = self.surroundings.sdfg, self.surroundings.symbol_types(self.run)
+        owner, types = self.liveness.sdfg, self.liveness.symbol_types(self.run)
         # DaCe finds a symbol in a tasklet's code only if it is declared.
         words = {
             word
@@ -147,19 +147,19 @@ class Piece:
     def _require_closed(self, sdfg: SDFG) -> None:
         """No symbol that the piece sets may carry a value into it or out of it."""
         assigned = assigned_symbols(sdfg)
-        crossing = self.surroundings.leaked(self.run, assigned)
+        crossing = self.liveness.leaked(self.run, assigned)
         crossing |= assigned.intersection(cut.call_symbols(sdfg))
         if crossing:
             raise Illegal(f"the value of '{min(crossing)}' is also used outside it")
         for name, desc in sdfg.arrays.items():
-            outer = self.surroundings.sdfg.arrays[name]
-            varying = self.surroundings.assigned.intersection(map(str, outer.free_symbols))
+            outer = self.liveness.sdfg.arrays[name]
+            varying = self.liveness.assigned.intersection(map(str, outer.free_symbols))
             if outer.transient and not desc.transient and varying:
                 raise Illegal(f"'{name}' changes its size and is also used outside it")
 
 
 def piece_at(
-    places: dict[Path, Any], path: Path, count: int, around: Callable[[SDFG], Surroundings]
+    places: dict[Path, Any], path: Path, count: int, around: Callable[[SDFG], BlockLiveness]
 ) -> Piece:
     run: list[Any] = [places.get(path)]
     while len(run) < count and run[-1] is not None:

@@ -114,7 +114,7 @@ def by_path(sdfg: SDFG, like: Iterable[Region]) -> dict[Path, Region]:
     return {path: region for region, path in walk(sdfg, maps=maps)}
 
 
-class Atlas:
+class AddressIndex:
     """Turns regions into addresses and back, in a program that changes in between.
 
     It remembers the order of each graph's blocks for as long as the graph keeps its size.
@@ -172,15 +172,15 @@ class Atlas:
 
 
 def at(sdfg: SDFG, path: Path) -> Region:
-    return Atlas().at(sdfg, path)
+    return AddressIndex().at(sdfg, path)
 
 
 def address_of(region: Region) -> Address:
-    return Atlas().address_of(region)
+    return AddressIndex().address_of(region)
 
 
 def locate(sdfg: SDFG, address: Address) -> Region:
-    return Atlas().locate(sdfg, address)
+    return AddressIndex().locate(sdfg, address)
 
 
 def check_of(region: Region) -> str:

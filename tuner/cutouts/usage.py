@@ -12,8 +12,8 @@ from dace import SDFG, SDFGState, nodes
 from dace.sdfg.state import AbstractControlFlowRegion, LoopRegion
 from dace.sdfg.utils import get_all_view_nodes
 
+from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.regions import Region
-from tuner.cutouts.survey import Survey
 from tuner.cutouts.terms import IDENTIFIER, expression, setting
 
 _SHORT_LIVED = (
@@ -97,10 +97,10 @@ class Liveness:
     """Decides which transients of one SDFG hold no value that outlives a region."""
 
     def __init__(self, sdfg: SDFG) -> None:
-        self._sdfg, self.survey = sdfg, Survey.of(sdfg)
+        self._sdfg, self.analyses = sdfg, AnalysisCache.of(sdfg)
 
     def states_using(self, name: str) -> int:
-        return len(self.survey.index(accessed)[name])
+        return len(self.analyses.index(accessed)[name])
 
     def private(self, region: Region) -> set[str]:
         """Transients whose values no other region, and no later execution of this one, reads."""
@@ -114,12 +114,12 @@ class Liveness:
             state, entry = region.state, region.map_entry
             crossing = state.in_edges(entry) + state.out_edges(state.exit_node(entry))
             return names - {edge.data.data for edge in crossing}
-        survey, states = self.survey, set(region.states())
-        once = not repeats(region.block, survey)
-        users, carried = survey.index(accessed), survey.index(_exposed)
+        analyses, states = self.analyses, set(region.states())
+        once = not repeats(region.block, analyses)
+        users, carried = analyses.index(accessed), analyses.index(_exposed)
         return {
             name
-            for name in names - survey.fact(read_by_control_flow, self._sdfg)
+            for name in names - analyses.fact(read_by_control_flow, self._sdfg)
             if not carried[name]
             or (once and users[name] <= states and is_short_lived(self._sdfg.arrays[name]))
         }
@@ -189,12 +189,12 @@ def _is_product(volume: Any, shape: tuple[Any, ...]) -> bool:
     return expression(sympy.expand(volume)) == expression(sympy.expand(math.prod(shape)))
 
 
-def repeats(block: Any, survey: Survey | None = None) -> bool:
+def repeats(block: Any, analyses: AnalysisCache | None = None) -> bool:
     """Whether a block may run more than once in one call of its SDFG."""
-    survey = survey or Survey(block.sdfg)
+    analyses = analyses or AnalysisCache(block.sdfg)
     while not isinstance(block, SDFG):
         block = block.parent_graph
-        if isinstance(block, LoopRegion) or survey.fact(_has_cycles, block):
+        if isinstance(block, LoopRegion) or analyses.fact(_has_cycles, block):
             return True
     return False
 

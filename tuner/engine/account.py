@@ -10,7 +10,7 @@ from tuner.engine import changes, findings, races
 from tuner.engine.campaign import Campaign
 from tuner.engine.leaderboard import Entry
 from tuner.engine.profile import Spot, symptoms
-from tuner.engine.task import Climb
+from tuner.engine.task import TuningTask
 from tuner.errors import Crash
 from tuner.measure.batch import Effort
 from tuner.outcome import Outcome
@@ -33,18 +33,18 @@ class Account:
         place = {"label": campaign.program.sdfg.name, "source": source, "execution_count": 1}
         winner = campaign.confirmed.label if campaign.result.steps else None
         rest = {"share": 1, "occurrences": [place], "winner": winner}
-        return [place | rest | {"candidates": candidates(campaign.climb)}]
+        return [place | rest | {"candidates": candidates(campaign.task)}]
 
     def skipped(self) -> list[dict[str, Any]]:
         return []
 
     def baselines(self) -> dict[str, Any]:
-        entries = self.campaign.climb.baselines
+        entries = self.campaign.task.baselines
         timed = {n: e for n, e in entries.items() if e.outcome is not None or e.cost < math.inf}
         return {"baselines": {name: 1 / entry.cost or None for name, entry in timed.items()}}
 
     def crashes(self) -> list[Crash]:
-        return crashes(self.campaign.climb)
+        return crashes(self.campaign.task)
 
     def changes(self) -> list[dict[str, Any]]:
         before, result = self.campaign.program.sdfg, self.campaign.result
@@ -57,17 +57,18 @@ class Account:
         yield "gains", self._gains()
         after = self._spots(campaign.confirmed)
         yield "still_slow", still_slow((spot, spot.share) for spot in after)
-        before = [] if campaign.program.is_retired else self._spots(campaign.ladder.unchanged)
+        before = [] if campaign.program.is_retired else self._spots(campaign.leaderboard.unchanged)
         yield "profile", {"before": _profile(before), "after": _profile(after)}
 
     def _gains(self) -> list[dict[str, Any]]:
         """Each stage with its gain over the stages before it; unknown if time is short."""
         campaign = self.campaign
-        ladder, history = campaign.ladder, campaign.confirmed.draft.history
-        if history[0] is not campaign.climb.space.general:
-            history = [campaign.climb.space.general, *history]
+        leaderboard, history = campaign.leaderboard, campaign.confirmed.draft.history
+        if history[0] is not campaign.task.space.general:
+            history = [campaign.task.space.general, *history]
         entries = [
-            ladder.entry(draft, f"up to: {draft.stage or 'constant sizes'}") for draft in history
+            leaderboard.entry(draft, f"up to: {draft.stage or 'constant sizes'}")
+            for draft in history
         ]
         times: dict[Any, float] = {}
         timed = entries
@@ -76,15 +77,15 @@ class Account:
             timed = [
                 e for e in entries if any(s.transform == "dace_pipeline" for s in e.draft.steps)
             ]
-            times[ladder.unchanged] = 1 / ladder.leader.cost
+            times[leaderboard.unchanged] = 1 / leaderboard.leader.cost
         rounds = 1 if campaign.program.is_slow else 3
         # A stage runs once more than it has rounds, in about half the unchanged program's time.
         runs = (rounds + 1) / 2 * campaign.program.running_ms / 1e3
         seconds = len(entries) * (0.5 * campaign.pace + runs)
         if len(entries) > 1 and campaign.budget.left > seconds + campaign.overhead:
             with campaign.budget.phase("explain"):
-                race = ladder.compare(timed, Effort(rounds, keep=None), "explain")
-                outcomes = races.alone(campaign.lab, race)
+                race = leaderboard.compare(timed, Effort(rounds, keep=None), "explain")
+                outcomes = races.alone(campaign.measurer, race)
             times |= {entry: outcome.ratio for entry, outcome in outcomes.items() if outcome.ok}
         return [
             {
@@ -101,19 +102,19 @@ class Account:
         return campaign.spots(entry) if campaign.budget.left >= seconds else []
 
 
-def crashes(climb: Climb) -> list[Crash]:
-    return [crash for entry in climb.ladder.entries.values() for crash in entry.draft.crashes]
+def crashes(task: TuningTask) -> list[Crash]:
+    return [crash for entry in task.leaderboard.entries.values() for crash in entry.draft.crashes]
 
 
-def candidates(climb: Climb) -> list[dict[str, Any]]:
+def candidates(task: TuningTask) -> list[dict[str, Any]]:
     """With ratios to the unchanged program."""
-    found, median_ms = [], climb.program.median_ms
-    for entry in climb.ladder.entries.values():
+    found, median_ms = [], task.program.median_ms
+    for entry in task.leaderboard.entries.values():
         outcome = entry.outcome
-        if entry is climb.ladder.unchanged:
+        if entry is task.leaderboard.unchanged:
             outcome = Outcome("ok", None, (median_ms,), (median_ms,))
         if outcome is not None:
-            config = {"sizes": climb.sizes if climb.is_constant(entry) else None}
+            config = {"sizes": task.sizes if task.is_constant(entry) else None}
             steps = entry.draft.steps
             fields = findings.candidate(entry.label, config, steps, outcome, seconds=entry.seconds)
             found.append(fields | {"ratio": entry.cost if outcome.ok else None})

@@ -13,14 +13,14 @@ from tuner.apply.confirm import Lead, Rival, Verdict
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.engine import races
-from tuner.engine.context import Method
+from tuner.engine.context import TuneContext
 from tuner.engine.floor import Floor
 from tuner.engine.leaderboard import Entry
 from tuner.engine.oracle import Oracle
 from tuner.engine.other_sizes import general_branch
 from tuner.engine.profile import Spot, profile
 from tuner.engine.selection import Selection
-from tuner.engine.task import Climb
+from tuner.engine.task import TuningTask
 from tuner.errors import describe
 from tuner.patterns.pattern import Pattern
 from tuner.reporting.headline import NO_PIPELINE
@@ -40,11 +40,11 @@ class Campaign:
     #: Seconds that a batch takes to build however small it is.
     overhead = 0.0
 
-    def __init__(self, method: Method, climb: Climb, oracle: Oracle) -> None:
-        self.lab, self.budget, self.oracle = method.lab, method.budget, oracle
-        self.climb, self.program, self.ladder = climb, climb.program, climb.ladder
-        self.floor = Floor(climb, self.budget)
-        unchanged = self.ladder.unchanged
+    def __init__(self, context: TuneContext, task: TuningTask, oracle: Oracle) -> None:
+        self.measurer, self.budget, self.oracle = context.measurer, context.budget, oracle
+        self.task, self.program, self.leaderboard = task, task.program, task.leaderboard
+        self.floor = Floor(task, self.budget)
+        unchanged = self.leaderboard.unchanged
         #: The best confirmed program, and the entry that it runs at the recorded sizes.
         self.result = Selection(
             unchanged.draft.sdfg, Verdict("no candidate beat the program"), unchanged.draft.steps
@@ -65,11 +65,11 @@ class Campaign:
         with self.budget.phase("baseline"):
             self.oracle.establish(self.floor.rivals)
             if self.program.is_retired:
-                self.ladder.follow_stand_in()
-            races.alone(self.lab, self.ladder.race(new))
+                self.leaderboard.follow_stand_in()
+            races.alone(self.measurer, self.leaderboard.race(new))
         building = self.budget.phases["first builds"] / (1 + len(new))
         self.pace = max(0.5, 1.5 * building + 2 * self.program.running_ms / 1e3)
-        if self.ladder.leader.cost < CHECKPOINT:
+        if self.leaderboard.leader.cost < CHECKPOINT:
             self.settle()
 
     def run(self) -> None:
@@ -84,8 +84,8 @@ class Campaign:
         with progress_bar("Searching") as bar, contextlib.suppress(OutOfTime):
             while count := within(self._round_seconds, self._round):
                 bar.update(count)
-                bar.set_postfix_str(f"{1 / self.ladder.leader.cost:.2f}x")
-                is_far_ahead = self.ladder.leader.cost < CHECKPOINT * self.confirmed.cost
+                bar.set_postfix_str(f"{1 / self.leaderboard.leader.cost:.2f}x")
+                is_far_ahead = self.leaderboard.leader.cost < CHECKPOINT * self.confirmed.cost
                 if is_far_ahead and self.budget.left > 4 * self._reserve:
                     self.settle()
             return
@@ -94,11 +94,11 @@ class Campaign:
     @property
     def _round_seconds(self) -> float:
         """A round is stopped when it eats into the time for confirming an earlier one."""
-        is_at_stake = self.ladder.leader not in self._settled
+        is_at_stake = self.leaderboard.leader not in self._settled
         return self.budget.left - (0.8 * self._reserve if is_at_stake else 0)
 
     def patterns(self, budget: float) -> list[Pattern]:
-        pattern = self.climb.pattern(budget)
+        pattern = self.task.pattern(budget)
         return [pattern] if pattern else []
 
     def spots(self, entry: Entry) -> list[Spot]:
@@ -106,7 +106,7 @@ class Campaign:
             program = self.program
             key = entry.key + program.identity.call(program.dataset)
             with self.budget.phase("profile"):
-                self._spots[entry] = profile(self.lab, entry.draft.sdfg, program.dataset, key)
+                self._spots[entry] = profile(self.measurer, entry.draft.sdfg, program.dataset, key)
         return self._spots[entry]
 
     @property
@@ -123,18 +123,18 @@ class Campaign:
 
     def _round(self) -> int:
         """Propose, build and race one batch. Returns how many programs were new."""
-        is_first = not self.climb.points
+        is_first = not self.task.points
         spare = self.budget.left - self._reserve - self._explaining - self.overhead
-        size = int(min(batch_size(self.lab.width), spare / self.pace))
+        size = int(min(batch_size(self.measurer.width), spare / self.pace))
         if size < 1 and not is_first:
             self.notes.append(ended(self.budget))
             return 0
-        is_profiled = size > 2 and self.climb.has_choices and self._is_worth_profiling
-        spots = self.spots(self.ladder.leader) if is_profiled else []
+        is_profiled = size > 2 and self.task.has_choices and self._is_worth_profiling
+        spots = self.spots(self.leaderboard.leader) if is_profiled else []
         started = self.budget.spent
         with self.budget.phase("candidates"):
             new = self._entrants(size, started + spare / 2, spots)
-            races.alone(self.lab, self.climb.race(new))
+            races.alone(self.measurer, self.task.race(new))
         if new:
             seconds = self.budget.spent - started
             self.overhead = min(self.overhead, 0.75 * seconds)
@@ -143,8 +143,8 @@ class Campaign:
 
     def _entrants(self, size: int, deadline: float, spots: list[Spot]) -> list[Entry]:
         """The first round has the expected best, beside DaCe's best at constant sizes."""
-        is_first = not self.climb.points
-        new = self.climb.propose(
+        is_first = not self.task.points
+        new = self.task.propose(
             1 if is_first else size,
             lambda: self.budget.spent < deadline,
             lambda knob: _weight(knob, spots),
@@ -153,15 +153,15 @@ class Campaign:
 
     @property
     def _is_worth_profiling(self) -> bool:
-        return sum(r.kind == "map" for r, _ in regions.walk(self.ladder.leader.draft.sdfg)) > 2
+        return sum(r.kind == "map" for r, _ in regions.walk(self.leaderboard.leader.draft.sdfg)) > 2
 
     @property
-    def _has_time_for_twin(self) -> bool:
+    def _has_time_for_symbolic_variant(self) -> bool:
         return True
 
     def settle(self) -> None:
         """Turn the leader into a program that is right at any size, and confirm that."""
-        leader, fast = self.ladder.leader, self.climb.fast_branch()
+        leader, fast = self.leaderboard.leader, self.task.fast_branch()
         choice = leader if fast is None else fast
         if self._settled >= {leader, choice}:
             return
@@ -170,7 +170,7 @@ class Campaign:
         with self.budget.phase("confirm"):
             options = [(leader, leader.draft.steps)]
             if fast is not None:
-                options = self.climb.options(fast, self._general_branch(fast))
+                options = self.task.options(fast, self._general_branch(fast))
             options += [(entry, entry.draft.steps) for entry in self._pipelines]
             for entry, steps in dict(options).items():
                 if steps and self._is_progress(entry) and self._confirm(entry, steps):
@@ -180,12 +180,12 @@ class Campaign:
     @property
     def _pipelines(self) -> list[Entry]:
         """Those of DaCe's that gain, the best first."""
-        gaining = [entry for entry in self.climb.baselines.values() if entry.cost < GAIN_RATIO]
+        gaining = [entry for entry in self.task.baselines.values() if entry.cost < GAIN_RATIO]
         return sorted(gaining, key=lambda entry: entry.cost)
 
     def _is_progress(self, entry: Entry) -> bool:
         """A program that keeps its arrays may follow a pipeline of the same speed."""
-        is_from_floor = self.confirmed in self._pipelines and self.climb.is_constant(entry)
+        is_from_floor = self.confirmed in self._pipelines and self.task.is_constant(entry)
         return entry.cost < self.confirmed.cost / (GAIN_RATIO if is_from_floor else 1)
 
     @property
@@ -196,7 +196,7 @@ class Campaign:
         return Rival(best[0], best[1].draft.sdfg, best[1].key)
 
     def _confirm(self, entry: Entry, steps: list[Step]) -> bool:
-        named = [name for name, each in self.climb.baselines.items() if each is entry]
+        named = [name for name, each in self.task.baselines.items() if each is entry]
         if named:
             chosen = self._confirmed(dace_quirks.clone(entry.draft.sdfg), steps, None)
             chosen.verdict = replace(chosen.verdict, over_dace=Lead(named[0]))
@@ -207,9 +207,9 @@ class Campaign:
         else:
             self.notes.append(f"candidate {entry.label} was not accepted: {reason}")
             if named and entry.outcome and not reason.endswith("faster"):
-                self.ladder.disqualify(entry, reason)
+                self.leaderboard.disqualify(entry, reason)
                 for name in named:
-                    self.climb.space.drop(name)
+                    self.task.space.drop(name)
         return reason is None
 
     def replayed_and_confirmed(self, steps: list[Step]) -> Selection:
@@ -242,13 +242,15 @@ class Campaign:
         return Selection(sdfg, self.oracle.vouch(verdict, reloaded), steps)
 
     def _general_branch(self, fast: Entry) -> Entry:
-        """The best program with symbolic sizes, among them the fast one's twin and DaCe's."""
-        climb = self.climb
-        if climb.may_add_twin and fast in climb.points:
-            twin = climb.twin(climb.points[fast] if self._has_time_for_twin else Point())
-            races.alone(self.lab, climb.time_twin(twin))
+        """The best program with symbolic sizes, among them the fast one's variant and DaCe's."""
+        task = self.task
+        if task.may_add_symbolic_variant and fast in task.points:
+            variant = task.symbolic_variant(
+                task.points[fast] if self._has_time_for_symbolic_variant else Point()
+            )
+            races.alone(self.measurer, task.time_symbolic_variant(variant))
         needed = self.program.confirmation_seconds + 2 * self.pace + self.overhead
-        return general_branch(self.lab, climb, self.budget.left - needed)
+        return general_branch(self.measurer, task, self.budget.left - needed)
 
 
 def batch_size(width: int) -> int:

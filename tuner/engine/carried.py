@@ -11,7 +11,7 @@ from tuner.transforms.transform import Transform
 
 
 @dataclass(frozen=True)
-class Lesson:
+class PatternRecord:
     """A working candidate. Its `rank` among those of its cutout starts at 0."""
 
     rank: int
@@ -50,30 +50,30 @@ def patterns(rounds: Iterable[Exploration]) -> list[dict[str, Any]]:
     return entries
 
 
-def learnt(tuner: Any, motif: Motif, most: int | None = None) -> list[Lesson]:
+def learnt(tuner: Any, motif: Motif, most: int | None = None) -> list[PatternRecord]:
     ranked = motif.ranked()[:most]
     region = motif.cutouts[0].fresh_copy()[1] if ranked else None
     return [
-        Lesson(rank, ratio, tuner._pattern(region, candidate.config))
+        PatternRecord(rank, ratio, tuner._pattern(region, candidate.config))
         for rank, (candidate, ratio) in enumerate(ranked)
     ]
 
 
-def read(data: Mapping[str, Any]) -> tuple[set[tuple[str, str]], list[Lesson]]:
-    """A report's lessons, and the names of the tuners and transforms behind them.
+def read(data: Mapping[str, Any]) -> tuple[set[tuple[str, str]], list[PatternRecord]]:
+    """A report's records, and the names of the tuners and transforms behind them.
 
     Raises `ValueError` if an entry is damaged.
     """
     if "patterns" not in data:
         return _from_candidates(data)
-    origins, lessons = set(), []
+    origins, records = set(), []
     for index, entry in enumerate(data["patterns"]):
         for key, kinds in _FIELDS.items():
             if not isinstance(entry.get(key), kinds):
                 raise ValueError(f"patterns[{index}] has no usable '{key}'")
         origins.add((entry["tuner"], entry["transform"]))
-        lessons.append(Lesson(entry["rank"], entry["ratio"], _decode(entry["pattern"])))
-    return origins, lessons
+        records.append(PatternRecord(entry["rank"], entry["ratio"], _decode(entry["pattern"])))
+    return origins, records
 
 
 _FIELDS: dict[str, Any] = {
@@ -85,17 +85,17 @@ _FIELDS: dict[str, Any] = {
 }
 
 
-def _from_candidates(data: Mapping[str, Any]) -> tuple[set[tuple[str, str]], list[Lesson]]:
+def _from_candidates(data: Mapping[str, Any]) -> tuple[set[tuple[str, str]], list[PatternRecord]]:
     """A report without patterns still tells which nodes each cutout had."""
-    origins, lessons = set(), []
+    origins, records = set(), []
     for cutout in data["cutouts"]:
         working = [c for c in cutout["candidates"] if c["status"] == "ok" and c["recipe"]]
         for rank, candidate in enumerate(sorted(working, key=lambda c: c["ratio"])):
             origins |= {("", step["transform"]) for step in candidate["recipe"]}
             step = candidate["recipe"][0]
             pattern = Verbatim(step["address"]["check"], json.dumps(step["config"]))
-            lessons.append(Lesson(rank, candidate["ratio"], pattern))
-    return origins, lessons
+            records.append(PatternRecord(rank, candidate["ratio"], pattern))
+    return origins, records
 
 
 def _encode(pattern: Hashable) -> Any:

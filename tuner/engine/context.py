@@ -9,10 +9,10 @@ from dace import SDFG
 from tuner import dace_quirks
 from tuner.apply import guard
 from tuner.apply.confirm import Program
-from tuner.engine.leaderboard import Ladder
-from tuner.engine.task import Climb, recorded_sizes
-from tuner.measure.lab import Lab
-from tuner.patterns.advice import Advice, Advised
+from tuner.engine.leaderboard import Leaderboard
+from tuner.engine.task import TuningTask, recorded_sizes
+from tuner.measure.measurer import Measurer
+from tuner.patterns.advice import Advice, WarmStart
 from tuner.patterns.pattern import Pattern, Setting
 from tuner.search.budget import Budget
 from tuner.search.strategies import Strategy
@@ -22,8 +22,8 @@ from tuner.stages.stages import Space
 
 
 @dataclass(frozen=True)
-class Method:
-    lab: Lab
+class TuneContext:
+    measurer: Measurer
     budget: Budget
     rules: Rules
     #: Makes the strategy that follows the advice; without one, only the advice is tried.
@@ -38,19 +38,23 @@ class Method:
         return bool(self.rules.exact)
 
     def setting(self, program: Program) -> Setting:
-        return Setting.of(program, self.lab.environment, exact=self.exact)
+        return Setting.of(program, self.measurer.environment, exact=self.exact)
 
-    def climb(self, program: Program, share: float = 1, *, specializes: bool = True) -> Climb:
+    def task(self, program: Program, share: float = 1, *, specializes: bool = True) -> TuningTask:
         """A search on the CPU, of a program that has a `share` of the budget."""
         scalars = program.dataset.scalars
         constant = constant_copy(program) if specializes else None
         space = Space(program.sdfg, constant, scalars, exact=self.exact, rules=self.rules)
-        return self.climb_in(program, space, space.general, share)
+        return self.task_in(program, space, space.general, share)
 
-    def climb_in(self, program: Program, space: Space, unchanged: Draft, share: float = 1) -> Climb:
+    def task_in(
+        self, program: Program, space: Space, unchanged: Draft, share: float = 1
+    ) -> TuningTask:
         advice = Advice(self.patterns, self.setting(program), share * self.budget.seconds)
-        ladder = Ladder(program, unchanged, self.budget)
-        return Climb(space, ladder, Advised(advice, self.strategy(), self.hints), self.limit)
+        leaderboard = Leaderboard(program, unchanged, self.budget)
+        return TuningTask(
+            space, leaderboard, WarmStart(advice, self.strategy(), self.hints), self.limit
+        )
 
 
 def constant_copy(program: Program) -> SDFG | None:

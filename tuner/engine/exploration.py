@@ -18,7 +18,7 @@ from tuner.engine.division import divide
 from tuner.engine.recording import record
 from tuner.errors import Illegal, TunerError, describe
 from tuner.measure.batch import Effort
-from tuner.measure.lab import BASELINE, BATCH_SIZE, Lab, Request, Subject
+from tuner.measure.measurer import BASELINE, BATCH_SIZE, Measurer, Request, Subject
 from tuner.outcome import Outcome
 from tuner.reporting.progress import progress_bar
 from tuner.search import significance
@@ -98,7 +98,12 @@ class Exploration:
     """`motifs` ends up hottest first; `skipped` holds the reason for each other cutout."""
 
     def __init__(
-        self, lab: Lab, program: Program, proposer: Proposer, effort: Effort, budget: Budget
+        self,
+        measurer: Measurer,
+        program: Program,
+        proposer: Proposer,
+        effort: Effort,
+        budget: Budget,
     ) -> None:
         self.program, self.proposer = program, proposer
         #: The graph that the cutouts' paths refer to, and the steps from the program to it.
@@ -108,7 +113,7 @@ class Exploration:
         self.ran_out = False
         #: What the rewrite raised other than a refusal, each with its region's source lines.
         self.exceptions: list[tuple[list[tuple[str, int]], Exception]] = []
-        self._lab, self._effort, self._budget = lab, effort, budget
+        self._measurer, self._effort, self._budget = measurer, effort, budget
         #: The seconds that are kept for the finalists and the confirmation.
         self._reserve, self._start = 0.0, budget.spent
 
@@ -180,7 +185,7 @@ class Exploration:
                     self.skipped[cutout] = NO_OPTIONS
             except Exception as error:
                 self.skipped[cutout] = describe(error)
-        groups, skipped = record(self._lab, self.program, usable, self.sdfg)
+        groups, skipped = record(self._measurer, self.program, usable, self.sdfg)
         self.skipped |= skipped
         motifs = []
         for group in groups:
@@ -192,7 +197,7 @@ class Exploration:
     def _profile(self, motifs: list[Motif]) -> None:
         requests = [Request(m.subject, {BASELINE: m.subject.sdfg}) for m in motifs]
         effort = Effort(min(3, self._effort.rounds), keep=None)
-        measured = self._lab.measure(requests, effort, "profile", self._go_on)
+        measured = self._measurer.measure(requests, effort, "profile", self._go_on)
         found = {subject: outcomes[BASELINE] for subject, outcomes in measured if outcomes}
         for motif in motifs:
             outcome = found.get(motif.subject)
@@ -218,7 +223,7 @@ class Exploration:
     @property
     def _build_size(self) -> int:
         """Under a budget, builds come in smaller lots, so that the deadline is not overrun."""
-        return self._lab.width * (BATCH_SIZE if self._budget.left > 60 else 4)
+        return self._measurer.width * (BATCH_SIZE if self._budget.left > 60 else 4)
 
     def _combinations(self, motif: Motif) -> list[tuple[Motif, Any]]:
         ranked = [(candidate.config, ratio) for candidate, ratio in motif.ranked()]
@@ -242,7 +247,9 @@ class Exploration:
                 waiting.setdefault((motif.subject, candidate.variant), []).append(
                     (motif, candidate)
                 )
-            measured = self._lab.measure(list(requests.values()), self._effort, "race", self._go_on)
+            measured = self._measurer.measure(
+                list(requests.values()), self._effort, "race", self._go_on
+            )
             for subject, outcomes in measured:
                 for variant, outcome in outcomes.items():
                     for motif, candidate in waiting[subject, variant]:
@@ -291,7 +298,7 @@ class Exploration:
             ]
             effort = Effort(rounds, self._effort.timeout, keep=1, settled=True)
             again: dict[Subject, dict[str, Outcome]] = {subject: {} for subject in finalists}
-            for subject, outcomes in self._lab.measure(requests, effort, "final"):
+            for subject, outcomes in self._measurer.measure(requests, effort, "final"):
                 again[subject] |= outcomes
             for motif in group:
                 motif.winner = _winner(finalists[motif.subject], again[motif.subject])

@@ -20,7 +20,7 @@ from tuner.engine.inputs import Origin
 from tuner.engine.selection import Selection
 from tuner.errors import Crash
 from tuner.measure.kernel import Kernel
-from tuner.measure.lab import BASELINE, Lab
+from tuner.measure.measurer import BASELINE, Measurer
 from tuner.outcome import Outcome
 from tuner.reporting import estimates, headline
 from tuner.reporting.recipes import outline
@@ -34,7 +34,7 @@ _DISTURBED = (
 
 
 def findings(
-    lab: Lab,
+    measurer: Measurer,
     rounds: Sequence[Exploration],
     selection: Selection,
     transform: str,
@@ -57,7 +57,15 @@ def findings(
     selection, program = replace(selection, notes=notes), rounds[0].program
     changes = _changes(rounds, cutouts, selection, transform, allowance(budget))
     data = document(
-        lab, program, selection, budget, origin, cutouts, skipped, applied=applied, changes=changes
+        measurer,
+        program,
+        selection,
+        budget,
+        origin,
+        cutouts,
+        skipped,
+        applied=applied,
+        changes=changes,
     )
     faults = (Crash.of(transform, *each) for done in rounds for each in done.exceptions)
     data["crashes"] = crashes(faults)
@@ -91,7 +99,7 @@ def _changes(
 
 
 def document(
-    lab: Lab,
+    measurer: Measurer,
     program: Program,
     selection: Selection,
     budget: Budget,
@@ -106,7 +114,7 @@ def document(
     verdict, notes = selection.verdict, list(selection.notes)
     if origin == "random":
         notes.append("tuned on seeded random data, since no inputs were given")
-    if lab.was_disturbed:
+    if measurer.was_disturbed:
         notes.append(_DISTURBED)
     lead = verdict.over_dace if verdict.reason is None else None
     gains = {
@@ -127,10 +135,10 @@ def document(
             "symbols": {name: number(program.dataset.scalars[name]) for name in sorted(symbols)},
             "median_ms": program.median_ms if program.is_timed else None,
         },
-        "environment": lab.environment,
+        "environment": measurer.environment,
         "summary": {
             "candidates": sum(len(cutout["candidates"]) for cutout in cutouts),
-            "built": lab.builder.built,
+            "built": measurer.builder.built,
             "seconds": round(budget.spent, 3),
             "phases": {name: round(seconds, 3) for name, seconds in budget.phases.items()},
             **gains,

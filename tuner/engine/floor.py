@@ -7,7 +7,7 @@ from dace import AllocationLifetime
 
 from tuner.apply.confirm import Rival
 from tuner.engine.leaderboard import Entry
-from tuner.engine.task import Climb
+from tuner.engine.task import TuningTask
 from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
 
@@ -20,21 +20,21 @@ _REPEATABLE = 0.1
 
 
 class Floor:
-    def __init__(self, climb: Climb, budget: Budget) -> None:
-        self._climb, self._budget = climb, budget
+    def __init__(self, task: TuningTask, budget: Budget) -> None:
+        self._task, self._budget = task, budget
         #: How long each pipeline took to apply.
         self._seconds: dict[str, float] = {}
         self.notes: list[str] = []
 
     def apply(self) -> list[Entry]:
         """The pipelines, as far as the budget and the limit on candidates allow."""
-        climb, budget = self._climb, self._budget
-        space = climb.space
+        task, budget = self._task, self._budget
+        space = task.space
         for name in space.baseline_names:
-            if not climb.has_room_for_pipeline:
+            if not task.has_room_for_pipeline:
                 break
             spent = sum(self._seconds.values())
-            if spent > (_ENOUGH if len(climb.baselines) > 1 else _ALL) * budget.seconds:
+            if spent > (_ENOUGH if len(task.baselines) > 1 else _ALL) * budget.seconds:
                 self.notes.append(f"DaCe's {name} was left out, as the stronger ones took long")
                 space.drop(name)
                 continue
@@ -42,31 +42,33 @@ class Floor:
             limit = min(_EACH * budget.seconds, _ALL * budget.seconds - spent)
             try:
                 if draft := within(limit, functools.partial(space.baseline, name, space.general)):
-                    climb.add_pipeline(name, draft)
+                    task.add_pipeline(name, draft)
             except OutOfTime:
                 self.notes.append(
                     f"DaCe's {name} was stopped after {budget.spent - started:.1f} s, as a "
                     "pipeline may take a third of the budget, and all together under a half"
                 )
             self._seconds[name] = budget.spent - started
-            if name not in climb.baselines or not self._is_repeatable(name):
+            if name not in task.baselines or not self._is_repeatable(name):
                 space.drop(name)
-        return [entry for entry in climb.baselines.values() if entry is not climb.ladder.unchanged]
+        return [
+            entry for entry in task.baselines.values() if entry is not task.leaderboard.unchanged
+        ]
 
     @property
     def rivals(self) -> list[Rival]:
         """The pipelines that change the program."""
-        named = {entry: name for name, entry in reversed(self._climb.baselines.items())}
+        named = {entry: name for name, entry in reversed(self._task.baselines.items())}
         return [
             Rival(named[entry], entry.draft.sdfg, entry.key)
-            for entry in dict.fromkeys(self._climb.baselines.values())
-            if entry is not self._climb.ladder.unchanged and entry.outcome is None
+            for entry in dict.fromkeys(self._task.baselines.values())
+            if entry is not self._task.leaderboard.unchanged and entry.outcome is None
         ]
 
     @property
     def best(self) -> tuple[str, Entry] | None:
         """The fastest pipeline that is right, even if the untouched program is faster."""
-        working = [(n, e) for n, e in self._climb.baselines.items() if e.cost < math.inf]
+        working = [(n, e) for n, e in self._task.baselines.items() if e.cost < math.inf]
         return min(working, key=lambda pair: pair[1].cost, default=None)
 
     @property
@@ -79,8 +81,8 @@ class Floor:
 
         That is only right at one size, and so goes behind the size guard.
         """
-        climb = self._climb
-        if self.best is None or climb.space.constant is None or climb.room < 1:
+        task = self._task
+        if self.best is None or task.space.constant is None or task.room < 1:
             return []
         name, entry = self.best
         allocates = any(
@@ -89,8 +91,8 @@ class Floor:
         )
         if not allocates or not self._is_repeatable(name):
             return []
-        draft = climb.space.baseline(name, climb.space.constant)
-        return [climb.ladder.entry(draft, f"DaCe's {name} at constant sizes")] if draft else []
+        draft = task.space.baseline(name, task.space.constant)
+        return [task.leaderboard.entry(draft, f"DaCe's {name} at constant sizes")] if draft else []
 
     def _is_repeatable(self, name: str) -> bool:
         return self._seconds.get(name, math.inf) < _REPEATABLE * self._budget.seconds

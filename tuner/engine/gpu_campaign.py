@@ -13,7 +13,7 @@ from tuner.cutouts.cut import evaluate
 from tuner.cutouts.probes import span
 from tuner.cutouts.regions import Region
 from tuner.engine.campaign import Campaign
-from tuner.engine.context import Method, constant_copy
+from tuner.engine.context import TuneContext, constant_copy
 from tuner.engine.leaderboard import Entry
 from tuner.engine.oracle import Oracle
 from tuner.engine.profile import Spot
@@ -63,7 +63,9 @@ class Start:
 class GpuCampaign(Campaign):
     overhead = _NVCC_SECONDS
 
-    def __init__(self, method: Method, program: Program, oracle: Oracle, start: Start) -> None:
+    def __init__(
+        self, context: TuneContext, program: Program, oracle: Oracle, start: Start
+    ) -> None:
         sdfg, scalars = program.sdfg, program.dataset.scalars
         # Over constant ranges DaCe computes indices in 32 bits.
         is_huge = any(
@@ -71,10 +73,10 @@ class GpuCampaign(Campaign):
             for desc in sdfg.arrays.values()
         )
         constant = None if is_huge else constant_copy(program)
-        space = GpuSpace(sdfg, constant, scalars, rules=method.rules)
+        space = GpuSpace(sdfg, constant, scalars, rules=context.rules)
         moved = Draft(start.on_gpu, space.general, "moving to the GPU", start.steps)
-        climb = method.climb_in(program, space, moved if start.steps else space.general)
-        super().__init__(method, climb, oracle)
+        task = context.task_in(program, space, moved if start.steps else space.general)
+        super().__init__(context, task, oracle)
         if start.steps:
             self.notes.append(
                 "the program cannot run as it is, so the baseline has each of its maps as a kernel"
@@ -90,13 +92,13 @@ class GpuCampaign(Campaign):
 
     def _entrants(self, size: int, deadline: float, spots: list[Spot]) -> list[Entry]:
         """The first round is a full one too, as whatever is built later costs another batch."""
-        is_first = not self.climb.points
+        is_first = not self.task.points
         new = super()._entrants(size, deadline, spots)
-        new += self.climb.pipelines(lambda: self.budget.spent < deadline + self.overhead)
-        if is_first and self.climb.room > 1:
-            new.append(self.climb.twin(Point()))
-            count = int(min(size - len(new), self.climb.room - 1))
-            new += self.climb.propose(count, lambda: self.budget.spent < deadline)
+        new += self.task.pipelines(lambda: self.budget.spent < deadline + self.overhead)
+        if is_first and self.task.room > 1:
+            new.append(self.task.symbolic_variant(Point()))
+            count = int(min(size - len(new), self.task.room - 1))
+            new += self.task.propose(count, lambda: self.budget.spent < deadline)
         return new
 
     @property
@@ -104,7 +106,7 @@ class GpuCampaign(Campaign):
         return 0
 
     @property
-    def _has_time_for_twin(self) -> bool:
+    def _has_time_for_symbolic_variant(self) -> bool:
         return self.budget.left > self._reserve + self.overhead
 
     @property

@@ -10,7 +10,7 @@ from tuner.digest import digest
 from tuner.engine.races import Heat, Race
 from tuner.errors import describe
 from tuner.measure.batch import Effort
-from tuner.measure.lab import Request, Subject
+from tuner.measure.measurer import Request, Subject
 from tuner.outcome import Outcome
 from tuner.search import significance
 from tuner.search.budget import Budget
@@ -33,7 +33,7 @@ class Entry:
     seconds: float | None = None
 
 
-class Ladder:
+class Leaderboard:
     """Timing against the leader keeps batches short, and shows a small gain over it directly."""
 
     def __init__(self, program: Program, unchanged: Draft, clock: Budget) -> None:

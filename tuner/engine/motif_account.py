@@ -37,7 +37,7 @@ class MotifAccount:
         found = []
         for motif in campaign.motifs:
             places = [_place(p) | {"execution_count": count} for p, count in motif.counts.items()]
-            rewrite, climb = campaign.confirmed.get(motif), campaign.climbs.get(motif)
+            rewrite, task = campaign.confirmed.get(motif), campaign.tasks.get(motif)
             times = (motif.program.median_ms,)
             untried = findings.candidate("baseline", None, [], Outcome("ok", None, times, times))
             rest = {
@@ -45,7 +45,7 @@ class MotifAccount:
                 "share": motif.total_ms / total_ms,
                 "occurrences": places,
                 "winner": rewrite and rewrite.entry.label,
-                "candidates": candidates(climb) if climb else [untried],
+                "candidates": candidates(task) if task else [untried],
             }
             found.append(places[0] | rest)
         return found
@@ -57,8 +57,8 @@ class MotifAccount:
         return Account(self.campaign.whole).baselines()
 
     def crashes(self) -> list[Crash]:
-        climbs = [self.campaign.whole.climb, *self.campaign.climbs.values()]
-        return [crash for climb in climbs for crash in crashes(climb)]
+        tasks = [self.campaign.whole.task, *self.campaign.tasks.values()]
+        return [crash for task in tasks for crash in crashes(task)]
 
     def changes(self) -> list[dict[str, Any]]:
         if not self.campaign.confirmed:
@@ -90,7 +90,7 @@ class MotifAccount:
     def _gain(self, rewrite: Rewrite) -> dict[str, Any]:
         """Of the motif alone."""
         draft = rewrite.entry.draft
-        is_constant = self.campaign.climbs[rewrite.motif].is_constant(rewrite.entry)
+        is_constant = self.campaign.tasks[rewrite.motif].is_constant(rewrite.entry)
         stages = [CONSTANT_SIZES] * is_constant + [each.stage for each in draft.history[1:]]
         transforms = {step.transform for step in [*draft.steps, *rewrite.steps]}
         return {
@@ -105,7 +105,7 @@ class MotifAccount:
         key = digest(entry and entry.key, program.identity.call(program.dataset))
         with campaign.budget.phase("profile"):
             sdfg = entry.draft.sdfg if entry else program.sdfg
-            return profile(campaign.lab, sdfg, program.dataset, key)
+            return profile(campaign.measurer, sdfg, program.dataset, key)
 
 
 def _place(piece: Piece) -> dict[str, Any]:

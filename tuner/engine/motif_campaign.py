@@ -7,12 +7,12 @@ from tuner.apply.confirm import Verdict
 from tuner.apply.recipe import Step
 from tuner.engine import races
 from tuner.engine.campaign import CHECKPOINT, Campaign, batch_size, ended, too_short
-from tuner.engine.context import Method
+from tuner.engine.context import TuneContext
 from tuner.engine.leaderboard import Entry
 from tuner.engine.motifs import Motif
 from tuner.engine.other_sizes import general_branch
 from tuner.engine.selection import Selection
-from tuner.engine.task import Climb
+from tuner.engine.task import TuningTask
 from tuner.patterns.division import Division
 from tuner.patterns.pattern import Pattern
 from tuner.reporting.progress import progress_bar
@@ -45,16 +45,16 @@ class MotifCampaign:
     and the others try the head's winner. `whole` has opened, and holds DaCe's best pipeline."""
 
     def __init__(
-        self, method: Method, whole: Campaign, division: Division, motifs: list[Motif]
+        self, context: TuneContext, whole: Campaign, division: Division, motifs: list[Motif]
     ) -> None:
-        self.lab, self.budget, self.program = method.lab, method.budget, whole.program
+        self.measurer, self.budget, self.program = context.measurer, context.budget, whole.program
         self.whole = whole
-        self._method, self._division, self.motifs = method, division, motifs
+        self._context, self._division, self.motifs = context, division, motifs
         families: dict[str, list[Motif]] = {}
         for motif in motifs:
-            families.setdefault(method.setting(motif.program).key, []).append(motif)
+            families.setdefault(context.setting(motif.program).key, []).append(motif)
         self._families = {family[0]: family for family in families.values()}
-        self.climbs: dict[Motif, Climb] = {}
+        self.tasks: dict[Motif, TuningTask] = {}
         nothing = Selection(self.program.sdfg, Verdict("no candidate beat its motif"))
         self.result = whole.result if whole.result.steps else nothing
         self.confirmed: dict[Motif, Rewrite] = {}
@@ -80,9 +80,9 @@ class MotifCampaign:
         self._settle()
 
     def _search(self) -> None:
-        self._begin(list(self._families), self._head_climb)
+        self._begin(list(self._families), self._head_task)
         is_far_ahead = self._cost(self._leading()) < CHECKPOINT
-        active = [head for head in self._families if head in self.climbs]
+        active = [head for head in self._families if head in self.tasks]
         if is_far_ahead and self._spare > 2 * self._reserve and any(map(self._is_open, active)):
             self._settle()
         while active := [head for head in active if self._is_open(head)]:
@@ -93,14 +93,14 @@ class MotifCampaign:
         self._follow()
 
     def patterns(self, budget: float) -> list[Pattern]:
-        found = [self._pattern(head, budget) for head in self._families if head in self.climbs]
+        found = [self._pattern(head, budget) for head in self._families if head in self.tasks]
         return [pattern for pattern in found if pattern is not None]
 
     def _pattern(self, head: Motif, budget: float) -> Pattern | None:
-        return self.climbs[head].pattern(budget / len(self._families) * (head in self._searched))
+        return self.tasks[head].pattern(budget / len(self._families) * (head in self._searched))
 
-    def _head_climb(self, head: Motif) -> Climb:
-        return self._method.climb(head.program, 1 / len(self._families))
+    def _head_task(self, head: Motif) -> TuningTask:
+        return self._context.task(head.program, 1 / len(self._families))
 
     @property
     def _reserve(self) -> float:
@@ -109,43 +109,43 @@ class MotifCampaign:
     @property
     def _spare(self) -> float:
         """What is left after each motif's general branch, and the whole result."""
-        return self.budget.left - self._reserve - 2 * self.pace * len(self.climbs)
+        return self.budget.left - self._reserve - 2 * self.pace * len(self.tasks)
 
     @property
     def _kept_for_followers(self) -> float:
         followers = len(self.motifs) - len(self._families)
         return min(4 * self.pace * followers, (self.budget.seconds - 2 * self._reserve) / 2)
 
-    def _begin(self, motifs: list[Motif], make: Callable[[Motif], Climb]) -> None:
+    def _begin(self, motifs: list[Motif], make: Callable[[Motif], TuningTask]) -> None:
         """Race the first candidates of each motif, in their order, while there is time."""
         while motifs:
-            size = int(min(batch_size(self.lab.width), self._spare / (4 * self.pace)))
+            size = int(min(batch_size(self.measurer.width), self._spare / (4 * self.pace)))
             if size < 1:
                 self.notes.append(f"the budget left {len(motifs)} motifs untried")
                 return
             now, motifs = motifs[:size], motifs[size:]
             started = self.budget.spent
             with self.budget.phase("candidates"):
-                self.climbs |= {motif: make(motif) for motif in now}
-                self._race({m: self.climbs[m].first_entrants() for m in now}, started)
+                self.tasks |= {motif: make(motif) for motif in now}
+                self._race({m: self.tasks[m].first_entrants() for m in now}, started)
 
     def _is_open(self, head: Motif) -> bool:
-        climb = self.climbs[head]
-        is_undecided = climb.has_choices or climb.best_point is None or climb.awaits_pipelines
+        task = self.tasks[head]
+        is_undecided = task.has_choices or task.best_point is None or task.awaits_pipelines
         return is_undecided and self._remaining_ms(head) > _NEGLIGIBLE * sum(
             map(self._remaining_ms, self._families)
         )
 
     def _remaining_ms(self, head: Motif) -> float:
-        cost = self.climbs[head].ladder.leader.cost if head in self.climbs else 1
+        cost = self.tasks[head].leaderboard.leader.cost if head in self.tasks else 1
         return cost * sum(motif.total_ms for motif in self._families[head])
 
     def _round(self, active: list[Motif]) -> list[Motif]:
         """A batch for those with the most time left for each program tried. Returns those of
         `active` that may have more to try."""
-        ranked = sorted(active, key=lambda m: len(self.climbs[m].points) / self._remaining_ms(m))
+        ranked = sorted(active, key=lambda m: len(self.tasks[m].points) / self._remaining_ms(m))
         seconds = self._spare - self._kept_for_followers
-        room = min(max(2 * _BATCH, 2 * self.lab.width), seconds / self.pace)
+        room = min(max(2 * _BATCH, 2 * self.measurer.width), seconds / self.pace)
         started = self.budget.spent
         entrants: dict[Motif, list[Entry]] = {}
 
@@ -156,10 +156,10 @@ class MotifCampaign:
             size = max(_BATCH, int(room / len(ranked)))
             for head in ranked:
                 if room >= 1 and (go_on() or not entrants):
-                    climb = self.climbs[head]
+                    task = self.tasks[head]
                     self._searched.add(head)
-                    entrants[head] = climb.propose(int(min(size, room)), go_on)
-                    entrants[head] += climb.pipelines(go_on) if climb.awaits_pipelines else []
+                    entrants[head] = task.propose(int(min(size, room)), go_on)
+                    entrants[head] += task.pipelines(go_on) if task.awaits_pipelines else []
                     room -= len(entrants[head])
             self._race(entrants, started)
         return [head for head in active if head not in entrants or entrants[head]]
@@ -168,20 +168,20 @@ class MotifCampaign:
         winners = {
             follower: pattern
             for head, family in self._families.items()
-            if head in self.climbs and (pattern := self._pattern(head, 0)) is not None
+            if head in self.tasks and (pattern := self._pattern(head, 0)) is not None
             for follower in family[1:]
         }
 
-        def climb(motif: Motif) -> Climb:
-            method = replace(
-                self._method, strategy=lambda: None, patterns=[winners[motif]], hints=1
+        def task(motif: Motif) -> TuningTask:
+            context = replace(
+                self._context, strategy=lambda: None, patterns=[winners[motif]], hints=1
             )
-            return method.climb(motif.program)
+            return context.task(motif.program)
 
-        self._begin([motif for motif in self.motifs if motif in winners], climb)
+        self._begin([motif for motif in self.motifs if motif in winners], task)
 
     def _race(self, entrants: dict[Motif, list[Entry]], started: float) -> None:
-        races.side_by_side(self.lab, [self.climbs[m].race(new) for m, new in entrants.items()])
+        races.side_by_side(self.measurer, [self.tasks[m].race(new) for m, new in entrants.items()])
         count = sum(map(len, entrants.values()))
         if count:
             self.pace = max(0.05, (self.budget.spent - started) / max(count, 2))
@@ -189,7 +189,7 @@ class MotifCampaign:
         self._bar.set_postfix_str(f"about {1 / self._cost(self._leading()):.2f}x")
 
     def _leading(self) -> list[Rewrite]:
-        return [Rewrite(motif, climb.ladder.leader, []) for motif, climb in self.climbs.items()]
+        return [Rewrite(motif, task.leaderboard.leader, []) for motif, task in self.tasks.items()]
 
     def _cost(self, rewrites: Sequence[Rewrite]) -> float:
         """The expected time of the whole program, relative to the unchanged one."""
@@ -198,19 +198,21 @@ class MotifCampaign:
 
     def _rewrites(self) -> list[Rewrite]:
         """For each motif that gains, a recipe that is right at any size; the most useful first."""
-        fast = {motif: climb.fast_branch() for motif, climb in self.climbs.items()}
-        twins = [
-            climb.time_twin(climb.twin(climb.points[entry]))
-            for motif, climb in self.climbs.items()
-            if (entry := fast[motif]) is not None and entry.cost < GAIN_RATIO and climb.may_add_twin
+        fast = {motif: task.fast_branch() for motif, task in self.tasks.items()}
+        symbolic_variants = [
+            task.time_symbolic_variant(task.symbolic_variant(task.points[entry]))
+            for motif, task in self.tasks.items()
+            if (entry := fast[motif]) is not None
+            and entry.cost < GAIN_RATIO
+            and task.may_add_symbolic_variant
         ]
-        races.side_by_side(self.lab, twins)
+        races.side_by_side(self.measurer, symbolic_variants)
         found = []
-        for motif, climb in self.climbs.items():
-            entry, steps = climb.ladder.leader, climb.ladder.leader.draft.steps
+        for motif, task in self.tasks.items():
+            entry, steps = task.leaderboard.leader, task.leaderboard.leader.draft.steps
             if (constant := fast[motif]) is not None and constant.cost < GAIN_RATIO:
-                general = general_branch(self.lab, climb, self.budget.left - self._reserve)
-                entry, steps = climb.options(constant, general)[0]
+                general = general_branch(self.measurer, task, self.budget.left - self._reserve)
+                entry, steps = task.options(constant, general)[0]
             found += [Rewrite(motif, entry, steps)] if steps and entry.cost < GAIN_RATIO else []
         return sorted(found, key=lambda rewrite: -rewrite.saving_ms)
 

@@ -15,7 +15,7 @@ from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import Liveness, assigned_symbols
 from tuner.errors import Illegal, TunerError
 from tuner.measure.builder import Job
-from tuner.measure.lab import Lab
+from tuner.measure.measurer import Measurer
 from tuner.measure.runner import WorkerDied
 from tuner.outcome import Outcome
 from tuner.patterns.division import Division
@@ -37,7 +37,9 @@ class Motif:
         return self.program.median_ms * sum(self.counts.values())
 
 
-def record(lab: Lab, program: Program, division: Division) -> tuple[list[Motif], dict[Piece, str]]:
+def record(
+    measurer: Measurer, program: Program, division: Division
+) -> tuple[list[Motif], dict[Piece, str]]:
     """The motifs that run, and the other pieces, each with the reason. Uses up `division.sdfg`.
 
     The recording program calls one function for each group, so that it compiles quickly.
@@ -55,7 +57,7 @@ def record(lab: Lab, program: Program, division: Division) -> tuple[list[Motif],
     # A counter inside a copy would make it a function of its own.
     counters = [[site(nested.parent, with_data=False) for nested in each] for each in calls]
     saved = [site(each[0], with_data=True) for each in calls]
-    _run(lab, program, division, [*saved, *(counter for each in counters for counter in each)])
+    _run(measurer, program, division, [*saved, *(counter for each in counters for counter in each)])
     again = []
     for number, each in enumerate(counters):
         ran = [nested for nested, c in zip(calls[number], each, strict=True) if c.cutout.count]
@@ -63,7 +65,7 @@ def record(lab: Lab, program: Program, division: Division) -> tuple[list[Motif],
             saved[number] = site(ran[0], with_data=True)
             again.append(saved[number])
     if again:
-        _run(lab, program, division, again)
+        _run(measurer, program, division, again)
 
     motifs = []
     skipped: dict[Piece, str] = {}
@@ -72,8 +74,8 @@ def record(lab: Lab, program: Program, division: Division) -> tuple[list[Motif],
             skipped |= dict.fromkeys(group, "it never ran on these inputs")
         else:
             counts = {piece: c.cutout.count for piece, c in zip(group, each, strict=True)}
-            motifs.append(Motif(counts, Program(lab, group[0].sdfg, dataset, whole=False)))
-    Program.time_together(lab, [motif.program for motif in motifs])
+            motifs.append(Motif(counts, Program(measurer, group[0].sdfg, dataset, whole=False)))
+    Program.time_together(measurer, [motif.program for motif in motifs])
     for motif in list(motifs):
         try:
             motif.program.check_it_runs()
@@ -83,20 +85,20 @@ def record(lab: Lab, program: Program, division: Division) -> tuple[list[Motif],
     return sorted(motifs, key=lambda motif: -motif.total_ms), skipped
 
 
-def _run(lab: Lab, program: Program, division: Division, sites: list[Site]) -> None:
+def _run(measurer: Measurer, program: Program, division: Division, sites: list[Site]) -> None:
     fixed = program.dataset.scalars.keys() - assigned_symbols(program.sdfg)
     instrumented = probes.instrument(division.sdfg, sites, fixed)
-    with lab.turn, tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
-        (kernel,) = lab.builder.build([Job(instrumented, alone=True, saves_data=True)])
+    with measurer.turn, tempfile.TemporaryDirectory(dir=measurer.scratch) as folder:
+        (kernel,) = measurer.builder.build([Job(instrumented, alone=True, saves_data=True)])
         if isinstance(kernel, Outcome):
             raise Illegal(kernel.reason)
-        lab.runner.use(program.dataset)
+        measurer.runner.use(program.dataset)
         try:
-            counts = lab.runner.call("record", kernel, folder, probes.COUNTERS, len(sites))
+            counts = measurer.runner.call("record", kernel, folder, probes.COUNTERS, len(sites))
         except WorkerDied as death:
             raise Illegal(death.outcome.reason) from None
         recording = next(Path(folder).glob("data/*"), Path(folder))
         for site, count in zip(sites, counts, strict=True):
             site.cutout.count = count
             if count and site.with_data:
-                site.cutout.dataset = probes.read_site(site, count, recording, lab.scratch)
+                site.cutout.dataset = probes.read_site(site, count, recording, measurer.scratch)

@@ -18,7 +18,7 @@ from tuner.frontends.reference import python_results
 from tuner.measure import outputs, reference
 from tuner.measure.batch import SLOW_MS
 from tuner.measure.kernel import Kernel
-from tuner.measure.lab import BASELINE, Lab, Request, Subject
+from tuner.measure.measurer import BASELINE, Measurer, Request, Subject
 from tuner.measure.runner import WorkerDied
 from tuner.outcome import Outcome
 from tuner.search.budget import Budget
@@ -39,18 +39,23 @@ class Oracle:
     """`function` is the Python function or `@dace.program` that the program was parsed from."""
 
     def __init__(
-        self, lab: Lab, budget: Budget, program: Program, given: Inputs, function: Any = None
+        self,
+        measurer: Measurer,
+        budget: Budget,
+        program: Program,
+        given: Inputs,
+        function: Any = None,
     ) -> None:
-        self._lab, self._budget, self._program = lab, budget, program
+        self._measurer, self._budget, self._program = measurer, budget, program
         self._given, self._function = given, function
         #: In words, for the report.
         self.name = UNTOUCHED
         self.notes: list[str] = []
 
     def build(self, pipelines: Sequence[Rival]) -> None:
-        self._lab.runner.prepare(1)
+        self._measurer.runner.prepare(1)
         graphs = {each.key: each.sdfg for each in pipelines}
-        self._lab.build([Request(self._program.subject, graphs)])
+        self._measurer.build([Request(self._program.subject, graphs)])
 
     def establish(self, pipelines: Sequence[Rival]) -> None:
         """Run the untouched program once. If it is far slower than a pipeline, it retires.
@@ -83,20 +88,20 @@ class Oracle:
                 f"{UNTOUCHED} does not run on a corner of the inputs, so the result was checked at "
                 "the given sizes alone"
             )
-        signed = SignedCheck(self._lab, self._program, self._given, self._program.running.sdfg)
+        signed = SignedCheck(self._measurer, self._program, self._given, self._program.running.sdfg)
         return signed.after(verdict, tuned, self._budget)
 
     def _first_run(self, limit: float) -> float | None:
         """Its time, unless it was stopped. A long run's results are kept, to serve from then on."""
-        subject, lab = self._program.subject, self._lab
+        subject, measurer = self._program.subject, self._measurer
         if isinstance(kernel := subject.kernels[BASELINE], Outcome):
             raise cannot_be_tuned(kernel)
-        with lab.turn:
-            lab.runner.use(subject.dataset)
+        with measurer.turn:
+            measurer.runner.use(subject.dataset)
             try:
-                elapsed: float = lab.runner.call("time", kernel, limit)
+                elapsed: float = measurer.runner.call("time", kernel, limit)
                 if elapsed > LONG_MS:
-                    found = lab.runner.call("save", str(lab.scratch))
+                    found = measurer.runner.call("save", str(measurer.scratch))
                     subject.dataset = subject.dataset.expecting(found)
             except WorkerDied as death:
                 if death.outcome.status == "timeout":
@@ -106,10 +111,10 @@ class Oracle:
 
     def _stand_in(self, pipelines: Sequence[Rival], limit: float) -> bool:
         """Find the right results elsewhere, for a program stopped after `limit` seconds."""
-        program, lab = self._program, self._lab
+        program, measurer = self._program, self._measurer
         program.median_ms, program.was_stopped = 1e3 * limit, True
         for each in self._quick(pipelines, limit / 1.5):
-            own = program.dataset.expecting(lab.runner.call("save", str(lab.scratch)))
+            own = program.dataset.expecting(measurer.runner.call("save", str(measurer.scratch)))
             if self._python and self._retire_for(each, self._python):
                 self.name = "the Python function"
                 return True
@@ -125,13 +130,13 @@ class Oracle:
 
     def _quick(self, pipelines: Sequence[Rival], limit: float) -> Iterator[Rival]:
         """Those that get through in `limit` seconds, each right after its run."""
-        lab, subject = self._lab, self._program.subject
+        measurer, subject = self._measurer, self._program.subject
         for each in pipelines:
             if isinstance(kernel := subject.kernels[each.key], Kernel):
                 try:
-                    with lab.turn:
-                        lab.runner.use(subject.dataset)
-                        lab.runner.call("time", kernel, limit)
+                    with measurer.turn:
+                        measurer.runner.use(subject.dataset)
+                        measurer.runner.call("time", kernel, limit)
                 except WorkerDied:
                     continue
                 yield each
@@ -140,7 +145,9 @@ class Oracle:
         """Let a pipeline stand in for the program, if it gives the dataset's results."""
         program = self._program
         subject = program.variant(pipeline.sdfg, pipeline.key, dataset)
-        outcome = self._lab.check(Request(subject, {BASELINE: pipeline.sdfg}), rounds=3)[BASELINE]
+        outcome = self._measurer.check(Request(subject, {BASELINE: pipeline.sdfg}), rounds=3)[
+            BASELINE
+        ]
         if outcome.ok:
             program.subject.dataset = dataset
             program.retire(pipeline, outcome.median_ms)
@@ -154,7 +161,7 @@ class Oracle:
         factor = min(0.4, (_SMALL_MS / milliseconds) ** 0.5)
         if (given := arrays.smaller(program.sdfg, self._given, factor)) is None:
             return None
-        dataset = given.dataset(program.sdfg, self._lab.scratch)
+        dataset = given.dataset(program.sdfg, self._measurer.scratch)
         return Subject(program.subject.sdfg, dataset, program.identity.call(dataset), whole=True)
 
     def _at_smaller_size(self, sdfg: SDFG) -> Outcome | None:
@@ -162,9 +169,9 @@ class Oracle:
         if self._smaller is None or not self._smaller.runs:
             return None
         request = Request(self._smaller, {(key := self._program.identity.variant(sdfg)): sdfg})
-        self._lab.build([request])
+        self._measurer.build([request])
         try:
-            outcome = within(self._seconds(_FIRST_RUN), lambda: self._lab.check(request))[key]
+            outcome = within(self._seconds(_FIRST_RUN), lambda: self._measurer.check(request))[key]
         except OutOfTime:
             self._smaller.runs = False
         return outcome if self._smaller.runs else None
@@ -190,25 +197,25 @@ class Oracle:
         for name, result in results.items():
             memory = dataset.buffers[name].memory()
             arrays.shaped(sdfg, dataset, name, memory)[...] = result
-            files[name] = keep(memory, self._lab.scratch)
+            files[name] = keep(memory, self._measurer.scratch)
         return dataset.expecting(files)
 
     def _compare_with_python(self) -> None:
         """Refuse a function whose compiled form gives other results, unless rounding does that."""
-        program, lab = self._program, self._lab
+        program, measurer = self._program, self._measurer
         if (python := self._python) is None:
             return
         kernel, compiled = program.subject.kernels[BASELINE], program.dataset
         assert isinstance(kernel, Kernel)
         if not compiled.has_results:
-            with lab.turn:
-                found = reference.results(lab.runner, kernel, compiled, lab.scratch)
+            with measurer.turn:
+                found = reference.results(measurer.runner, kernel, compiled, measurer.scratch)
             compiled = compiled.expecting(found)
         for name, buffer in compiled.buffers.items():
             if not (apart := self._count_apart(compiled, name, python.buffers[name].expected)):
                 continue
             # Where the precision alone changes as many elements, they depend on rounding.
-            precise = lab.refined(program.subject).buffers[name].precise
+            precise = measurer.refined(program.subject).buffers[name].precise
             if not precise or apart > 4 * self._count_apart(compiled, name, precise):
                 code = self._function.__code__
                 raise TunerError(
@@ -225,4 +232,6 @@ class Oracle:
         if name.startswith("__return"):
             # What the program leaves unwritten is whatever `np.empty` found in Python.
             others = np.where(results == before, results, others)
-        return int(outputs.Expectation(results, before, self._lab.tolerances).wrong(others).sum())
+        return int(
+            outputs.Expectation(results, before, self._measurer.tolerances).wrong(others).sum()
+        )

@@ -7,31 +7,35 @@ from tuner.apply.confirm import Program
 from tuner.dataset import Dataset
 from tuner.engine import inputs
 from tuner.engine.leaderboard import Entry
-from tuner.engine.task import Climb
+from tuner.engine.task import TuningTask
 from tuner.errors import TunerError
 from tuner.measure.batch import Effort
-from tuner.measure.lab import Lab, Request
+from tuner.measure.measurer import Measurer, Request
 
 _FACTORS = (0.5, 1.2)
 #: A program this much slower than the reference at one size is out, whatever it gains elsewhere.
 _WORST_RATIO = 1.05
 
 
-def general_branch(lab: Lab, climb: Climb, seconds: float) -> Entry:
+def general_branch(measurer: Measurer, task: TuningTask, seconds: float) -> Entry:
     """The best program with symbolic sizes. It is run at other sizes if that fits in `seconds`."""
-    fastest = climb.fastest_at_any_size()
-    safe = [climb.ladder.unchanged, *climb.baselines.values()]
+    fastest = task.fastest_at_any_size()
+    safe = [task.leaderboard.unchanged, *task.baselines.values()]
     reference = min(safe, key=lambda entry: entry.cost)
     # The other pipelines of DaCe may lead at other sizes if they are close here.
     close = min(1.2 * reference.cost, 2 * fastest.cost)
     rivals = [fastest, *(entry for entry in safe if entry.cost < close)]
-    if seconds < _seconds_needed(climb.program, reference, rivals):
+    if seconds < _seconds_needed(task.program, reference, rivals):
         return fastest
-    return best_at_other_sizes(lab, climb.program, climb.sizes, reference, rivals) or fastest
+    return best_at_other_sizes(measurer, task.program, task.sizes, reference, rivals) or fastest
 
 
 def best_at_other_sizes(
-    lab: Lab, program: Program, sizes: Mapping[str, int], reference: Entry, rivals: Sequence[Entry]
+    measurer: Measurer,
+    program: Program,
+    sizes: Mapping[str, int],
+    reference: Entry,
+    rivals: Sequence[Entry],
 ) -> Entry | None:
     """The fastest of `reference` and those rivals that are right and never clearly slower.
 
@@ -41,10 +45,10 @@ def best_at_other_sizes(
     if not ratios:
         return reference
     effort = _effort(program, reference, rivals)
-    for dataset in _datasets(lab, program, sizes):
+    for dataset in _datasets(measurer, program, sizes):
         subject = program.variant(reference.draft.sdfg, reference.key, dataset)
         request = Request(subject, {entry.key: entry.draft.sdfg for entry in ratios})
-        batches = list(lab.measure([request], effort, "other sizes"))
+        batches = list(measurer.measure([request], effort, "other sizes"))
         found = {name: outcome for _, batch in batches for name, outcome in batch.items()}
         for entry in ratios if subject.runs else ():
             ratios[entry].append(found[entry.key].ratio)
@@ -71,7 +75,7 @@ def _effort(program: Program, reference: Entry, rivals: Sequence[Entry]) -> Effo
     return Effort(rounds, keep=None, settled=not is_long)
 
 
-def _datasets(lab: Lab, program: Program, sizes: Mapping[str, int]) -> Iterator[Dataset]:
+def _datasets(measurer: Measurer, program: Program, sizes: Mapping[str, int]) -> Iterator[Dataset]:
     """Random data at odd sizes. Index arrays and free strides cannot be made up."""
     sdfg = program.sdfg
     extents = [extent for desc in sdfg.arrays.values() for extent in desc.shape]
@@ -82,4 +86,4 @@ def _datasets(lab: Lab, program: Program, sizes: Mapping[str, int]) -> Iterator[
             given = inputs.check(sdfg, program.dataset.scalars | scaled)
         except TunerError:
             continue
-        yield given.dataset(sdfg, lab.scratch)
+        yield given.dataset(sdfg, measurer.scratch)

@@ -17,7 +17,7 @@ from tuner.digest import digest
 from tuner.engine.exploration import Proposer
 from tuner.measure import host_arch, machine
 from tuner.measure.builder import Builder
-from tuner.measure.lab import Lab
+from tuner.measure.measurer import Measurer
 from tuner.measure.toolchain import Toolchain
 
 
@@ -82,20 +82,20 @@ class _Planned:
 
 
 def follow_plan(
-    lab: Lab, program: Program, tuner: Proposer, transform: str, notes: list[str]
+    measurer: Measurer, program: Program, tuner: Proposer, transform: str, notes: list[str]
 ) -> Proposer:
     """What proposes a run's candidates: the tuner, or the list that was built ahead for it."""
     fingerprint, values = program.identity.fingerprint, program.dataset.scalars
-    plan = Plan(lab.builder, program.sdfg, fingerprint, values, transform)
+    plan = Plan(measurer.builder, program.sdfg, fingerprint, values, transform)
     if not plan.lists:
         return tuner
-    own = lab.builder.toolchain
+    own = measurer.builder.toolchain
     if plan.host_arch is not None and not host_arch.runs_here(own.executable, plan.host_arch):
         notes.append(
             f"the candidates built ahead were not used: this processor cannot run code for "
             f"{plan.host_arch}, so give build_only another host_arch"
         )
         return tuner
-    lab.build_cutouts_with(Toolchain.detect(own.arch, plan.host_arch))
+    measurer.build_cutouts_with(Toolchain.detect(own.arch, plan.host_arch))
     notes.append("searched the list of candidates that build_only made")
     return _Planned(tuner, plan, notes)

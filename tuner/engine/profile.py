@@ -15,7 +15,7 @@ from tuner.cutouts.signature import walks
 from tuner.dataset import Dataset
 from tuner.measure import machine
 from tuner.measure.builder import Job
-from tuner.measure.lab import Lab
+from tuner.measure.measurer import Measurer
 from tuner.measure.runner import WorkerDied
 from tuner.outcome import Outcome
 from tuner.stages.gpu_threads import uncoalesced
@@ -34,14 +34,18 @@ class Spot:
     share: float
 
 
-def profile(lab: Lab, sdfg: SDFG, dataset: Dataset, key: str) -> list[Spot]:
+def profile(measurer: Measurer, sdfg: SDFG, dataset: Dataset, key: str) -> list[Spot]:
     """Time each top-level map within a real run. Empty if the instrumented program fails."""
     resolved = dace_quirks.with_schedules(sdfg)
     maps = [region for region, _ in regions.walk(resolved) if region.kind == "map"]
-    key = lab.key("profile", key)
-    if maps and lab.store.get(key) is None and (counters := _run(lab, sdfg, dataset, len(maps))):
-        lab.store.put({key: Outcome("ok", samples_ms=tuple(counters))})
-    stored = lab.store.get(key)
+    key = measurer.key("profile", key)
+    if (
+        maps
+        and measurer.store.get(key) is None
+        and (counters := _run(measurer, sdfg, dataset, len(maps)))
+    ):
+        measurer.store.put({key: Outcome("ok", samples_ms=tuple(counters))})
+    stored = measurer.store.get(key)
     if stored is None:
         return []
     counts, times = stored.samples_ms[::2], stored.samples_ms[1::2]
@@ -51,7 +55,7 @@ def profile(lab: Lab, sdfg: SDFG, dataset: Dataset, key: str) -> list[Spot]:
     ]
 
 
-def _run(lab: Lab, program: SDFG, dataset: Dataset, maps: int) -> list[int] | None:
+def _run(measurer: Measurer, program: SDFG, dataset: Dataset, maps: int) -> list[int] | None:
     sdfg = dace_quirks.clone(program)
     sdfg.append_global_code(f'\nextern "C" {{ long long {_COUNTERS}[{2 * maps}]; }}\n')
     wait = "cudaDeviceSynchronize(); " if machine.uses_gpu(sdfg) else ""
@@ -68,13 +72,13 @@ def _run(lab: Lab, program: SDFG, dataset: Dataset, maps: int) -> list[int] | No
         links += [(stop, node) for node in state.successors(leaving)] + [(leaving, stop)]
         for source, target in links:
             state.add_nedge(source, target, Memlet())
-    with lab.turn, tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
-        (kernel,) = lab.builder.build([Job(sdfg, alone=True)])
+    with measurer.turn, tempfile.TemporaryDirectory(dir=measurer.scratch) as folder:
+        (kernel,) = measurer.builder.build([Job(sdfg, alone=True)])
         if isinstance(kernel, Outcome):
             return None
         try:
-            lab.runner.use(dataset)
-            return list(lab.runner.call("record", kernel, folder, _COUNTERS, 2 * maps))
+            measurer.runner.use(dataset)
+            return list(measurer.runner.call("record", kernel, folder, _COUNTERS, 2 * maps))
         except WorkerDied:
             return None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tuner.measure.batch import Effort
-from tuner.measure.lab import Lab, Request, Subject
+from tuner.measure.measurer import Measurer, Request, Subject
 from tuner.outcome import Outcome
 
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 Race = Generator[Heat, dict[str, Outcome], T]
 
 
-def side_by_side(lab: Lab, races: Iterable[Race[Any]]) -> None:
+def side_by_side(measurer: Measurer, races: Iterable[Race[Any]]) -> None:
     """Run races to their ends. No two may have the same subject."""
     answers: dict[Race[Any], Any] = dict.fromkeys(races)
     while answers:
@@ -36,15 +36,15 @@ def side_by_side(lab: Lab, races: Iterable[Race[Any]]) -> None:
                 askers[heat.request.subject] = race
         answers = {race: {} for race in askers.values()}
         for (effort, stage), requests in groups.items():
-            for subject, outcomes in lab.measure(requests, effort, stage):
+            for subject, outcomes in measurer.measure(requests, effort, stage):
                 answers[askers[subject]] |= outcomes
 
 
-def alone(lab: Lab, race: Race[T]) -> T:
+def alone(measurer: Measurer, race: Race[T]) -> T:
     results: list[T] = []
 
     def keeping() -> Race[None]:
         results.append((yield from race))
 
-    side_by_side(lab, [keeping()])
+    side_by_side(measurer, [keeping()])
     return results[0]

@@ -19,7 +19,7 @@ from tuner.cutouts.usage import assigned_symbols
 from tuner.dataset import Dataset
 from tuner.errors import describe
 from tuner.measure.builder import Job
-from tuner.measure.lab import Lab
+from tuner.measure.measurer import Measurer
 from tuner.measure.runner import WorkerDied
 from tuner.outcome import Outcome
 
@@ -27,7 +27,7 @@ _BUILT_AHEAD = 16
 
 
 def record(
-    lab: Lab, program: Program, cutouts: Sequence[Cutout], divided: SDFG | None = None
+    measurer: Measurer, program: Program, cutouts: Sequence[Cutout], divided: SDFG | None = None
 ) -> tuple[list[list[Cutout]], dict[Cutout, str]]:
     """The cutouts that ran, in groups of equal ones; and the others, each with the reason.
 
@@ -36,7 +36,7 @@ def record(
     :param divided: The copy of the program that the cutouts come from, if it has other states.
     """
     attempt = functools.partial(
-        _attempt, lab, program, program.sdfg if divided is None else divided
+        _attempt, measurer, program, program.sdfg if divided is None else divided
     )
     skipped: dict[Cutout, str] = {}
     fixed = program.dataset.scalars.keys() - assigned_symbols(program.sdfg)
@@ -94,33 +94,38 @@ def _run(
 
 
 def _attempt(
-    lab: Lab, program: Program, sdfg: SDFG, sites: list[Site], fixed: set[str]
+    measurer: Measurer, program: Program, sdfg: SDFG, sites: list[Site], fixed: set[str]
 ) -> str | None:
     try:
         instrumented = probes.instrument(sdfg, sites, fixed)
     except Exception as error:
         return describe(error)
-    with lab.turn, tempfile.TemporaryDirectory(dir=lab.scratch) as folder:
+    with measurer.turn, tempfile.TemporaryDirectory(dir=measurer.scratch) as folder:
         # What the next steps need is built alongside, since one compiler leaves cores idle.
         saved = [site.cutout for site in reversed(sites) if site.with_data]
         baselines = {cutout.identity.fingerprint: cutout.sdfg for cutout in saved}
-        jobs = [Job(instrumented, alone=True, saves_data=True), lab.job(program.sdfg, whole=True)]
-        jobs += [lab.job(each, whole=False) for each in list(baselines.values())[-_BUILT_AHEAD:]]
-        lab.runner.prepare(1)
-        kernel = lab.builder.build(jobs)[0]
+        jobs = [
+            Job(instrumented, alone=True, saves_data=True),
+            measurer.job(program.sdfg, whole=True),
+        ]
+        jobs += [
+            measurer.job(each, whole=False) for each in list(baselines.values())[-_BUILT_AHEAD:]
+        ]
+        measurer.runner.prepare(1)
+        kernel = measurer.builder.build(jobs)[0]
         program.check_it_runs()
         if isinstance(kernel, Outcome):
             return kernel.reason
-        lab.runner.use(program.dataset)
+        measurer.runner.use(program.dataset)
         try:
-            counts = lab.runner.call("record", kernel, folder, probes.COUNTERS, len(sites))
+            counts = measurer.runner.call("record", kernel, folder, probes.COUNTERS, len(sites))
         except WorkerDied as death:
             return death.outcome.reason
         recording = next(Path(folder).glob("data/*"), Path(folder))
         for site, count in zip(sites, counts, strict=True):
             site.cutout.count = count
             if count and site.with_data:
-                dataset = probes.read_site(site, count, recording, lab.scratch)
+                dataset = probes.read_site(site, count, recording, measurer.scratch)
                 if any(buffer.on_gpu for buffer in dataset.buffers.values()):
                     footprint = device_footprint(site.cutout.region, program.dataset.scalars)
                     dataset = dataclasses.replace(dataset, footprint=footprint)

@@ -17,7 +17,7 @@ from tuner.apply.confirm import Program, Verdict
 from tuner.engine import findings, motifs
 from tuner.engine.account import Account
 from tuner.engine.campaign import Campaign, too_short
-from tuner.engine.context import Method
+from tuner.engine.context import TuneContext
 from tuner.engine.gpu_campaign import GpuCampaign, Start
 from tuner.engine.inputs import Inputs, Origin
 from tuner.engine.motif_account import MotifAccount
@@ -25,7 +25,7 @@ from tuner.engine.motif_campaign import MotifCampaign
 from tuner.engine.oracle import Oracle
 from tuner.engine.selection import Selection
 from tuner.errors import TunerError, describe
-from tuner.measure.lab import open_lab
+from tuner.measure.measurer import open_measurer
 from tuner.patterns import library, partition
 from tuner.patterns.division import divide
 from tuner.patterns.pattern import Pattern
@@ -53,8 +53,8 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Order:
-    """What a caller asks for. The rest is as in `Method`."""
+class TuneOptions:
+    """What a caller asks for. The rest is as in `TuneContext`."""
 
     rules: Rules
     budget: Budget
@@ -69,34 +69,40 @@ class Order:
 
 
 def carry_out(
-    order: Order,
+    options: TuneOptions,
     sdfg: SDFG,
     given: Inputs,
     executor: Executor | None,
     report_path: str | os.PathLike[str] | None,
 ) -> Result:
-    start, clock = Start.of(sdfg) if order.on_gpu else None, order.budget
+    start, clock = Start.of(sdfg) if options.on_gpu else None, options.budget
     first = start.on_gpu if start else sdfg
-    with open_lab(first, executor=executor, tolerances=order.rules.tolerances) as lab:
+    with open_measurer(first, executor=executor, tolerances=options.rules.tolerances) as measurer:
         path = reports.prepare_path(report_path, sdfg.name)
-        program = Program(lab, sdfg, given.dataset(sdfg, lab.scratch), start and start.stand_in)
-        rules = order.rules.bound_to(program.sdfg, program.dataset.scalars)
-        known = library.stored(lab.store) if order.patterns is None else order.patterns
-        method = Method(lab, clock, rules, order.strategy, known, order.limit, order.hints)
-        with clock.phase("headers"), lab.turn:
+        program = Program(
+            measurer, sdfg, given.dataset(sdfg, measurer.scratch), start and start.stand_in
+        )
+        rules = options.rules.bound_to(program.sdfg, program.dataset.scalars)
+        known = library.stored(measurer.store) if options.patterns is None else options.patterns
+        context = TuneContext(
+            measurer, clock, rules, options.strategy, known, options.limit, options.hints
+        )
+        with clock.phase("headers"), measurer.turn:
             # Slow once after installing, which must not pass for the cost of every build.
-            lab.builder.toolchain.header_flags()
-        run = _Run(method, program, Oracle(lab, clock, program, given, order.function), start)
+            measurer.builder.toolchain.header_flags()
+        run = _Run(
+            context, program, Oracle(measurer, clock, program, given, options.function), start
+        )
         run.until_deadline()
         learnt = run.account.campaign.patterns(clock.seconds if run.is_finished else 0)
         chosen, data = run.findings(given.origin)
-        origin = {"tuner": "tune", "exact": method.exact}
+        origin = {"tuner": "tune", "exact": context.exact}
         data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
-        data["space"] = as_document(order.rules)
+        data["space"] = as_document(options.rules)
         versions = guard.versions(data["confirmed"])
         report = reports.write(data, path, chosen.sdfg, versions)
-        if order.patterns is None and not lab.was_disturbed:
-            library.keep(lab.store, learnt)
+        if options.patterns is None and not measurer.was_disturbed:
+            library.keep(measurer.store, learnt)
         return Result(check_calls(chosen.sdfg), report)
 
 
@@ -104,21 +110,21 @@ class _Run:
     """It can be stopped at any point, and still has a right program and an account of itself."""
 
     def __init__(
-        self, method: Method, program: Program, oracle: Oracle, start: Start | None
+        self, context: TuneContext, program: Program, oracle: Oracle, start: Start | None
     ) -> None:
-        self._method, self._is_large = method, start is None and partition.is_large(program.sdfg)
+        self._context, self._is_large = context, start is None and partition.is_large(program.sdfg)
         if start:
-            self._whole: Campaign = GpuCampaign(method, program, oracle, start)
+            self._whole: Campaign = GpuCampaign(context, program, oracle, start)
         else:
             # Each motif of a large program gets its own constant sizes.
-            climb = method.climb(program, specializes=not self._is_large)
-            self._whole = Campaign(method, climb, oracle)
+            task = context.task(program, specializes=not self._is_large)
+            self._whole = Campaign(context, task, oracle)
         self.account: Account | MotifAccount = Account(self._whole)
         self._insights: dict[str, Any] = {"gains": [], "still_slow": []}
         self.is_finished = False
 
     def until_deadline(self) -> None:
-        budget, notes = self._method.budget, self._whole.notes
+        budget, notes = self._context.budget, self._whole.notes
         try:
             within(budget.left + _GRACE * budget.seconds, self._search)
             with contextlib.suppress(OutOfTime):
@@ -134,8 +140,8 @@ class _Run:
         self._whole.open()
         if self._is_large:
             self._whole.settle()
-            if self._method.budget.left < self._whole.settling:
-                self._whole.notes.append(too_short(self._method.budget))
+            if self._context.budget.left < self._whole.settling:
+                self._whole.notes.append(too_short(self._context.budget))
                 return
             self._divide()
         self.account.campaign.run()
@@ -143,19 +149,19 @@ class _Run:
 
     def _divide(self) -> None:
         """Go on with the motifs, if the program can be cut into such."""
-        method, program = self._method, self._whole.program
+        context, program = self._context, self._whole.program
         try:
-            with method.budget.phase("divide"):
-                division = divide(program.sdfg, program.dataset.scalars, method.rules)
-            with method.budget.phase("recording"):
-                found, skipped = motifs.record(method.lab, program, division)
+            with context.budget.phase("divide"):
+                division = divide(program.sdfg, program.dataset.scalars, context.rules)
+            with context.budget.phase("recording"):
+                found, skipped = motifs.record(context.measurer, program, division)
         except TunerError:
             raise
         except Exception as error:
             note = f"the program is large, but is searched as a whole: {describe(error)}"
             self._whole.notes.append(note)
         else:
-            campaign = MotifCampaign(method, self._whole, division, found)
+            campaign = MotifCampaign(context, self._whole, division, found)
             self.account = MotifAccount(campaign, division.skipped | skipped)
 
     def findings(self, origin: Origin) -> tuple[Selection, dict[str, Any]]:
@@ -173,7 +179,7 @@ class _Run:
             why = whole.notes[-1] if whole.notes else why
             chosen.verdict = Verdict(f"nothing was tried: {why}")
         data = findings.document(
-            whole.lab,
+            whole.measurer,
             whole.program,
             chosen,
             whole.budget,

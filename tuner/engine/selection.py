@@ -164,7 +164,7 @@ def _assemble(
                 region = places[cutout.path]
                 # A rewrite that failed may have left its state half-way: its others wait.
                 if region.block not in spoilt:
-                    steps.append(Step(transform, editor.atlas.address_of(region), config))
+                    steps.append(Step(transform, editor.addresses.address_of(region), config))
                     own = copy.deepcopy(config)
                     editor.rewrite(transform, exploration.proposer.rewrite, region, own)
             except Exception as error:

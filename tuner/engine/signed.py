@@ -12,7 +12,7 @@ from tuner.apply.confirm import Program, Verdict
 from tuner.dataset import Dataset
 from tuner.engine.inputs import Inputs
 from tuner.measure.kernel import Kernel
-from tuner.measure.lab import Lab
+from tuner.measure.measurer import Measurer
 from tuner.measure.outputs import Tolerances
 from tuner.measure.runner import WorkerDied
 from tuner.search.budget import Budget
@@ -31,9 +31,9 @@ class SignedCheck:
     """
 
     def __init__(
-        self, lab: Lab, program: Program, given: Inputs, runs_as: SDFG | None = None
+        self, measurer: Measurer, program: Program, given: Inputs, runs_as: SDFG | None = None
     ) -> None:
-        self._lab, self._program, self._given = lab, program, given
+        self._measurer, self._program, self._given = measurer, program, given
         self._original = program.sdfg if runs_as is None else runs_as
 
     def after(self, verdict: Verdict, tuned: SDFG, budget: Budget) -> Verdict:
@@ -42,7 +42,7 @@ class SignedCheck:
         if verdict.reason is not None:
             return verdict
         for inputs in self._given.signed(self._program.sdfg):
-            dataset = inputs.dataset(self._program.sdfg, self._lab.scratch)
+            dataset = inputs.dataset(self._program.sdfg, self._measurer.scratch)
             with contextlib.suppress(WorkerDied):
                 fault = self._difference(tuned, dataset, _LOOSE)
                 if fault and not self._amplifies_rounding(dataset):
@@ -57,10 +57,10 @@ class SignedCheck:
 
     def _difference(self, other: SDFG, dataset: Dataset, tolerances: Tolerances) -> str | None:
         """Raises `WorkerDied` if the original does not get through."""
-        lab, seconds = self._lab, self._program.median_ms / 1e3
-        with lab.turn, contextlib.closing(lab.runner.looser(tolerances)) as runner:
-            jobs = [lab.job(sdfg, whole=True) for sdfg in (self._original, other)]
-            original, kernel = lab.builder.build(jobs)
+        measurer, seconds = self._measurer, self._program.median_ms / 1e3
+        with measurer.turn, contextlib.closing(measurer.runner.looser(tolerances)) as runner:
+            jobs = [measurer.job(sdfg, whole=True) for sdfg in (self._original, other)]
+            original, kernel = measurer.builder.build(jobs)
             if not isinstance(kernel, Kernel):
                 return f"{kernel.status}: {kernel.reason}"
             runner.use(dataset)

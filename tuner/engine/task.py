@@ -14,10 +14,10 @@ from tuner.apply.confirm import Program
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.regions import Region
-from tuner.engine.leaderboard import Entry, Ladder
+from tuner.engine.leaderboard import Entry, Leaderboard
 from tuner.engine.races import Race
 from tuner.measure.batch import Effort
-from tuner.patterns.advice import Advised
+from tuner.patterns.advice import WarmStart
 from tuner.patterns.pattern import Choice, Pattern
 from tuner.search.strategies import Knob, Point
 from tuner.stages.draft import Draft
@@ -37,11 +37,13 @@ def recorded_sizes(program: Program) -> dict[str, int]:
     return {name: int(program.dataset.scalars[name]) for name in guard.size_symbols(program.sdfg)}
 
 
-class Climb:
+class TuningTask:
     """At most `limit` programs are measured, the unchanged one included."""
 
-    def __init__(self, space: Space, ladder: Ladder, strategy: Advised, limit: float) -> None:
-        self.space, self.ladder, self.program = space, ladder, ladder.program
+    def __init__(
+        self, space: Space, leaderboard: Leaderboard, strategy: WarmStart, limit: float
+    ) -> None:
+        self.space, self.leaderboard, self.program = space, leaderboard, leaderboard.program
         self._strategy, self._limit = strategy, limit
         self.sizes = recorded_sizes(self.program)
         self.points: dict[Entry, Point] = {}
@@ -59,11 +61,13 @@ class Climb:
 
     @property
     def _used(self) -> int:
-        measured = [entry for entry in self.ladder.entries.values() if entry.outcome is not None]
-        return len({self.ladder.unchanged, *self.points, *self.baselines.values(), *measured})
+        measured = [
+            entry for entry in self.leaderboard.entries.values() if entry.outcome is not None
+        ]
+        return len({self.leaderboard.unchanged, *self.points, *self.baselines.values(), *measured})
 
     @property
-    def may_add_twin(self) -> bool:
+    def may_add_symbolic_variant(self) -> bool:
         return self._used < self._limit
 
     @property
@@ -77,7 +81,7 @@ class Climb:
         """The leader's; where one of DaCe's pipelines leads, that of the best of our own."""
         working = [point for point in self.points.values() if point.cost < math.inf]
         best = min(working, key=lambda point: point.cost, default=None)
-        return self.points.get(self.ladder.leader, best)
+        return self.points.get(self.leaderboard.leader, best)
 
     def propose(
         self, count: int, go_on: Callable[[], bool], weigh: Callable[[Knob], float] = lambda _: 1
@@ -87,8 +91,10 @@ class Climb:
         count = int(min(count, self.room))
         points = self._strategy.propose(self.best_point, weigh)
         for point in itertools.islice(points, _PATIENCE if count > 0 else 0):
-            entry = self._made[point] = self.ladder.entry(self.space.build(point), _label(point))
-            if entry not in self.points and entry is not self.ladder.unchanged:
+            entry = self._made[point] = self.leaderboard.entry(
+                self.space.build(point), _label(point)
+            )
+            if entry not in self.points and entry is not self.leaderboard.unchanged:
                 self.points[entry] = point
                 new.append(entry)
             if len(new) >= count or not go_on():
@@ -126,11 +132,11 @@ class Climb:
         return self.room > (self._limit // 2 if self._limit < math.inf else 0)
 
     def add_pipeline(self, name: str, draft: Draft) -> Entry:
-        self.baselines[name] = self.ladder.entry(draft, f"DaCe's {name}")
+        self.baselines[name] = self.leaderboard.entry(draft, f"DaCe's {name}")
         return self.baselines[name]
 
     def race(self, new: list[Entry]) -> Race[None]:
-        yield from self.ladder.race(new)
+        yield from self.leaderboard.race(new)
         for point, entry in [*self._made.items(), *((p, e) for e, p in self.points.items())]:
             point.cost = entry.cost
         for point, entry in self._made.items():
@@ -140,20 +146,20 @@ class Climb:
         self._strategy.learn(list(self._made))
         self._made = {}
 
-    def twin(self, point: Point) -> Entry:
+    def symbolic_variant(self, point: Point) -> Entry:
         """The same answers, with symbolic sizes."""
-        twin = Point(point.departures)
-        draft = self.space.build(twin, general=True)
-        return self.ladder.entry(draft, f"{_label(twin)} at any size")
+        answers = Point(point.departures)
+        draft = self.space.build(answers, general=True)
+        return self.leaderboard.entry(draft, f"{_label(answers)} at any size")
 
-    def time_twin(self, entry: Entry) -> Race[None]:
-        if entry.outcome is None and entry is not self.ladder.unchanged:
-            yield from self.ladder.rate(entry, Effort(6, keep=None, settled=True), "twin")
+    def time_symbolic_variant(self, entry: Entry) -> Race[None]:
+        if entry.outcome is None and entry is not self.leaderboard.unchanged:
+            yield from self.leaderboard.rate(entry, Effort(6, keep=None, settled=True), "twin")
 
     def fast_branch(self) -> Entry | None:
         """The best program with constant sizes, unless the leader does as well without them."""
-        leader = self.ladder.leader
-        constant = [entry for entry in self.ladder.entries.values() if self.is_constant(entry)]
+        leader = self.leaderboard.leader
+        constant = [entry for entry in self.leaderboard.entries.values() if self.is_constant(entry)]
         if leader in constant:
             return leader
         best = min(constant, key=lambda entry: entry.cost, default=None)
@@ -163,7 +169,7 @@ class Climb:
         return entry.draft.history[0] is self.space.constant
 
     def fastest_at_any_size(self) -> Entry:
-        entries = self.ladder.entries.values()
+        entries = self.leaderboard.entries.values()
         return min((e for e in entries if not self.is_constant(e)), key=lambda e: e.cost)
 
     def options(self, fast: Entry, general: Entry) -> list[tuple[Entry, list[Step]]]:

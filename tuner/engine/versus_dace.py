@@ -13,7 +13,7 @@ from tuner.cutouts.regions import Region
 from tuner.engine.selection import Selection
 from tuner.measure import machine
 from tuner.measure.batch import Effort
-from tuner.measure.lab import Lab, Request
+from tuner.measure.measurer import Measurer, Request
 from tuner.patterns import partition
 from tuner.reporting.headline import NO_PIPELINE
 from tuner.search.budget import Budget
@@ -25,17 +25,19 @@ from tuner.transforms.graph.dace_pipelines import BASELINES
 _SECONDS, _RUNS = 30, 8
 
 
-def compare_with_dace(lab: Lab, program: Program, chosen: Selection, budget: Budget) -> None:
+def compare_with_dace(
+    measurer: Measurer, program: Program, chosen: Selection, budget: Budget
+) -> None:
     """Add the lead over the best pipeline to a confirmed gain, if the budget leaves time."""
     if chosen.verdict.reason or machine.uses_gpu(chosen.sdfg) or partition.is_large(program.sdfg):
         return
     seconds = min(budget.left, _SECONDS + _RUNS * program.median_ms / 1e3)
     with contextlib.suppress(OutOfTime), budget.phase("DaCe's pipelines"):
-        lead = within(seconds, lambda: _lead(lab, program, chosen))
+        lead = within(seconds, lambda: _lead(measurer, program, chosen))
         chosen.verdict = replace(chosen.verdict, over_dace=lead)
 
 
-def _lead(lab: Lab, program: Program, chosen: Selection) -> Lead | None:
+def _lead(measurer: Measurer, program: Program, chosen: Selection) -> Lead | None:
     graphs, names = {}, {}
     for name in BASELINES:
         with contextlib.suppress(Exception):  # DaCe's pipelines fail on some programs.
@@ -46,8 +48,8 @@ def _lead(lab: Lab, program: Program, chosen: Selection) -> Lead | None:
     is_long = program.median_ms > LONG_MS
     effort = Effort(1 if program.is_slow else 3 if is_long else 9, keep=None, settled=not is_long)
     request = Request(program.subject, graphs | {own: chosen.sdfg})
-    with lab.turn:  # It stays on this machine, as the confirmation did.
-        batches = list(lab.measure([request], effort, f"versus {own}")) if graphs else []
+    with measurer.turn:  # It stays on this machine, as the confirmation did.
+        batches = list(measurer.measure([request], effort, f"versus {own}")) if graphs else []
     found = {key: outcome for _, batch in batches for key, outcome in batch.items()}
     best = min(graphs, key=lambda key: found[key].ratio, default=None)
     if best is None or not found[best].ratio < 1:

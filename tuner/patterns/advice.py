@@ -134,7 +134,7 @@ def following(choices: Sequence[Choice]) -> Point:
     return Point(pick=pick)
 
 
-class Advised:
+class WarmStart:
     """A strategy that begins with the advice. Without a `strategy` to go on with, that is all."""
 
     def __init__(self, advice: Advice, strategy: Strategy | None, count: int = 3) -> None:

@@ -77,7 +77,7 @@ def divide(program: SDFG, scalars: Mapping[str, Any], rules: Rules) -> Division:
 
 def _sizes(piece: Piece, scalars: Mapping[str, Any]) -> frozenset[tuple[Any, int | None]]:
     names = {symbol.name for desc in piece.sdfg.arrays.values() for symbol in desc.free_symbols}
-    owner, numbers = piece.surroundings.sdfg, piece.numbers
+    owner, numbers = piece.liveness.sdfg, piece.numbers
     return frozenset((numbers.get(name), _value(name, owner, scalars)) for name in names)
 
 

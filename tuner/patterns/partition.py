@@ -11,9 +11,9 @@ import networkx
 from dace import SDFG, SDFGState, nodes
 
 from tuner.cutouts import blocks
+from tuner.cutouts.block_liveness import BlockLiveness, states_in
 from tuner.cutouts.pieces import Piece
 from tuner.cutouts.regions import Path, Region
-from tuner.cutouts.surroundings import Surroundings, states_in
 from tuner.errors import Illegal
 from tuner.patterns.clusters import MOST_WEIGHT, Unit, clusters
 from tuner.transforms.graph.nests.model import Copy, Item, Nest, Plan
@@ -53,9 +53,9 @@ def splits(sdfg: SDFG, above: int = MOST_WEIGHT) -> list[dict[str, Any]]:
 def pieces(sdfg: SDFG) -> list[Piece]:
     """Runs of blocks that belong together, in a program whose states have been split."""
     found: list[Piece] = []
-    surroundings: dict[SDFG, Surroundings] = {}
+    liveness: dict[SDFG, BlockLiveness] = {}
     for path, graph in _large_graphs(sdfg):
-        around = surroundings.setdefault(graph.sdfg, Surroundings(graph.sdfg))
+        around = liveness.setdefault(graph.sdfg, BlockLiveness(graph.sdfg))
         position = {block: index for index, block in blocks.children(graph)}
         for run in (run for line in blocks.runs(graph) for run in _small_runs(line)):
             for members in _intervals(run, around):
@@ -73,7 +73,7 @@ def oversized(sdfg: SDFG) -> Iterator[tuple[Piece, str]]:
                 reason = "its maps depend on each other too closely"
             except Illegal as error:
                 reason = str(error)
-            piece = Piece(path, [block], Surroundings(block.sdfg))
+            piece = Piece(path, [block], BlockLiveness(block.sdfg))
             yield piece, f"it is too large for a motif, and cannot be split: {reason}"
 
 
@@ -95,7 +95,7 @@ def _small_runs(line: list[Any]) -> list[list[Any]]:
     return [list(run) for is_small, run in itertools.groupby(line, _is_small) if is_small]
 
 
-def _intervals(run: list[Any], around: Surroundings) -> Iterator[list[Any]]:
+def _intervals(run: list[Any], around: BlockLiveness) -> Iterator[list[Any]]:
     """Each cluster with whatever stands between its blocks, as far as the weight allows."""
     units = [_block_unit(block, around) for block in run]
     cluster = clusters(units)
@@ -125,7 +125,7 @@ def _is_temporary(sdfg: SDFG, name: str) -> bool:
     return desc is not None and desc.transient and not isinstance(desc, dace.data.View)
 
 
-def _block_unit(block: Any, around: Surroundings) -> Unit:
+def _block_unit(block: Any, around: BlockLiveness) -> Unit:
     temporaries = _temporaries(block)
     if not temporaries:
         return Unit(blocks.weight(block), None, temporaries, temporaries)

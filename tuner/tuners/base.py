@@ -31,7 +31,7 @@ from tuner.engine.versus_dace import compare_with_dace
 from tuner.errors import TunerError, describe
 from tuner.measure.batch import Effort
 from tuner.measure.builder import Builder
-from tuner.measure.lab import Lab, open_lab
+from tuner.measure.measurer import Measurer, open_measurer
 from tuner.measure.scratch import scratch_folder
 from tuner.measure.toolchain import Toolchain
 from tuner.reporting import report as reports
@@ -147,18 +147,20 @@ class CutoutTuner:
         if build_only:
             return self._build(building.target(self.sdfg, arch, host_arch), clock, report_path)
         inputs, name = self._current_inputs(), transform_name(self)
-        with self._open_lab(self.sdfg) as lab:
+        with self._open_measurer(self.sdfg) as measurer:
             path = reports.prepare_path(report_path, self.sdfg.name)
-            program = Program(lab, self.sdfg, inputs.dataset(self.sdfg, lab.scratch))
+            program = Program(measurer, self.sdfg, inputs.dataset(self.sdfg, measurer.scratch))
             restricted = self._restricted(self, self.sdfg, program.dataset.scalars, doubts)
-            proposer = follow_plan(lab, program, restricted, name, notes)
-            exploration = Exploration(lab, program, proposer, effort, clock)
+            proposer = follow_plan(measurer, program, restricted, name, notes)
+            exploration = Exploration(measurer, program, proposer, effort, clock)
             exploration.run(list(self.cutouts()))
             exploration.skipped |= dict.fromkeys(self._passed_over(), LEFT_OUT)
-            chosen = select(exploration, name, clock, SignedCheck(lab, program, inputs))
-            compare_with_dace(lab, program, chosen, clock)
+            chosen = select(exploration, name, clock, SignedCheck(measurer, program, inputs))
+            compare_with_dace(measurer, program, chosen, clock)
             chosen.notes += dict.fromkeys([*notes, *doubts])
-            data = findings(lab, [exploration], chosen, name, clock, inputs.origin, applied=apply)
+            data = findings(
+                measurer, [exploration], chosen, name, clock, inputs.origin, applied=apply
+            )
             data["summary"]["tried"] = exploration.tried
             versions = guard.versions(data["confirmed"])
             report = reports.write(
@@ -248,9 +250,11 @@ class CutoutTuner:
         warn_of(notes)
         return notes
 
-    def _open_lab(self, sdfg: SDFG) -> AbstractContextManager[Lab]:
+    def _open_measurer(self, sdfg: SDFG) -> AbstractContextManager[Measurer]:
         tolerances = self._rules.tolerances
-        return open_lab(sdfg, self._measurement, executor=self._executor, tolerances=tolerances)
+        return open_measurer(
+            sdfg, self._measurement, executor=self._executor, tolerances=tolerances
+        )
 
     def _build(
         self, toolchain: Toolchain, clock: Budget, report_path: str | os.PathLike[str] | None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dace import SDFG
 
 from tuner.engine import carried
-from tuner.engine.carried import Lesson
+from tuner.engine.carried import PatternRecord
 from tuner.errors import TunerError
 from tuner.reporting.report import Report
 from tuner.tuners.base import CutoutTuner, transform_name
@@ -29,19 +29,21 @@ _BUILT_IN: dict[str, type[CutoutTuner]] = {
 }
 
 
-def teacher(sdfg: SDFG, report: Report, tuners: Iterable[Own]) -> tuple[CutoutTuner, list[Lesson]]:
-    """A tuner that can apply a report's lessons. A name in the report is never imported."""
+def teacher(
+    sdfg: SDFG, report: Report, tuners: Iterable[Own]
+) -> tuple[CutoutTuner, list[PatternRecord]]:
+    """A tuner that can apply a report's records. A name in the report is never imported."""
     try:
-        origins, lessons = carried.read(report.data)
+        origins, records = carried.read(report.data)
     except ValueError as error:
         raise TunerError(f"{report.path} is damaged: {error}.") from None
-    if not lessons:
+    if not records:
         why = "tune kept no pattern" if "baselines" in report.data else "no candidate was timed"
         raise TunerError(f"{report.path} has nothing to transfer: {why} in it.")
     if len(origins) > 1:
         raise TunerError(f"{report.path} is not the report of one tuner. Run that tuner again.")
     ((name, transform),) = origins
-    return _tuner(sdfg, name or transform.removeprefix("custom:"), transform, tuners), lessons
+    return _tuner(sdfg, name or transform.removeprefix("custom:"), transform, tuners), records
 
 
 def _tuner(sdfg: SDFG, name: str, transform: str, tuners: Iterable[Own]) -> CutoutTuner:

@@ -10,7 +10,7 @@ import dace
 from dace import SDFG, AllocationLifetime, Memlet, SDFGState, nodes
 
 from tuner import dace_quirks
-from tuner.cutouts.survey import Survey
+from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.usage import accessed, assigned_symbols, is_short_lived, read_by_control_flow
 
 
@@ -24,14 +24,14 @@ def inner_arrays(state: SDFGState, entry: nodes.EntryNode) -> set[str]:
 
 
 def used_elsewhere(
-    survey: Survey, state: SDFGState, entry: nodes.EntryNode, names: set[str]
+    analyses: AnalysisCache, state: SDFGState, entry: nodes.EntryNode, names: set[str]
 ) -> set[str]:
     """Those of the arrays that something outside the scope uses too."""
     if not names:
         return set()
-    inside, users = set(dace_quirks.scope_nodes(state, entry)), survey.index(accessed)
+    inside, users = set(dace_quirks.scope_nodes(state, entry)), analyses.index(accessed)
     outside = {node.data for node in state.data_nodes() if node not in inside}
-    outside |= survey.fact(read_by_control_flow, state.sdfg)
+    outside |= analyses.fact(read_by_control_flow, state.sdfg)
     return {name for name in names if name in outside or len(users[name]) > 1}
 
 

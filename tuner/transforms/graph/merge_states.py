@@ -4,9 +4,9 @@ from typing import Any
 
 from dace import AllocationLifetime, SDFGState
 
+from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.canonical import ordered_blocks
 from tuner.cutouts.regions import Region
-from tuner.cutouts.survey import Survey
 from tuner.cutouts.usage import accessed, is_exposed, is_short_lived, repeats
 from tuner.errors import Illegal
 from tuner.transforms.graph.nests.coverage import is_written_first
@@ -24,9 +24,9 @@ def merge_states(region: Region, config: None = None) -> None:
     have no condition and no assignment. An array that carries values from one execution of the
     states to the next is still allocated, and zeroed, once.
     """
-    survey = Survey(region.sdfg)
+    analyses = AnalysisCache(region.sdfg)
     merged = [
-        _absorb_successors(graph, block, survey)
+        _absorb_successors(graph, block, analyses)
         for graph in list(region.block.all_control_flow_regions())
         for block in (ordered_blocks(graph) if graph.edges() else [])
         if isinstance(block, SDFGState) and block in graph.nodes()
@@ -35,7 +35,7 @@ def merge_states(region: Region, config: None = None) -> None:
         raise Illegal("no two states can be merged")
 
 
-def _absorb_successors(graph: Any, state: SDFGState, survey: Survey) -> bool:
+def _absorb_successors(graph: Any, state: SDFGState, analyses: AnalysisCache) -> bool:
     plan, start = None, graph.start_block
     seen, shared = accessed(state), set()
     while graph.out_degree(state) == 1:
@@ -46,7 +46,7 @@ def _absorb_successors(graph: Any, state: SDFGState, survey: Survey) -> bool:
         if not is_plain(edge) or graph.in_degree(other) != 1:
             break
         try:
-            first, second = plan or lift(state, survey=survey), lift(other, survey=survey)
+            first, second = plan or lift(state, analyses=analyses), lift(other, analyses=analyses)
         except Illegal:
             break
         views = first.views | second.views

@@ -7,9 +7,9 @@ import dace
 from dace import SDFGState
 
 from tuner.cutouts import blocks
+from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.canonical import Dataflow
 from tuner.cutouts.regions import Region
-from tuner.cutouts.survey import Survey
 from tuner.errors import Illegal
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import drop_unused, fill
@@ -38,12 +38,12 @@ def split(region: Region, config: Sequence[Mapping[str, Any]]) -> dict[SDFGState
         work.append((plan, _groups(plan, split["groups"])))
     if not work:
         raise Illegal("there is no state to split")
-    surveys = {plan.state.sdfg: Survey(plan.state.sdfg) for plan, _ in work}
+    analysis_caches = {plan.state.sdfg: AnalysisCache(plan.state.sdfg) for plan, _ in work}
     parts = {
-        plan.state: _split(plan, groups, surveys[plan.state.sdfg].symbols(plan.state))
+        plan.state: _split(plan, groups, analysis_caches[plan.state.sdfg].symbols(plan.state))
         for plan, groups in work
     }
-    for owner in surveys:
+    for owner in analysis_caches:
         drop_unused(owner)
     region.sdfg.reset_cfg_list()
     return parts

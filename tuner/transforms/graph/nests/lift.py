@@ -12,8 +12,8 @@ from dace.sdfg import utils
 from tuner import dace_quirks
 from tuner.cutouts import opaque
 from tuner.cutouts.aliases import aliased_arguments
+from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.regions import top_level_maps
-from tuner.cutouts.survey import Survey
 from tuner.cutouts.terms import IDENTIFIER
 from tuner.cutouts.usage import is_short_lived
 from tuner.errors import Illegal
@@ -24,13 +24,13 @@ from tuner.transforms.graph.nests.coverage import is_written_first
 from tuner.transforms.graph.nests.model import Access, Copy, Item, Nest, Op, Plan, Port
 
 
-def lift(state: SDFGState, *, loops: bool = False, survey: Survey | None = None) -> Plan:
+def lift(state: SDFGState, *, loops: bool = False, analyses: AnalysisCache | None = None) -> Plan:
     """List a state's items in the order in which DaCe would generate their code.
 
     With `loops`, nested SDFGs inside maps are opened if they hold only states and plain loops.
-    One `survey` saves time when many states of an SDFG are lifted.
+    Sharing `analyses` saves time when many states of an SDFG are lifted.
     """
-    return _Lifter(state, loops, survey).plan()
+    return _Lifter(state, loops, analyses).plan()
 
 
 def shell(state: SDFGState, entry: nodes.MapEntry) -> Nest:
@@ -65,8 +65,10 @@ class _Closed(Exception):
 
 
 class _Lifter:
-    def __init__(self, state: SDFGState, loops: bool, survey: Survey | None = None) -> None:
-        self.survey = survey or Survey.of(state.sdfg)
+    def __init__(
+        self, state: SDFGState, loops: bool, analyses: AnalysisCache | None = None
+    ) -> None:
+        self.analyses = analyses or AnalysisCache.of(state.sdfg)
         self.state, self.arrays, self.loops = state, state.sdfg.arrays, loops
         self.scopes = state.scope_dict()
         self.views: dict[str, Memlet] = {}
@@ -80,13 +82,13 @@ class _Lifter:
 
     def plan(self) -> Plan:
         marked, sdfg = {}, self.state.sdfg
-        aliased = self.survey.fact(aliased_arguments, sdfg)
+        aliased = self.analyses.fact(aliased_arguments, sdfg)
         if any(map(opaque.own_tiles, self.state.edges())):
             raise Illegal("a memlet takes a tile at each step of its range")
         for node in self.members.get(None, []):
             if isinstance(node, nodes.EntryNode):
                 inner = allocation.inner_arrays(self.state, node)
-                if hidden := allocation.used_elsewhere(self.survey, self.state, node, inner):
+                if hidden := allocation.used_elsewhere(self.analyses, self.state, node, inner):
                     raise Illegal(f"'{min(hidden)}' leaves map '{node.label}' without a memlet")
             if not isinstance(node, nodes.AccessNode):
                 continue
@@ -154,7 +156,7 @@ class _Lifter:
 
     def _are_private(self, entry: nodes.MapEntry, names: set[str], body: list[Item]) -> bool:
         """Whether each iteration has its own of these arrays, or may be given its own."""
-        return not allocation.used_elsewhere(self.survey, self.state, entry, names) and all(
+        return not allocation.used_elsewhere(self.analyses, self.state, entry, names) and all(
             allocation.is_scoped(desc) or (is_short_lived(desc) and is_written_first(body, name))
             for name in names
             for desc in [self.arrays[name]]
@@ -192,7 +194,7 @@ class _Lifter:
         exit_node, scope = self.state.exit_node(entry), self.state.scope_subgraph(entry)
         inside = (exit_node, list(scope.nodes()), list(scope.edges()))
         shares = any(
-            allocation.used_elsewhere(self.survey, self.state, node, names)
+            allocation.used_elsewhere(self.analyses, self.state, node, names)
             or not all(allocation.is_scoped(self.arrays[name]) for name in names)
             for node in scope.nodes()
             if isinstance(node, nodes.EntryNode)

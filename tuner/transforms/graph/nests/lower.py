@@ -12,7 +12,7 @@ from dace.properties import CodeBlock
 from dace.sdfg.analysis import cfg
 
 from tuner import dace_quirks
-from tuner.cutouts.survey import Survey
+from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.usage import read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.graph.allocation import make_scoped
@@ -47,7 +47,7 @@ def lower(plan: Plan) -> None:
     fill(plan, state.defined_symbols())
     drop_unused(sdfg)
     feed_scratch(state, lambda name: _first_user(sdfg, name) is state)
-    if Survey.of(sdfg).is_kept:
+    if AnalysisCache.of(sdfg).is_kept:
         dace_quirks.register_nested(state)
     else:
         sdfg.reset_cfg_list()
@@ -74,16 +74,16 @@ def _require_sound_bounds(plan: Plan) -> None:
 
 
 def drop_unused(sdfg: SDFG) -> None:
-    survey = Survey.of(sdfg)
-    users, steering = survey.index(_mentioned), survey.fact(read_by_control_flow, sdfg)
-    for name in {*survey.new_arrays(), *users.lost} - steering - sdfg.constants_prop.keys():
+    analyses = AnalysisCache.of(sdfg)
+    users, steering = analyses.index(_mentioned), analyses.fact(read_by_control_flow, sdfg)
+    for name in {*analyses.new_arrays(), *users.lost} - steering - sdfg.constants_prop.keys():
         if not users[name] and name in sdfg.arrays and sdfg.arrays[name].transient:
-            survey.remove_array(name)
+            analyses.remove_array(name)
     users.lost.clear()
 
 
 def _first_user(sdfg: SDFG, name: str) -> SDFGState | None:
-    users = Survey.of(sdfg).index(_mentioned)[name]
+    users = AnalysisCache.of(sdfg).index(_mentioned)[name]
     ordered = cfg.blockorder_topological_sort(sdfg) if len(users) > 1 else users
     return next((state for state in ordered if state in users), None)
 

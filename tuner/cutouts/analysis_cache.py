@@ -15,7 +15,7 @@ from tuner import dace_quirks
 
 Names = Callable[[SDFGState], set[str]]
 
-_focus: "contextvars.ContextVar[tuple[Survey, SDFGState] | None]" = contextvars.ContextVar(
+_focus: "contextvars.ContextVar[tuple[AnalysisCache, SDFGState] | None]" = contextvars.ContextVar(
     "focus", default=None
 )
 
@@ -45,7 +45,7 @@ class Index:
             self._states.setdefault(name, set()).add(state)
 
 
-class Survey:
+class AnalysisCache:
     """Each fact is found when it is first asked for. It holds while the control flow stays."""
 
     def __init__(self, sdfg: SDFG) -> None:
@@ -56,13 +56,13 @@ class Survey:
         self._arrays: set[str] = set()
 
     @staticmethod
-    def of(sdfg: SDFG) -> "Survey":
+    def of(sdfg: SDFG) -> "AnalysisCache":
         """The one that is `rewriting` this SDFG, or else a new one."""
-        survey, state = _focus.get() or (None, None)
-        if survey is None or survey.sdfg is not sdfg:
-            return Survey(sdfg)
-        survey._touch(state)
-        return survey
+        analyses, state = _focus.get() or (None, None)
+        if analyses is None or analyses.sdfg is not sdfg:
+            return AnalysisCache(sdfg)
+        analyses._touch(state)
+        return analyses
 
     @property
     def is_kept(self) -> bool:

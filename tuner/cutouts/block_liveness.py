@@ -32,7 +32,7 @@ def within(run: Sequence[Any]) -> list[Any]:
     return [*run, *(inner for block in regions for inner in block.all_control_flow_blocks())]
 
 
-class Surroundings:
+class BlockLiveness:
     """Each answer takes time in proportion to the run that is asked about, not to the SDFG."""
 
     def __init__(self, sdfg: SDFG) -> None:

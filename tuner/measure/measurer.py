@@ -67,7 +67,7 @@ class Request:
     variants: dict[str, SDFG]
 
 
-class Lab:
+class Measurer:
     def __init__(
         self,
         scratch: Path,
@@ -346,25 +346,25 @@ def uses_events(sdfg: SDFG, measurement: dace.InstrumentationType | None) -> boo
 
 
 @contextlib.contextmanager
-def open_lab(
+def open_measurer(
     sdfg: SDFG,
     measurement: dace.InstrumentationType | None = None,
     *,
     executor: Executor | None = None,
     tolerances: outputs.Tolerances | None = None,
-) -> Iterator[Lab]:
-    """A lab for one run. Afterwards its workers are stopped and its recordings are gone."""
+) -> Iterator[Measurer]:
+    """A measurer for one run. Afterwards its workers are stopped and its recordings are gone."""
     tolerances = {**outputs.TOLERANCES, **(tolerances or {})}
     with (
         open_cluster(executor, machine.uses_gpu(sdfg), tolerances) as cluster,
         dace_quirks.quiet(),
         scratch_folder() as scratch,
     ):
-        lab = Lab(scratch, sdfg, measurement, tolerances, cluster)
+        measurer = Measurer(scratch, sdfg, measurement, tolerances, cluster)
         try:
-            yield lab
+            yield measurer
         finally:
-            for runner in lab.runners:
+            for runner in measurer.runners:
                 runner.close()
-    if lab.was_disturbed:
+    if measurer.was_disturbed:
         warnings.warn("Other work on this machine disturbed the timings.", stacklevel=4)
