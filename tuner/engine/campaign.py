@@ -55,6 +55,7 @@ class Campaign:
         self._settled: set[Entry] = {unchanged}
         #: Seconds for one candidate, from making it to timing it; and for the last confirmation.
         self.pace = self.settling = 0.0
+        self._leaving = 0.0
 
     def open(self) -> None:
         """Time DaCe's pipelines and the untouched program, and confirm the best as the result."""
@@ -72,7 +73,9 @@ class Campaign:
         if self.leaderboard.leader.cost < CHECKPOINT:
             self.settle()
 
-    def run(self) -> None:
+    def run(self, leaving: float = 0) -> None:
+        """Search until only `leaving` seconds of the budget are left."""
+        self._leaving = leaving
         # Giving up gains nothing, so there need only be time to make and confirm one candidate.
         if self.budget.left < self.overhead + self.program.confirmation_seconds + 3 * self.pace:
             self.notes.append(too_short(self.budget))
@@ -86,7 +89,7 @@ class Campaign:
                 bar.update(count)
                 bar.set_postfix_str(f"{1 / self.leaderboard.leader.cost:.2f}x")
                 is_far_ahead = self.leaderboard.leader.cost < CHECKPOINT * self.confirmed.cost
-                if is_far_ahead and self.budget.left > 4 * self._reserve:
+                if is_far_ahead and self.budget.left - self._leaving > 4 * self._reserve:
                     self.settle()
             return
         self.notes.append(ended(self.budget))
@@ -124,7 +127,7 @@ class Campaign:
     def _round(self) -> int:
         """Propose, build and race one batch. Returns how many programs were new."""
         is_first = not self.task.points
-        spare = self.budget.left - self._reserve - self._explaining - self.overhead
+        spare = self.budget.left - self._reserve - self._explaining - self.overhead - self._leaving
         size = int(min(batch_size(self.measurer.width), spare / self.pace))
         if size < 1 and not is_first:
             self.notes.append(ended(self.budget))
@@ -142,11 +145,11 @@ class Campaign:
         return len(new)
 
     def _entrants(self, size: int, deadline: float, spots: list[Spot]) -> list[Entry]:
-        """The first round has the expected best, beside DaCe's best at constant sizes."""
+        """The first round has each route's expected best, and DaCe's best at constant sizes."""
         is_first = not self.task.points
         new = self.task.propose(
-            1 if is_first else size,
-            lambda: self.budget.spent < deadline,
+            len(self.task.space.routes) if is_first else size,
+            lambda: is_first or self.budget.spent < deadline,
             lambda knob: _weight(knob, spots),
         )
         return new + (self.floor.at_constant_sizes() if is_first else [])

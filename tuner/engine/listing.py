@@ -11,6 +11,7 @@ from dace import SDFG, Memlet, SDFGState, nodes
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 
 from tuner.cutouts.canonical import ordered_blocks
+from tuner.ir.lower import printed_tree
 
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _GENERATED = re.compile(r"__([a-z]\d|tmp)")
@@ -121,6 +122,9 @@ class _State:
 
     def _code(self, node: nodes.CodeNode) -> Iterator[str]:
         """A tasklet's code with the data in place of its connectors, or a library call."""
+        if tree := printed_tree(node):
+            yield from tree
+            return
         state = self._state
         reads = {e.dst_conn: self._data(e.data) for e in state.in_edges(node) if e.data.data}
         edges = [edge for edge in state.out_edges(node) if edge.data.data]

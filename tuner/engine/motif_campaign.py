@@ -249,7 +249,11 @@ class MotifCampaign:
         reason = chosen.verdict.reason
         if reason is None:
             self._confirming = self.budget.spent - started
-            if chosen.verdict.interval[1] < self.result.verdict.interval[0]:
+            standing = self.result.verdict
+            # Later winners include the earlier ones, but the whole program's result is a rival.
+            is_rival = bool(self.result.steps) and not self.confirmed
+            is_level = is_rival and chosen.verdict.speedup < standing.speedup
+            if is_level or chosen.verdict.interval[1] < standing.interval[0]:
                 reason = "an earlier result was faster"
         if reason is None:
             self.result, self.confirmed = chosen, rewrites

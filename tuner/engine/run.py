@@ -17,7 +17,7 @@ from tuner.apply.confirm import Program, Verdict
 from tuner.engine import findings, motifs
 from tuner.engine.account import Account
 from tuner.engine.campaign import Campaign, too_short
-from tuner.engine.context import TuneContext
+from tuner.engine.context import TuneContext, constant_copy
 from tuner.engine.gpu_campaign import GpuCampaign, Start
 from tuner.engine.inputs import Inputs, Origin
 from tuner.engine.motif_account import MotifAccount
@@ -36,9 +36,12 @@ from tuner.search.deadline import OutOfTime, within
 from tuner.search.strategies import Strategy
 from tuner.space.inheritance import as_document
 from tuner.space.rules import Rules
+from tuner.stages.stages import TREE
 
 #: A confirmation that is under way may overrun the budget by this part of it.
 _GRACE = 0.07
+#: Of the time to search a large program, this part is for its loop tree, and the rest for motifs.
+_FOR_THE_TREE = 0.6
 
 
 @dataclass(frozen=True)
@@ -140,12 +143,28 @@ class _Run:
         self._whole.open()
         if self._is_large:
             self._whole.settle()
+            self._search_tree()
             if self._context.budget.left < self._whole.settling:
                 self._whole.notes.append(too_short(self._context.budget))
                 return
             self._divide()
         self.account.campaign.run()
         self.is_finished = True
+
+    def _search_tree(self) -> None:
+        """The tree takes a large program as a whole, since its cost grows only with the size."""
+        whole, budget = self._whole, self._context.budget
+        space, seconds = whole.task.space, _FOR_THE_TREE * budget.left
+
+        def prepare() -> bool:
+            with budget.phase("lifting"):
+                if TREE in space.routes:
+                    space.keep_to_tree(constant_copy(whole.program))
+            return TREE in space.routes
+
+        with contextlib.suppress(OutOfTime):
+            if within(seconds / 3, prepare):
+                whole.run(leaving=budget.left - seconds)
 
     def _divide(self) -> None:
         """Go on with the motifs, if the program can be cut into such."""

@@ -17,6 +17,9 @@ from tuner.digest import digest
 from tuner.errors import TunerError, describe
 from tuner.search.significance import GAIN_RATIO
 
+#: The knob whose answer decides which other knobs there are.
+ROUTE = "route"
+
 
 @dataclass(frozen=True)
 class Knob:
@@ -45,6 +48,10 @@ class Point:
             is_wanted = knob.name in self.wanted and self.wanted[knob.name] in knob.options
             self.answers[knob] = self.wanted[knob.name] if is_wanted else self.pick(knob)
         return self.answers[knob]
+
+    @property
+    def route(self) -> Any:
+        return next((answer for knob, answer in self.answers.items() if knob.name == ROUTE), None)
 
     @property
     def departures(self) -> dict[str, Any]:
@@ -105,10 +112,12 @@ class Guided:
 
     Single changes come first, those on hot code before the rest. Changes that gain are combined.
     Then near misses are tried again and in pairs, since a change may only pay beside another.
+    Each route has its own climb, and one that is not far behind keeps getting a share of a batch.
     """
 
     _NEAR_MISS = 1.25
     _PAIRS = 16
+    _FAR_BEHIND = 1.6
 
     def __init__(self, seed: int) -> None:
         self._rng = random.Random(seed)
@@ -116,8 +125,12 @@ class Guided:
         self._moves: dict[Point, tuple[Point, Move]] = {}
         self._ratios: dict[Move, float] = {}
         self._proposed: set[str] = set()
-        self._queue: collections.deque[Move] = collections.deque()
+        self._queues: dict[Any, collections.deque[Move]] = collections.defaultdict(
+            collections.deque
+        )
         self._pairs: collections.Counter[Point] = collections.Counter()
+        #: The best point of each route.
+        self._leaders: dict[Any, Point] = {}
 
     def propose(self, best: Point | None, weigh: Callable[[Knob], float]) -> Iterator[Point]:
         if not self._proposed:
@@ -125,21 +138,39 @@ class Guided:
             yield self._expected
         # If nothing has worked yet, the knobs of the expected best are all there is to go by.
         best = best or self._expected
-        for move in self._next_moves(best, weigh):
-            wanted = best.departures | dict(move)
-            if digest(wanted) not in self._proposed:
-                self._proposed.add(digest(wanted))
-                point = Point(wanted)
-                self._moves[point] = best, move
+        for knob in (knob for knob in best.answers if knob.name == ROUTE and weigh(knob) > 0):
+            for route in knob.options[1:]:
+                yield from self._unless_proposed({ROUTE: route})
+        close = [
+            point
+            for route, point in self._leaders.items()
+            if route != best.route and point.cost < self._FAR_BEHIND * best.cost
+        ]
+        climbs = [self._around(origin, weigh) for origin in (best, *close)]
+        # In turns, and one at a time, as a point that is made counts as proposed.
+        while climbs:
+            if point := next(climb := climbs.pop(0), None):
+                climbs.append(climb)
+                yield point
+
+    def _unless_proposed(self, wanted: dict[str, Any]) -> Iterator[Point]:
+        if digest(wanted) not in self._proposed:
+            self._proposed.add(digest(wanted))
+            yield Point(wanted)
+
+    def _around(self, origin: Point, weigh: Callable[[Knob], float]) -> Iterator[Point]:
+        for move in self._next_moves(origin, weigh):
+            for point in self._unless_proposed(origin.departures | dict(move)):
+                self._moves[point] = origin, move
                 yield point
 
     def _next_moves(self, best: Point, weigh: Callable[[Knob], float]) -> Iterator[Move]:
-        while self._queue:
-            yield self._queue.popleft()
+        while queue := self._queues[best.route]:
+            yield queue.popleft()
         singles = [
             (-weigh(knob) / rank, self._rng.random(), ((knob.name, option),))
             for knob, answer in best.answers.items()
-            if weigh(knob) > 0
+            if weigh(knob) > 0 and knob.name != ROUTE
             for rank, option in enumerate((o for o in knob.options if o != answer), 1)
         ]
         moves: list[Move] = [move for _, _, move in sorted(singles, key=lambda s: s[:2])]
@@ -151,18 +182,21 @@ class Guided:
             yield self._rng.choice(near) + self._rng.choice(moves)
 
     def learn(self, points: list[Point]) -> None:
-        gains: list[tuple[float, Move]] = []
+        gains: dict[Any, list[tuple[float, Move]]] = collections.defaultdict(list)
         for point in points:
+            if point.cost < self._leaders.get(point.route, Point()).cost:
+                self._leaders[point.route] = point
             if point in self._moves:
                 origin, move = self._moves.pop(point)
                 ratio = point.cost / origin.cost if point.cost < math.inf else math.inf
                 # A change that gave the same program is no near miss.
                 self._ratios[move] = math.inf if point.cost == origin.cost else ratio
-                gains += [(ratio, move)] if ratio < GAIN_RATIO else []
-        together: Move = ()
-        for _, move in sorted(gains, key=lambda gain: gain[0])[:4]:
-            together = move + together
-            self._queue.append(together)
+                gains[point.route] += [(ratio, move)] if ratio < GAIN_RATIO else []
+        for route, own in gains.items():
+            together: Move = ()
+            for _, move in sorted(own, key=lambda gain: gain[0])[:4]:
+                together = move + together
+                self._queues[route].append(together)
 
 
 class Optuna:

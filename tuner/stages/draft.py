@@ -49,11 +49,24 @@ class Draft:
     def through(
         self, stage: str, run: Callable[["Editor"], None], point: Point, rules: Rules | None = None
     ) -> "Draft":
-        """The draft after a stage. Points that answer a stage's knobs alike share the result."""
+        """The draft after a stage that rewrites a copy of the graph."""
+        return self.remembered(stage, point, lambda: self._edited(stage, run, point, rules))
+
+    def remembered(
+        self, stage: str, point: Point, make: Callable[[], tuple["Editor", "Draft"]]
+    ) -> "Draft":
+        """Points that answer a stage's knobs alike share its result."""
         known = self.results.setdefault(stage, [])
         for answers, draft in known:
             if all(point.choose(knob) == answer for knob, answer in answers.items()):
                 return draft
+        editor, draft = make()
+        known.append((editor.answers, draft))
+        return draft
+
+    def _edited(
+        self, stage: str, run: Callable[["Editor"], None], point: Point, rules: Rules | None
+    ) -> tuple["Editor", "Draft"]:
         banned: set[int] = set()
         crashes: list[Crash] = []
         while True:
@@ -66,8 +79,7 @@ class Draft:
                 crashes += spoilt.args
         draft = Draft(editor.sdfg, self, stage, tuple(editor.steps)) if editor.steps else self
         draft.own_crashes += crashes
-        known.append((editor.answers, draft))
-        return draft
+        return editor, draft
 
 
 class _Spoilt(Exception):

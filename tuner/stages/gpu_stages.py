@@ -15,7 +15,7 @@ from tuner.search.strategies import Point
 from tuner.space.rules import Rules
 from tuner.stages import gpu_fusion, gpu_threads
 from tuner.stages.draft import Draft, Editor
-from tuner.stages.stages import Space, allocate, move_loops, permitted_pipelines
+from tuner.stages.stages import GRAPH, Space, allocate, move_loops, permitted_pipelines
 from tuner.transforms.gpu import kernels
 from tuner.transforms.gpu.dace_pipelines import BASELINE_BLOCKS
 from tuner.transforms.gpu.fuse_kernels import is_small
@@ -38,6 +38,7 @@ class GpuSpace(Space):
                 f"The space leaves out regions of {sdfg.name}, but a program moves to a GPU as a "
                 "whole. Call its apply_gpu_transformations() first, or leave nothing out."
             )
+        self.routes = (GRAPH,)
         self._stages = {
             "moving to the GPU": _move,
             "merging states, writing copies as kernels": _prepare,

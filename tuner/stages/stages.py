@@ -11,7 +11,7 @@ from dace.libraries.standard import Reduce
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
-from tuner.search.strategies import Point
+from tuner.search.strategies import ROUTE, Knob, Point
 from tuner.space.rules import Rules
 from tuner.stages.apart import set_apart
 from tuner.stages.draft import Draft, Editor
@@ -23,9 +23,13 @@ from tuner.stages.memory_order import follow_arguments
 from tuner.stages.recompute import recompute
 from tuner.stages.snapshots import snapshot
 from tuner.stages.sweeps import fuse_stencils, skew_loops
+from tuner.stages.tree.stage import TreeStage
 from tuner.transforms.graph.dace_pipelines import BASELINES
 from tuner.transforms.graph.loop_into_maps import can_move
 from tuner.transforms.graph.vector_math import calls_math
+
+GRAPH, TREE = "graph", "loop tree"
+_AFTER_THE_TREE = ("allocating temporaries once", "vector math")
 
 
 class Space:
@@ -47,7 +51,7 @@ class Space:
         self.general = Draft(sdfg)
         may_specialize = constant is not None and self._rules.allows("specialize")
         self.constant = Draft(constant) if may_specialize else None
-        self._exact = exact
+        self._exact, self._tree = exact, TreeStage(symbols)
         has_sums = any(isinstance(n, nodes.LibraryNode) for n, _ in sdfg.all_nodes_recursive())
         has_sums |= any(getattr(e.data, "wcr", None) for e, _ in sdfg.all_edges_recursive())
         #: DaCe's pipelines choose reductions and BLAS calls that add in another order.
@@ -74,9 +78,25 @@ class Space:
 
     def build(self, point: Point, *, general: bool = False) -> Draft:
         draft = self.general if general or self.constant is None else self.constant
-        for name, stage in self._stages.items():
+        stages, routes = self._stages, self.routes
+        if (point.choose(Knob(ROUTE, routes, kind=ROUTE)) if routes[1:] else routes[0]) == TREE:
+            draft = self._tree.build(draft, point)
+            stages = {name: stages[name] for name in _AFTER_THE_TREE}
+        for name, stage in stages.items():
             draft = draft.through(name, stage, point, self._rules)
         return draft
+
+    @functools.cached_property
+    def routes(self) -> tuple[str, ...]:
+        """A candidate is made by rewriting the graph, or on the loop tree."""
+        may_lift = not self._exact and self._rules.allows("loop_tree")
+        return (GRAPH, TREE) if may_lift and self._tree.can_hold(self.general) else (GRAPH,)
+
+    def keep_to_tree(self, constant: SDFG | None) -> None:
+        """For a large program, whose graph is rewritten piece by piece."""
+        self.routes = (TREE,)
+        if constant is not None and self._rules.allows("specialize"):
+            self.constant = Draft(constant)
 
     def baselines(self) -> Iterator[tuple[str, Draft]]:
         """DaCe's own pipelines by name. Each is run when it is asked for."""

@@ -30,12 +30,14 @@ from tuner.transforms.graph.storage import ALLOCATE_ONCE
 from tuner.transforms.graph.tile import TILE
 from tuner.transforms.graph.to_maps import TO_MAPS
 from tuner.transforms.graph.vector_math import VECTOR_MATH
+from tuner.transforms.loop_tree import LOOP_TREE
 from tuner.transforms.transform import Transform
 
 #: By name. A new transform needs a record in its own file, and a line here.
 TRANSFORMS: dict[str, Transform] = {
     transform.name: transform
     for transform in (
+        LOOP_TREE,
         TILE,
         PERMUTE,
         LAY_OUT,

@@ -1,0 +1,1 @@
+"""Questions about a loop tree, each with one answer. None of them changes the tree."""

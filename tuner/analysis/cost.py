@@ -1,0 +1,119 @@
+"""Rough figures that order the options. Measurement, and not these, makes the choice."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from tuner.analysis.dependences import carried
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Apply, Expr, Index, Load, Variable
+from tuner.ir.tree import Assign, Loop, Names, Scope, Statement
+
+#: Stands for a trip count that only the data tells.
+UNKNOWN_COUNT = 16
+_CALL, _DIVISION, _COMPLEX, _LANES = 20, 4, 4, 8
+_SLOW_FUNCTION = re.compile(r"\b(exp|log|a?sin|a?cos|a?tan|pow|erf|sqrt|cbrt|hypot)\w*\(")
+_ESTIMATES: dict[str, Callable[[float, float], float]] = {
+    ex.MULTIPLY: lambda a, b: a * b,
+    ex.DIVIDE: lambda a, b: a / b if b else a,
+    ex.MIN: min,
+    ex.MAX: max,
+}
+
+
+def operations(value: Expr) -> int:
+    """Weighted by how long each takes. Subscripts are free."""
+    if isinstance(value, Load | Index):
+        return 0
+    own = 0
+    if isinstance(value, Apply):
+        is_call = _SLOW_FUNCTION.search(value.operation)
+        own = _CALL if is_call else _DIVISION if value.operation == ex.DIVIDE else 1
+        own *= _COMPLEX if value.dtype in dtypes.COMPLEX else 1
+    return own + sum(map(operations, value.operands))
+
+
+class Sizes:
+    """Estimates at the recorded sizes, with each loop around at the middle of its range."""
+
+    def __init__(self, symbols: Mapping[str, float]) -> None:
+        self._values = symbols
+
+    def inside(self, *loops: Loop) -> "Sizes":
+        sizes = self
+        for loop in loops:
+            middle = sizes.value(loop.start) + sizes.count(loop) / 2
+            sizes = Sizes({**sizes._values, loop.variable: middle})
+        return sizes
+
+    def value(self, value: Expr) -> float:
+        match value:
+            case Index(terms, constant):
+                return constant + sum(self.value(term) * factor for term, factor in terms)
+            case Variable(name) if name in self._values:
+                return self._values[name]
+            case Apply(operation, arguments) if operation in _ESTIMATES:
+                return _ESTIMATES[operation](*map(self.value, arguments))
+        return UNKNOWN_COUNT
+
+    def count(self, loop: Loop) -> float:
+        return UNKNOWN_COUNT if loop.count.arrays else max(self.value(loop.count), 0)
+
+    def work(self, statement: Statement) -> float:
+        own = 1 + sum(map(operations, statement.expressions))
+        if isinstance(statement, Loop):
+            return self.count(statement) * sum(map(self.inside(statement).work, statement.body))
+        return own + sum(self.work(each) for block in statement.blocks for each in block)
+
+    def elements(self, statement: Statement, times: float = 1) -> Iterator[tuple[Load, float]]:
+        """The array elements that it uses, each with how often."""
+        if isinstance(statement, Assign):
+            loads = [*statement.target.loads(), *statement.value.loads()]
+            yield from ((load, times) for load in dict.fromkeys(loads) if load.indices)
+        sizes = self.inside(statement) if isinstance(statement, Loop) else self
+        times *= self.count(statement) if isinstance(statement, Loop) else 1
+        for block in statement.blocks:
+            for inner in block:
+                yield from sizes.elements(inner, times)
+
+
+def stride(element: Load, variable: str, names: Names) -> int | None:
+    """0 if the variable leaves the element as it is, 1 if it moves to the next in memory, and 2 or
+    more for each dimension farther out. `None` if it goes through an index array."""
+    factors = [i.factor(variable) for i in element.indices]
+    if None in factors:
+        return None
+    order = _dimensions_by_stride(names.arrays[element.array].strides, len(factors))
+    steps = (
+        1 + rank + (abs(factor) > 1)
+        for rank, dimension in enumerate(order)
+        if (factor := factors[dimension])
+    )
+    return max(steps, default=0)
+
+
+def _dimensions_by_stride(strides: Sequence[Index] | None, rank: int) -> list[int]:
+    rows = list(range(rank - 1, -1, -1))
+    if strides is None:
+        return rows
+    if any(each.terms for each in strides):
+        return rows[::-1] if strides[0] == ex.index(1) != strides[-1] else rows
+    return sorted(rows, key=lambda dimension: abs(strides[dimension].constant))
+
+
+def cycles(statement: Statement, scope: Scope, sizes: Sizes) -> float:
+    """The time on one core, if every innermost loop that can is run in SIMD lanes."""
+    if not isinstance(statement, Loop):
+        own = sum(operations(e) + len(list(e.loads())) for e in statement.expressions) / 2
+        return own + sum(cycles(s, scope, sizes) for block in statement.blocks for s in block)
+    count, inner = sizes.count(statement), sizes.inside(statement)
+    if statement.body.has_loops:
+        return 2 + count * sum(cycles(s, scope.inside(statement), inner) for s in statement.body)
+    order = carried(statement, scope)
+    steps = [stride(e, statement.variable, scope.names) for e, _ in sizes.elements(statement)]
+    scattered = sum(1.5 for step in steps if step not in (0, 1))
+    work = sum(map(inner.work, statement.body)) / 2 + steps.count(1)
+    if order.recurrences:
+        return 2 + count * (2 * work + 4 + scattered)
+    passes = count // _LANES + min(count % _LANES, 3)
+    return 2 + passes * work + count * scattered + (_LANES + 2 * passes) * bool(order.reductions)

@@ -1,0 +1,146 @@
+"""The instances of accesses as sets of integer points, and the questions that isl answers on them.
+
+What is not affine is left out of a set, which makes it larger. A value that is not affine but
+never changes within the region, such as `rows[i]` inside the loop over `i`, is an unknown constant.
+"""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+
+import islpy
+
+from tuner.analysis.accesses import Access
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Apply, Expr, Index, Load, Variable, as_index
+from tuner.ir.tree import If, Loop, Scope, Statement
+
+#: Past this many steps of isl, the answer is the one that forbids the rewrite.
+MAX_OPERATIONS = 200_000
+
+_COMPARISONS = {ex.LESS: "<", ex.AT_MOST: "<=", ex.GREATER: ">", ex.AT_LEAST: ">=", ex.EQUAL: "="}
+_COMPARISONS[ex.UNEQUAL] = "!="
+
+#: The name in isl of each loop variable of one instance.
+Counters = Mapping[str, str]
+
+
+class Question:
+    """About a region within `scope` that writes the arrays `varying`."""
+
+    def __init__(self, scope: Scope, varying: frozenset[str]) -> None:
+        self._scope, self._varying = scope, varying
+        self._constants: dict[Expr, str] = {}
+
+    def counters(self, access: Access, prefix: str) -> dict[str, str]:
+        return {loop.variable: f"{prefix}{n}" for n, loop in enumerate(access.loops)}
+
+    def affine(self, value: Index, counters: Counters) -> str | None:
+        terms = [(self._term(term, counters), factor) for term, factor in value.terms]
+        if any(spelt is None for spelt, _ in terms):
+            return None
+        return f"({' + '.join([*(f'{f}*{spelt}' for spelt, f in terms), str(value.constant)])})"
+
+    def _term(self, term: Expr, counters: Counters) -> str | None:
+        if isinstance(term, Variable) and term.name in counters:
+            return counters[term.name]
+        if isinstance(term, Apply) and term.operation in (ex.MIN, ex.MAX, ex.DIVIDE):
+            operands = [o for o in term.arguments if isinstance(o, Index)]
+            spelt = [self.affine(operand, counters) for operand in operands]
+            if len(spelt) == 2 and None not in spelt:
+                if term.operation != ex.DIVIDE:
+                    return term.operation.format(*spelt)
+                if not operands[1].terms and (divisor := operands[1].constant) > 0:
+                    ratio = f"{spelt[0]}/{divisor}"
+                    return f"max(floor({ratio}), min(ceil({ratio}), 0))"
+        if term.arrays & self._varying or not term.variables.isdisjoint(counters):
+            return None
+        return self._constants.setdefault(term, f"p{len(self._constants)}")
+
+    def constraints(self, statement: Statement, block: int, counters: Counters) -> list[str | None]:
+        """What holds inside a block of a statement. `None` stands for what cannot be said."""
+        if isinstance(statement, Loop):
+            own = self.affine(ex.index(statement.variable), counters)
+            start, stop = (self.affine(b, counters) for b in (statement.start, statement.stop))
+            return [start and f"{start} <= {own}", stop and f"{own} < {stop}"]
+        if isinstance(statement, If):
+            holds = self._condition(statement.condition, counters)
+            return [holds and (f"(not {holds})" if block else holds)]
+        return [None]
+
+    def _condition(self, condition: Expr, counters: Counters) -> str | None:
+        if not isinstance(condition, Apply):
+            return None
+        operation, operands = condition.operation, condition.arguments
+        if operation in _COMPARISONS and all(o.dtype in dtypes.SIGNED for o in operands):
+            left, right = (self.affine(as_index(operand), counters) for operand in operands)
+            return left and right and f"({left} {_COMPARISONS[operation]} {right})"
+        if operation in (ex.AND, ex.OR):
+            left, right = (self._condition(operand, counters) for operand in operands)
+            return left and right and f"({left} {'and' if operation == ex.AND else 'or'} {right})"
+        return None
+
+    def domain(self, access: Access, counters: Counters) -> list[str | None]:
+        return [c for each in access.around for c in self.constraints(*each, counters)]
+
+    def same_element(
+        self, one: Access, ones: Counters, other: Access, others: Counters
+    ) -> list[str | None]:
+        pairs = zip(one.element.indices, other.element.indices, strict=True)
+        spelt = [(self.affine(a, ones), self.affine(b, others)) for a, b in pairs]
+        return [a and b and f"{a} = {b}" for a, b in spelt]
+
+    def within(self, element: Load, counters: Counters) -> list[str | None]:
+        """For each dimension, that the subscript is within the array's size."""
+        shape = self._scope.names.arrays[element.array].shape
+        pairs = [
+            (self.affine(i, counters), None if size is None else self.affine(size, {}))
+            for i, size in zip(element.indices, shape, strict=True)
+        ]
+        return [at and size and f"0 <= {at} < {size}" for at, size in pairs]
+
+    def has_point(self, counters: Sequence[Counters], constraints: Iterable[str | None]) -> bool:
+        return not self.implies(counters, constraints, "false")
+
+    def implies(
+        self, counters: Sequence[Counters], premises: Iterable[str | None], conclusion: str
+    ) -> bool:
+        known = [c for loop in self._scope.loops for c in self.constraints(loop, 0, {})]
+        given = " and ".join(["true", *filter(None, [*premises, *known])])
+        names = [*(name for each in counters for name in each.values()), *self._constants.values()]
+        return _is_subset(", ".join(names), given, conclusion)
+
+
+def runs_before(
+    one: Access, ones: Counters, other: Access, others: Counters, start: int = 0
+) -> str:
+    """That `one` comes earlier, in one pass through the first `start` statements around both."""
+    ways, equal = [], ["true"]
+    for depth, (statement, _) in enumerate(one.around[: one.shared(other)]):
+        if isinstance(statement, Loop):
+            first, second = ones[statement.variable], others[statement.variable]
+            if depth >= start:
+                ways.append(" and ".join([*equal, f"{first} < {second}"]))
+            equal.append(f"{first} = {second}")
+        elif not isinstance(statement, If) and depth >= start:
+            ways.append(" and ".join(equal))
+    if (one.position, one.is_write) < (other.position, other.is_write):
+        ways.append(" and ".join(equal))
+    return f"({' or '.join(f'({way})' for way in ways) or 'false'})"
+
+
+@functools.cache
+def _context() -> islpy.Context:
+    return islpy.Context()
+
+
+@functools.lru_cache(maxsize=100_000)
+def _is_subset(names: str, one: str, other: str) -> bool:
+    context = _context()
+    context.set_max_operations(MAX_OPERATIONS)
+    context.reset_operations()
+    try:
+        sets = [islpy.Set(f"{{ [{names}] : {each} }}", context) for each in (one, other)]
+        return bool(sets[0].is_subset(sets[1]))
+    except islpy.Error:
+        return False

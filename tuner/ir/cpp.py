@@ -1,0 +1,202 @@
+"""A loop tree as C++."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tuner.errors import Illegal
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load, Variable, index
+from tuner.ir.extents import extent
+from tuner.ir.printing import spell_sum
+from tuner.ir.products import as_product
+from tuner.ir.tree import Assign, Block, If, Loop, Names, Schedule, Statement, While
+
+#: A temporary of constant size goes on the stack up to this size, and all of them up to the next.
+_ONE_ON_STACK, _ALL_ON_STACK = 1 << 15, 1 << 18
+_CLAUSES = {ex.ADD: "+", ex.MULTIPLY: "*", ex.MIN: "min", ex.MAX: "max"}
+_ONE = index(1)
+
+
+def shape_of(block: Block, name: str, names: Names) -> list[Index]:
+    """Of one of the block's temporaries, as it can be computed before the first use."""
+    users = [position for position, statement in enumerate(block) if name in statement.arrays]
+    used, shape = Block(block.statements[users[0] : users[-1] + 1]), []
+    for dimension, size in enumerate(names.arrays[name].shape):
+        if size is None:
+            size = extent(used, name, dimension) if name in used.writes else None
+        if size is None or size.arrays & used.writes:
+            raise Illegal(f"the size of {name} is not known before it is used")
+        shape.append(size)
+    return shape
+
+
+def row_strides(shape: Iterable[Index]) -> tuple[Index, ...]:
+    strides = [_ONE]
+    for size in reversed(list(shape)[1:]):
+        strides.insert(0, strides[0] * size)
+    return tuple(strides)
+
+
+@dataclass
+class Function:
+    """Writes one C++ function: the whole program, or what a thread runs of a parallel loop."""
+
+    names: Names
+    #: Of every array that is defined at this point.
+    strides: dict[str, tuple[Index, ...]]
+    _buffers: list[str] = field(default_factory=list)
+    _stack: int = 0
+
+    def call(self, block: Block, given: Mapping[str, str], first: str = "") -> Iterator[str]:
+        """A lambda and its call. As parameters, its arrays are known not to overlap."""
+        lines = list(self._block(block))
+        parameters = [first] if first else []
+        for name in given:
+            array = self.names.arrays[name]
+            constant = "" if name in block.writes else "const "
+            pointer = "*__restrict__ " if array.shape else ""
+            parameters.append(f"{constant}{dtypes.ctype(array.dtype)} {pointer}{name}")
+        yield f"[=]({', '.join(parameters)}) __attribute__((noinline)) {{"
+        yield from _indented([*self._buffers, *lines])
+        yield f"}}({', '.join([*first.split()[1:], *given.values()])});"
+
+    def value(self, value: Expr) -> str:
+        match value:
+            case Variable(name) | Literal(name) | Load(name, ()):
+                return name
+            case Load(array, indices):
+                pairs = zip(indices, self.strides[array], strict=True)
+                terms = [
+                    self.index(i * stride)
+                    if not stride.terms
+                    else f"{self.index(i)} * {self.value(stride)}"
+                    for i, stride in pairs
+                    if i != index(0)
+                ]
+                return f"{array}[{' + '.join(terms) or 0}]"
+            case Cast(inner, dtype):
+                return f"{dtypes.ctype(dtype)}({self.value(inner)})"
+            case Index((), constant):
+                return f"int64_t({constant})"
+            case Index():
+                return spell_sum(value, self._term)
+        assert isinstance(value, Apply)
+        return value.operation.format(*map(self.value, value.arguments))
+
+    def index(self, value: Index) -> str:
+        """For a place where the type of a constant does not matter."""
+        return spell_sum(value, self._term)
+
+    def _term(self, term: Expr) -> str:
+        spelt = self.value(term)
+        return spelt if term.dtype == dtypes.INDEX else f"int64_t({spelt})"
+
+    def _block(self, block: Block) -> Iterator[str]:
+        waiting = set(block.locals)
+        for statement in block:
+            for name in sorted(waiting & statement.arrays):
+                yield from self._declare(block, name)
+            waiting -= statement.arrays
+            yield from self._statement(statement)
+
+    def _declare(self, block: Block, name: str) -> Iterator[str]:
+        array = self.names.arrays[name]
+        ctype = dtypes.ctype(array.dtype)
+        if not array.shape:
+            yield f"{ctype} {name};"
+            return
+        shape = shape_of(block, name, self.names)
+        for dimension, size in enumerate(shape):
+            if size.terms:
+                shape[dimension] = index(held := self.names.fresh("size"))
+                yield f"const int64_t {held} = {self.value(ex.greatest(size, _ONE))};"
+            else:
+                shape[dimension] = ex.greatest(size, _ONE)
+        self.strides[name], total = row_strides(shape), math.prod(shape, start=_ONE)
+        needed = total.constant * dtypes.bytes_of(array.dtype)
+        if not total.terms and needed <= min(_ONE_ON_STACK, _ALL_ON_STACK - self._stack):
+            self._stack += needed
+            yield f"alignas(64) {ctype} {name}[{total.constant}];"
+        else:
+            buffer = self.names.fresh("buffer")
+            self._buffers.append(f"tuner_runtime::Buffer<{ctype}> {buffer};")
+            yield f"{ctype} *__restrict__ const {name} = {buffer}.hold({self.value(total)});"
+
+    def _statement(self, statement: Statement) -> Iterator[str]:
+        match statement:
+            case Assign(target, value, operator):
+                new = Apply(operator, (target, value), target.dtype) if operator else value
+                yield f"{self.value(target)} = {self.value(new)};"
+            case If(condition, then, otherwise):
+                yield from self._braced(f"if ({self.value(condition)})", then)
+                yield from self._braced("else", otherwise) if otherwise else ()
+            case While(condition, body):
+                yield from self._braced(f"while ({self.value(condition)})", body)
+            case Loop(schedule=Schedule.THREADS):
+                yield from self._threads(statement)
+            case Loop(schedule=Schedule.PRODUCT):
+                yield from self._product(statement)
+            case Loop(name, start, stop, body, schedule):
+                if schedule is Schedule.SIMD:
+                    yield " ".join(["#pragma omp simd", *_reduction_clauses(statement)])
+                header = (
+                    f"int64_t {name} = {self.index(start)}; {name} < {self.index(stop)}; ++{name}"
+                )
+                yield from self._braced(f"for ({header})", body)
+
+    def _braced(self, header: str, block: Block) -> Iterator[str]:
+        yield f"{header} {{"
+        yield from _indented(self._block(block))
+        yield "}"
+
+    def _threads(self, loop: Loop) -> Iterator[str]:
+        shared = sorted((loop.body.reads | loop.writes) - loop.declared)
+        part = f"int64_t {loop.variable}"
+        yield f"tuner_runtime::on_threads({self.value(loop.stop)}, [&]({part}) {{"
+        inner = Function(self.names, dict(self.strides))
+        yield from _indented(inner.call(loop.body, {name: name for name in shared}, part))
+        yield "});"
+
+    def _product(self, nest: Loop) -> Iterator[str]:
+        product = as_product(nest)
+        i, j, k = (loop.variable for loop in (product.row, product.column, product.term))
+        ctype = dtypes.ctype(product.target.dtype)
+        rows, columns, terms = (
+            f"std::pair<int64_t, int64_t>({self.value(loop.start)}, {self.value(loop.stop)})"
+            for loop in (product.row, product.column, product.term)
+        )
+        held = {name for name in nest.arrays if self.names.arrays[name].shape}
+        capture = ", ".join(["=", *(f"{name} = &{name}[0]" for name in sorted(held))])
+        for left, right in product.pairs:
+            flags = ", ".join(str(self._lies_along(f, k)).lower() for f in (left, right))
+            yield f"tuner_runtime::product<{ctype}, {flags}>({rows}, {terms},"
+            yield f"    [{capture}](int64_t {i}) {{ return {columns}; }},"
+            yield f"    [{capture}](int64_t {i}, int64_t {k}) {{ return {self.value(left)}; }},"
+            yield f"    [{capture}](int64_t {k}, int64_t {j}) {{ return {self.value(right)}; }},"
+            target = f"-> {ctype} & {{ return {self.value(product.target)}; }}"
+            yield f"    [{capture}](int64_t {i}, int64_t {j}) {target});"
+
+    def _lies_along(self, factor: Expr, variable: str) -> bool:
+        return any(
+            stride == _ONE and variable in i.variables
+            for load in factor.loads()
+            if load.indices and len(load.variables) > 1
+            for i, stride in zip(load.indices, self.strides[load.array], strict=True)
+        )
+
+
+def _reduction_clauses(loop: Loop) -> list[str]:
+    sums = {
+        each.target.array: each.operator
+        for each in loop.walk()
+        if isinstance(each, Assign) and each.operator and not each.target.indices
+    }
+    return [f"reduction({_CLAUSES[op]}:{n})" for n, op in sums.items() if n not in loop.declared]
+
+
+def _indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"    {line}" for line in lines)

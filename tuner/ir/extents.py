@@ -1,0 +1,48 @@
+"""How far subscripts and trip counts can go."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Apply, Index, Load, as_index
+from tuner.ir.tree import Assign, Block, Loop
+
+
+def highest(value: Index, loops: Sequence[Loop]) -> Index | None:
+    """A bound on the value over the iterations of a nest, in terms of what is outside it."""
+    for depth, loop in reversed(list(enumerate(loops))):
+        factor = value.factor(loop.variable)
+        if factor is None:
+            found = (highest(each, loops[: depth + 1]) for each in _without_extreme(value, loop))
+            return next((bound for bound in found if bound is not None), None)
+        value = value.substitute({loop.variable: loop.stop - 1 if factor > 0 else loop.start})
+    return value
+
+
+def _without_extreme(value: Index, loop: Loop) -> Iterator[Index]:
+    """A minimum is at most each of its operands. One that does not move with the loop is best."""
+    for term, factor in value.terms:
+        bounded = ex.MIN if factor > 0 else ex.MAX
+        is_open = isinstance(term, Apply) and term.operation == bounded
+        if is_open and loop.variable in term.variables and term.dtype == "int64":
+            for operand in sorted(term.operands, key=lambda o: loop.variable in o.variables):
+                yield value + (as_index(operand) - Index(((term, 1),))) * factor
+
+
+def extent(block: Block, array: str, dimension: int) -> Index | None:
+    """A size that holds what the block writes. What it only reads there has no defined value."""
+    found = [highest(load.indices[dimension], loops) for load, loops in _uses(block, array, ())]
+    bounds = [bound for bound in dict.fromkeys(found) if bound is not None]
+    return None if None in found else functools.reduce(ex.greatest, bounds) + 1
+
+
+def _uses(
+    block: Block, array: str, loops: tuple[Loop, ...]
+) -> Iterator[tuple[Load, tuple[Loop, ...]]]:
+    for statement in block:
+        if isinstance(statement, Assign) and statement.target.array == array:
+            yield statement.target, loops
+        for inner in statement.blocks if array in statement.writes else ():
+            yield from _uses(
+                inner, array, (*loops, statement) if isinstance(statement, Loop) else loops
+            )

@@ -1,0 +1,262 @@
+"""From an SDFG to a loop tree. Every map becomes a plain loop: what is parallel is proven later."""
+
+import ast
+from dataclasses import replace
+from typing import Any
+
+import dace
+from dace import SDFG, SDFGState
+from dace.sdfg.state import (
+    BreakBlock,
+    ConditionalBlock,
+    ContinueBlock,
+    ControlFlowRegion,
+    LoopRegion,
+    ReturnBlock,
+)
+from dace.sdfg.type_inference import infer_expr_type
+from dace.transformation.passes.analysis import loop_analysis
+
+from tuner.errors import Illegal
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.dataflow import Dataflow, counted
+from tuner.ir.expressions import Expr, Load, as_index, cast, index
+from tuner.ir.frames import Frame, counter, dtype_of
+from tuner.ir.python_code import PURE_FUNCTIONS
+from tuner.ir.tree import Array, Assign, Block, If, Names, Program, Statement, While
+from tuner.ir.windows import Reshaped
+
+_TRUE, _FALSE = ex.Literal("true", "bool"), ex.Literal("false", "bool")
+#: A name of these would hide what the lowered code needs.
+_RESERVED = PURE_FUNCTIONS | {"dace", "std", "tuner_runtime", "int64_t", "reduce"}
+
+
+def lift(sdfg: SDFG) -> Program:
+    """Raises `Illegal`, with the reason, for a program that the tree cannot hold."""
+    flat: frozenset[str] = frozenset()
+    while True:
+        try:
+            return _program(sdfg, flat)
+        except Reshaped as reshaped:
+            flat |= set(reshaped.args)
+
+
+def _program(sdfg: SDFG, flat: frozenset[str]) -> Program:
+    arguments = {name for name, desc in sdfg.arrays.items() if not desc.transient}
+    given = sorted(sdfg.free_symbols - sdfg.arrays.keys())
+    names = Names(taken={*arguments, *given, *sdfg.constants, *_RESERVED})
+    symbols: dict[str, Expr] = {}
+    for name in given:
+        dtype = dtype_of(sdfg.symbols.get(name))
+        if dtype in (*dtypes.SIGNED, "uint8", "uint16", "uint32"):
+            symbols[name] = counter(index(name), dtype)
+        else:
+            names.arrays[name], symbols[name] = Array(dtype), Load(name, (), dtype)
+    sizes = frozenset(name for name, value in symbols.items() if value.variables)
+    body = Block(tuple(_function(Frame(sdfg, names, sizes, flat, symbols, {}))))
+    if any(not names.arrays[name].shape for name in body.writes & arguments):
+        raise Illegal("the program assigns to a scalar argument")
+    temporaries = (name for name in names.arrays if name not in arguments and name not in given)
+    return Program(replace(body, locals=tuple(temporaries)), names)
+
+
+def _function(frame: Frame) -> list[Statement]:
+    """The symbols that an SDFG assigns become scalars."""
+    sdfg, before = frame.sdfg, []
+    code = [*sdfg.global_code.values(), *sdfg.init_code.values(), *sdfg.exit_code.values()]
+    if any(block.as_string for block in code):
+        raise Illegal("the program has C++ code of its own")
+    scalars: dict[str, Expr] = {}
+    for name, dtype in _assigned_symbols(sdfg).items():
+        scalars[name] = held = frame.names.scalar(name, dtype_of(dtype))
+        if name in frame.symbols:
+            before.append(Assign(held, frame.symbols[name]))
+    flow = _ControlFlow(frame.with_symbols(scalars))
+    return before + flow.jumping(sdfg, ReturnBlock)
+
+
+def _assigned_symbols(sdfg: SDFG) -> dict[str, dace.typeclass]:
+    """With the types that DaCe declares them with."""
+    known = {**sdfg.symbols, **{name: desc.dtype for name, desc in sdfg.arrays.items()}}
+    found = {}
+    for region in sdfg.all_control_flow_regions():
+        if isinstance(region, LoopRegion) and (name := region.loop_variable):
+            if name not in known:
+                parts = ("get_init_assignment", "get_loop_stride", "get_loop_end")
+                values = [getattr(loop_analysis, part)(region) for part in parts]
+                if any(value is None for value in values):
+                    raise Illegal(f"the type of the loop variable {name} is not known")
+                types = (infer_expr_type(value, known) for value in values)
+                known[name] = dace.dtypes.result_type_of(*types)
+            found[name] = known[name]
+        for edge in region.dfs_edges(region.start_block) if region.nodes() else ():
+            if edge.data.assignments.keys() - known.keys():
+                known = edge.data.new_symbols(sdfg, known) | known
+            found |= {name: known[name] for name in edge.data.assignments}
+    if found.keys() & sdfg.arrays.keys():
+        raise Illegal("an edge assigns to an array")
+    return found
+
+
+class _ControlFlow:
+    """A jump sets a flag, and what it would skip is put under a test of that flag."""
+
+    def __init__(self, frame: Frame, flags: dict[type, Load] | None = None) -> None:
+        self._frame, self._flags = frame, flags or {}
+
+    def jumping(self, region: ControlFlowRegion, kind: type) -> list[Statement]:
+        """A region that a jump of this kind leaves."""
+        if not _is_left_by(region, kind):
+            return self._region(region)
+        flag = self._frame.names.scalar("has_left", "bool")
+        inner = _ControlFlow(self._frame, self._flags | {kind: flag})
+        return [Assign(flag, _FALSE), *inner._region(region)]
+
+    def _region(self, region: ControlFlowRegion) -> list[Statement]:
+        runs: list[list[Statement]] = [[]]
+        block, seen = region.start_block if region.nodes() else None, set()
+        while block is not None:
+            seen.add(block)
+            statements, edges = self._block(block), region.out_edges(block)
+            runs[-1] += statements
+            if self._set_flags(statements):
+                runs.append([])
+            if any(len(edges) > 1 or not e.data.is_unconditional() or e.dst in seen for e in edges):
+                raise Illegal("the program has jumps that are not loops or branches")
+            for name, code in edges[0].data.assignments.items() if edges else ():
+                runs[-1].append(self._assign(name, self._frame.value(code)))
+            block = edges[0].dst if edges else None
+        rest = runs.pop()
+        for run in reversed(runs):
+            rest = run + self._unless_left(run, rest)
+        return rest
+
+    def _set_flags(self, statements: list[Statement]) -> list[Load]:
+        written = Block(tuple(statements)).writes
+        return [flag for flag in self._flags.values() if flag.array in written]
+
+    def _has_not_left(self, statements: list[Statement], condition: Expr) -> Expr:
+        for flag in self._set_flags(statements):
+            stays = ex.predicate(ex.NOT, flag)
+            condition = stays if condition is _TRUE else ex.predicate(ex.AND, stays, condition)
+        return condition
+
+    def _unless_left(self, earlier: list[Statement], rest: list[Statement]) -> list[Statement]:
+        condition = self._has_not_left(earlier, _TRUE)
+        return [If(condition, Block(tuple(rest)))] if rest and condition is not _TRUE else rest
+
+    def _assign(self, name: str, value: Expr) -> Statement:
+        target = self._frame.symbols.get(name)
+        if not isinstance(target, Load):
+            raise Illegal(f"`{name}` cannot be assigned here")
+        return Assign(target, cast(value, target.dtype))
+
+    def _block(self, block: Any) -> list[Statement]:
+        if isinstance(block, SDFGState):
+            return Dataflow(block, _function).lift(self._frame)
+        if isinstance(block, BreakBlock | ContinueBlock | ReturnBlock):
+            return [Assign(self._flags[type(block)], _TRUE)]
+        if isinstance(block, LoopRegion):
+            return self._counted(block) or self._while(block)
+        if isinstance(block, ConditionalBlock):
+            rest: list[Statement] = []
+            branches = [(condition, self._region(body)) for condition, body in block.branches]
+            for condition, body in reversed(branches):
+                if condition is not None:
+                    test = self._frame.value(condition.as_string)
+                    body = [If(test, Block(tuple(body)), Block(tuple(rest)))]
+                rest = body
+            return rest
+        return self._region(block)
+
+    def _counted(self, region: LoopRegion) -> list[Statement]:
+        """A `for` loop over whole numbers, or nothing if it is some other loop."""
+        frame, name = self._frame, region.loop_variable
+        held = frame.symbols.get(name)
+        is_left = any(_is_left_by(region, kind) for kind in (BreakBlock, ReturnBlock))
+        if not isinstance(held, Load) or region.inverted or is_left:
+            return []
+        match _statements(region.init_statement), _statements(region.update_statement):
+            case [[(initial, start)], [(updated, update)]] if initial == updated == name:
+                test = ast.parse(region.loop_condition.as_string.strip(), mode="eval").body
+            case _:
+                return []
+        match test:
+            case ast.Compare(ast.Name(compared), [sign], [end]) if compared == name:
+                first, bound = frame.value(start), frame.value(end)
+            case _:
+                return []
+        step = as_index(frame.value(update)) - as_index(held)
+        inside = {ast.Lt: -1, ast.LtE: 0} if step.constant > 0 else {ast.Gt: 1, ast.GtE: 0}
+        fitting = _FITTING.get(held.dtype, ())
+        if step.terms or not step.constant or type(sign) not in inside:
+            return []
+        if first.dtype not in fitting or bound.dtype not in fitting:
+            return []
+        if name in _reassigned(region) or held.array in first.arrays | bound.arrays:
+            return []
+        last = as_index(bound) + inside[type(sign)]
+        loop, value = counted(frame.names.fresh(name), as_index(first), last, step)
+        inner = _ControlFlow(frame.with_symbols({name: counter(value, held.dtype)}), self._flags)
+        body = Block(tuple(inner.jumping(region, ContinueBlock)))
+        if (first.arrays | bound.arrays) & body.writes:
+            return []
+        final = value.substitute({loop.variable: ex.greatest(loop.start, loop.stop)})
+        return [replace(loop, body=body), Assign(held, cast(final, held.dtype))]
+
+    def _while(self, region: LoopRegion) -> list[Statement]:
+        if region.inverted:
+            raise Illegal("a loop tests its condition after its body")
+        frame, flags, before = self._frame, dict(self._flags), []
+        if _is_left_by(region, BreakBlock):
+            flags[BreakBlock] = frame.names.scalar("has_left", "bool")
+            before.append(Assign(flags[BreakBlock], _FALSE))
+        inner = _ControlFlow(frame, flags)
+        start, update = (
+            [self._assign(name, frame.value(value)) for name, value in _statements(code)]
+            for code in (region.init_statement, region.update_statement)
+        )
+        body = inner.jumping(region, ContinueBlock)
+        condition = inner._has_not_left(body, frame.value(region.loop_condition.as_string))
+        return [
+            *before,
+            *start,
+            While(condition, Block((*body, *inner._unless_left(body, update)))),
+        ]
+
+
+#: The types of the bounds that a counter of each type is compared with as a whole number.
+_FITTING = {"int32": dtypes.SIGNED, "int64": (*dtypes.SIGNED, "uint8", "uint16", "uint32")}
+
+
+def _is_left_by(region: Any, jump: type) -> bool:
+    """A `break` or `continue` in an inner loop stays within that loop."""
+    inner = (
+        block
+        for block in region.nodes()
+        if isinstance(block, ControlFlowRegion | ConditionalBlock)
+        and (jump is ReturnBlock or not isinstance(block, LoopRegion))
+    )
+    is_here = any(isinstance(block, jump) for block in region.nodes())
+    return is_here or any(_is_left_by(block, jump) for block in inner)
+
+
+def _reassigned(loop: LoopRegion) -> set[str]:
+    names = {name for edge in loop.all_interstate_edges() for name in edge.data.assignments}
+    inner = (r for r in loop.all_control_flow_regions() if isinstance(r, LoopRegion))
+    return names | {region.loop_variable for region in inner if region is not loop}
+
+
+def _statements(code: Any) -> list[tuple[str, ast.expr]]:
+    """The assignments in a loop's header."""
+    found = []
+    for statement in ast.parse(code.as_string.strip()).body if code else ():
+        match statement:
+            case ast.Assign([ast.Name(name)], value):
+                found.append((name, value))
+            case ast.AugAssign(ast.Name(name) as target, operator, value):
+                found.append((name, ast.BinOp(target, operator, value)))
+            case _:
+                raise Illegal(f"a loop's header has `{ast.unparse(statement)}`")
+    return found

@@ -1,0 +1,74 @@
+"""A loop tree as text for people."""
+
+from collections.abc import Callable, Iterator
+
+from tuner.ir import dtypes
+from tuner.ir.expressions import (
+    ADD,
+    MULTIPLY,
+    Apply,
+    Cast,
+    Expr,
+    Index,
+    Literal,
+    Load,
+    Variable,
+)
+from tuner.ir.tree import Assign, Block, If, Loop, While
+
+
+def show(block: Block) -> str:
+    return "\n".join(_lines(block))
+
+
+def text(value: Expr) -> str:
+    match value:
+        case Variable(name) | Literal(name) | Load(name, ()):
+            return name
+        case Load(array, indices):
+            return f"{array}[{', '.join(map(_bare, indices))}]"
+        case Cast(inner, dtype, is_exact):
+            is_plain = is_exact or (isinstance(inner, Literal) and dtype in dtypes.FLOATS)
+            return text(inner) if is_plain else f"{dtype}({_bare(inner)})"
+        case Index():
+            return spell_sum(value, text)
+    assert isinstance(value, Apply)
+    return value.operation.format(*map(text, value.arguments))
+
+
+def spell_sum(value: Index, spell: Callable[[Expr], str]) -> str:
+    parts = [
+        (factor < 0, spell(term) if abs(factor) == 1 else f"{abs(factor)} * {spell(term)}")
+        for term, factor in value.terms
+    ]
+    parts.sort(key=lambda part: part[0])
+    if value.constant or not parts:
+        parts.append((value.constant < 0, str(abs(value.constant))))
+    joined = "".join(f" {'-' if is_negative else '+'} {part}" for is_negative, part in parts)
+    joined = joined.removeprefix(" + ").strip()
+    return f"({joined})" if " " in joined else joined
+
+
+def _bare(value: Expr) -> str:
+    spelt = text(value)
+    return spelt[1:-1] if spelt.startswith("(") and spelt.endswith(")") else spelt
+
+
+def _lines(block: Block) -> Iterator[str]:
+    if block.locals:
+        yield f"local {', '.join(block.locals)}"
+    for statement in block:
+        match statement:
+            case Assign(target, value, operator):
+                sign = {None: "", ADD: "+", MULTIPLY: "*"}.get(operator, (operator or "")[:3])
+                yield f"{text(target)} {sign}= {_bare(value)}"
+            case Loop(variable, start, stop, _, schedule):
+                yield f"{schedule.value} {variable} in {_bare(start)}:{_bare(stop)}:"
+            case While(condition):
+                yield f"while {_bare(condition)}:"
+            case If(condition):
+                yield f"if {_bare(condition)}:"
+        for number, inner in enumerate(statement.blocks):
+            if number and inner:
+                yield "else:"
+            yield from (f"    {line}" for line in _lines(inner))

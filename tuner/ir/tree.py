@@ -1,0 +1,311 @@
+"""The statements of the loop tree. They are immutable, so candidates share what they have alike."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from tuner.ir import dtypes
+from tuner.ir.expressions import ADD, MAX, MULTIPLY, Expr, Index, Literal, Load, number
+
+#: Leads to a statement: its position in the program's body, then for each statement on the way,
+#: which of its blocks and the position in that.
+Path = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Array:
+    """A scalar has no dimensions. A size of `None` is as large as the accesses need."""
+
+    dtype: str
+    shape: tuple[Index | None, ...] = ()
+    #: In elements. Only arguments have them: a temporary is laid out in rows.
+    strides: tuple[Index, ...] | None = None
+
+
+class Schedule(enum.Enum):
+    SERIAL = "for"
+    THREADS = "parallel for"
+    SIMD = "simd for"
+    #: The loop and the two inside it are a matrix product, computed in packed tiles.
+    PRODUCT = "packed for"
+
+
+class Statement:
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        """Its own, without those of the statements inside."""
+        raise NotImplementedError
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        raise NotImplementedError
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+    def with_blocks(self, blocks: Iterable[Block]) -> Self:
+        return self
+
+    @functools.cached_property
+    def writes(self) -> frozenset[str]:
+        own = [self.target.array] if isinstance(self, Assign) else []
+        return frozenset(own).union(*(block.writes for block in self.blocks))
+
+    @functools.cached_property
+    def reads(self) -> frozenset[str]:
+        """A reduction does not count as reading its target."""
+        own = self.expressions
+        if isinstance(self, Assign):
+            own = (*self.target.indices, self.value)
+        return frozenset().union(*(e.arrays for e in own), *(b.reads for b in self.blocks))
+
+    @functools.cached_property
+    def arrays(self) -> frozenset[str]:
+        return self.reads | self.writes
+
+    @functools.cached_property
+    def variables(self) -> frozenset[str]:
+        inner = (statement.variables for block in self.blocks for statement in block)
+        return frozenset().union(*(e.variables for e in self.expressions), *inner)
+
+    @functools.cached_property
+    def declared(self) -> frozenset[str]:
+        """The temporaries of all blocks inside."""
+        inner = (statement.declared for block in self.blocks for statement in block)
+        return frozenset().union(*(block.locals for block in self.blocks), *inner)
+
+    @functools.cached_property
+    def has_loops(self) -> bool:
+        return isinstance(self, Loop | While) or any(block.has_loops for block in self.blocks)
+
+    def walk(self) -> Iterator[Statement]:
+        yield self
+        for block in self.blocks:
+            for statement in block:
+                yield from statement.walk()
+
+    def substitute(self, values: Mapping[str, Index]) -> Self:
+        if self.variables.isdisjoint(values):
+            return self
+        inner = self.with_blocks(block.substitute(values) for block in self.blocks)
+        return inner.with_expressions(lambda value: value.substitute(values))
+
+    def replace_loads(self, array: str, new: Callable[[Load], Expr]) -> Self:
+        """Targets are replaced too."""
+        if array not in self.arrays:
+            return self
+        inner = self.with_blocks(block.replace_loads(array, new) for block in self.blocks)
+        return inner.with_expressions(lambda value: value.replace_loads(array, new))
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    statements: tuple[Statement, ...] = ()
+    #: Temporaries that nothing outside uses. They hold no value when the block is entered.
+    locals: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[Statement]:
+        return iter(self.statements)
+
+    def __len__(self) -> int:
+        return len(self.statements)
+
+    @functools.cached_property
+    def writes(self) -> frozenset[str]:
+        return frozenset().union(*(statement.writes for statement in self))
+
+    @functools.cached_property
+    def reads(self) -> frozenset[str]:
+        return frozenset().union(*(statement.reads for statement in self))
+
+    @property
+    def has_loops(self) -> bool:
+        return any(statement.has_loops for statement in self)
+
+    def users(self) -> dict[str, list[int]]:
+        """For each of its temporaries, the positions of the statements that use it."""
+        found: dict[str, list[int]] = {name: [] for name in self.locals}
+        for position, statement in enumerate(self):
+            for name in statement.arrays & found.keys():
+                found[name].append(position)
+        return found
+
+    def substitute(self, values: Mapping[str, Index]) -> Block:
+        return Block(tuple(statement.substitute(values) for statement in self), self.locals)
+
+    def replace_loads(self, array: str, new: Callable[[Load], Expr]) -> Block:
+        return Block(tuple(statement.replace_loads(array, new) for statement in self), self.locals)
+
+
+@dataclass(frozen=True, eq=False)
+class Assign(Statement):
+    """With an operator it is a reduction: its updates of an element may happen in any order."""
+
+    target: Load
+    value: Expr
+    operator: str | None = None
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.target, self.value)
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        target = change(self.target)
+        assert isinstance(target, Load)
+        return replace(self, target=target, value=change(self.value))
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Statement):
+    """Counts up in steps of one. Its body writes nothing that its bounds read."""
+
+    variable: str
+    start: Index
+    stop: Index
+    body: Block
+    schedule: Schedule = Schedule.SERIAL
+
+    @property
+    def count(self) -> Index:
+        return self.stop - self.start
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.start, self.stop)
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        start, stop = change(self.start), change(self.stop)
+        assert isinstance(start, Index)
+        assert isinstance(stop, Index)
+        return replace(self, start=start, stop=stop)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    def with_blocks(self, blocks: Iterable[Block]) -> Self:
+        (body,) = blocks
+        return replace(self, body=body)
+
+    def around(self, *statements: Statement) -> Loop:
+        """The same range with another body."""
+        return replace(self, body=Block(statements))
+
+    @property
+    def nest(self) -> list[Loop]:
+        """This loop and those inside it, as far as each holds nothing but the next."""
+        match self.body:
+            case Block((Loop(schedule=Schedule.SERIAL) as inner,), ()):
+                return [self, *inner.nest]
+        return [self]
+
+
+@dataclass(frozen=True, eq=False)
+class While(Statement):
+    condition: Expr
+    body: Block
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        return replace(self, condition=change(self.condition))
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    def with_blocks(self, blocks: Iterable[Block]) -> Self:
+        (body,) = blocks
+        return replace(self, body=body)
+
+
+@dataclass(frozen=True, eq=False)
+class If(Statement):
+    condition: Expr
+    then: Block
+    otherwise: Block = Block()
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        return replace(self, condition=change(self.condition))
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.then, self.otherwise)
+
+    def with_blocks(self, blocks: Iterable[Block]) -> Self:
+        then, otherwise = blocks
+        return replace(self, then=then, otherwise=otherwise)
+
+
+def nested(loops: Iterable[Loop], body: Block) -> Block:
+    """The loops' ranges around a body, the first one outermost."""
+    for loop in reversed(list(loops)):
+        body = Block((replace(loop, body=body),))
+    return body
+
+
+def identity(operator: str, dtype: str) -> Expr:
+    """The value that a reduction starts from."""
+    if operator in (ADD, MULTIPLY):
+        return number(int(operator == MULTIPLY), dtype)
+    limits = f"std::numeric_limits<{dtypes.ctype(dtype)}>"
+    if dtype in dtypes.FLOATS:
+        return Literal(f"({'-' if operator == MAX else ''}{limits}::infinity())", dtype)
+    return Literal(f"{limits}::{'min' if operator == MAX else 'max'}()", dtype)
+
+
+@dataclass
+class Names:
+    """The arrays of a program, and every name that is taken."""
+
+    arrays: dict[str, Array] = field(default_factory=dict)
+    taken: set[str] = field(default_factory=set)
+    _next: dict[str, int] = field(default_factory=dict)
+
+    def copy(self) -> Names:
+        return Names(dict(self.arrays), set(self.taken), dict(self._next))
+
+    def fresh(self, like: str) -> str:
+        stem = like.strip("_").rstrip("_0123456789").lstrip("0123456789") or "t"
+        for count in itertools.count(self._next.get(stem, 0)):
+            if (name := f"{stem}_{count}" if count else stem) not in self.taken:
+                break
+        self._next[stem] = count + 1
+        self.taken.add(name)
+        return name
+
+    def declare(self, like: str, array: Array) -> str:
+        name = self.fresh(like)
+        self.arrays[name] = array
+        return name
+
+    def scalar(self, like: str, dtype: str) -> Load:
+        return Load(self.declare(like, Array(dtype)), (), dtype)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a rewrite knows of its place: the loops around it, and where it gets new names."""
+
+    names: Names
+    loops: tuple[Loop, ...] = ()
+
+    def inside(self, statement: Statement) -> Scope:
+        return Scope(self.names, (*self.loops, statement)) if isinstance(statement, Loop) else self
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    body: Block
+    names: Names

@@ -1,0 +1,142 @@
+"""Choosing how the nests use the machine: blocks, registers, threads and SIMD lanes."""
+
+from tuner.analysis import cost
+from tuner.analysis.dependences import carried
+from tuner.errors import Illegal
+from tuner.ir.expressions import Load
+from tuner.ir.tree import Assign, Loop, Scope, Statement
+from tuner.stages.tree.plan import Plan, Site
+from tuner.transforms.loops.sink import is_uniform, sink
+
+#: With about this many operations, a loop gains from threads what it costs to wake them.
+_WORTH_THREADS = 60_000
+#: More operations than this in one jammed loop do not fit the registers.
+_JAMMED_OPERATIONS = 100
+
+
+def sink_loops(plan: Plan) -> None:
+    """Where the innermost loop is a recurrence, strided or short, a better one takes its place."""
+    for site in plan.sites():
+        sunk = _cycles_if_sunk(site.loop, site.scope, site.sizes)
+        if sunk is None:
+            continue
+        inside = site.scope.inside(site.loop), site.sizes.inside(site.loop)
+        otherwise = site.count * sum(_least_cycles(each, *inside) for each in site.loop.body)
+        if sunk > 1.6 * otherwise:
+            continue
+        blocks = _block_sizes(site)
+        options = [*blocks, 0] if sunk < 0.9 * otherwise else [0, *blocks[:2]]
+        if (size := plan.choose("block", options, site)) != 0:
+            plan.attempt("sink", site.path, size)
+
+
+def _cycles_if_sunk(loop: Loop, scope: Scope, sizes: cost.Sizes) -> float | None:
+    if not loop.body.has_loops or sizes.count(loop) < 4:
+        return None
+    scope = Scope(scope.names.copy(), scope.loops)
+    try:
+        return sum(cost.cycles(each, scope, sizes) for each in sink(loop, scope, None))
+    except Illegal:
+        return None
+
+
+def _least_cycles(statement: Statement, scope: Scope, sizes: cost.Sizes) -> float:
+    if not isinstance(statement, Loop) or not statement.body.has_loops:
+        return cost.cycles(statement, scope, sizes)
+    inside = scope.inside(statement), sizes.inside(statement)
+    kept = sizes.count(statement) * sum(_least_cycles(each, *inside) for each in statement.body)
+    return min(kept, _cycles_if_sunk(statement, scope, sizes) or kept)
+
+
+def _block_sizes(site: Site) -> list[int | None]:
+    """`None` is the whole range."""
+    own = site.loop.declared
+    elements = [each for each, _ in site.sizes.elements(site.loop) if each.array not in own]
+    steps = {cost.stride(each, site.loop.variable, site.scope.names) for each in elements}
+    sizes = [512, 32, 128, 2048] if steps <= {0, 1} else [8, 16, 32]
+    fitting: list[int | None] = [size for size in sizes if size <= site.count / 2]
+    is_short = site.count < 1024 and steps <= {0, 1}
+    return [None, *fitting] if is_short else [*fitting, None]
+
+
+def jam_loops(plan: Plan) -> None:
+    for site in plan.sites():
+        loop = site.loop
+        inner = [s for s in loop.body if isinstance(s, Loop) and is_uniform(s, loop)]
+        if site.count < 4 or not inner or not all(_is_kernel(each, site) for each in inner):
+            continue
+        inside = site.scope.inside(loop)
+        body = sum(site.sizes.work(s) for each in inner for s in _kernel(each).body)
+        most = min(site.count, _JAMMED_OPERATIONS / body * len(inner))
+        rows = [each for each in (4, 8, 2) if each <= most]
+        is_chain = any(carried(each, inside).recurrences for each in inner)
+        if not rows:
+            continue
+        if not carried(loop, site.scope).recurrences:
+            is_expected = is_chain or _has_reuse(site, inner)
+            is_nested = any(each.body.has_loops for each in inner)
+            if not is_expected and is_nested:
+                continue
+            options = [rows[0], 0, *rows[1:]] if is_expected else [0, rows[0]]
+            if count := plan.choose("rows at once", options, site):
+                plan.attempt("jam", site.path, count)
+        elif is_chain and not inner[0].body.has_loops:
+            lags = [lag for lag in (1, 2) if plan.trial("wavefront", site.path, max(rows), lag)]
+            if lags and (count := plan.choose("rows at once", [*rows, 0], site)):
+                plan.attempt("wavefront", site.path, count, lags[0])
+
+
+def _kernel(loop: Loop) -> Loop:
+    return loop.nest[-1]
+
+
+def _is_kernel(loop: Loop, site: Site) -> bool:
+    """An innermost loop, or sums into a row so short that it can stay in registers."""
+    if not loop.body.has_loops:
+        return True
+    row = _kernel(loop)
+    targets = [each.target for each in row.walk() if isinstance(each, Assign)]
+    sums = {each.variable for each in loop.nest[:-1]}
+    is_short = not row.body.has_loops and not row.count.terms and row.count.constant <= 32
+    return is_short and all(sums.isdisjoint(target.variables) for target in targets)
+
+
+def _has_reuse(site: Site, inner: list[Loop]) -> bool:
+    """Whether the iterations load the same elements."""
+
+    def is_shared(element: Load, kernel: Loop) -> bool:
+        is_moving = kernel.variable in element.variables and len(element.arrays) == 1
+        is_own = element.array in site.loop.declared or site.loop.variable in element.variables
+        return is_moving and not is_own
+
+    return any(is_shared(e, _kernel(each)) for each in inner for e, _ in site.sizes.elements(each))
+
+
+def share_among_threads(plan: Plan) -> None:
+    """The outermost parallel loop of each nest, if it has the work."""
+    for site in plan.sites():
+        work = site.work
+        if work < _WORTH_THREADS / 8 or site.count < 2:
+            continue
+        least = int(min(_WORTH_THREADS, work / 4))
+        if plan.trial("parallelise", site.path, least):
+            is_expected = work > _WORTH_THREADS
+            is_certain = work > 100 * _WORTH_THREADS and not site.scope.loops
+            if plan.choose(
+                "threads", [True] if is_certain else [is_expected, not is_expected], site
+            ):
+                plan.attempt("parallelise", site.path, least)
+
+
+def vectorise_loops(plan: Plan) -> None:
+    for site in plan.sites():
+        loop = site.loop
+        is_tiny = not loop.count.terms and loop.count.constant < 4
+        if loop.body.has_loops or is_tiny or not plan.trial("vectorise", site.path):
+            continue
+        names = site.scope.names
+        steps = {cost.stride(e, loop.variable, names) for e, _ in site.sizes.elements(loop)}
+        is_short_sum = loop.count.arrays and carried(loop, site.scope).reductions
+        is_certain = steps <= {0, 1} and not is_short_sum
+        if plan.choose("simd", [True] if is_certain else [True, False], site):
+            plan.attempt("vectorise", site.path)

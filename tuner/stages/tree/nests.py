@@ -1,0 +1,121 @@
+"""Choosing the shape of the nests: the order of their loops, and which are matrix products."""
+
+import contextlib
+
+from tuner.analysis import cost
+from tuner.analysis.dependences import carried
+from tuner.errors import Illegal
+from tuner.ir.products import Product, as_product
+from tuner.ir.tree import Assign, Block, Loop, Path, nested
+from tuner.stages.tree.plan import Plan, Site
+
+#: Packing needs this many rows, columns and terms to be tried, and is expected to win with more.
+_MAY_PACK, _SHOULD_PACK = 8, 32
+
+
+def order_by_stride(plan: Plan) -> None:
+    """The loops of a nest follow the memory of what it writes. The innermost suits most arrays."""
+    for site in plan.sites():
+        nest = site.loop.nest
+        if len(nest) < 2:
+            continue
+        outer = _by_target(site)
+        best = min(reversed(range(len(nest))), key=lambda depth: _memory_cost(site, nest[depth]))
+        if nest[-1].body.has_loops and not _is_contiguous(site, nest[best]):
+            continue
+        for order in (outer, list(range(len(nest)))):
+            order = [*(depth for depth in order if depth != best), best]
+            if order == sorted(order) or plan.attempt("interchange", site.path, order):
+                break
+
+
+def hoist_parallel_loops(plan: Plan) -> None:
+    """A parallel loop goes outside the sequential ones around it, so that its data stays in cache
+    from one of their iterations to the next, and the threads meet only once."""
+    for site in plan.sites():
+        nest, scope, is_parallel = site.loop.nest, site.scope, []
+        for loop in nest if len(nest) > 1 else ():
+            is_parallel.append(carried(loop, scope).is_none)
+            scope = scope.inside(loop)
+        order = sorted(range(len(is_parallel)), key=lambda depth: not is_parallel[depth])
+        if (
+            not any(is_parallel)
+            or is_parallel[0]
+            or not plan.trial("interchange", site.path, order)
+        ):
+            continue
+        # A sum over rows into a short row streams through memory as it is.
+        is_sum = not carried(site.loop, site.scope).recurrences
+        if plan.choose("parallel loop outermost", [not is_sum, is_sum], site):
+            plan.attempt("interchange", site.path, order)
+
+
+def _by_target(site: Site) -> list[int]:
+    nest = site.loop.nest
+    targets = [each.target for each in site.loop.walk() if isinstance(each, Assign)]
+    target = max(targets, key=lambda each: len(each.indices))
+    steps = [cost.stride(target, loop.variable, site.scope.names) or 0 for loop in nest]
+    if 1 in steps and not steps[0]:
+        # A loop that repeats the whole nest is a time loop or a sum over rows, and stays outside.
+        steps[0] = max(steps) + 1
+    return sorted(range(len(nest)), key=lambda depth: -steps[depth])
+
+
+def _memory_cost(site: Site, innermost: Loop) -> float:
+    weights = {0: 0.5, 1: 1, None: 5}
+    total = 0.0
+    for element, times in site.sizes.elements(site.loop):
+        step = cost.stride(element, innermost.variable, site.scope.names)
+        total += times * weights.get(step, 5 + (step or 0))
+    is_repeating = not _is_contiguous(site, innermost)
+    return total * (4 if is_repeating else 1)
+
+
+def _is_contiguous(site: Site, loop: Loop) -> bool:
+    elements = site.sizes.elements(site.loop)
+    return any(cost.stride(each, loop.variable, site.scope.names) == 1 for each, _ in elements)
+
+
+def pack_products(plan: Plan) -> None:
+    declined: set[Assign] = set()
+    while found := next((each for each in _products(plan) if each[2] not in declined), None):
+        site, product, update = found
+        declined.add(update)
+        sizes = site.sizes.inside(site.loop)
+        least = min(sizes.count(loop) for loop in (product.row, product.column, product.term))
+        program, steps = plan.program, list(plan.steps)
+        is_large = least >= _SHOULD_PACK
+        if not (
+            least >= _MAY_PACK
+            and plan.attempt("pack", _isolate(plan, site))
+            and plan.choose("packed product", [is_large, not is_large], site)
+        ):
+            plan.program, plan.steps = program, steps
+
+
+def _products(plan: Plan) -> list[tuple[Site, Product, Assign]]:
+    """The innermost loops that, with the two around them, are a product."""
+    found = []
+    for site in plan.sites():
+        match site.loop.body:
+            case Block((Assign() as update,), ()) if len(site.scope.loops) > 1:
+                outer, middle = site.scope.loops[-2:]
+                if middle in outer.body and site.loop in middle.body:
+                    (nest,) = nested([outer, middle], Block((site.loop,)))
+                    assert isinstance(nest, Loop)
+                    with contextlib.suppress(Illegal):
+                        found.append((site, as_product(nest), update))
+    return found
+
+
+def _isolate(plan: Plan, site: Site) -> Path:
+    """Cuts all else out of the two loops around the site. Returns the path of the outer one."""
+    path = site.path
+    extra = 0
+    for loop in reversed(site.scope.loops[-2:]):
+        position, length = path[-1], len(loop.body) + extra
+        cuts = [cut for cut in (position, position + 1) if 0 < cut < length]
+        if cuts and not plan.attempt("distribute", path[:-2], cuts):
+            return ()
+        path, extra = (*path[:-3], path[-3] + (position > 0)), len(cuts)
+    return path

@@ -1,0 +1,76 @@
+"""A loop tree on its way through the steps."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tuner.analysis.cost import Sizes
+from tuner.errors import Illegal
+from tuner.ir import paths
+from tuner.ir.tree import Assign, Loop, Path, Program, Scope
+from tuner.transforms.tree_steps import run_step
+
+#: A loop with less of the program's work gets the expected best option, and no knob.
+_WORTH_A_KNOB = 0.06
+
+#: Answers a knob, given its kind, its options and what it is about.
+Choose = Callable[[str, Sequence[Any], str], Any]
+
+
+@dataclass(frozen=True)
+class Site:
+    path: Path
+    loop: Loop
+    scope: Scope
+    sizes: Sizes
+
+    @property
+    def count(self) -> float:
+        return self.sizes.count(self.loop)
+
+    @property
+    def work(self) -> float:
+        """Of one pass through the loop."""
+        return self.sizes.work(self.loop)
+
+
+class Plan:
+    def __init__(self, program: Program, symbols: Mapping[str, float], choose: Choose) -> None:
+        self.program, self._sizes, self._choose = program, Sizes(symbols), choose
+        #: Each is a name, a path and options.
+        self.steps: list[list[Any]] = []
+        self._work = sum(map(self._sizes.work, program.body))
+
+    def sites(self) -> Iterator[Site]:
+        """Each loop of the program as it is now, but none inside a loop that was rewritten."""
+        rewritten: Path | None = None
+        for path, loop, scope in paths.loops(self.program):
+            if rewritten is None or path[: len(rewritten)] != rewritten:
+                before = self.program
+                yield Site(path, loop, scope, self._sizes.inside(*scope.loops))
+                rewritten = None if self.program is before else path
+
+    def trial(self, name: str, path: Path, *options: Any) -> Program | None:
+        try:
+            return run_step(self.program, name, path, *options)
+        except Illegal:
+            return None
+
+    def attempt(self, name: str, path: Path, *options: Any) -> bool:
+        if (program := self.trial(name, path, *options)) is not None:
+            self.program = program
+            self.steps.append([name, list(path), *options])
+        return program is not None
+
+    def choose(self, kind: str, options: Sequence[Any], site: Site | None = None) -> Any:
+        """The first option is the expected best."""
+        if site is None:
+            return self._choose(kind, options, "")
+        work, sizes = site.work, self._sizes
+        for loop in site.scope.loops:
+            work, sizes = work * sizes.count(loop), sizes.inside(loop)
+        if work < _WORTH_A_KNOB * self._work:
+            return options[0]
+        targets = (each.target for each in site.loop.walk() if isinstance(each, Assign))
+        name = max(targets, key=lambda target: len(target.indices)).array
+        return self._choose(kind, options, name.rstrip("_0123456789"))

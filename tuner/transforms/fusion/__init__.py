@@ -1,0 +1,1 @@
+"""Rewrites of the loop tree that bring a value and its uses together."""

@@ -1,0 +1,30 @@
+"""The normal form of a tree, in which it no longer matters how the program was spelt."""
+
+import functools
+
+from tuner.ir.paths import rewrite_blocks
+from tuner.ir.tree import Block, Program
+from tuner.transforms.fusion.inline import inline
+from tuner.transforms.loops.tidy import align, tidy
+from tuner.transforms.memory.privatise import privatise
+
+_MOST_ROUNDS = 8
+
+
+def normalise(program: Program, recompute: bool = False) -> Program:
+    """With `recompute`, a cheap temporary is inlined even where that computes it several times."""
+    inlined = functools.partial(inline, recompute=recompute)
+    for _ in range(_MOST_ROUNDS):
+        before = _outline(program.body)
+        program = rewrite_blocks(program, tidy, inner_first=True)
+        program = rewrite_blocks(program, privatise, inner_first=False)
+        program = rewrite_blocks(
+            program, lambda block, scope: tidy(inlined(block, scope), scope), inner_first=True
+        )
+        if _outline(program.body) == before:
+            break
+    return rewrite_blocks(program, align, inner_first=False)
+
+
+def _outline(block: Block) -> tuple[object, ...]:
+    return (block.locals, *(tuple(map(_outline, statement.blocks)) for statement in block))

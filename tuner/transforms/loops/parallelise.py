@@ -1,0 +1,121 @@
+"""Sharing a loop's iterations among threads."""
+
+import math
+from dataclasses import replace
+
+from tuner.analysis import cost
+from tuner.analysis.accesses import accesses
+from tuner.analysis.dependences import require_any_order
+from tuner.errors import Illegal
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Apply, Index, Load, as_index, index
+from tuner.ir.extents import highest
+from tuner.ir.tree import (
+    Array,
+    Assign,
+    Block,
+    If,
+    Loop,
+    Schedule,
+    Scope,
+    Statement,
+    identity,
+    nested,
+)
+
+_THREADS = Apply("tuner_runtime::threads()", (), "int64")
+#: Where iterations differ in length, each thread takes this many pieces, from all over the range.
+_PIECES = 8
+
+
+def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
+    """The iterations must be free to run in any order. The loop takes as many threads as the
+    program is run with, and one if it has fewer than `least_work` operations at that moment.
+
+    For a reduction, each thread adds to a copy of the target, and the copies are added in the order
+    of the threads. So no atomics are needed, and a result does not change from run to run.
+    """
+    reductions = require_any_order(loop, scope).reductions
+    if any(isinstance(s, Loop) and s.schedule is Schedule.THREADS for s in loop.walk()):
+        raise Illegal("a loop inside is parallel already")
+    names = scope.names
+    parts = names.scalar("parts", "int64")
+    team = Loop(names.fresh("part"), index(0), as_index(parts), Block())
+    copies = [_Copies(loop, scope, team, *each) for each in reductions.items()]
+    spare = _work(loop, ()) - sum((copy.size * 8 for copy in copies), index(0))
+    is_worth = ex.predicate(ex.GREATER, spare, index(least_work))
+    count = Apply(ex.SELECT, (is_worth, _THREADS, index(1)), "int64")
+    for copy in copies:
+        loop = loop.replace_loads(copy.target, copy.own_element)
+    share = (*(s for c in copies for s in c.start), _share(loop, team, scope))
+    share += tuple(statement for copy in copies for statement in copy.hand_in)
+    body = Block(share, tuple(copy.own for copy in copies))
+    threads = replace(team, body=body, schedule=Schedule.THREADS)
+    statements = (Assign(parts, count), threads, *(copy.combine for copy in copies))
+    return Block(statements, (parts.array, *(copy.all for copy in copies)))
+
+
+def _share(loop: Loop, team: Loop, scope: Scope) -> Loop:
+    is_even = not any(
+        loop.variable in value.variables or value.arrays & loop.writes
+        for statement in loop.body
+        for inner in statement.walk()
+        for value in (inner.expressions if inner.has_loops else ())
+    )
+    turns = Loop(scope.names.fresh("turn"), index(0), index(_PIECES), Block())
+    piece, pieces = index(team.variable), team.stop
+    if not is_even:
+        piece, pieces = piece + index(turns.variable) * pieces, pieces * _PIECES
+    count = ex.greatest(loop.count, index(0))
+    start, stop = (loop.start + ex.quotient(count * (piece + end), pieces) for end in (0, 1))
+    own = replace(loop, start=start, stop=stop)
+    return own if is_even else turns.around(own)
+
+
+def _work(statement: Statement, inner: tuple[Loop, ...]) -> Index:
+    """An estimate in terms of what is known before the loops `inner` start."""
+    own = index(1 + sum(map(cost.operations, statement.expressions)))
+    if not isinstance(statement, Loop):
+        return sum((_work(s, inner) for block in statement.blocks for s in block), own)
+    count = highest(statement.count, inner) if not (inner and statement.count.arrays) else None
+    body = sum((_work(s, (*inner, statement)) for s in statement.body), index(0))
+    return body * (index(cost.UNKNOWN_COUNT) if count is None else count)
+
+
+class _Copies:
+    """One copy of a reduction's target for each thread."""
+
+    def __init__(self, loop: Loop, scope: Scope, team: Loop, target: str, operator: str) -> None:
+        names, array = scope.names, scope.names.arrays[target]
+        found = accesses(Block((loop,)), target)
+        if any(access.operator != operator for access in found):
+            raise Illegal(f"the loop does more to {target} than reduce into it")
+        inner = {each.variable for access in found for each in access.loops}
+        element, loops, self._kept = list(found[0].element.indices), [], []
+        for dimension, size in enumerate(array.shape):
+            subscript, *others = {access.element.indices[dimension] for access in found}
+            if others or inner & subscript.variables or subscript.arrays:
+                if size is None:
+                    raise Illegal(f"the size of {target} is not known")
+                loops.append(Loop(names.fresh("i"), index(0), size, Block()))
+                element[dimension] = index(loops[-1].variable)
+                self._kept.append(dimension)
+        shape, at = tuple(each.stop for each in loops), tuple(index(e.variable) for e in loops)
+        self.target, self.size = target, math.prod(shape, start=index(1))
+        self.own = names.declare(f"own_{target}", Array(array.dtype, shape))
+        self.all = names.declare(f"all_{target}", Array(array.dtype, (None, *shape)))
+        own, nothing = Load(self.own, at, array.dtype), identity(operator, array.dtype)
+        handed = Load(self.all, (index(team.variable), *at), array.dtype)
+        self.start = nested(loops, Block((Assign(own, nothing),)))
+        self.hand_in = nested(loops, Block((Assign(handed, own),)))
+        update = add_unless_empty(Load(target, tuple(element), array.dtype), handed, operator)
+        self.combine = replace(team, body=nested(loops, Block((update,))))
+
+    def own_element(self, load: Load) -> Load:
+        return Load(self.own, tuple(load.indices[d] for d in self._kept), load.dtype)
+
+
+def add_unless_empty(target: Load, part: Load, operator: str) -> Statement:
+    """A part that nothing was added to leaves the target alone, which may then not even exist."""
+    is_used = ex.predicate(ex.UNEQUAL, part, identity(operator, part.dtype))
+    return If(is_used, Block((Assign(target, part, operator),)))

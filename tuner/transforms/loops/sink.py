@@ -1,0 +1,109 @@
+"""Moving a parallel loop inside the loops that it holds, a block of iterations at a time."""
+
+import functools
+from dataclasses import dataclass, replace
+
+from tuner.analysis.dependences import require_any_order
+from tuner.errors import Illegal
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Index, Load, index
+from tuner.ir.tree import Array, Block, If, Loop, Schedule, Scope, Statement
+
+#: Up to this size every block is full, so that the compiler can keep it in registers.
+_IN_REGISTERS = 32
+
+
+def sink(loop: Loop, scope: Scope, size: int | None) -> Block:
+    """The iterations must be free to run in any order. A temporary of the loop gets an element for
+    each iteration of a block. With no `size`, the whole range is one block.
+
+        for j in 0:M:                       for j in 0:M:
+            local s                             s[j] = 0
+            s = 0                   ->      for k in 0:N:
+            for k in 0:N:                       for j in 0:M:
+                s += a[k, j]                        s[j] += a[k, j]
+    """
+    require_any_order(loop, scope)
+    if not any(is_uniform(statement, loop) for statement in loop.body):
+        raise Illegal(f"no loop inside has a range that is independent of {loop.variable}")
+    if size is None:
+        return _Sinker(loop, scope, loop.start, loop.count, None).block(loop.body)
+    if size < 2:
+        raise Illegal("a block has at least two iterations")
+    is_full = size <= _IN_REGISTERS
+    outer, first, rest = strips(loop, scope, size, is_full=is_full)
+    count = index(size) if is_full else ex.least(index(size), loop.stop - first)
+    main = replace(outer, body=_Sinker(loop, scope, first, count, size).block(loop.body))
+    if rest is None:
+        return Block((main,))
+    last = _Sinker(loop, scope, rest.start, rest.count, size).block(loop.body)
+    return Block((main, If(ex.predicate(ex.LESS, rest.start, rest.stop), last)))
+
+
+def strips(
+    loop: Loop, scope: Scope, size: int, *, is_full: bool
+) -> tuple[Loop, Index, Loop | None]:
+    """An empty loop over blocks, where its block starts, and a loop for what no block holds."""
+    count = ex.greatest(loop.count, index(0))
+    blocks = ex.quotient(count + (0 if is_full else size - 1), index(size))
+    outer = Loop(scope.names.fresh(f"{loop.variable}_block"), index(0), blocks, Block())
+    rest = replace(loop, start=loop.start + blocks * size)
+    has_rest = is_full and rest.count != index(0)
+    return outer, loop.start + index(outer.variable) * size, rest if has_rest else None
+
+
+def is_uniform(statement: Statement, loop: Loop) -> bool:
+    """Whether it leads to an inner loop, and takes the same course in all iterations of `loop`."""
+    is_plain = isinstance(statement, If) or (
+        isinstance(statement, Loop) and statement.schedule is Schedule.SERIAL
+    )
+    return is_plain and not any(
+        loop.variable in value.variables or value.arrays & loop.writes
+        for value in statement.expressions
+    )
+
+
+@dataclass(frozen=True)
+class _Sinker:
+    loop: Loop
+    scope: Scope
+    first: Index
+    count: Index
+    size: int | None
+
+    def block(self, block: Block) -> Block:
+        pieces: list[list[Statement]] = []
+        for statement in block:
+            if pieces and not (self._is_entered(statement) or self._is_entered(pieces[-1][0])):
+                pieces[-1].append(statement)
+            else:
+                pieces.append([statement])
+        own: list[list[str]] = [[] for _ in pieces]
+        expanded = []
+        for name in block.locals:
+            users = [n for n, piece in enumerate(pieces) if any(name in s.arrays for s in piece)]
+            if len(users) == 1 and not self._is_entered(pieces[users[0]][0]):
+                own[users[0]].append(name)
+            elif users:
+                expanded.append(new := self._expanded(name))
+                lane = functools.partial(self._lane, new)
+                pieces = [[s.replace_loads(name, lane) for s in piece] for piece in pieces]
+        return Block(tuple(map(self._piece, pieces, own)), tuple(expanded))
+
+    def _is_entered(self, statement: Statement) -> bool:
+        return is_uniform(statement, self.loop)
+
+    def _expanded(self, name: str) -> str:
+        array = self.scope.names.arrays[name]
+        lanes = None if self.size is None else index(self.size)
+        return self.scope.names.declare(name, Array(array.dtype, (*array.shape, lanes)))
+
+    def _lane(self, name: str, load: Load) -> Load:
+        return Load(name, (*load.indices, index(self.loop.variable) - self.first), load.dtype)
+
+    def _piece(self, piece: list[Statement], own: list[str]) -> Statement:
+        if self._is_entered(piece[0]):
+            return piece[0].with_blocks(map(self.block, piece[0].blocks))
+        name = self.loop.variable
+        body = Block(tuple(piece), tuple(own)).substitute({name: index(name) + self.first})
+        return Loop(name, index(0), self.count, body)

@@ -1,0 +1,1 @@
+"""Rewrites of the loop tree that change where temporaries live."""

@@ -1,0 +1,87 @@
+"""Giving each temporary the shortest life and the smallest shape that its uses allow."""
+
+from dataclasses import replace
+
+from tuner.analysis.accesses import Access, accesses
+from tuner.analysis.privacy import is_written_first
+from tuner.ir.expressions import Load
+from tuner.ir.tree import Array, Block, If, Loop, Schedule, Scope, Statement
+
+
+def privatise(block: Block, scope: Scope) -> Block:
+    """A temporary that is written anew before it is read becomes another one, a temporary that no
+    iteration inherits moves into its loop, and a dimension with only one subscript goes.
+
+        local t                             for i in 0:N:
+        for i in 0:N:                           local t
+            t[i] = a[i] * 2         ->          t = a[i] * 2
+            b[i] = t[i] * t[i]                  b[i] = t * t
+    """
+    statements, kept = list(block), []
+    for old, users in block.users().items():
+        for name, used in _live_ranges(statements, old, users, scope):
+            (first, *others) = used
+            if not others and (moved := _declared_inside(statements[first], name, scope)):
+                statements[first] = moved
+            else:
+                kept.append(_contract(statements, name, used, scope))
+    return Block(tuple(statements), tuple(kept))
+
+
+def _live_ranges(
+    statements: list[Statement], name: str, users: list[int], scope: Scope
+) -> list[tuple[str, list[int]]]:
+    ranges, end = [], len(users)
+    for start in range(len(users) - 1, 0, -1):
+        span = Block(tuple(statements[users[start] : users[end - 1] + 1]))
+        if name in statements[users[start]].writes and is_written_first(span, name, scope):
+            new = scope.names.declare(name, scope.names.arrays[name])
+            for position in users[start:end]:
+                statements[position] = renamed(statements[position], name, new)
+            ranges.append((new, users[start:end]))
+            end = start
+    return [(name, users[:end]), *reversed(ranges)] if users else []
+
+
+def renamed(statement: Statement, old: str, new: str) -> Statement:
+    return statement.replace_loads(old, lambda load: replace(load, array=new))
+
+
+def _declared_inside(statement: Statement, name: str, scope: Scope) -> Statement | None:
+    if not statement.blocks or any(name in value.arrays for value in statement.expressions):
+        return None
+    if isinstance(statement, Loop) and statement.schedule is not Schedule.SERIAL:
+        return None
+    if not isinstance(statement, If):
+        (body,) = statement.blocks
+        if not is_written_first(body, name, scope.inside(statement)):
+            return None
+    return statement.with_blocks(
+        replace(inner, locals=(*inner.locals, name))
+        if name in inner.reads | inner.writes
+        else inner
+        for inner in statement.blocks
+    )
+
+
+def _contract(statements: list[Statement], name: str, users: list[int], scope: Scope) -> str:
+    array = scope.names.arrays[name]
+    if not array.shape:
+        return name
+    span = Block(tuple(statements[users[0] : users[-1] + 1]))
+    found = accesses(span, name)
+    kept = [d for d in range(len(array.shape)) if not _is_fixed(found, d, span.writes)]
+    if len(kept) == len(array.shape):
+        return name
+    new = scope.names.declare(name, Array(array.dtype, tuple(array.shape[d] for d in kept)))
+    for position in users:
+        statements[position] = statements[position].replace_loads(
+            name, lambda load: Load(new, tuple(load.indices[d] for d in kept), load.dtype)
+        )
+    return new
+
+
+def _is_fixed(found: list[Access], dimension: int, varying: frozenset[str]) -> bool:
+    subscript, *others = {access.element.indices[dimension] for access in found}
+    inner = {loop.variable for access in found for loop in access.loops}
+    return not others and not inner & subscript.variables and not varying & subscript.arrays

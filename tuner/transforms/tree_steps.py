@@ -1,0 +1,35 @@
+"""The rewrites of the loop tree, by the names that recipes use."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tuner.errors import Illegal
+from tuner.ir.paths import rewrite_loop
+from tuner.ir.tree import Block, Program
+from tuner.transforms.fusion.fuse import fuse
+from tuner.transforms.libraries.pack import pack
+from tuner.transforms.loops.distribute import distribute
+from tuner.transforms.loops.interchange import interchange
+from tuner.transforms.loops.jam import jam, wavefront
+from tuner.transforms.loops.normalise import normalise
+from tuner.transforms.loops.parallelise import parallelise
+from tuner.transforms.loops.sink import sink
+from tuner.transforms.loops.vectorise import vectorise
+
+ON_PROGRAMS: dict[str, Callable[..., Program]] = {"normalise": normalise, "fuse": fuse}
+ON_LOOPS: dict[str, Callable[..., Block]] = {
+    each.__name__: each
+    for each in (distribute, interchange, jam, pack, parallelise, sink, vectorise, wavefront)
+}
+
+
+def run_step(program: Program, name: str, path: Sequence[int], *options: Any) -> Program:
+    """`path` leads to a loop, and is empty for a rewrite of the whole program."""
+    if name in ON_PROGRAMS and not path:
+        return ON_PROGRAMS[name](program, *options)
+    if name in ON_LOOPS and path:
+        rewrite = ON_LOOPS[name]
+        return rewrite_loop(
+            program, tuple(path), lambda loop, scope: rewrite(loop, scope, *options)
+        )
+    raise Illegal(f"the loop tree has no step {name!r} for the place {list(path)}")
