@@ -160,6 +160,7 @@ def _power(base: Expr, exponent: Expr, written: ast.expr) -> Expr:
     if any(isinstance(part, ast.Name) and part.id != "dace" for part in ast.walk(written)):
         return Apply(_template("gap0_ ** gap1_"), (base, exponent), dtype)
     constant = np.asarray(astutils.evalnode(written, {"dace": dace})).item()
+    constant = constant.real if constant.imag == 0 else constant
     return Apply(_template(f"gap0_ ** {constant!r}"), (base,), dtype)
 
 

@@ -16,6 +16,8 @@ from tuner.ir.expressions import ADD, MAX, MULTIPLY, Expr, Index, Literal, Load,
 #: which of its blocks and the position in that.
 Path = tuple[int, ...]
 
+_LONGEST_NAME = 32
+
 
 @dataclass(frozen=True)
 class Array:
@@ -277,8 +279,9 @@ class Names:
         return Names(dict(self.arrays), set(self.taken), dict(self._next))
 
     def fresh(self, like: str) -> str:
-        stem = like.strip("_").rstrip("_0123456789").lstrip("0123456789") or "t"
-        for count in itertools.count(self._next.get(stem, 0)):
+        """A name that was changed always gets a number, as it may have become a word of C++."""
+        stem = like.rstrip("_0123456789")[-_LONGEST_NAME:].lstrip("_0123456789") or "t"
+        for count in itertools.count(self._next.get(stem, int(stem != like))):
             if (name := f"{stem}_{count}" if count else stem) not in self.taken:
                 break
         self._next[stem] = count + 1

@@ -68,7 +68,8 @@ def _share(loop: Loop, team: Loop, scope: Scope) -> Loop:
         piece, pieces = piece + index(turns.variable) * pieces, pieces * _PIECES
     count = ex.greatest(loop.count, index(0))
     start, stop = (loop.start + ex.quotient(count * (piece + end), pieces) for end in (0, 1))
-    own = replace(loop, start=start, stop=stop)
+    # The old bounds stay in sight, so that later steps still know them.
+    own = replace(loop, start=ex.greatest(loop.start, start), stop=ex.least(loop.stop, stop))
     return own if is_even else turns.around(own)
 
 
