@@ -17,7 +17,6 @@ from tuner.ir.tree import Assign, Block, If, Loop, Names, Schedule, Statement, W
 
 #: A temporary of constant size goes on the stack up to this size, and all of them up to the next.
 _ONE_ON_STACK, _ALL_ON_STACK = 1 << 15, 1 << 18
-_CLAUSES = {ex.ADD: "+", ex.MULTIPLY: "*", ex.MIN: "min", ex.MAX: "max"}
 _ONE = index(1)
 
 
@@ -142,7 +141,7 @@ class Function:
                 yield from self._product(statement)
             case Loop(name, start, stop, body, schedule):
                 if schedule is Schedule.SIMD:
-                    yield " ".join(["#pragma omp simd", *_reduction_clauses(statement)])
+                    yield "#pragma omp simd"
                 header = (
                     f"int64_t {name} = {self.index(start)}; {name} < {self.index(stop)}; ++{name}"
                 )
@@ -187,15 +186,6 @@ class Function:
             if load.indices and len(load.variables) > 1
             for i, stride in zip(load.indices, self.strides[load.array], strict=True)
         )
-
-
-def _reduction_clauses(loop: Loop) -> list[str]:
-    sums = {
-        each.target.array: each.operator
-        for each in loop.walk()
-        if isinstance(each, Assign) and each.operator and not each.target.indices
-    }
-    return [f"reduction({_CLAUSES[op]}:{n})" for n, op in sums.items() if n not in loop.declared]
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:

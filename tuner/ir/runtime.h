@@ -1,5 +1,7 @@
 // What a lowered loop tree calls. This text is stored in the SDFG, so stock DaCe can compile it.
 #include <algorithm>
+#include <cmath>
+#include <complex>
 #include <cstdint>
 #include <limits>
 #include <new>
@@ -50,11 +52,16 @@ public:
     }
 };
 
+inline double magnitude(const std::complex<double> &z) {
+    const double square = z.real() * z.real() + z.imag() * z.imag();
+    return square > 1e-280 && square < 1e280 ? std::sqrt(square) : std::abs(z);
+}
+
 // A tile of a product is `tile_rows` by `tile_vectors`, and fills most vector registers.
 #if defined(__AVX512F__)
 constexpr int vector_bytes = 64, tile_rows = 8, tile_vectors = 3;
 #elif defined(__AVX__)
-constexpr int vector_bytes = 32, tile_rows = 4, tile_vectors = 3;
+constexpr int vector_bytes = 32, tile_rows = 6, tile_vectors = 2;
 #elif defined(__aarch64__)
 constexpr int vector_bytes = 16, tile_rows = 6, tile_vectors = 4;
 #else
@@ -63,16 +70,25 @@ constexpr int vector_bytes = 16, tile_rows = 4, tile_vectors = 2;
 constexpr int panel_depth = 256, panel_bytes = 1 << 19;
 
 template <typename T, int row_step, int term_step>
-__attribute__((noinline)) void multiply_tile(
+__attribute__((noinline)) static void multiply_tile(
     int64_t depth, const T *__restrict__ left, const T *__restrict__ right, T *__restrict__ tile) {
     typedef T Vector __attribute__((vector_size(vector_bytes), may_alias));
     Vector sums[tile_rows][tile_vectors] = {};
     const Vector *columns = reinterpret_cast<const Vector *>(right);
+#pragma GCC unroll 4
     for (int64_t k = 0; k < depth; ++k, columns += tile_vectors, left += term_step) {
+        Vector loaded[tile_vectors];
+#pragma GCC unroll 4
+        for (int v = 0; v < tile_vectors; ++v) {
+            loaded[v] = columns[v];
+#ifdef __x86_64__
+            __asm__("" : "+v"(loaded[v]));  // Or GCC loads it again for every row.
+#endif
+        }
 #pragma GCC unroll 8
         for (int r = 0; r < tile_rows; ++r)
 #pragma GCC unroll 4
-            for (int v = 0; v < tile_vectors; ++v) sums[r][v] += left[r * row_step] * columns[v];
+            for (int v = 0; v < tile_vectors; ++v) sums[r][v] += left[r * row_step] * loaded[v];
     }
 #pragma GCC unroll 8
     for (int r = 0; r < tile_rows; ++r)
@@ -152,6 +168,10 @@ void product(std::pair<int64_t, int64_t> rows, std::pair<int64_t, int64_t> terms
                     }
                     for (int64_t j = j0; j < j1; j += width) {
                         if (needed.second <= j || needed.first >= j + width) continue;
+                        for (int64_t r = 0; r < high; ++r) {
+                            __builtin_prefetch(&target(i + r, j), 1);
+                            __builtin_prefetch(&target(i + r, j + width - 1), 1);
+                        }
                         multiply_tile<T, row_step, term_step>(deep, strip, panel + (j - j0) * deep, tile);
                         for (int64_t r = 0; r < high; ++r) {
                             const int64_t from = std::max(j, columns(i + r).first);

@@ -51,7 +51,8 @@ class Space:
         self.general = Draft(sdfg)
         may_specialize = constant is not None and self._rules.allows("specialize")
         self.constant = Draft(constant) if may_specialize else None
-        self._exact, self._tree = exact, TreeStage(symbols)
+        self._exact = exact
+        self._tree = TreeStage(symbols, may_approximate=self._rules.allows("vector_math"))
         has_sums = any(isinstance(n, nodes.LibraryNode) for n, _ in sdfg.all_nodes_recursive())
         has_sums |= any(getattr(e.data, "wcr", None) for e, _ in sdfg.all_edges_recursive())
         #: DaCe's pipelines choose reductions and BLAS calls that add in another order.

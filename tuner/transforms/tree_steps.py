@@ -7,19 +7,34 @@ from tuner.errors import Illegal
 from tuner.ir.paths import rewrite_loop
 from tuner.ir.tree import Block, Program
 from tuner.transforms.fusion.fuse import fuse
+from tuner.transforms.libraries.elementary import cheapen
 from tuner.transforms.libraries.pack import pack
 from tuner.transforms.loops.distribute import distribute
 from tuner.transforms.loops.interchange import interchange
 from tuner.transforms.loops.jam import jam, wavefront
 from tuner.transforms.loops.normalise import normalise
+from tuner.transforms.loops.panels import panels
 from tuner.transforms.loops.parallelise import parallelise
+from tuner.transforms.loops.precompute import precompute
 from tuner.transforms.loops.sink import sink
 from tuner.transforms.loops.vectorise import vectorise
 
-ON_PROGRAMS: dict[str, Callable[..., Program]] = {"normalise": normalise, "fuse": fuse}
+ON_PROGRAMS: dict[str, Callable[..., Program]] = {
+    "normalise": normalise,
+    "fuse": fuse,
+    "cheapen": cheapen,
+}
 ON_LOOPS: dict[str, Callable[..., Block]] = {
-    each.__name__: each
-    for each in (distribute, interchange, jam, pack, parallelise, sink, vectorise, wavefront)
+    "interchange": interchange,
+    "distribute": distribute,
+    "pack": pack,
+    "panels": panels,
+    "sink": sink,
+    "jam": jam,
+    "wavefront": wavefront,
+    "parallelise": parallelise,
+    "precompute": precompute,
+    "vectorise": vectorise,
 }
 
 

@@ -3,6 +3,7 @@
 from tuner.analysis import cost
 from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
+from tuner.ir import dtypes
 from tuner.ir.expressions import Load
 from tuner.ir.tree import Assign, Loop, Scope, Statement
 from tuner.stages.tree.plan import Plan, Site
@@ -68,7 +69,9 @@ def jam_loops(plan: Plan) -> None:
         inside = site.scope.inside(loop)
         body = sum(site.sizes.work(s) for each in inner for s in _kernel(each).body)
         most = min(site.count, _JAMMED_OPERATIONS / body * len(inner))
-        rows = [each for each in (4, 8, 2) if each <= most]
+        is_small = not loop.count.terms and site.count <= 12
+        counts = [n for n in range(8, 1, -1) if site.count % n == 0] if is_small else (4, 8, 2)
+        rows = [each for each in counts if each <= most]
         is_chain = any(carried(each, inside).recurrences for each in inner)
         if not rows:
             continue
@@ -91,11 +94,13 @@ def _kernel(loop: Loop) -> Loop:
 
 
 def _is_kernel(loop: Loop, site: Site) -> bool:
-    """An innermost loop, or sums into a row so short that it can stay in registers."""
+    """An innermost loop, a nest that the site sums into, or sums into a row that fits registers."""
     if not loop.body.has_loops:
         return True
     row = _kernel(loop)
     targets = [each.target for each in row.walk() if isinstance(each, Assign)]
+    if not row.body.has_loops and all(site.loop.variable not in t.variables for t in targets):
+        return True
     sums = {each.variable for each in loop.nest[:-1]}
     is_short = not row.body.has_loops and not row.count.terms and row.count.constant <= 32
     return is_short and all(sums.isdisjoint(target.variables) for target in targets)
@@ -128,15 +133,37 @@ def share_among_threads(plan: Plan) -> None:
                 plan.attempt("parallelise", site.path, least)
 
 
+def precompute_slow_values(plan: Plan) -> None:
+    for site in plan.sites():
+        if site.loop.body.has_loops or site.count < 16 or plan.trial("vectorise", site.path):
+            continue
+        if plan.trial("precompute", site.path, 128) and plan.choose(
+            "precompute", [True, False], site
+        ):
+            plan.attempt("precompute", site.path, 128)
+
+
 def vectorise_loops(plan: Plan) -> None:
     for site in plan.sites():
-        loop = site.loop
-        is_tiny = not loop.count.terms and loop.count.constant < 4
-        if loop.body.has_loops or is_tiny or not plan.trial("vectorise", site.path):
+        loop, names = site.loop, site.scope.names
+        is_small = not loop.count.terms and site.count < 8
+        if loop.body.has_loops or site.count < 4 or not plan.trial("vectorise", site.path):
             continue
-        names = site.scope.names
         steps = {cost.stride(e, loop.variable, names) for e, _ in site.sizes.elements(loop)}
-        is_short_sum = loop.count.arrays and carried(loop, site.scope).reductions
-        is_certain = steps <= {0, 1} and not is_short_sum
-        if plan.choose("simd", [True] if is_certain else [True, False], site):
-            plan.attempt("vectorise", site.path)
+        if reductions := carried(loop, site.scope).reductions:
+            options = _lanes(site, {names.arrays[name].dtype for name in reductions})
+            options = [0, *options[:1]] if is_small or not steps <= {0, 1} else options
+        else:
+            options = [8] if steps <= {0, 1} and not is_small else [8, 0]
+        if lanes := plan.choose("lanes" if reductions else "simd", options, site):
+            plan.attempt("vectorise", site.path, lanes)
+
+
+def _lanes(site: Site, types: set[str]) -> list[int]:
+    """Enough partial sums to hide the latency of adding, if the loop is long enough to fill them."""
+    sums = {each.target for each in site.loop.walk() if isinstance(each, Assign) and each.operator}
+    vector = 32 // min(map(dtypes.bytes_of, types))
+    vectors = 1 if site.count < 16 * vector or len(sums) > 3 else 2 if len(sums) > 1 else 4
+    vectors = min(vectors, 2) if site.count < 64 * vector else vectors
+    other = 2 if vectors == 1 else vectors // 2
+    return [vector * vectors, vector * other, *([0] if site.count < 16 * vector else [])]

@@ -1,16 +1,18 @@
 """Choosing the shape of the nests: the order of their loops, and which are matrix products."""
 
-import contextlib
+import math
 
 from tuner.analysis import cost
 from tuner.analysis.dependences import carried
-from tuner.errors import Illegal
-from tuner.ir.products import Product, as_product
-from tuner.ir.tree import Assign, Block, Loop, Path, nested
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Load
+from tuner.ir.tree import Assign, Block, Loop, Path
 from tuner.stages.tree.plan import Plan, Site
 
 #: Packing needs this many rows, columns and terms to be tried, and is expected to win with more.
 _MAY_PACK, _SHOULD_PACK = 8, 32
+#: About as many elements as a core's own cache holds.
+_IN_CACHE = 60_000
 
 
 def order_by_stride(plan: Plan) -> None:
@@ -50,12 +52,34 @@ def hoist_parallel_loops(plan: Plan) -> None:
             plan.attempt("interchange", site.path, order)
 
 
+def make_panels(plan: Plan) -> None:
+    """For a sequential loop whose every step passes over more rows than the cache holds."""
+    for site in plan.sites():
+        nest = site.loop.nest
+        if len(nest) < 2 or not nest[1].body.has_loops or site.count < 32:
+            continue
+        if carried(site.loop, site.scope).recurrences and plan.trial("panels", site.path, 8):
+            is_large = site.work / site.count > _IN_CACHE
+            if size := plan.choose("panels", [8, 0, 4, 16] if is_large else [0, 8], site):
+                plan.attempt("panels", site.path, size)
+
+
 def _by_target(site: Site) -> list[int]:
+    """By the order of what is written, unless another array is far larger and is best read once."""
     nest = site.loop.nest
     targets = [each.target for each in site.loop.walk() if isinstance(each, Assign)]
     target = max(targets, key=lambda each: len(each.indices))
-    steps = [cost.stride(target, loop.variable, site.scope.names) or 0 for loop in nest]
-    if 1 in steps and not steps[0]:
+
+    def footprint(element: Load) -> float:
+        sizes = site.sizes.inside(*nest)
+        return math.prod(sizes.count(loop) for loop in nest if loop.variable in element.variables)
+
+    largest = max(
+        (each for each, _ in site.sizes.elements(site.loop)), key=footprint, default=target
+    )
+    guide = largest if footprint(largest) > max(_IN_CACHE, 8 * footprint(target)) else target
+    steps = [cost.stride(guide, loop.variable, site.scope.names) or 0 for loop in nest]
+    if guide is target and 1 in steps and not steps[0]:
         # A loop that repeats the whole nest is a time loop or a sum over rows, and stays outside.
         steps[0] = max(steps) + 1
     return sorted(range(len(nest)), key=lambda depth: -steps[depth])
@@ -77,12 +101,10 @@ def _is_contiguous(site: Site, loop: Loop) -> bool:
 
 
 def pack_products(plan: Plan) -> None:
-    declined: set[Assign] = set()
-    while found := next((each for each in _products(plan) if each[2] not in declined), None):
-        site, product, update = found
-        declined.add(update)
-        sizes = site.sizes.inside(site.loop)
-        least = min(sizes.count(loop) for loop in (product.row, product.column, product.term))
+    seen: set[Loop] = set()
+    while site := next((s for s in plan.sites() if s.loop not in seen and _is_sum(s)), None):
+        seen.add(site.loop)
+        least = min(site.sizes.count(loop) for loop in (*site.scope.loops[-2:], site.loop))
         program, steps = plan.program, list(plan.steps)
         is_large = least >= _SHOULD_PACK
         if not (
@@ -93,19 +115,12 @@ def pack_products(plan: Plan) -> None:
             plan.program, plan.steps = program, steps
 
 
-def _products(plan: Plan) -> list[tuple[Site, Product, Assign]]:
-    """The innermost loops that, with the two around them, are a product."""
-    found = []
-    for site in plan.sites():
-        match site.loop.body:
-            case Block((Assign() as update,), ()) if len(site.scope.loops) > 1:
-                outer, middle = site.scope.loops[-2:]
-                if middle in outer.body and site.loop in middle.body:
-                    (nest,) = nested([outer, middle], Block((site.loop,)))
-                    assert isinstance(nest, Loop)
-                    with contextlib.suppress(Illegal):
-                        found.append((site, as_product(nest), update))
-    return found
+def _is_sum(site: Site) -> bool:
+    """Whether it is one sum, right inside two other loops."""
+    match site.loop.body, site.scope.loops:
+        case Block((Assign(operator=ex.ADD),), ()), (*_, outer, middle):
+            return middle in outer.body and site.loop in middle.body
+    return False
 
 
 def _isolate(plan: Plan, site: Site) -> Path:

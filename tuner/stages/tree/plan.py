@@ -39,6 +39,7 @@ class Plan:
         self.program, self._sizes, self._choose = program, Sizes(symbols), choose
         #: Each is a name, a path and options.
         self.steps: list[list[Any]] = []
+        self._trials: dict[object, Program | None] = {}
         self._work = sum(map(self._sizes.work, program.body))
 
     def sites(self) -> Iterator[Site]:
@@ -51,14 +52,18 @@ class Plan:
                 rewritten = None if self.program is before else path
 
     def trial(self, name: str, path: Path, *options: Any) -> Program | None:
-        try:
-            return run_step(self.program, name, path, *options)
-        except Illegal:
-            return None
+        key = self.program, name, path, repr(options)
+        if key not in self._trials:
+            try:
+                self._trials[key] = run_step(self.program, name, path, *options)
+            except Illegal:
+                self._trials[key] = None
+        return self._trials[key]
 
     def attempt(self, name: str, path: Path, *options: Any) -> bool:
         if (program := self.trial(name, path, *options)) is not None:
             self.program = program
+            self._trials.clear()
             self.steps.append([name, list(path), *options])
         return program is not None
 

@@ -1,37 +1,49 @@
 """The order of the steps on a loop tree."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from tuner.ir.printing import show
 from tuner.stages.tree import lanes, nests
 from tuner.stages.tree.plan import Plan
 
+#: The answers of a knob, each with the options of its step, or `None` to leave the step out.
+_Answers = Mapping[Any, tuple[bool, ...] | None]
 
-def schedule(plan: Plan) -> None:
+_FUSION: _Answers = {"all loops": (True,), "outer loops": (False,), "none": None}
+
+
+def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     """The plan starts from a normalised tree."""
-    _if_it_changes(plan, "recomputing", [None, True], "normalise")
+    _on_the_whole(plan, "recomputing", "normalise", {False: None, True: (True,)})
     nests.order_by_stride(plan)
     nests.pack_products(plan)
-    fusion = _if_it_changes(plan, "fusing inner loops", [True, False, None], "fuse")
+    fusion = _FUSION[_on_the_whole(plan, "fusing", "fuse", _FUSION)]
     plan.attempt("normalise", ())
     steps = len(plan.steps)
     nests.order_by_stride(plan)
     nests.hoist_parallel_loops(plan)
     if len(plan.steps) > steps:
         if fusion is not None:
-            plan.attempt("fuse", (), fusion)
+            plan.attempt("fuse", (), *fusion)
         plan.attempt("normalise", ())
+    if may_approximate:
+        _on_the_whole(plan, "cheaper functions", "cheapen", {True: (), False: None})
+    nests.make_panels(plan)
     lanes.sink_loops(plan)
     lanes.jam_loops(plan)
     lanes.share_among_threads(plan)
+    lanes.precompute_slow_values(plan)
     lanes.vectorise_loops(plan)
 
 
-def _if_it_changes(plan: Plan, kind: str, options: list[bool | None], step: str) -> bool | None:
-    """A knob for a step on the whole program, with the options that differ. `None` is no step."""
-    results: dict[str, bool | None] = {}
-    for option in options:
-        program = plan.program if option is None else plan.trial(step, (), option)
-        if program is not None:
-            results.setdefault(show(program.body), option)
-    if (chosen := plan.choose(kind, list(results.values()))) is not None:
-        plan.attempt(step, (), chosen)
+def _on_the_whole(plan: Plan, kind: str, step: str, answers: _Answers) -> Any:
+    """A knob for a step on the whole program, with those answers that give different trees."""
+    results: dict[str, Any] = {}
+    for answer, options in answers.items():
+        if program := plan.program if options is None else plan.trial(step, (), *options):
+            results.setdefault(show(program.body), answer)
+    chosen = plan.choose(kind, list(results.values()))
+    if (options := answers[chosen]) is not None:
+        plan.attempt(step, (), *options)
     return chosen

@@ -26,8 +26,9 @@ _FIRST_STEP: list[Any] = ["normalise", []]
 class TreeStage:
     """A program is lifted and normalised once, for all its candidates."""
 
-    def __init__(self, symbols: Mapping[str, Any]) -> None:
+    def __init__(self, symbols: Mapping[str, Any], *, may_approximate: bool) -> None:
         self._sizes = {n: int(v) for n, v in symbols.items() if isinstance(v, numbers.Integral)}
+        self._may_approximate = may_approximate
         self._trees: dict[Draft, Program | None] = {}
 
     def can_hold(self, draft: Draft) -> bool:
@@ -54,7 +55,7 @@ class TreeStage:
             tree, self._sizes, lambda kind, options, of: editor.choose(kind, options, of=of)
         )
         try:
-            schedule(plan)
+            schedule(plan, may_approximate=self._may_approximate)
             sdfg = lower(plan.program, draft.sdfg)
         except Illegal:
             return editor, draft
