@@ -33,6 +33,10 @@ def operations(value: Expr) -> int:
     return own + sum(map(operations, value.operands))
 
 
+def calls_slow_function(value: Expr) -> bool:
+    return any(isinstance(p, Apply) and _SLOW_FUNCTION.search(p.operation) for p in value.parts())
+
+
 class Sizes:
     """Estimates at the recorded sizes, with each loop around at the middle of its range."""
 

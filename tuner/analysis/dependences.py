@@ -84,6 +84,22 @@ def blocks_fusion(first: Loop, second: Loop, scope: Scope) -> str | None:
     return None
 
 
+def links_columns(region: Loop, rows: Sequence[Loop], scope: Scope) -> str | None:
+    """An array that two different iterations of the loops `rows` may share, in any of them."""
+    written = frozenset().union(*(each.writes - each.declared for each in rows))
+    for array in sorted(written):
+        for one, other in _pairs(Block((region,)), array):
+            first, second = (access.loops[-1].variable for access in (one, other))
+            is_apart = functools.partial(_differ, first, second)
+            if _may_meet(one, other, scope, region.writes, is_apart):
+                return array
+    return None
+
+
+def _differ(first: str, second: str, ones: Counters, others: Counters) -> str:
+    return f"{ones[first]} != {others[second]}"
+
+
 def may_be_overwritten(
     reads: Sequence[Access], writes: Sequence[Access], scope: Scope, varying: frozenset[str]
 ) -> bool:

@@ -17,7 +17,7 @@ from tuner.ir.tree import Assign, Block, If, Loop, Names, Schedule, Statement, W
 
 #: A temporary of constant size goes on the stack up to this size, and all of them up to the next.
 _ONE_ON_STACK, _ALL_ON_STACK = 1 << 15, 1 << 18
-_ONE = index(1)
+_ONE, _SHORT = index(1), 32
 
 
 def shape_of(block: Block, name: str, names: Names) -> list[Index]:
@@ -140,7 +140,9 @@ class Function:
             case Loop(schedule=Schedule.PRODUCT):
                 yield from self._product(statement)
             case Loop(name, start, stop, body, schedule):
-                if schedule is Schedule.SIMD:
+                if _is_short_fill(statement):
+                    yield f"#pragma GCC unroll {_SHORT}"
+                elif schedule is Schedule.SIMD:
                     yield "#pragma omp simd"
                 header = (
                     f"int64_t {name} = {self.index(start)}; {name} < {self.index(stop)}; ++{name}"
@@ -186,6 +188,12 @@ class Function:
             if load.indices and len(load.variables) > 1
             for i, stride in zip(load.indices, self.strides[load.array], strict=True)
         )
+
+
+def _is_short_fill(loop: Loop) -> bool:
+    """Left as a loop, it would become a `memset`, and its array could not stay in registers."""
+    is_short = not loop.count.terms and loop.count.constant <= _SHORT
+    return is_short and all(isinstance(s, Assign) and not s.value.arrays for s in loop.body)
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:

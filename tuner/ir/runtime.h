@@ -3,8 +3,10 @@
 #include <cmath>
 #include <complex>
 #include <cstdint>
+#include <cstring>
 #include <limits>
 #include <new>
+#include <type_traits>
 
 #ifdef _OPENMP
 extern "C" int omp_get_max_threads() noexcept;
@@ -51,6 +53,17 @@ public:
         return static_cast<T *>(__builtin_assume_aligned(data, 64));
     }
 };
+
+template <typename T>
+inline T blend(bool is_first, T first, T second) {
+    using Bits = std::conditional_t<sizeof(T) <= 4, uint32_t, uint64_t>;
+    Bits one = 0, other = 0, mask = -Bits(is_first);
+    std::memcpy(&one, &first, sizeof(T));
+    std::memcpy(&other, &second, sizeof(T));
+    one = (one & mask) | (other & ~mask);
+    std::memcpy(&first, &one, sizeof(T));
+    return first;
+}
 
 inline double magnitude(const std::complex<double> &z) {
     const double square = z.real() * z.real() + z.imag() * z.imag();

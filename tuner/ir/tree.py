@@ -17,6 +17,14 @@ from tuner.ir.expressions import ADD, MAX, MULTIPLY, Expr, Index, Literal, Load,
 Path = tuple[int, ...]
 
 _LONGEST_NAME = 32
+_WORDS = (
+    "alignas asm auto bool case catch char class const default delete do double enum explicit export "
+    "extern float friend goto inline int long mutable namespace new operator private protected "
+    "public register requires short signed sizeof static struct switch template this throw typedef "
+    "typename union unsigned using virtual void volatile concept errno"
+)
+#: Those of C++ that Python allows as names.
+_KEYWORDS = frozenset(_WORDS.split())
 
 
 @dataclass(frozen=True)
@@ -281,7 +289,7 @@ class Names:
     def fresh(self, like: str) -> str:
         """A name that was changed always gets a number, as it may have become a word of C++."""
         stem = like.rstrip("_0123456789")[-_LONGEST_NAME:].lstrip("_0123456789") or "t"
-        for count in itertools.count(self._next.get(stem, int(stem != like))):
+        for count in itertools.count(self._next.get(stem, int(stem != like or stem in _KEYWORDS))):
             if (name := f"{stem}_{count}" if count else stem) not in self.taken:
                 break
         self._next[stem] = count + 1

@@ -9,6 +9,7 @@ from tuner.ir.tree import Block, Program
 from tuner.transforms.fusion.fuse import fuse
 from tuner.transforms.libraries.elementary import cheapen
 from tuner.transforms.libraries.pack import pack
+from tuner.transforms.loops.columns import columns
 from tuner.transforms.loops.distribute import distribute
 from tuner.transforms.loops.interchange import interchange
 from tuner.transforms.loops.jam import jam, wavefront
@@ -16,6 +17,7 @@ from tuner.transforms.loops.normalise import normalise
 from tuner.transforms.loops.panels import panels
 from tuner.transforms.loops.parallelise import parallelise
 from tuner.transforms.loops.precompute import precompute
+from tuner.transforms.loops.selects import selects
 from tuner.transforms.loops.sink import sink
 from tuner.transforms.loops.vectorise import vectorise
 
@@ -29,11 +31,13 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "distribute": distribute,
     "pack": pack,
     "panels": panels,
+    "columns": columns,
     "sink": sink,
     "jam": jam,
     "wavefront": wavefront,
     "parallelise": parallelise,
     "precompute": precompute,
+    "selects": selects,
     "vectorise": vectorise,
 }
 

@@ -5,7 +5,7 @@ from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir.expressions import Load
-from tuner.ir.tree import Assign, Loop, Scope, Statement
+from tuner.ir.tree import Assign, If, Loop, Scope, Statement
 from tuner.stages.tree.plan import Plan, Site
 from tuner.transforms.loops.sink import is_uniform, sink
 
@@ -131,6 +131,17 @@ def share_among_threads(plan: Plan) -> None:
                 "threads", [True] if is_certain else [is_expected, not is_expected], site
             ):
                 plan.attempt("parallelise", site.path, least)
+
+
+def remove_branches(plan: Plan) -> None:
+    """Expected to gain where the loop then runs in lanes, or where its branches only pick values."""
+    for site in plan.sites():
+        if site.loop.body.has_loops or not plan.trial("selects", site.path):
+            continue
+        is_select = not any(isinstance(statement, If) for statement in site.loop.body)
+        is_expected = is_select or bool(plan.trial("vectorise", site.path))
+        if plan.choose("selects", [is_expected, not is_expected], site):
+            plan.attempt("selects", site.path)
 
 
 def precompute_slow_values(plan: Plan) -> None:

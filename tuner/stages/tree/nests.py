@@ -6,8 +6,9 @@ from tuner.analysis import cost
 from tuner.analysis.dependences import carried
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Load
-from tuner.ir.tree import Assign, Block, Loop, Path
+from tuner.ir.tree import Assign, Block, Loop, Path, Scope
 from tuner.stages.tree.plan import Plan, Site
+from tuner.transforms.loops.columns import innermost_loops
 
 #: Packing needs this many rows, columns and terms to be tried, and is expected to win with more.
 _MAY_PACK, _SHOULD_PACK = 8, 32
@@ -50,6 +51,27 @@ def hoist_parallel_loops(plan: Plan) -> None:
         is_sum = not carried(site.loop, site.scope).recurrences
         if plan.choose("parallel loop outermost", [not is_sum, is_sum], site):
             plan.attempt("interchange", site.path, order)
+
+
+def block_columns(plan: Plan) -> None:
+    """For a sequential nest whose innermost loops are independent throughout."""
+    for site in plan.sites():
+        if not site.loop.body.has_loops or not plan.trial("columns", site.path, 64):
+            continue
+        width = site.sizes.count(innermost_loops(site.loop)[0])
+        if width >= 64 and carried(site.loop, site.scope).recurrences and _is_outermost(site):
+            sizes = [size for size in (64, 256, 32, 1024) if size <= width / 2]
+            sizes.sort(key=lambda size: size < width / 64)
+            is_large = site.work > 10 * _IN_CACHE
+            if size := plan.choose("columns", [*sizes, 0] if is_large else [0, sizes[0]], site):
+                plan.attempt("columns", site.path, size)
+
+
+def _is_outermost(site: Site) -> bool:
+    """Whether no loop around it is parallel, which would have served already."""
+    loops = site.scope.loops
+    scopes = (Scope(site.scope.names, loops[:depth]) for depth in range(len(loops)))
+    return all(carried(loop, scope).recurrences for loop, scope in zip(loops, scopes, strict=True))
 
 
 def make_panels(plan: Plan) -> None:

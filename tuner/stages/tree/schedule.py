@@ -29,10 +29,12 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
         plan.attempt("normalise", ())
     if may_approximate:
         _on_the_whole(plan, "cheaper functions", "cheapen", {True: (), False: None})
+    nests.block_columns(plan)
     nests.make_panels(plan)
     lanes.sink_loops(plan)
     lanes.jam_loops(plan)
     lanes.share_among_threads(plan)
+    lanes.remove_branches(plan)
     lanes.precompute_slow_values(plan)
     lanes.vectorise_loops(plan)
 

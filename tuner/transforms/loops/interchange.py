@@ -1,29 +1,33 @@
 """Another order for the loops of a nest."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tuner.analysis.dependences import reversed_by
-from tuner.analysis.polyhedra import Counters
+from tuner.analysis.polyhedra import Counters, Question
 from tuner.errors import Illegal
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Index, index
 from tuner.ir.tree import Block, Loop, Scope, nested
 
 
 def interchange(loop: Loop, scope: Scope, order: Sequence[int]) -> Block:
     """`order` gives the depths of the nest's loops, from the new outermost to the new innermost.
 
-    for j in 0:M:                       for i in 0:N:
-        for i in 0:N:           ->          for j in 0:M:
+    for j in 0:N:                       for i in 0:N:
+        for i in j:N:           ->          for j in 0:i + 1:
             b[i, j] = a[i, j]                   b[i, j] = a[i, j]
     """
     old = loop.nest[: len(order)]
     if sorted(order) != list(range(len(old))):
         raise Illegal(f"{list(order)} is no order of {len(old)} loops that hold only each other")
-    new = [old[depth] for depth in order]
-    for depth, each in enumerate(new):
-        passed = {other.variable for other in new[depth + 1 :] if old.index(other) < order[depth]}
-        for bound in each.expressions if passed else ():
-            if passed & bound.variables or any(load.indices for load in bound.loads()):
-                raise Illegal(f"the range of {each.variable} depends on a loop around it")
+    new = list(old)
+    for place, depth in enumerate(order):
+        now = [each.variable for each in new].index(old[depth].variable)
+        for at in range(now - 1, place - 1, -1):
+            new[at : at + 2] = _swapped(
+                *new[at : at + 2], Scope(scope.names, (*scope.loops, *new[:at]))
+            )
 
     def is_turned(one: Counters, other: Counters) -> str:
         return f"{_earlier(old, one, other)} and {_earlier(new, other, one)}"
@@ -36,3 +40,41 @@ def interchange(loop: Loop, scope: Scope, order: Sequence[int]) -> Block:
 def _earlier(loops: Sequence[Loop], one: Counters, other: Counters) -> str:
     ones, others = (", ".join(each[loop.variable] for loop in loops) for each in (one, other))
     return f"({ones} << {others})"
+
+
+def _swapped(outer: Loop, inner: Loop, scope: Scope) -> tuple[Loop, Loop]:
+    """The ranges that give the same pairs of values the other way round."""
+    name, i, j = outer.variable, index(outer.variable), index(inner.variable)
+    low, high = inner.start.factor(name), inner.stop.factor(name)
+    is_read = any(load.indices for bound in inner.expressions for load in bound.loads())
+    if is_read or not {low, high} <= {-1, 0, 1}:
+        raise Illegal(f"the range of {inner.variable} depends on {name}, and is not a triangle")
+    first, last = {name: outer.start}, {name: outer.stop - 1}
+    new = replace(
+        inner,
+        start=inner.start.substitute(first if low == 1 else last),
+        stop=inner.stop.substitute(last if high == 1 else first),
+    )
+    scope, start, stop = scope.inside(new), outer.start, outer.stop
+    if low == 1:
+        stop = _lesser(stop, j - inner.start + i + 1, scope)
+    if high == -1:
+        stop = _lesser(stop, inner.stop + i - j, scope)
+    if low == -1:
+        start = _greater(start, inner.start + i - j, scope)
+    if high == 1:
+        start = _greater(start, j - inner.stop + i + 1, scope)
+    return new, replace(outer, start=start, stop=stop)
+
+
+def _lesser(old: Index, new: Index, scope: Scope) -> Index:
+    return new if _is_at_most(new, old, scope) else ex.least(old, new)
+
+
+def _greater(old: Index, new: Index, scope: Scope) -> Index:
+    return new if _is_at_most(old, new, scope) else ex.greatest(old, new)
+
+
+def _is_at_most(one: Index, other: Index, scope: Scope) -> bool:
+    question = Question(scope, frozenset())
+    return question.implies([], [], f"{question.affine(other - one, {})} >= 0")

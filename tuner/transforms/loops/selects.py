@@ -1,102 +1,113 @@
-"""What makes the body of a loop straight code, which a compiler vectorises well."""
+"""The body of an innermost loop as straight code, without branches."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuner.analysis.polyhedra import Question
+from tuner.analysis.cost import calls_slow_function
+from tuner.errors import Illegal
+from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Expr, Load
+from tuner.ir.expressions import Apply, Expr, Literal, Load
 from tuner.ir.tree import Assign, Block, If, Loop, Scope, Statement, identity
+from tuner.transforms.loops.invariants import SafeLoads
+
+#: A select that evaluates both sides, and that the compiler cannot turn back into a branch.
+_BLEND = "tuner_runtime::blend({0}, {1}, {2})"
+_FALSE = Literal("false", "bool")
 
 
-def with_selects(loop: Loop, scope: Scope) -> Loop:
-    """A branch becomes selects where it only assigns to scalars that are summed, and to elements
-    that the iteration uses anyway. A select evaluates one side only, so nothing new can trap.
+def selects(loop: Loop, scope: Scope) -> Block:
+    """A select evaluates one side only, so nothing new can trap or be read out of bounds. A store
+    stays under its condition, unless every iteration uses that element anyway.
 
         if a[i] > 0:            ->      is_taken = a[i] > 0
             a[i] = 1                    a[i] = is_taken ? 1 : a[i]
+
+    Both sides are evaluated where that is proven safe, and lets a call of `exp` or the like be
+    vectorised, or spares a recurrence on whole numbers a branch that cannot be predicted.
     """
-    used = {load for load in _certain_loads(loop) if load.indices and _is_steady(load, loop)}
-    statements: list[Statement] = []
-    own = list(loop.body.locals)
-    for statement in loop.body:
-        inner = [(each, n) for n, block in enumerate(statement.blocks) for each in block]
-        assigns = [
-            (each, branch)
-            for each, branch in inner
-            if isinstance(each, Assign)
-            if each.target in used or (each.operator and _is_outer_scalar(each.target, loop))
-        ]
-        if not isinstance(statement, If) or len(assigns) < len(inner):
-            statements.append(statement)
-            continue
-        taken = scope.names.scalar("is_taken", "bool")
-        own.append(taken.array)
-        statements.append(Assign(taken, ex.cast(statement.condition, "bool")))
-        for assign, branch in assigns:
-            dtype = assign.target.dtype
-            kept = identity(assign.operator, dtype) if assign.operator else assign.target
-            sides = (kept, assign.value) if branch else (assign.value, kept)
-            statements.append(replace(assign, value=Apply(ex.SELECT, (taken, *sides), dtype)))
-    return replace(loop, body=Block(tuple(statements), tuple(own)))
+    if loop.body.has_loops or any(scope.names.arrays[name].shape for name in loop.declared):
+        raise Illegal("the loop holds loops or arrays")
+    flat = _Flattener(loop, scope)
+    statements = [s.with_expressions(flat.blended) for s in flat.block(loop.body, None)]
+    if not flat.has_changed:
+        raise Illegal("the loop has no branch")
+    zeroes = [Assign(scalar, ex.number(0, scalar.dtype)) for scalar in flat.kept]
+    return Block((replace(loop, body=Block((*zeroes, *statements), tuple(flat.locals))),))
 
 
-def with_invariants_hoisted(loop: Loop, scope: Scope) -> tuple[list[Assign], Loop]:
-    """Loads that are the same in all iterations, as scalars to assign if the loop runs at all.
+class _Flattener:
+    def __init__(self, loop: Loop, scope: Scope) -> None:
+        self._loop, self._names, self._safe = loop, scope.names, SafeLoads(loop, scope)
+        self.locals: dict[str, None] = {}
+        #: The loop's own scalars that a select may leave as they were.
+        self.kept: dict[Load, None] = {}
+        self.has_changed = False
 
-    The compiler does not move a load out of a branch, since it might be out of bounds.
-    """
-    before = []
-    while element := next(_hoistable(loop, scope), None):
-        held = scope.names.scalar(element.array, element.dtype)
-        before.append(Assign(held, element))
-        loop = loop.replace_loads(element.array, functools.partial(_swapped, element, held))
-    return before, loop
+    def block(self, block: Block, taken: Load | None) -> Iterator[Statement]:
+        self.locals |= dict.fromkeys(block.locals)
+        for statement in block:
+            if isinstance(statement, If):
+                yield from self._branch(statement, taken)
+            elif isinstance(statement, Assign) and taken is not None:
+                yield from self._assign(statement, taken)
+            else:
+                yield statement
+
+    def _scalar(self, like: str, value: Expr, dtype: str) -> Assign:
+        held = self._names.scalar(like, dtype)
+        self.locals[held.array] = None
+        return Assign(held, value)
+
+    def _branch(self, branch: If, taken: Load | None) -> Iterator[Statement]:
+        self.has_changed = True
+        condition = ex.cast(branch.condition, "bool")
+        value = _select(taken, condition, _FALSE) if taken else condition
+        yield (then := self._scalar("is_taken", value, "bool"))
+        yield from self.block(branch.then, then.target)
+        if branch.otherwise:
+            value = ex.predicate(ex.NOT, then.target)
+            value = _select(taken, value, _FALSE) if taken else value
+            yield (otherwise := self._scalar("is_taken", value, "bool"))
+            yield from self.block(branch.otherwise, otherwise.target)
+
+    def _assign(self, assign: Assign, taken: Load) -> Iterator[Statement]:
+        target, dtype = assign.target, assign.target.dtype
+        if target.indices and target not in self._safe.certain:
+            value = _select(taken, assign.value, ex.number(0, dtype))
+            yield (held := self._scalar(target.array, value, dtype))
+            yield If(taken, Block((replace(assign, value=held.target),)))
+            return
+        if target.array in self._loop.declared:
+            self.kept[target] = None
+        kept = identity(assign.operator, dtype) if assign.operator else target
+        yield replace(assign, value=_select(taken, assign.value, kept))
+
+    def blended(self, value: Expr) -> Expr:
+        operands = tuple(map(self.blended, value.operands))
+        value = value if operands == value.operands else value.with_operands(operands)
+        if not isinstance(value, Apply) or value.operation != ex.SELECT:
+            return value
+        sides, dtype = operands[1:], value.dtype or ""
+        is_slow = dtype in dtypes.FLOATS and any(map(calls_slow_function, sides))
+        is_recurring = dtype in dtypes.SIGNED and any(s.arrays & self._loop.writes for s in sides)
+        if not (is_slow or is_recurring) or not all(map(self._is_harmless, sides)):
+            return value
+        self.has_changed = True
+        return Apply(_BLEND, (operands[0], *(ex.cast(side, dtype) for side in sides)), dtype)
+
+    def _is_harmless(self, value: Expr) -> bool:
+        """Dividing whole numbers can trap, and so any operation on them must be a known one."""
+        known = (ex.ADD, ex.SUBTRACT, ex.MULTIPLY, ex.NEGATE, ex.MIN, ex.MAX, ex.SELECT, _BLEND)
+        for part in value.parts():
+            if isinstance(part, Load) and part not in self._safe:
+                return False
+            is_real = any(operand.dtype in dtypes.FLOATS for operand in part.operands)
+            is_known = not isinstance(part, Apply) or part.operation in known
+            if not (is_known or is_real or part.dtype == "bool"):
+                return False
+        return True
 
 
-def is_invariant(element: Load, loop: Loop) -> bool:
-    """Whether all iterations mean the same element."""
-    return loop.variable not in element.variables and _is_steady(element, loop)
-
-
-def _is_steady(element: Load, loop: Loop) -> bool:
-    return all(subscript.arrays.isdisjoint(loop.writes) for subscript in element.indices)
-
-
-def _is_outer_scalar(target: Load, loop: Loop) -> bool:
-    return not target.indices and target.array not in loop.declared
-
-
-def _swapped(old: Load, new: Load, load: Load) -> Load:
-    return new if load == old else load
-
-
-def _hoistable(loop: Loop, scope: Scope) -> Iterator[Load]:
-    certain = _certain_loads(loop)
-    question, counters = Question(scope, loop.writes), {loop.variable: "v"}
-    known = [limit for load in certain for limit in question.within(load, counters)]
-    values = (value for outer in loop.body for s in outer.walk() for value in s.expressions)
-    for load in dict.fromkeys(load for value in values for load in value.loads()):
-        if load.indices and load.array not in loop.writes and is_invariant(load, loop):
-            inner = (each for i in load.indices for each in i.loads() if each.indices)
-            limits = question.within(load, counters)
-            if load in certain or (
-                None not in limits
-                and not any(inner)
-                and question.implies([counters], known, " and ".join(map(str, limits)))
-            ):
-                yield load
-
-
-def _certain_loads(loop: Loop) -> list[Load]:
-    """The elements that every iteration reads or writes."""
-
-    def within(value: Expr) -> Iterator[Load]:
-        if isinstance(value, Load):
-            yield value
-        is_lazy = isinstance(value, Apply) and value.operation in (ex.SELECT, ex.AND, ex.OR)
-        for operand in value.operands[: 1 if is_lazy else None]:
-            yield from within(operand)
-
-    return [load for each in loop.body for value in each.expressions for load in within(value)]
+def _select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    return Apply(ex.SELECT, (condition, then, otherwise), then.dtype)

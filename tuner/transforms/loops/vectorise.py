@@ -10,8 +10,8 @@ from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Load, index
 from tuner.ir.tree import Array, Assign, Block, If, Loop, Schedule, Scope, Statement, identity
+from tuner.transforms.loops.invariants import is_invariant, with_invariants_hoisted
 from tuner.transforms.loops.parallelise import add_unless_empty
-from tuner.transforms.loops.selects import is_invariant, with_invariants_hoisted, with_selects
 from tuner.transforms.loops.sink import strips
 
 
@@ -48,7 +48,7 @@ def vectorise(loop: Loop, scope: Scope, lanes: int = 8) -> Block:
             loop = replace(loop, body=_redirected(loop.body, target, total))
     if require_any_order(loop, scope).reductions.keys() - {total.array for total in totals}:
         raise Illegal("two lanes may add to one element")
-    before, loop = with_invariants_hoisted(with_selects(loop, scope), scope)
+    before, loop = with_invariants_hoisted(loop, scope)
     main = _in_lanes(loop, scope, totals, lanes)
     own = (*(each.array for each in totals), *(each.target.array for each in before), *main.locals)
     whole = Block((*before, *main, *after), own)
