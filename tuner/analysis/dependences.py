@@ -32,7 +32,7 @@ def carried(loop: Loop, scope: Scope, among: frozenset[str] | None = None) -> Ca
         for one, other in _pairs(Block((loop,)), array):
             if one.element == other.element and _is_own_element(one, loop):
                 continue
-            if _may_meet(one, other, scope, loop.writes, lambda a, b: f"{a[name]} != {b[name]}"):
+            if may_meet(one, other, scope, loop.writes, lambda a, b: f"{a[name]} != {b[name]}"):
                 operator = one.operator if one.operator == other.operator else None
                 if operator is None or found.reductions.setdefault(array, operator) != operator:
                     found.reductions.pop(array, None)
@@ -56,7 +56,7 @@ def reversed_by(region: Statement, scope: Scope, order: Order) -> str | None:
             if one.operator is not None and one.operator == other.operator:
                 continue
             for pair in ((one, other), (other, one)):
-                if _may_meet(*pair, scope, region.writes, order):
+                if may_meet(*pair, scope, region.writes, order):
                     return array
     return None
 
@@ -79,7 +79,7 @@ def blocks_fusion(first: Loop, second: Loop, scope: Scope) -> str | None:
                 return array
             if one.element == other.element and _is_own_element(one, first, both.writes):
                 continue
-            if _may_meet(one, other, scope, both.writes, lambda a, b: f"{a[name]} > {b[name]}"):
+            if may_meet(one, other, scope, both.writes, lambda a, b: f"{a[name]} > {b[name]}"):
                 return array
     return None
 
@@ -91,7 +91,7 @@ def links_columns(region: Loop, rows: Sequence[Loop], scope: Scope) -> str | Non
         for one, other in _pairs(Block((region,)), array):
             first, second = (access.loops[-1].variable for access in (one, other))
             is_apart = functools.partial(_differ, first, second)
-            if _may_meet(one, other, scope, region.writes, is_apart):
+            if may_meet(one, other, scope, region.writes, is_apart):
                 return array
     return None
 
@@ -105,7 +105,7 @@ def may_be_overwritten(
 ) -> bool:
     """Whether one of the writes may come before one of the reads of the same element."""
     return any(
-        _may_meet(write, read, scope, varying, functools.partial(_before, write, read))
+        may_meet(write, read, scope, varying, functools.partial(_before, write, read))
         for write in writes
         for read in reads
     )
@@ -136,7 +136,7 @@ def _is_own_element(access: Access, loop: Loop, varying: frozenset[str] = frozen
     )
 
 
-def _may_meet(
+def may_meet(
     one: Access, other: Access, scope: Scope, varying: frozenset[str], order: Order
 ) -> bool:
     question = Question(scope, varying)

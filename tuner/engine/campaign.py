@@ -58,7 +58,7 @@ class Campaign:
         self._leaving = 0.0
 
     def open(self) -> None:
-        """Time DaCe's pipelines and the untouched program, and confirm the best as the result."""
+        """Time DaCe's pipelines and the untouched program. The best is the first result."""
         with self.budget.phase("DaCe's pipelines"):
             new = self.floor.apply()
         with self.budget.phase("first builds"):
@@ -70,7 +70,8 @@ class Campaign:
             races.alone(self.measurer, self.leaderboard.race(new))
         building = self.budget.phases["first builds"] / (1 + len(new))
         self.pace = max(0.5, 1.5 * building + 2 * self.program.running_ms / 1e3)
-        if self.leaderboard.leader.cost < CHECKPOINT:
+        # With time to spare, the first candidates come before it: they are likely to replace it.
+        if self.leaderboard.leader.cost < CHECKPOINT and self.budget.left < 4 * self._reserve:
             self.settle()
 
     def run(self, leaving: float = 0) -> None:
@@ -127,7 +128,7 @@ class Campaign:
     def _round(self) -> int:
         """Propose, build and race one batch. Returns how many programs were new."""
         is_first = not self.task.points
-        spare = self.budget.left - self._reserve - self._explaining - self.overhead - self._leaving
+        spare = self.budget.left - max(self._reserve + self._explaining, self._leaving) - self.overhead
         size = int(min(batch_size(self.measurer.width), spare / self.pace))
         if size < 1 and not is_first:
             self.notes.append(ended(self.budget))

@@ -142,13 +142,16 @@ class _Run:
     def _search(self) -> None:
         self._whole.open()
         if self._is_large:
-            self._whole.settle()
             self._search_tree()
+            self._whole.settle()
             if self._context.budget.left < self._whole.settling:
                 self._whole.notes.append(too_short(self._context.budget))
                 return
             self._divide()
-        self.account.campaign.run()
+        campaign = self.account.campaign
+        campaign.run()
+        if campaign.result is self._whole.result and self._whole.confirmed in self._whole.task.points:
+            self.account = Account(self._whole)
         self.is_finished = True
 
     def _search_tree(self) -> None:

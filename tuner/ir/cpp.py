@@ -167,14 +167,15 @@ class Function:
         i, j, k = (loop.variable for loop in (product.row, product.column, product.term))
         ctype = dtypes.ctype(product.target.dtype)
         rows, columns, terms = (
-            f"std::pair<int64_t, int64_t>({self.value(loop.start)}, {self.value(loop.stop)})"
+            f"tuner_runtime::Range({self.value(loop.start)}, {self.value(loop.stop)})"
             for loop in (product.row, product.column, product.term)
         )
         held = {name for name in nest.arrays if self.names.arrays[name].shape}
         capture = ", ".join(["=", *(f"{name} = &{name}[0]" for name in sorted(held))])
         for left, right in product.pairs:
             flags = ", ".join(str(self._lies_along(f, k)).lower() for f in (left, right))
-            yield f"tuner_runtime::product<{ctype}, {flags}>({rows}, {terms},"
+            yield f"tuner_runtime::product<{ctype}, {flags}>({rows},"
+            yield f"    [{capture}](int64_t {i}) {{ return {terms}; }},"
             yield f"    [{capture}](int64_t {i}) {{ return {columns}; }},"
             yield f"    [{capture}](int64_t {i}, int64_t {k}) {{ return {self.value(left)}; }},"
             yield f"    [{capture}](int64_t {k}, int64_t {j}) {{ return {self.value(right)}; }},"

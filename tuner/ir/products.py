@@ -15,7 +15,7 @@ from tuner.ir.tree import Assign, Loop
 class Product:
     """`target[row, column] += left[row, term] * right[term, column]`, summed over each pair.
 
-    The factors are any expressions, and the range of the columns may depend on the row.
+    The factors are any expressions, and the ranges of columns and terms may depend on the row.
     """
 
     row: Loop
@@ -42,12 +42,11 @@ def as_product(nest: Loop) -> Product:
     (term,) = (loop for loop in nest.nest if loop not in kept)
     row, column = kept
     own = {loop.variable for loop in nest.nest}
-    bounds = (*row.expressions, *term.expressions)
-    if any(own & bound.variables for bound in bounds) or any(
-        bound.factor(row.variable) is None or term.variable in bound.variables
-        for bound in (column.start, column.stop)
+    if any(own & bound.variables for bound in row.expressions) or any(
+        bound.factor(row.variable) not in (-1, 0, 1) or {column.variable, term.variable} & bound.variables
+        for bound in (column.start, column.stop, term.start, term.stop)
     ):
-        raise Illegal("only the range of the columns may depend on another loop")
+        raise Illegal("the ranges may depend on the row, and on no other loop")
     addends = _operands(update.value, ex.ADD)
     pairs = tuple(_split(addend, row.variable, column.variable) for addend in addends)
     return Product(row, column, term, target, pairs)

@@ -110,95 +110,119 @@ __attribute__((noinline)) static void multiply_tile(
             reinterpret_cast<Vector *>(tile)[r * tile_vectors + v] = sums[r][v];
 }
 
-// target(i, j) += left(i, k) * right(k, j), for i in rows, j in columns(i) and k in terms.
-// The ends of columns(i) are affine in i. The flags tell which factors lie along k in memory.
-template <typename T, bool left_along_terms, bool right_along_terms, typename Columns,
-          typename Left, typename Right, typename Target>
-void product(std::pair<int64_t, int64_t> rows, std::pair<int64_t, int64_t> terms, Columns columns,
-             Left left, Right right, Target target) {
+using Range = std::pair<int64_t, int64_t>;
+
+inline Range overlap(Range one, Range other) {
+    return {std::max(one.first, other.first), std::min(one.second, other.second)};
+}
+
+inline Range hull(Range one, Range other) {
+    return {std::min(one.first, other.first), std::max(one.second, other.second)};
+}
+
+inline int64_t length(Range range) { return range.second - range.first; }
+
+inline int64_t pieces(int64_t size, int64_t each) { return (size + each - 1) / each; }
+
+// to[line * line_step + k * term_step] = factor(first line + line, first term + k), padded with
+// zeroes to `lines`. The loops follow the factor's memory.
+template <int lines, int line_step, int term_step, bool along_terms, typename T, typename Factor>
+inline void pack(T *__restrict__ to, Range own, Range terms, const Factor &factor) {
+    const int64_t depth = length(terms), count = length(own);
+    if (along_terms || count < lines) {
+        for (int64_t line = 0; line < count; ++line)
+#pragma omp simd
+            for (int64_t k = 0; k < depth; ++k)
+                to[line * line_step + k * term_step] = factor(own.first + line, terms.first + k);
+        for (int64_t line = count; line < lines; ++line)
+            for (int64_t k = 0; k < depth; ++k) to[line * line_step + k * term_step] = 0;
+    } else {
+        for (int64_t k = 0; k < depth; ++k)
+#pragma omp simd
+            for (int64_t line = 0; line < lines; ++line)
+                to[line * line_step + k * term_step] = factor(own.first + line, terms.first + k);
+    }
+}
+
+// target(i, j) += left(i, k) * right(k, j), for i in rows, k in terms(i) and j in columns(i).
+// The ends of those two ranges are affine in i, and move by at most one from row to row.
+template <typename T, bool left_along_terms, bool right_along_terms, typename Terms,
+          typename Columns, typename Left, typename Right, typename Target>
+void product(Range rows, Terms terms, Columns columns, Left left, Right right, Target target) {
     constexpr int width = tile_vectors * vector_bytes / sizeof(T);
     constexpr int row_step = left_along_terms ? panel_depth + 8 : 1;
     constexpr int term_step = left_along_terms ? 1 : tile_rows;
-    const auto cover = [&](int64_t first, int64_t last) {
-        return std::make_pair(std::min(columns(first).first, columns(last).first),
-                              std::max(columns(first).second, columns(last).second));
+    if (length(rows) <= 0) return;
+    const Range all_columns = hull(columns(rows.first), columns(rows.second - 1));
+    const Range all_terms = hull(terms(rows.first), terms(rows.second - 1));
+    if (length(all_columns) <= 0 || length(all_terms) <= 0) return;
+
+    // Some rows times a packed panel. The terms that they share go through registers.
+    const auto multiply = [&](Range strip, Range across, Range along, const T *__restrict__ panel) {
+        alignas(64) T packed[tile_rows * (panel_depth + 8)], tile[tile_rows * width];
+        const int64_t top = strip.first, bottom = strip.second - 1, depth = length(along);
+        const Range needed = overlap(across, hull(columns(top), columns(bottom)));
+        Range shared = overlap(along, overlap(terms(top), terms(bottom)));
+        if (length(needed) <= 0) return;
+        if (length(shared) <= 0) shared = {along.first, along.first};
+        pack<tile_rows, row_step, term_step, left_along_terms>(packed, strip, shared, left);
+        const int64_t first = needed.first - (needed.first - across.first) % width;
+        for (int64_t j = first; j < needed.second && length(shared); j += width) {
+            const T *const from = panel + (j - across.first) * depth;
+            for (int64_t i = top; i <= bottom; ++i) {
+                __builtin_prefetch(&target(i, j), 1);
+                __builtin_prefetch(&target(i, std::min(j + width, needed.second) - 1), 1);
+            }
+            multiply_tile<T, row_step, term_step>(
+                length(shared), packed, from + (shared.first - along.first) * width, tile);
+            for (int64_t i = top; i <= bottom; ++i) {
+                const Range own = overlap({j, j + width}, columns(i));
+                const T *const sums = tile + (i - top) * width;
+                if (length(own) == width) {
+#pragma omp simd
+                    for (int64_t c = 0; c < width; ++c) target(i, j + c) += sums[c];
+                } else {
+                    for (int64_t c = own.first; c < own.second; ++c) target(i, c) += sums[c - j];
+                }
+            }
+        }
+        for (int64_t i = top; i <= bottom; ++i) {
+            const Range own = overlap(along, terms(i)), wanted = overlap(across, columns(i));
+            for (Range rest : {Range(own.first, shared.first), Range(shared.second, own.second)})
+                for (int64_t k = overlap(own, rest).first; k < overlap(own, rest).second; ++k)
+#pragma omp simd
+                    for (int64_t j = wanted.first; j < wanted.second; ++j)
+                        target(i, j) += left(i, k) * right(k, j);
+        }
     };
-    const auto pieces = [](int64_t size, int64_t each) { return (size + each - 1) / each; };
-    const int64_t height = rows.second - rows.first, length = terms.second - terms.first;
-    if (height <= 0 || length <= 0) return;
-    const auto all = cover(rows.first, rows.second - 1);
-    if (all.second <= all.first) return;
 
     // A task is a panel of columns, which stays in the second-level cache, and a band of rows.
-    const int64_t tiles = pieces(all.second - all.first, width);
-    const int64_t team = double(height) * tiles * width * length < 4e5 ? 1 : threads();
+    const int64_t tiles = pieces(length(all_columns), width);
+    const double work = double(length(rows)) * length(all_columns) * length(all_terms);
+    const int64_t team = work < 4e5 ? 1 : threads();
     const int64_t most = panel_bytes / (panel_depth * width * sizeof(T));
     const int64_t panels = std::min(tiles, pieces(pieces(tiles, most), team) * team);
-    const int64_t bands = std::min(pieces(team, panels), pieces(height, tile_rows));
-    const int64_t depth = pieces(length, pieces(length, panel_depth));
+    const int64_t bands = std::min(pieces(team, panels), pieces(length(rows), tile_rows));
+    const int64_t depth = pieces(length(all_terms), pieces(length(all_terms), panel_depth));
     int64_t next = 0;
+    const auto take = [&] { return __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED); };
 
     on_threads(team, [&](int64_t) {
         Buffer<T> buffer;
-        T *__restrict__ const panel = buffer.hold(pieces(tiles, panels) * width * depth);
-        alignas(64) T strip[tile_rows * (panel_depth + 8)], tile[tile_rows * width];
-        for (int64_t task; (task = __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED)) < panels * bands;) {
-            const int64_t p = task / bands, b = task % bands;
-            const int64_t j0 = all.first + tiles * p / panels * width;
-            const int64_t j1 = std::min(all.second, all.first + tiles * (p + 1) / panels * width);
-            const int64_t i0 = rows.first + height * b / bands;
-            const int64_t i1 = rows.first + height * (b + 1) / bands;
-            for (int64_t k0 = terms.first; k0 < terms.second; k0 += depth) {
-                const int64_t deep = std::min(depth, terms.second - k0);
-                for (int64_t j = j0; j < j1; j += width) {
-                    T *__restrict__ const to = panel + (j - j0) * deep;
-                    const int64_t wide = std::min<int64_t>(width, j1 - j);
-                    if (wide < width) std::fill(to, to + width * deep, T(0));
-                    if (right_along_terms || wide < width) {
-                        for (int64_t c = 0; c < wide; ++c)
-                            for (int64_t k = 0; k < deep; ++k) to[k * width + c] = right(k0 + k, j + c);
-                    } else {
-                        for (int64_t k = 0; k < deep; ++k)
-#pragma omp simd
-                            for (int64_t c = 0; c < width; ++c) to[k * width + c] = right(k0 + k, j + c);
-                    }
-                }
-                for (int64_t i = i0; i < i1; i += tile_rows) {
-                    const int64_t high = std::min<int64_t>(tile_rows, i1 - i);
-                    const auto needed = cover(i, i + high - 1);
-                    if (needed.second <= j0 || needed.first >= j1) continue;
-                    if (high < tile_rows) std::fill(strip, strip + tile_rows * (panel_depth + 8), T(0));
-                    if (left_along_terms || high < tile_rows) {
-                        for (int64_t r = 0; r < high; ++r)
-#pragma omp simd
-                            for (int64_t k = 0; k < deep; ++k)
-                                strip[r * row_step + k * term_step] = left(i + r, k0 + k);
-                    } else {
-                        for (int64_t k = 0; k < deep; ++k)
-#pragma omp simd
-                            for (int64_t r = 0; r < tile_rows; ++r)
-                                strip[r * row_step + k * term_step] = left(i + r, k0 + k);
-                    }
-                    for (int64_t j = j0; j < j1; j += width) {
-                        if (needed.second <= j || needed.first >= j + width) continue;
-                        for (int64_t r = 0; r < high; ++r) {
-                            __builtin_prefetch(&target(i + r, j), 1);
-                            __builtin_prefetch(&target(i + r, j + width - 1), 1);
-                        }
-                        multiply_tile<T, row_step, term_step>(deep, strip, panel + (j - j0) * deep, tile);
-                        for (int64_t r = 0; r < high; ++r) {
-                            const int64_t from = std::max(j, columns(i + r).first);
-                            const int64_t to = std::min(j + width, columns(i + r).second);
-                            const T *const sums = tile + r * width;
-                            if (to - from == width) {
-#pragma omp simd
-                                for (int64_t c = 0; c < width; ++c) target(i + r, j + c) += sums[c];
-                            } else {
-                                for (int64_t c = from; c < to; ++c) target(i + r, c) += sums[c - j];
-                            }
-                        }
-                    }
-                }
+        T *const panel = buffer.hold(pieces(tiles, panels) * width * depth);
+        for (int64_t task = take(); task < panels * bands; task = take()) {
+            const auto column = [&](int64_t p) { return all_columns.first + tiles * p / panels * width; };
+            const auto row = [&](int64_t b) { return rows.first + length(rows) * b / bands; };
+            const Range across = overlap(all_columns, {column(task / bands), column(task / bands + 1)});
+            const Range band = {row(task % bands), row(task % bands + 1)};
+            for (int64_t k = all_terms.first; k < all_terms.second; k += depth) {
+                const Range along = overlap(all_terms, {k, k + depth});
+                for (int64_t j = across.first; j < across.second; j += width)
+                    pack<width, 1, width, right_along_terms>(
+                        panel + (j - across.first) * length(along), overlap(across, {j, j + width}),
+                        along, [&](int64_t c, int64_t t) { return right(t, c); });
+                for (int64_t i = band.first; i < band.second; i += tile_rows)
+                    multiply(overlap(band, {i, i + tile_rows}), across, along, panel);
             }
         }
     });

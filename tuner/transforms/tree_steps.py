@@ -19,6 +19,7 @@ from tuner.transforms.loops.parallelise import parallelise
 from tuner.transforms.loops.precompute import precompute
 from tuner.transforms.loops.selects import selects
 from tuner.transforms.loops.sink import sink
+from tuner.transforms.loops.triangles import cut_triangle
 from tuner.transforms.loops.vectorise import vectorise
 
 ON_PROGRAMS: dict[str, Callable[..., Program]] = {
@@ -29,6 +30,7 @@ ON_PROGRAMS: dict[str, Callable[..., Program]] = {
 ON_LOOPS: dict[str, Callable[..., Block]] = {
     "interchange": interchange,
     "distribute": distribute,
+    "cut_triangle": cut_triangle,
     "pack": pack,
     "panels": panels,
     "columns": columns,

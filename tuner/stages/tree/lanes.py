@@ -7,10 +7,11 @@ from tuner.ir import dtypes
 from tuner.ir.expressions import Load
 from tuner.ir.tree import Assign, If, Loop, Scope, Statement
 from tuner.stages.tree.plan import Plan, Site
+from tuner.transforms.loops.parallelise import spare_work
 from tuner.transforms.loops.sink import is_uniform, sink
 
-#: With about this many operations, a loop gains from threads what it costs to wake them.
-_WORTH_THREADS = 60_000
+#: With about this many operations, a loop gains from threads. Which it is depends on the machine.
+_WORTH_THREADS = (200_000, 20_000, 3_000_000)
 #: More operations than this in one jammed loop do not fit the registers.
 _JAMMED_OPERATIONS = 100
 
@@ -69,6 +70,8 @@ def jam_loops(plan: Plan) -> None:
         inside = site.scope.inside(loop)
         body = sum(site.sizes.work(s) for each in inner for s in _kernel(each).body)
         most = min(site.count, _JAMMED_OPERATIONS / body * len(inner))
+        if site.count < 32 and site.work > _WORTH_THREADS[0] and not site.is_in_parallel_loop:
+            most = min(most, site.count / 4)  # The threads need some iterations too.
         is_small = not loop.count.terms and site.count <= 12
         counts = [n for n in range(8, 1, -1) if site.count % n == 0] if is_small else (4, 8, 2)
         rows = [each for each in counts if each <= most]
@@ -118,18 +121,20 @@ def _has_reuse(site: Site, inner: list[Loop]) -> bool:
 
 
 def share_among_threads(plan: Plan) -> None:
-    """The outermost parallel loop of each nest, if it has the work."""
+    """The outermost parallel loop of each nest, if it has the work.
+
+    Small loops hand their data from core to core, so they gain together or not at all.
+    """
+    works = [site.work for site in plan.sites() if site.count >= 2]
+    limits = {sum(work > limit for work in works): limit for limit in reversed(_WORTH_THREADS)}
+    limit = plan.choose("work for threads", sorted(limits.values(), key=_WORTH_THREADS.index))
     for site in plan.sites():
-        work = site.work
-        if work < _WORTH_THREADS / 8 or site.count < 2:
+        least = int(min(limit, site.work / 4))
+        if site.work <= limit or site.count < 2 or not plan.trial("parallelise", site.path, least):
             continue
-        least = int(min(_WORTH_THREADS, work / 4))
-        if plan.trial("parallelise", site.path, least):
-            is_expected = work > _WORTH_THREADS
-            is_certain = work > 100 * _WORTH_THREADS and not site.scope.loops
-            if plan.choose(
-                "threads", [True] if is_certain else [is_expected, not is_expected], site
-            ):
+        if site.sizes.value(spare_work(site.loop, site.scope)) > least:
+            is_certain = site.work > max(_WORTH_THREADS) and not site.scope.loops
+            if plan.choose("threads", [True] if is_certain else [True, False], site):
                 plan.attempt("parallelise", site.path, least)
 
 

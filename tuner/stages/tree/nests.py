@@ -24,8 +24,11 @@ def order_by_stride(plan: Plan) -> None:
             continue
         outer = _by_target(site)
         best = min(reversed(range(len(nest))), key=lambda depth: _memory_cost(site, nest[depth]))
-        if nest[-1].body.has_loops and not _is_contiguous(site, nest[best]):
-            continue
+        if nest[-1].body.has_loops:
+            # Only a loop that can then sink is worth moving.
+            scope = Scope(site.scope.names, (*site.scope.loops, *nest[:best]))
+            if not _is_contiguous(site, nest[best]) or carried(nest[best], scope).recurrences:
+                continue
         for order in (outer, list(range(len(nest)))):
             order = [*(depth for depth in order if depth != best), best]
             if order == sorted(order) or plan.attempt("interchange", site.path, order):
@@ -59,7 +62,7 @@ def block_columns(plan: Plan) -> None:
         if not site.loop.body.has_loops or not plan.trial("columns", site.path, 64):
             continue
         width = site.sizes.count(innermost_loops(site.loop)[0])
-        if width >= 64 and carried(site.loop, site.scope).recurrences and _is_outermost(site):
+        if width >= 64 and carried(site.loop, site.scope).recurrences and not site.is_in_parallel_loop:
             sizes = [size for size in (64, 256, 32, 1024) if size <= width / 2]
             sizes.sort(key=lambda size: size < width / 64)
             is_large = site.work > 10 * _IN_CACHE
@@ -67,22 +70,16 @@ def block_columns(plan: Plan) -> None:
                 plan.attempt("columns", site.path, size)
 
 
-def _is_outermost(site: Site) -> bool:
-    """Whether no loop around it is parallel, which would have served already."""
-    loops = site.scope.loops
-    scopes = (Scope(site.scope.names, loops[:depth]) for depth in range(len(loops)))
-    return all(carried(loop, scope).recurrences for loop, scope in zip(loops, scopes, strict=True))
-
-
 def make_panels(plan: Plan) -> None:
-    """For a sequential loop whose every step passes over more rows than the cache holds."""
+    """For an elimination, whose every step passes over more rows than the cache holds."""
     for site in plan.sites():
         nest = site.loop.nest
         if len(nest) < 2 or not nest[1].body.has_loops or site.count < 32:
             continue
-        if carried(site.loop, site.scope).recurrences and plan.trial("panels", site.path, 8):
+        is_triangle = site.loop.variable in nest[1].start.variables
+        if is_triangle and carried(site.loop, site.scope).recurrences and plan.trial("panels", site.path, 8):
             is_large = site.work / site.count > _IN_CACHE
-            if size := plan.choose("panels", [8, 0, 4, 16] if is_large else [0, 8], site):
+            if size := plan.choose("panels", [32, 16, 8, 0] if is_large else [0, 8], site):
                 plan.attempt("panels", site.path, size)
 
 
@@ -120,6 +117,25 @@ def _memory_cost(site: Site, innermost: Loop) -> float:
 def _is_contiguous(site: Site, loop: Loop) -> bool:
     elements = site.sizes.elements(site.loop)
     return any(cost.stride(each, loop.variable, site.scope.names) == 1 for each, _ in elements)
+
+
+def cut_triangles(plan: Plan) -> None:
+    """A recurrence over a triangle is mostly rectangles, which are parallel or even products."""
+    for site in plan.sites():
+        if site.count < 8 or not plan.trial("cut_triangle", site.path, 8):
+            continue
+        if not carried(site.loop, site.scope).recurrences:
+            continue
+        inside = site.sizes.inside(site.loop)
+        longest = max(inside.count(each) for each in site.loop.body if isinstance(each, Loop))
+        if longest > 2 * site.count:
+            options = [round(site.count), 0]
+        elif site.count > 200:
+            options = [64, 32, 128, 8, 0]
+        else:
+            options = [0, 8, 4] if site.count > 24 else [0]
+        if size := plan.choose("triangle", options, site):
+            plan.attempt("cut_triangle", site.path, size)
 
 
 def pack_products(plan: Plan) -> None:

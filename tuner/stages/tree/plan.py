@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.analysis.cost import Sizes
+from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
 from tuner.ir import paths
 from tuner.ir.tree import Assign, Loop, Path, Program, Scope
@@ -32,6 +33,11 @@ class Site:
     def work(self) -> float:
         """Of one pass through the loop."""
         return self.sizes.work(self.loop)
+
+    @property
+    def is_in_parallel_loop(self) -> bool:
+        names, loops = self.scope.names, self.scope.loops
+        return any(not carried(each, Scope(names, loops[:n])).recurrences for n, each in enumerate(loops))
 
 
 class Plan:

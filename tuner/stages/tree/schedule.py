@@ -16,6 +16,8 @@ _FUSION: _Answers = {"all loops": (True,), "outer loops": (False,), "none": None
 def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     """The plan starts from a normalised tree."""
     _on_the_whole(plan, "recomputing", "normalise", {False: None, True: (True,)})
+    nests.make_panels(plan)
+    nests.cut_triangles(plan)
     nests.order_by_stride(plan)
     nests.pack_products(plan)
     fusion = _FUSION[_on_the_whole(plan, "fusing", "fuse", _FUSION)]
@@ -30,7 +32,6 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     if may_approximate:
         _on_the_whole(plan, "cheaper functions", "cheapen", {True: (), False: None})
     nests.block_columns(plan)
-    nests.make_panels(plan)
     lanes.sink_loops(plan)
     lanes.jam_loops(plan)
     lanes.share_among_threads(plan)

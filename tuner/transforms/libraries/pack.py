@@ -3,26 +3,28 @@
 from dataclasses import replace
 
 from tuner.analysis.accesses import accesses
-from tuner.analysis.dependences import carried
+from tuner.analysis.dependences import may_meet
+from tuner.analysis.polyhedra import Counters
 from tuner.errors import Illegal
 from tuner.ir.products import as_product
-from tuner.ir.tree import Block, Loop, Schedule, Scope, nested
+from tuner.ir.tree import Block, Loop, Schedule, Scope
 
 
 def pack(loop: Loop, scope: Scope) -> Block:
-    """The nest is `c[i, j] += left(i, k) * right(k, j)`, where `j` may run over a triangle.
+    """The nest is `c[i, j] += left(i, k) * right(k, j)`, where `j` and `k` may run over triangles.
 
     The factors are evaluated while they are copied into tiles, so a transpose, a scaling or a
     gather in them costs nothing more. No BLAS is needed, and the threads are OpenMP's own.
     """
     product = as_product(loop)
-    target, body = product.target, loop.nest[-1].body
-    if len(accesses(body, target.array)) > 1:
-        raise Illegal(f"the factors read {target.array}, which the product writes")
-    (cells,) = nested([product.row, product.column], body)
-    assert isinstance(cells, Loop)
-    inside = Scope(scope.names, (*scope.loops, product.term))
-    for each, around in ((cells, inside), (cells.nest[1], inside.inside(cells))):
-        if not carried(each, around).is_none:
-            raise Illegal(f"two rows or columns may share an element of {target.array}")
+    name, i, j = product.target.array, product.row.variable, product.column.variable
+    write, *reads = sorted(accesses(Block((loop,)), name), key=lambda access: not access.is_write)
+    if any(may_meet(write, read, scope, loop.writes, lambda *_: "true") for read in reads):
+        raise Illegal(f"the factors may read what the product writes to {name}")
+
+    def is_apart(one: Counters, other: Counters) -> str:
+        return f"({one[i]} != {other[i]} or {one[j]} != {other[j]})"
+
+    if may_meet(write, write, scope, loop.writes, is_apart):
+        raise Illegal(f"two rows or columns may share an element of {name}")
     return Block((replace(loop, schedule=Schedule.PRODUCT),))

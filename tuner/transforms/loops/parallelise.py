@@ -42,8 +42,7 @@ def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
     parts = names.scalar("parts", "int64")
     team = Loop(names.fresh("part"), index(0), as_index(parts), Block())
     copies = [_Copies(loop, scope, team, *each) for each in reductions.items()]
-    spare = _work(loop, ()) - sum((copy.size * 8 for copy in copies), index(0))
-    is_worth = ex.predicate(ex.GREATER, spare, index(least_work))
+    is_worth = ex.predicate(ex.GREATER, spare_work(loop, scope), index(least_work))
     count = Apply(ex.SELECT, (is_worth, _THREADS, index(1)), "int64")
     for copy in copies:
         loop = loop.replace_loads(copy.target, copy.own_element)
@@ -53,6 +52,14 @@ def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
     threads = replace(team, body=body, schedule=Schedule.THREADS)
     statements = (Assign(parts, count), threads, *(copy.combine for copy in copies))
     return Block(statements, (parts.array, *(copy.all for copy in copies)))
+
+
+def spare_work(loop: Loop, scope: Scope) -> Index:
+    """About how many operations the loop has, beyond those that its reductions' copies cost."""
+    scope = Scope(scope.names.copy(), scope.loops)
+    reductions = require_any_order(loop, scope).reductions.items()
+    sizes = (_Copies(loop, scope, loop, *each).size for each in reductions)
+    return _work(loop, ()) - sum(sizes, index(0)) * 8
 
 
 def _share(loop: Loop, team: Loop, scope: Scope) -> Loop:
