@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Expr, Index, Load, Variable, as_index
+from tuner.ir.expressions import Apply, Index, Load, as_index
 from tuner.ir.tree import Assign, Block, Loop
 
 
@@ -12,30 +12,11 @@ def highest(value: Index, loops: Sequence[Loop]) -> Index | None:
     """A bound on the value over the iterations of a nest, in terms of what is outside it."""
     for depth, loop in reversed(list(enumerate(loops))):
         factor = value.factor(loop.variable)
-        if factor is None and _is_linear(value, loop.variable):
-            # The sign of its slope is not known, so either end may be the highest.
-            ends = _widest(loop.start, ex.MAX), _widest(loop.stop, ex.MIN) - 1
-            both = [highest(value.substitute({loop.variable: end}), loops[:depth]) for end in ends]
-            return None if both[0] is None or both[1] is None else ex.greatest(both[0], both[1])
         if factor is None:
             found = (highest(each, loops[: depth + 1]) for each in _without_extreme(value, loop))
             return next((bound for bound in found if bound is not None), None)
         value = value.substitute({loop.variable: loop.stop - 1 if factor > 0 else loop.start})
     return value
-
-
-def _is_linear(value: Expr, variable: str) -> bool:
-    moving = [operand for operand in value.operands if variable in operand.variables]
-    is_product = isinstance(value, Apply) and value.operation == ex.MULTIPLY and len(moving) == 1
-    is_open = is_product or isinstance(value, Index | Variable)
-    return is_open and all(_is_linear(operand, variable) for operand in moving)
-
-
-def _widest(bound: Index, narrowing: str) -> Index:
-    match bound:
-        case Index(((Apply(operation, (Index() as first, _)), 1),), 0) if operation == narrowing:
-            return first
-    return bound
 
 
 def _without_extreme(value: Index, loop: Loop) -> Iterator[Index]:
