@@ -70,9 +70,19 @@ def resized(sdfg, inputs, factor, seed):
     symbols = {name: value for name, value in scaled.items() if np.isscalar(value)}
     for name in sorted(inputs.keys() - scaled.keys()):
         shape = [int(dace.symbolic.evaluate(n, symbols)) for n in sdfg.arrays[name].shape]
-        low, high = inputs[name].min(), inputs[name].max()
-        scaled[name] = rng.uniform(low, high, shape).astype(inputs[name].dtype)
+        scaled[name] = _like(inputs[name], shape, factor, rng)
     return scaled
+
+
+def _like(array, shape, factor, rng):
+    """Whole numbers are subscripts, and a diagonal that dominates a matrix still does."""
+    low, high = array.min(), array.max()
+    if np.issubdtype(array.dtype, np.integer):
+        return rng.integers(low, int(high * factor) - 1, shape, array.dtype)
+    is_square = array.ndim == 2 and array.shape[0] == array.shape[1]
+    if is_square and array.diagonal().min() > (rest := np.triu(array, 1).max()):
+        return rng.uniform(low, rest, shape) + high * np.eye(*shape)
+    return rng.uniform(low, high, shape).astype(array.dtype)
 
 
 def agree(reference, other, inputs):

@@ -1,6 +1,6 @@
 """`tune` against the fastest correct one of DaCe's own pipelines.
 
-Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs the suite, the
+Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs both suites, the
 unseen and the published programs, and writes reports/versus_dace.json after each.
 With names, it replaces only their rows. The suite's patterns are merged into
 reports/suite_patterns.json, for benchmarks/library.py.
@@ -18,6 +18,7 @@ import dace
 import numpy as np
 import published
 import unseen
+import wide_workloads
 import workloads
 from dace.transformation.auto.auto_optimize import auto_optimize, set_fast_implementations
 from dace.transformation.dataflow import MapCollapse, MapFusionVertical
@@ -29,7 +30,12 @@ from tuner import export_patterns, tune
 BUDGET = 120
 LIBRARY = REPORTS / "suite_patterns.json"
 CPU = dace.DeviceType.CPU
-SETS = {"suite": workloads.WORKLOADS, "unseen": unseen.WORKLOADS, "published": published.WORKLOADS}
+SETS = {
+    "suite": workloads.WORKLOADS,
+    "wide": wide_workloads.WORKLOADS,
+    "unseen": unseen.WORKLOADS,
+    "published": published.WORKLOADS,
+}
 
 
 def fused(sdfg):

@@ -128,7 +128,9 @@ class Campaign:
     def _round(self) -> int:
         """Propose, build and race one batch. Returns how many programs were new."""
         is_first = not self.task.points
-        spare = self.budget.left - max(self._reserve + self._explaining, self._leaving) - self.overhead
+        spare = (
+            self.budget.left - max(self._reserve + self._explaining, self._leaving) - self.overhead
+        )
         size = int(min(batch_size(self.measurer.width), spare / self.pace))
         if size < 1 and not is_first:
             self.notes.append(ended(self.budget))

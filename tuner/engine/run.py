@@ -150,7 +150,10 @@ class _Run:
             self._divide()
         campaign = self.account.campaign
         campaign.run()
-        if campaign.result is self._whole.result and self._whole.confirmed in self._whole.task.points:
+        if (
+            campaign.result is self._whole.result
+            and self._whole.confirmed in self._whole.task.points
+        ):
             self.account = Account(self._whole)
         self.is_finished = True
 

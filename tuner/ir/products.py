@@ -43,7 +43,8 @@ def as_product(nest: Loop) -> Product:
     row, column = kept
     own = {loop.variable for loop in nest.nest}
     if any(own & bound.variables for bound in row.expressions) or any(
-        bound.factor(row.variable) not in (-1, 0, 1) or {column.variable, term.variable} & bound.variables
+        bound.factor(row.variable) not in (-1, 0, 1)
+        or {column.variable, term.variable} & bound.variables
         for bound in (column.start, column.stop, term.start, term.stop)
     ):
         raise Illegal("the ranges may depend on the row, and on no other loop")

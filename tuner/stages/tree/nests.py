@@ -62,7 +62,11 @@ def block_columns(plan: Plan) -> None:
         if not site.loop.body.has_loops or not plan.trial("columns", site.path, 64):
             continue
         width = site.sizes.count(innermost_loops(site.loop)[0])
-        if width >= 64 and carried(site.loop, site.scope).recurrences and not site.is_in_parallel_loop:
+        if (
+            width >= 64
+            and carried(site.loop, site.scope).recurrences
+            and not site.is_in_parallel_loop
+        ):
             sizes = [size for size in (64, 256, 32, 1024) if size <= width / 2]
             sizes.sort(key=lambda size: size < width / 64)
             is_large = site.work > 10 * _IN_CACHE
@@ -77,7 +81,11 @@ def make_panels(plan: Plan) -> None:
         if len(nest) < 2 or not nest[1].body.has_loops or site.count < 32:
             continue
         is_triangle = site.loop.variable in nest[1].start.variables
-        if is_triangle and carried(site.loop, site.scope).recurrences and plan.trial("panels", site.path, 8):
+        if (
+            is_triangle
+            and carried(site.loop, site.scope).recurrences
+            and plan.trial("panels", site.path, 8)
+        ):
             is_large = site.work / site.count > _IN_CACHE
             if size := plan.choose("panels", [32, 16, 8, 0] if is_large else [0, 8], site):
                 plan.attempt("panels", site.path, size)

@@ -37,7 +37,9 @@ class Site:
     @property
     def is_in_parallel_loop(self) -> bool:
         names, loops = self.scope.names, self.scope.loops
-        return any(not carried(each, Scope(names, loops[:n])).recurrences for n, each in enumerate(loops))
+        return any(
+            not carried(each, Scope(names, loops[:n])).recurrences for n, each in enumerate(loops)
+        )
 
 
 class Plan:

@@ -1,0 +1,72 @@
+"""Running steps on a program's loop tree, to read the result and to check it against Python."""
+
+import copy
+import re
+import textwrap
+import uuid
+
+import dace
+import numpy as np
+
+from tuner.cutouts.regions import Region
+from tuner.ir.lift import lift
+from tuner.ir.printing import show
+from tuner.transforms import TRANSFORMS
+from tuner.transforms.tree_steps import run_step
+
+N, M, K = (dace.symbol(name, dace.int64) for name in "NMK")
+#: Empty, single, below and above the blocks that the tests ask for.
+SIZES = ((1, 1, 1), (2, 3, 2), (7, 5, 3), (19, 37, 23))
+
+
+def tree(program, *steps):
+    result = run_step(lift(program.to_sdfg()), "normalise", [])
+    for step in steps:
+        result = run_step(result, *step)
+    return result
+
+
+def printed(program, *steps):
+    """Without the numbers that keep names apart."""
+    return re.sub(r"(?<=[a-z])_\d+(?![a-z\d])", "", show(tree(program, *steps).body))
+
+
+def lines(text):
+    return textwrap.dedent(text).strip()
+
+
+def lowered(program, *steps):
+    sdfg = program.to_sdfg()
+    sdfg.name += f"_{uuid.uuid4().hex}"
+    TRANSFORMS["loop_tree"](Region(sdfg), {"steps": [["normalise", []], *steps]})
+    return dace.SDFG.from_json(sdfg.to_json())
+
+
+def arguments(program, sizes):
+    """Whole numbers are subscripts into the smallest size. Square arrays can be factorised."""
+    rng, found = np.random.default_rng(0), {}
+    for name, desc in program.f.__annotations__.items():
+        shape = [int(dace.symbolic.evaluate(size, sizes)) for size in desc.shape]
+        if np.issubdtype(desc.dtype.type, np.integer):
+            found[name] = rng.integers(0, min(sizes.values()), shape).astype(desc.dtype.type)
+        else:
+            found[name] = rng.uniform(-1, 1, shape).astype(desc.dtype.type)
+            if len(shape) == 2 and desc.shape[0] == desc.shape[1]:
+                found[name] += shape[0] * np.eye(shape[0], dtype=desc.dtype.type)
+    return found
+
+
+def rewritten(program, *steps, sizes=SIZES):
+    """The printed tree, once its compiled form has matched the Python function at each size."""
+    sdfg = lowered(program, *steps)
+    compiled = sdfg.compile()
+    for values in sizes:
+        symbols = dict(zip("NMK", values, strict=True))
+        actual = arguments(program, symbols)
+        expected = copy.deepcopy(actual)
+        type(program.f)(program.f.__code__, program.f.__globals__ | symbols)(**expected)
+        compiled(**actual, **{name: symbols[name] for name in sdfg.symbols})
+        for name, value in expected.items():
+            tolerance = 1e-4 if value.dtype == np.float32 else 1e-10
+            np.testing.assert_allclose(actual[name], value, tolerance, tolerance, err_msg=name)
+    return printed(program, *steps)
