@@ -1,0 +1,323 @@
+"""Random programs of the kinds that the loop tree is for, as Python text.
+
+They have the arguments of `program_generator`, stay within bounds at every size, and read nothing
+that they have not written. All values are positive, so that the order of a sum hardly matters.
+"""
+
+import contextlib
+from dataclasses import dataclass
+
+#: The rank of each array of floats. The first three are arguments.
+RANKS = {"a": 2, "b": 2, "c": 2, "t": 2, "u": 2, "v": 1, "w": 1, "s": 0, "r": 0}
+WHOLE_NUMBERS = ("n", "p", "q")
+_DEEPEST = 3
+
+
+def random_loops(rng, *, with_numpy=False):
+    """The lines of a function's body, and the names of its features.
+
+    Without `with_numpy` there are no slices and jumps, so that `tree_reader` can read it.
+    """
+    writer = _Writer(rng, with_numpy)
+    for _ in range(rng.randint(1, 3)):
+        writer.statement()
+    for name in sorted(writer.filled - set("abc")):
+        if rng.random() < 0.7:
+            writer.hand_out(name)
+    return "\n".join(writer.lines), writer.features
+
+
+@dataclass(frozen=True)
+class _Counter:
+    """A value from `below` to `N - 1 - above`."""
+
+    name: str
+    below: int = 0
+    above: int = 0
+
+
+class _Writer:
+    def __init__(self, rng, with_numpy):
+        self.rng, self.with_numpy = rng, with_numpy
+        self.lines, self.features, self.filled = [], set(), set("abc")
+        self.counters, self.indent, self.loops, self.depth, self.latest = [], 0, 0, 0, "a"
+
+    def line(self, text):
+        self.lines.append("    " * self.indent + text)
+
+    @contextlib.contextmanager
+    def under(self, header, *counters):
+        """What is written inside may never run, so it fills nothing for what follows."""
+        self.line(header)
+        before = set(self.filled), self.counters
+        self.indent, self.counters = self.indent + 1, [*self.counters, *counters]
+        yield
+        self.indent -= 1
+        self.filled, self.counters = before
+
+    @contextlib.contextmanager
+    def loop(self, bounds=None, below=0, above=0, *, is_subscript=True):
+        if bounds is None:
+            bounds, below, above = self.any_range()
+        self.loops, self.depth = self.loops + 1, self.depth + is_subscript
+        name = f"{'ijkl'[min(len(self.counters), 3)]}{self.loops}"
+        counters = [_Counter(name, below, above)] * is_subscript
+        with self.under(f"for {name} in range({bounds}):", *counters):
+            yield name
+        self.depth -= is_subscript
+
+    def any_range(self):
+        rng = self.rng
+        ranges = [("N", 0, 0)] * 8 + [("1, N", 1, 0), ("N - 1", 0, 1), ("1, N - 1", 1, 1)] * 2
+        ranges += [("N - 1, -1, -1", 0, 0), ("N - 2, 0, -1", 1, 1), ("1, N, 2", 1, 0)]
+        ranges += [("min(N, M)", 0, 0), ("min(N, 1)", 0, 0), ("2, N - 2", 2, 2), ("N // 2", 0, 0)]
+        if self.counters:
+            i = rng.choice(self.counters)
+            ranges += [(i.name, 0, i.above + 1), (f"{i.name} + 1", 0, i.above)] * 2
+            ranges += [(f"{i.name} + 1, N", i.below + 1, 0), (f"{i.name}, {i.name} + 1", 0, 0)]
+            ranges += [(f"idx[{i.name}]", 0, 1), ("idx[0]", 0, 1), (f"{i.name} // N + 1", 0, 0)]
+            ranges += [("(N + M) // (N + M) * N", 0, 0), ("M // N, N", 0, 0)]
+        return rng.choice(ranges)
+
+    def subscript(self, counter):
+        rng, name = self.rng, counter.name
+        if rng.random() < 0.65:
+            return name
+        shifts = [f"{name} - {k + 1}" for k in range(counter.below)]
+        shifts += [f"{name} + {k + 1}" for k in range(counter.above)]
+        return rng.choice([*shifts * 4, f"N - 1 - {name}", f"idx[{name}]", "0", f"{name} // 2"])
+
+    def element(self, name):
+        rank, counters = RANKS[name], self.counters
+        if len(counters) >= rank and self.rng.random() < 0.7:
+            chosen = [counters[k] for k in sorted(self.rng.sample(range(len(counters)), rank))]
+        else:
+            chosen = self.rng.choices(counters, k=rank)
+        return f"{name}[{', '.join(map(self.subscript, chosen))}]" if rank else name
+
+    def source(self):
+        names = sorted(name for name in self.filled if self.counters or not RANKS[name])
+        if not names:
+            return "dt"
+        is_chain = self.latest in names and self.rng.random() < 0.5
+        return self.element(self.latest if is_chain else self.rng.choice(names))
+
+    def condition(self):
+        rng, tests = self.rng, ["M > 1", "N > 2", f"{self.source()} > 0.9"]
+        if self.counters:
+            i, j = (each.name for each in rng.choices(self.counters, k=2))
+            tests += [f"{i} == 1", f"{i} == N - 1", f"{i} < {j}", f"{i} > 0 and {j} != 2"]
+            tests += [f"idx[{i}] > 1", "idx[0] > 0", f"{self.source()} > 0.7"]
+        return rng.choice(tests)
+
+    def value(self, *terms):
+        rng = self.rng
+        terms = [*terms, *(self.source() for _ in range(rng.randint(not terms, 2 - bool(terms))))]
+        if self.counters and rng.random() < 0.1:
+            terms.append(f"({self.source()} if {self.condition()} else 0.5)")
+        if self.counters and rng.random() < 0.1:
+            i, name = rng.choice(self.counters).name, rng.choice("abc")
+            terms.append(f"({name}[{i} - 1, 1] if {i} > 0 else dt)")
+        if len(terms) == 1 and rng.random() < 0.3:
+            return terms[0]
+        return " + ".join(f"{rng.uniform(0.5, 1.2) / len(terms):.2f} * {term}" for term in terms)
+
+    def write(self, name, target, value, sign="="):
+        self.line(f"{target} {sign} {value}")
+        self.latest = name
+
+    def statement(self):
+        kinds = [self.nest] * 5 + [self.branch] * (self.indent < 4)
+        kinds += [self.assignment] * (3 + 5 * self.depth if self.counters else 0)
+        kinds += [self.scalar, self.scalar_sum, self.scratch_row, self.scratch_row]
+        kinds += [self.whole_number, self.compressed_row, self.last_value]
+        if self.depth >= _DEEPEST or self.indent > 4:
+            kinds = [self.assignment] * 4 * bool(self.counters) + [self.scalar]
+        elif self.depth < 2:
+            kinds += [self.scratch_matrix, self.recurrence, self.in_place]
+            kinds += [self.time_loop, self.while_loop] * (self.indent < 2)
+            kinds += [self.product, self.product, self.outer_update] * (not self.depth)
+            kinds += [self.slices, self.jumps, self.library] * 2 * self.with_numpy
+        kind = self.rng.choice(kinds)
+        self.features.add(kind.__name__)
+        kind()
+
+    def body(self):
+        for _ in range(self.rng.choice([1, 1, 1, 2, 2, 3] if self.indent < 3 else [1, 1, 2])):
+            self.statement()
+
+    def nest(self):
+        with contextlib.ExitStack() as stack:
+            for _ in range(self.rng.randint(1, min(2, _DEEPEST - self.depth))):
+                stack.enter_context(self.loop())
+            self.body()
+
+    def assignment(self):
+        name = self.rng.choice(sorted(self.filled))
+        target, kind = self.element(name), self.rng.choice("====++s-*")
+        if kind == "=":
+            self.write(name, target, self.value())
+        elif kind == "+":
+            self.write(name, target, f"0.1 * ({self.value()})", "+=")
+        else:
+            rest = {"s": f"+ 0.1 * {self.source()}", "-": f"- -0.1 * {self.source()}"}
+            self.write(name, target, f"{target} {rest.get(kind, '* 1.001')}")
+
+    def branch(self):
+        with self.under(f"if {self.condition()}:"):
+            self.body()
+        if self.rng.random() < 0.5:
+            with self.under("else:"):
+                self.body()
+
+    def scalar(self):
+        name = self.rng.choice("sr")
+        self.write(name, name, self.value())
+        self.filled.add(name)
+        return name
+
+    def scalar_sum(self):
+        name = self.scalar()
+        self.filled.remove(name)
+        with self.loop():
+            self.write(name, name, f"0.1 * {self.source()} * {self.source()}", "+=")
+        self.filled.add(name)
+
+    def last_value(self):
+        """Just one iteration writes the scalar."""
+        name = self.scalar()
+        with self.loop("N") as i:
+            with self.under(f"if {i} == {self.rng.choice(['1', 'N - 1'])}:"):
+                self.write(name, name, self.value(), self.rng.choice(["=", "+="]))
+                self.assignment()
+            self.assignment()
+
+    def whole_number(self):
+        """A subscript or a bound that is computed."""
+        if not self.counters or _Counter("p") in self.counters:
+            return self.nest()
+        i = self.rng.choice(self.counters).name
+        self.line(f"p = {self.rng.choice([f'idx[{i}]', f'N - 1 - {i}', 'idx[0]'])}")
+        if self.rng.random() < 0.3:
+            with self.loop() as j:
+                self.line(f"p = max(p, idx[{j}])")
+        with self.under("if p < N:", _Counter("p")):
+            self.body()
+        return None
+
+    def scratch_row(self):
+        name = self.rng.choice("vw")
+        with self.loop("N") as j:
+            self.write(name, f"{name}[{self.rng.choice([j, j, f'N - 1 - {j}'])}]", self.value())
+        self.filled.add(name)
+        self.latest = name
+        self.nest()
+
+    def scratch_matrix(self):
+        name = self.rng.choice("tu")
+        with self.loop("N") as i, self.loop("N") as j:
+            self.write(name, f"{name}[{self.rng.choice([f'{i}, {j}', f'{j}, {i}'])}]", self.value())
+        self.filled.add(name)
+        with self.loop(), self.loop():
+            self.assignment()
+
+    def in_place(self):
+        """What NumPy does for `a[1:] = f(a[:-1])`."""
+        name, held = self.rng.choice("abc"), self.rng.choice("tu")
+        before, after = self.rng.choices(["", " + 1"], k=2)
+        with self.loop("N - 1", 0, 1) as i, self.loop("N") as j:
+            self.line(f"{held}[{i}, {j}] = {self.value(f'{name}[{i}{before}, {j}]')}")
+        with self.loop("N - 1", 0, 1) as i, self.loop("N") as j:
+            self.write(name, f"{name}[{i}{after}, {j}]", f"{held}[{i}, {j}]")
+
+    def outer_update(self):
+        """A step of an elimination, which reads a row and a column of what it changes."""
+        name, held = self.rng.choice("abc"), self.rng.choice("tu")
+        with self.loop("N") as k:
+            bounds = self.rng.choice(["N", f"{k} + 1, N", f"{k}, N"])
+            with self.loop(bounds) as i, self.loop(bounds) as j:
+                self.line(f"{held}[{i}, {j}] = 0.01 * {name}[{i}, {k}] * {name}[{k}, {j}]")
+            with self.loop(bounds) as i, self.loop(bounds) as j:
+                self.write(name, f"{name}[{i}, {j}]", f"{held}[{i}, {j}]", "+=")
+
+    def recurrence(self):
+        name = self.rng.choice("abc")
+        with self.loop("1, N - 1", 1, 1) as i, self.loop("2, N - 2", 2, 2) as j:
+            shifts = [("- 1", "+ 0"), ("+ 0", "- 1"), ("- 1", "- 1"), ("- 1", "+ 1")]
+            shifts += [("- 1", "+ 2"), ("+ 1", "- 1"), ("+ 1", "- 2"), ("+ 0", "+ 1")]
+            terms = [f"{name}[{i} {di}, {j} {dj}]" for di, dj in self.rng.sample(shifts, 2)]
+            self.write(name, f"{name}[{i}, {j}]", self.value(*terms))
+
+    def compressed_row(self):
+        if self.depth + 2 > _DEEPEST:
+            return self.nest()
+        with self.loop("N - 1", 0, 1) as i:
+            name = self.scalar()
+            with self.loop(f"idx[{i}], idx[{i} + 1]", 0, 1) as j:
+                self.write(name, name, f"0.2 * {self.source()} * a[0, idx[{j}]]", "+=")
+            self.assignment()
+        return None
+
+    def product(self):
+        rng, name = self.rng, self.rng.choice("abctu")
+        with contextlib.ExitStack() as stack:
+            if rng.random() < 0.2:
+                stack.enter_context(self.loop("M", is_subscript=False))
+                self.features.add("batched product")
+            if name not in self.filled or rng.random() < 0.3:
+                with self.loop("N") as i, self.loop("N") as j:
+                    self.line(f"{name}[{i}, {j}] = 0.25")
+                self.filled.add(name)
+            i = stack.enter_context(self.loop("N"))
+            columns = rng.choice(["N", "N", "N", i, f"{i} + 1", f"{i} + 2, N", f"{i}, N - {i}"])
+            bounds = rng.sample([("j", columns), ("k", rng.choice(["N", "N", "1, N"]))], 2)
+            at = {role: stack.enter_context(self.loop(each)) for role, each in bounds}
+            row = rng.choice([i, f"{i} - 1" if columns == i else f"idx[{i}]"])
+            j, k = at["j"], at["k"]
+            matrices = sorted(n for n in self.filled if RANKS[n] == 2)
+            others = [n for n in matrices if n != name] if rng.random() < 0.9 else matrices
+            left, right = (
+                f"{rng.choice(others)}[{', '.join(rng.sample(pair, 2))}]"
+                for pair in ([row, k], [k, j])
+            )
+            target = f"{name}[{', '.join(rng.sample([i, j], 2))}]"
+            self.write(name, target, f"0.1 * {left} * {right}", "+=")
+
+    def time_loop(self):
+        with self.loop(self.rng.choice(["M", "2", "M - 2"]), is_subscript=False):
+            self.body()
+
+    def while_loop(self):
+        name = "nq"[self.indent]
+        self.line(f"{name} = 0")
+        with self.under(f"while {name} < M and {self.source()} < 1.3:"):
+            self.body()
+            self.line(f"{name} = {name} + 1")
+
+    def jumps(self):
+        with self.loop():
+            self.assignment()
+            with self.under(f"if {self.condition()}:"):
+                self.line(self.rng.choice(["break", "continue"]))
+            self.body()
+
+    def slices(self):
+        rng, (name, other) = self.rng, self.rng.choices("abc", k=2)
+        target, first, second = (
+            ", ".join(rng.choice(["1:N", "0:N - 1"]) for _ in range(2)) for _ in range(3)
+        )
+        with self.under("if N > 1:"):
+            value = f"0.5 * {name}[{first}] + 0.4 * {other}[{second}]"
+            self.write(name, f"{name}[{target}]", value, rng.choice(["=", "+="]))
+
+    def library(self):
+        name, left, right = self.rng.choices("abc", k=3)
+        values = [f"{left} @ {right}", f"{left}.T @ {right}", f"{left} + np.sum({right}, axis=0)"]
+        with self.under("if N > 1:"):
+            self.write(name, f"{name}[:]", f"0.1 * ({self.rng.choice(values)})")
+
+    def hand_out(self, name):
+        """Makes a temporary's last value count."""
+        with self.loop("N") as i, self.loop("N") as j:
+            held = [name, f"{name}[{j}]", f"{name}[{i}, {j}]"][RANKS[name]]
+            self.line(f"{self.rng.choice('abc')}[{i}, {j}] += 0.5 * {held}")

@@ -1,0 +1,187 @@
+"""Rewrite random loop trees, and count those whose results change.
+
+python benchmarks/random_trees.py [PROGRAMS] [--first SEED] [--compile-every COUNT] [--no-save]
+"""
+
+import argparse
+import collections
+import dataclasses
+import functools
+import json
+import multiprocessing
+import os
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import save
+from loop_generator import random_loops
+from tree_calls import compiled_differences, difference, interpreted
+from tree_reader import read_tree
+
+from tuner.errors import Illegal, describe
+from tuner.ir import paths
+from tuner.ir.cpp import Function
+from tuner.ir.printing import show
+from tuner.stages.tree.plan import Plan
+from tuner.stages.tree.schedule import schedule
+from tuner.transforms.tree_steps import run_step
+
+#: The stage chooses as it would at these sizes.
+ASSUMED = ({"N": 300, "M": 3}, {"N": 20, "M": 100})
+FAULTS = ("wrong", "wrong_when_compiled", "exceptions")
+_ATTEMPTS, _BATCH = 10, 50
+
+
+@dataclasses.dataclass
+class Trial:
+    seed: int
+    features: set
+    #: Those that changed the tree.
+    steps: list = dataclasses.field(default_factory=list)
+    is_compiled: bool = False
+    #: Pairs of one of `FAULTS` and a description.
+    faults: list = dataclasses.field(default_factory=list)
+
+
+def any_step(rng, program):
+    """One that suits some loop's shape, and is otherwise blind."""
+    steps = [["normalise", [], rng.random() < 0.5], ["fuse", [], rng.random() < 0.8]]
+    for path, loop, _ in paths.loops(program):
+        depth, length = len(loop.nest), len(loop.body)
+        own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise"]]
+        if loop.body.has_loops:
+            own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
+        else:
+            own += [["vectorise"]]
+        if depth > 1:
+            count = rng.randint(2, depth)
+            own += [["interchange", rng.sample(range(count), count)]]
+            own += [["wavefront", rng.choice([2, 3]), rng.randint(0, 2)]]
+        own += [["pack"]] * 3 * (depth == 3)
+        if length > 1:
+            own += [["distribute", sorted(set(rng.choices(range(1, length), k=2)))]] * 2
+        steps += [[name, list(path), *options] for name, *options in own]
+    return rng.choice(steps[:2] if rng.random() < 0.2 else steps)
+
+
+def any_steps(rng, program, attempts=_ATTEMPTS):
+    """Steps in an order, and with options, that the stage would not propose."""
+    for attempt in range(attempts):
+        step = any_step(rng, program)
+        if not attempt and rng.random() < 0.85:
+            step = ["normalise", [], rng.random() < 0.5]
+        try:
+            changed = run_step(program, *step)
+            text = show(changed.body)
+            if text != show(program.body) and text.count("\n") < 150:
+                _write_out(changed)
+                yield step, changed
+                program = changed
+        except Illegal:
+            continue
+
+
+def staged_steps(rng, program):
+    def choose(kind, options, of):
+        return options[0] if rng.random() < 0.6 else rng.choice(options)
+
+    plan = Plan(run_step(program, "normalise", []), rng.choice(ASSUMED), choose)
+    schedule(plan)
+    try:
+        _write_out(plan.program)
+    except Illegal:
+        return
+    for step in [["normalise", []], *plan.steps]:
+        before, program = program, run_step(program, *step)
+        if show(program.body) != show(before.body):
+            yield step, program
+
+
+def _write_out(program):
+    """Raises `Illegal` for a tree that cannot be lowered."""
+    strides = {name: array.strides for name, array in program.names.arrays.items()}
+    list(Function(program.names.copy(), strides).call(program.body, {}))
+
+
+def run_trials(seeds, folder, compile_every):
+    trials, pairs = [], {}
+    for seed in seeds:
+        rng = random.Random(seed)
+        text, features = random_loops(rng)
+        original, trial = read_tree(text), Trial(seed, features)
+        trials.append(trial)
+        expected, chain = interpreted(original), []
+        try:
+            chain.extend((staged_steps if rng.random() < 0.25 else any_steps)(rng, original))
+        except Exception as error:
+            trial.faults.append(("exceptions", describe(error)))
+        trial.steps = [step for step, _ in chain]
+        if chain and difference(expected, chain[-1][1]):
+            trial.faults.append(("wrong", _first_fault(expected, chain)))
+        elif chain and compile_every and seed % compile_every == 0:
+            trial.is_compiled, pairs[seed] = True, (original, chain[-1][1])
+    verdicts = compiled_differences(list(pairs.values()), folder) if pairs else []
+    for trial, verdict in zip((t for t in trials if t.is_compiled), verdicts, strict=True):
+        if verdict:
+            trial.faults.append(("wrong_when_compiled", verdict))
+    return trials
+
+
+def _first_fault(expected, chain):
+    for step, program in chain:
+        try:
+            if fault := difference(expected, program):
+                return f"{fault} from {step}"
+        except Illegal:
+            continue
+    raise AssertionError("the last tree is wrong")
+
+
+def counts(trials):
+    faults = collections.Counter(kind for trial in trials for kind, _ in trial.faults)
+    steps = collections.Counter(name for trial in trials for name in {s[0] for s in trial.steps})
+    features = collections.Counter(name for trial in trials for name in trial.features)
+    return {
+        "programs": len(trials),
+        "rewritten": sum(bool(trial.steps) for trial in trials),
+        "compiled": sum(trial.is_compiled for trial in trials),
+        **{kind: faults[kind] for kind in FAULTS},
+        "programs with each step": dict(steps.most_common()),
+        "features": dict(features.most_common()),
+    }
+
+
+def in_scratch(seeds, compile_every):
+    with tempfile.TemporaryDirectory() as folder:
+        return run_trials(seeds, Path(folder), compile_every)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("programs", type=int, nargs="?", default=5000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--compile-every", type=int, default=5, help="0 interprets only")
+    parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--no-save", action="store_true", help="leave reports/ as it is")
+    options = parser.parse_args()
+    seeds = range(options.first, options.first + options.programs)
+    batches = [seeds[start : start + _BATCH] for start in range(0, len(seeds), _BATCH)]
+    run = functools.partial(in_scratch, compile_every=options.compile_every)
+    trials, start = [], time.perf_counter()
+    with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
+        for trial in (trial for batch in pool.imap(run, batches) for trial in batch):
+            trials.append(trial)
+            for kind, text in trial.faults:
+                print(f"seed {trial.seed}, {kind}: {text} in {trial.steps}", flush=True)
+    results = counts(trials) | {"seconds": round(time.perf_counter() - start)}
+    print(json.dumps(results, indent=1))
+    if not options.no_save:
+        save("random_trees", results)
+    sys.exit(any(trial.faults for trial in trials))
+
+
+if __name__ == "__main__":
+    main()

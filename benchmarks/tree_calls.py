@@ -1,0 +1,189 @@
+"""Two ways to compare a rewritten loop tree with the tree that it was made from.
+
+The interpreter is quick. It notices a subscript out of bounds, a value that was never written and
+a name out of scope, and it runs each parallel loop backwards. The compiler is slow, and covers the
+C++ text, the runtime and real threads.
+"""
+
+import functools
+import importlib.resources
+import itertools
+import math
+import os
+import random
+import subprocess
+
+from tree_reader import ARGUMENTS
+
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.cpp import Function, shape_of
+from tuner.ir.expressions import Cast, Index, Literal, Load, Variable
+from tuner.ir.tree import Assign, If, Loop, Schedule, While
+from tuner.measure.toolchain import Toolchain
+
+#: Values of `N` and `M`. The compiled ones fill several blocks, and a product gets threads.
+SIZES = ((0, 2), (1, 0), (2, 1), (3, 3), (8, 2))
+COMPILED_SIZES = (*SIZES, (75, 1))
+_THREADS, _TOLERANCE, _HUGE = 3, 1e-8, 1e100
+_IN_PYTHON = {
+    ex.SELECT: "({1} if {0} else {2})",
+    ex.AND: "({0} and {1})",
+    ex.OR: "({0} or {1})",
+    ex.NOT: "(not {0})",
+    "tuner_runtime::threads()": str(_THREADS),
+}
+
+
+def interpreted(program):
+    """The arguments after a call at each size."""
+    lines = _python(program.body, program.names, {*ARGUMENTS, "N", "M"})
+    code = "\n".join([f"def run({', '.join(ARGUMENTS)}, N, M):", *lines])
+    space = {"empty": _empty, "inf": math.inf}
+    exec(code, space)
+    found = []
+    for n, m in SIZES:
+        arguments = {name: dict(values) for name, values in _inputs(n).items()}
+        space["run"](**arguments, N=n, M=m)
+        found.append([value for name in "abc" for value in arguments[name].values()])
+    return found
+
+
+def difference(expected, program):
+    """What is wrong with a tree, given what `interpreted` returned for its original."""
+    try:
+        results = interpreted(program)
+        wrong = [
+            size
+            for size, *pair in zip(SIZES, expected, results, strict=True)
+            if not all(map(_is_close, *pair))
+        ]
+    except (KeyError, TypeError, ZeroDivisionError, NameError) as error:
+        return f"{type(error).__name__}: {error}"
+    return f"differs at (N, M) in {wrong}" if wrong else None
+
+
+def _is_close(expected, actual):
+    return not expected < _HUGE or math.isclose(expected, actual, rel_tol=_TOLERANCE)
+
+
+@functools.cache
+def _inputs(n):
+    rng = random.Random(n)
+    values = {name: {at: rng.uniform(0.5, 1.5) for at in _empty(n, n)} for name in "abc"}
+    return values | {"idx": {(k,): rng.randrange(n) for k in range(n)}, "dt": {(): 0.75}}
+
+
+def _empty(*shape):
+    return dict.fromkeys(itertools.product(*map(range, shape)))
+
+
+def _python(block, names, known):
+    if known & set(block.locals) or len(set(block.locals)) < len(block.locals):
+        raise NameError(f"one of {block.locals} is declared twice")
+    known, waiting, lines = known | set(block.locals), set(block.locals), ["pass"]
+    for statement in block:
+        for name in sorted(waiting & statement.arrays):
+            shape = (_text(size, known) for size in shape_of(block, name, names))
+            lines.append(f"{name} = empty({', '.join(shape)})")
+        waiting -= statement.arrays
+        lines += _statement(statement, names, known)
+    return [f" {line}" for line in lines]
+
+
+def _statement(statement, names, known):
+    own = [_text(value, known) for value in statement.expressions]
+    match statement:
+        case Assign(operator=operator):
+            return [own[0], f"{own[0]} = {operator.format(*own) if operator else own[1]}"]
+        case If(_, then, otherwise):
+            branches = [_python(branch, names, known) for branch in (then, otherwise)]
+            return [f"if {own[0]}:", *branches[0], "else:", *branches[1]]
+        case While(_, body):
+            return [f"while {own[0]}:", *_python(body, names, known)]
+        case Loop(variable, _, _, body, schedule) if variable not in known:
+            order = "[::-1]" if schedule in (Schedule.THREADS, Schedule.SIMD) else ""
+            inner = _python(body, names, known | {variable})
+            return [f"for {variable} in range({own[0]}, {own[1]}){order}:", *inner]
+    raise NameError(f"{statement.variable} hides another variable")
+
+
+def _text(value, known):
+    inner = [_text(operand, known) for operand in value.operands]
+    match value:
+        case Variable(name) | Load(name) if name not in known:
+            raise NameError(f"{name} is out of scope")
+        case Variable(name):
+            return name
+        case Load(name):
+            return f"{name}[({''.join(f'{each},' for each in inner)})]"
+        case Literal(text) if "numeric_limits" in text:
+            return "(-inf)" if "-" in text or "min()" in text else "inf"
+        case Literal(text):
+            return text.capitalize()
+        case Cast(_, dtype):
+            return f"{'float' if dtype in dtypes.FLOATS else 'int'}({inner[0]})"
+        case Index(terms, constant):
+            parts = (f"{factor}*{each}+" for each, (_, factor) in zip(inner, terms, strict=True))
+            return f"({''.join(parts)}{constant})"
+    if value.operation == ex.DIVIDE and value.dtype in dtypes.INTEGERS:
+        return f"int({inner[0]} / {inner[1]})"
+    return _IN_PYTHON.get(value.operation, value.operation).format(*inner)
+
+
+_PARAMETERS = "double *a, double *b, double *c, int *idx, double dt, int64_t N, int64_t M"
+_MAIN = f"""
+std::vector<double> results(Tree *tree, int64_t n, int64_t m) {{
+    std::vector<double> a(n * n), b(n * n), c(n * n), all;
+    std::vector<int> idx(n);
+    srand48(n);
+    for (auto *array : {{&a, &b, &c}}) for (double &value : *array) value = 0.5 + drand48();
+    for (int &value : idx) value = lrand48() % n;
+    tree(a.data(), b.data(), c.data(), idx.data(), 0.75, n, m);
+    for (auto *array : {{&a, &b, &c}}) all.insert(all.end(), array->begin(), array->end());
+    return all;
+}}
+
+int main(int, char **arguments) {{
+    const int sizes[][2] = {{{", ".join(f"{{{n}, {m}}}" for n, m in COMPILED_SIZES)}}};
+    for (size_t pair = atoi(arguments[1]); pair < std::size(trees) / 2; ++pair) {{
+        for (auto [n, m] : sizes) {{
+            auto one = results(trees[2 * pair], n, m), other = results(trees[2 * pair + 1], n, m);
+            size_t wrong = 0;
+            for (size_t k = 0; k < one.size(); ++k)
+                wrong += one[k] < {_HUGE} && !(std::abs(one[k] - other[k]) <= {_TOLERANCE} * one[k]);
+            if (wrong) printf("differs at (N, M) = (%d, %d) ", n, m);
+        }}
+        printf("\\n");
+        fflush(stdout);
+    }}
+}}
+"""
+
+
+def compiled_differences(pairs, folder, flags=("-O1", "-fsanitize=address")):
+    """For each pair of an original and a rewritten tree, `None` or what is wrong."""
+    trees = [tree for pair in pairs for tree in pair]
+    lines = [f"#include <{name}>" for name in ("cmath", "cstdio", "cstdlib", "vector")]
+    lines += [importlib.resources.files("tuner.ir").joinpath("runtime.h").read_text()]
+    lines += ["using std::min, std::max;", f"using Tree = void({_PARAMETERS});"]
+    for number, tree in enumerate(trees):
+        strides = {name: array.strides for name, array in ARGUMENTS.items()}
+        call = Function(tree.names.copy(), strides).call(tree.body, {n: n for n in ARGUMENTS})
+        lines += [f"void tree{number}({_PARAMETERS}) {{", *call, "}"]
+    lines += [f"Tree *trees[] = {{{', '.join(f'tree{n}' for n in range(len(trees)))}}};", _MAIN]
+    source, program = folder / "trees.cpp", folder / "trees"
+    source.write_text("\n".join(lines))
+    command = [Toolchain.detect().executable, "-std=c++20", "-fopenmp", "-march=native", *flags]
+    subprocess.run([*command, source, "-o", program], check=True)
+    found = []
+    settings = {"OMP_NUM_THREADS": str(_THREADS), "OMP_WAIT_POLICY": "passive"}
+    settings["ASAN_OPTIONS"] = "detect_leaks=0:symbolize=0"
+    while len(found) < len(pairs):
+        run = subprocess.run(
+            [program, str(len(found))], env=os.environ | settings, capture_output=True, text=True
+        )
+        found += [line.strip() or None for line in run.stdout.splitlines()]
+        if run.returncode:
+            found.append(f"status {run.returncode} {run.stderr[:200]}")
+    return found
