@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tuner.ir.expressions import Load
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Apply, Expr, Load, as_index
 from tuner.ir.tree import Assign, Block, Loop, Statement, While
+
+_TOTAL = (ex.ADD, ex.SUBTRACT, ex.MULTIPLY, ex.MIN, ex.MAX, ex.SELECT)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,18 @@ class Access:
                 break
             depth += 1
         return depth
+
+
+def may_trap(value: Expr) -> bool:
+    """Whether it may be out of bounds or divide by zero where the program does not evaluate it."""
+    match value:
+        case Load(_, indices) if indices:
+            return True
+        case Apply(operation, (_, *_, last), dtype) if operation not in _TOTAL:
+            divisor = as_index(last)
+            if dtype not in ("bool", *dtypes.FLOATS) and (divisor.terms or divisor.constant <= 0):
+                return True
+    return any(map(may_trap, value.operands))
 
 
 def accesses(block: Block, array: str) -> list[Access]:

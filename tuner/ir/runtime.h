@@ -124,10 +124,13 @@ void product(std::pair<int64_t, int64_t> rows, std::pair<int64_t, int64_t> terms
                               std::max(columns(first).second, columns(last).second));
     };
     const auto pieces = [](int64_t size, int64_t each) { return (size + each - 1) / each; };
+    // A row without columns may have no left factor either.
+    const auto is_empty = [&](int64_t i) { return columns(i).second <= columns(i).first; };
+    while (rows.first < rows.second && is_empty(rows.first)) ++rows.first;
+    while (rows.first < rows.second && is_empty(rows.second - 1)) --rows.second;
     const int64_t height = rows.second - rows.first, length = terms.second - terms.first;
     if (height <= 0 || length <= 0) return;
     const auto all = cover(rows.first, rows.second - 1);
-    if (all.second <= all.first) return;
 
     // A task is a panel of columns, which stays in the second-level cache, and a band of rows.
     const int64_t tiles = pieces(all.second - all.first, width);

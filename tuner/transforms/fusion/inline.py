@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tuner.analysis.accesses import Access, accesses
+from tuner.analysis.accesses import Access, accesses, may_trap
 from tuner.analysis.cost import operations
 from tuner.analysis.dependences import may_be_overwritten
 from tuner.analysis.privacy import is_written_first
@@ -162,6 +162,8 @@ def _snapshots(
     if len(reads) > 1 or not is_box or not _is_unconditional(value):
         return None
     if len(producer.assign.target.arrays) > 1:
+        return None
+    if any(may_trap(bound) for loop in loops[1:] for bound in loop.expressions):
         return None
     if any(load.variables >= own or len(load.arrays) > 1 or not load.indices for load in loads):
         return None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tuner.analysis.accesses import accesses
+from tuner.analysis.accesses import accesses, may_trap
 from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
 from tuner.ir.products import as_product
@@ -19,6 +19,10 @@ def pack(loop: Loop, scope: Scope) -> Block:
     target, body = product.target, loop.nest[-1].body
     if len(accesses(body, target.array)) > 1:
         raise Illegal(f"the factors read {target.array}, which the product writes")
+    if any(may_trap(bound) for inner in loop.nest[1:] for bound in inner.expressions):
+        raise Illegal("the range of an inner loop may not exist if the loops around are empty")
+    if product.column.start.factor(product.row.variable) not in (-1, 0, 1):
+        raise Illegal("there may be gaps between the columns of one row and the next")
     (cells,) = nested([product.row, product.column], body)
     assert isinstance(cells, Loop)
     inside = Scope(scope.names, (*scope.loops, product.term))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tuner.analysis.accesses import may_trap
 from tuner.analysis.dependences import links_columns
 from tuner.errors import Illegal
 from tuner.ir import expressions as ex
@@ -26,8 +27,8 @@ def columns(loop: Loop, scope: Scope, size: int) -> Block:
         raise Illegal("the innermost loops do not all have one range")
     if any(own & b.variables or b.arrays & loop.writes for b in rows[0].expressions):
         raise Illegal("the range of the innermost loops changes within the nest")
-    if any(load.indices for bound in rows[0].expressions for load in bound.loads()):
-        raise Illegal("the range of the innermost loops is read from an array")
+    if any(map(may_trap, rows[0].expressions)):
+        raise Illegal("the range of the innermost loops may not exist if the loops around are empty")
     written = frozenset().union(*(each.writes for each in rows))
     for statement in _outside(loop, rows):
         is_shared = isinstance(statement, Assign) and statement.target.array not in loop.declared

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tuner.analysis.accesses import may_trap
 from tuner.analysis.dependences import reversed_by
 from tuner.analysis.polyhedra import Counters, Question
 from tuner.errors import Illegal
@@ -46,8 +47,7 @@ def _swapped(outer: Loop, inner: Loop, scope: Scope) -> tuple[Loop, Loop]:
     """The ranges that give the same pairs of values the other way round."""
     name, i, j = outer.variable, index(outer.variable), index(inner.variable)
     low, high = inner.start.factor(name), inner.stop.factor(name)
-    is_read = any(load.indices for bound in inner.expressions for load in bound.loads())
-    if is_read or not {low, high} <= {-1, 0, 1}:
+    if any(map(may_trap, inner.expressions)) or not {low, high} <= {-1, 0, 1}:
         raise Illegal(f"the range of {inner.variable} depends on {name}, and is not a triangle")
     first, last = {name: outer.start}, {name: outer.stop - 1}
     new = replace(

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from tuner.analysis import cost
-from tuner.analysis.accesses import accesses
+from tuner.analysis.accesses import accesses, may_trap
 from tuner.analysis.dependences import require_any_order
 from tuner.errors import Illegal
 from tuner.ir import expressions as ex
@@ -78,7 +78,9 @@ def _work(statement: Statement, inner: tuple[Loop, ...]) -> Index:
     own = index(1 + sum(map(cost.operations, statement.expressions)))
     if not isinstance(statement, Loop):
         return sum((_work(s, inner) for block in statement.blocks for s in block), own)
-    count = highest(statement.count, inner) if not (inner and statement.count.arrays) else None
+    count = highest(statement.count, inner)
+    if inner and count is not None and (count.arrays or may_trap(count)):
+        count = None
     body = sum((_work(s, (*inner, statement)) for s in statement.body), index(0))
     return body * (index(cost.UNKNOWN_COUNT) if count is None else count)
 

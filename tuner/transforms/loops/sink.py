@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass, replace
 
+from tuner.analysis.accesses import may_trap
 from tuner.analysis.dependences import require_any_order
 from tuner.errors import Illegal
 from tuner.ir import expressions as ex
@@ -27,7 +28,11 @@ def sink(loop: Loop, scope: Scope, size: int | None) -> Block:
     if not any(is_uniform(statement, loop) for statement in loop.body):
         raise Illegal(f"no loop inside has a range that is independent of {loop.variable}")
     if size is None:
-        return _Sinker(loop, scope, loop.start, loop.count, None).block(loop.body)
+        whole = _Sinker(loop, scope, loop.start, loop.count, None).block(loop.body)
+        hoisted = (value for s in loop.walk() if is_uniform(s, loop) for value in s.expressions)
+        if any(map(may_trap, hoisted)):
+            return Block((If(ex.predicate(ex.LESS, loop.start, loop.stop), whole),))
+        return whole
     if size < 2:
         raise Illegal("a block has at least two iterations")
     is_full = size <= _IN_REGISTERS
