@@ -8,7 +8,7 @@ from tuner.analysis.dependences import may_be_overwritten
 from tuner.analysis.privacy import is_written_first
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, Load, index
-from tuner.ir.tree import Array, Assign, Block, If, Loop, Scope, Statement, While, nested
+from tuner.ir.tree import Array, Assign, Block, If, Loop, Schedule, Scope, Statement, While, nested
 
 #: No expression grows past this many operations.
 _LARGEST = 300
@@ -138,15 +138,16 @@ def _overwritten(producer: _Producer, name: str, later: Block, scope: Scope) -> 
 def _is_stale(producer: _Producer, load: Load, name: str, later: Block, scope: Scope) -> bool:
     # Under another name, this read can be told from those that are there already.
     probe = replace(load, array=f"{load.array}'")
-    marked = replace(producer, assign=replace(producer.assign, value=probe))
+    # With its element beside it, no two of these cancel in a subscript.
+    value = Apply(ex.SELECT, (producer.assign.target, probe, probe), probe.dtype)
+    marked = replace(producer, assign=replace(producer.assign, value=value))
     trial = later.replace_loads(name, marked.value_at)
     loops = (s for outer in trial for s in outer.walk() if isinstance(s, Loop))
-    if any(
-        load.array in loop.writes and probe.array in bound.arrays
-        for loop in loops
-        for bound in loop.expressions
-    ):
-        return True
+    for loop in (loop for loop in loops if load.array in loop.writes):
+        # A loop that is not serial may run a later write before the read.
+        watched = loop.expressions if loop.schedule is Schedule.SERIAL else (loop,)
+        if any(probe.array in each.arrays for each in watched):
+            return True
     writes = [access for access in accesses(trial, load.array) if access.is_write]
     varying = later.writes | {probe.array}
     return may_be_overwritten(accesses(trial, probe.array), writes, scope, varying)
