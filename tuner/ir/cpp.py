@@ -57,7 +57,7 @@ class Function:
         for name in given:
             array = self.names.arrays[name]
             constant = "" if name in block.writes else "const "
-            pointer = "*__restrict__ " if array.shape else ""
+            pointer = "*__restrict__ " if array.shape else "" if constant else "&"
             parameters.append(f"{constant}{dtypes.ctype(array.dtype)} {pointer}{name}")
         yield f"[=]({', '.join(parameters)}) __attribute__((noinline)) {{"
         yield from _indented([*self._buffers, *lines])
