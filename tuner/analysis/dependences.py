@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tuner.analysis.accesses import Access, accesses
 from tuner.analysis.polyhedra import Counters, Question, runs_before
 from tuner.errors import Illegal
+from tuner.ir.expressions import Load
 from tuner.ir.tree import Block, Loop, Scope, Statement
 
 #: Says in isl's words which pairs of instances are meant.
@@ -47,6 +48,18 @@ def require_any_order(loop: Loop, scope: Scope) -> Carried:
         names = ", ".join(found.recurrences)
         raise Illegal(f"an iteration over {loop.variable} may need an earlier one's {names}")
     return found
+
+
+def is_only_reduced(loop: Loop, element: Load, operator: str, scope: Scope) -> bool:
+    """Whether the loop does nothing else to the element, not even within one iteration."""
+    found = accesses(Block((loop,)), element.array)
+    return not any(
+        _may_meet(one, other, scope, loop.writes, lambda a, b: "true")
+        for one in found
+        if (one.element, one.operator) == (element, operator)
+        for other in found
+        if other.operator != operator
+    )
 
 
 def reversed_by(region: Statement, scope: Scope, order: Order) -> str | None:

@@ -4,7 +4,7 @@ import functools
 from dataclasses import replace
 
 from tuner.analysis.accesses import accesses
-from tuner.analysis.dependences import require_any_order
+from tuner.analysis.dependences import is_only_reduced, require_any_order
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
@@ -38,6 +38,8 @@ def vectorise(loop: Loop, scope: Scope, lanes: int = 8) -> Block:
                 if any(each.operator and is_invariant(each.element, loop) for each in found):
                     continue
                 raise Illegal(f"two lanes may add to one element of {array}")
+            if not is_only_reduced(loop, target, operator, scope):
+                raise Illegal(f"the loop does more to an element of {array} than reduce into it")
             total = scope.names.scalar("sum", target.dtype)
             totals[total] = operator
             is_certain = not target.indices or any(
@@ -46,6 +48,7 @@ def vectorise(loop: Loop, scope: Scope, lanes: int = 8) -> Block:
             add = Assign if is_certain else add_unless_empty
             after.append(add(target, total, operator))
             loop = replace(loop, body=_redirected(loop.body, target, total))
+    loop = with_selects(loop, scope)
     if require_any_order(loop, scope).reductions.keys() - {total.array for total in totals}:
         raise Illegal("two lanes may add to one element")
     before, loop = with_invariants_hoisted(loop, scope)
