@@ -17,7 +17,8 @@ MARGIN = 64
 def results(kernel, dtype, n, m):
     """The arrays after two calls, so that what a program remembers counts too."""
     rng = np.random.default_rng(n)
-    arrays = {name: rng.uniform(1, 9, n * n + 2 * MARGIN).astype(dtype) for name in "abc"}
+    bounds = (0.5, 1.5) if dtype.startswith("float") else (1, 9)
+    arrays = {name: rng.uniform(*bounds, n * n + 2 * MARGIN).astype(dtype) for name in "abc"}
     values = {name: array[MARGIN:] for name, array in arrays.items()}
     values["idx"] = rng.integers(0, n or 1, n or 1).astype(np.int32)
     values |= {"N": np.array([n]), "M": np.array([m]), "dt": np.array([0.5 + n % 2 / 3])}

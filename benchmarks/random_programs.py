@@ -1,6 +1,6 @@
 """Rewrite random programs, and count the candidates that only the output check would stop.
 
-python benchmarks/random_programs.py [PROGRAMS] [--first SEED] [--processes COUNT] [--no-save]
+python benchmarks/random_programs.py [PROGRAMS] [--first SEED] [--python] [--no-save]
 """
 
 import argparse
@@ -11,36 +11,56 @@ import json
 import multiprocessing
 import os
 import random
+import runpy
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 import warnings
 from pathlib import Path
 
 import dace
+import random_trees
 from harness import save
+from loop_generator import random_loops
 from program_generator import random_program
 
 from tuner import dace_quirks
 from tuner.apply import guard
 from tuner.apply.recipe import Step
 from tuner.cutouts.regions import Region, address_of, top_level_maps
-from tuner.errors import describe
+from tuner.errors import Illegal, describe
+from tuner.ir.printing import show
 from tuner.measure.builder import Builder, Job
 from tuner.measure.kernel import Kernel
 from tuner.measure.toolchain import Toolchain
-from tuner.search.strategies import Point
+from tuner.search.strategies import ROUTE, Point
 from tuner.stages.draft import Draft
-from tuner.stages.stages import Space
+from tuner.stages.stages import TREE, Space
 from tuner.transforms.graph.dace_pipelines import BASELINES
 from tuner.transforms.graph.schedule import SCHEDULES
+from tuner.transforms.loop_tree import tree_of
+from tuner.transforms.tree_steps import run_step
 
 #: Values of `N` and `M`. The size guard tests for one of these `N`.
 SIZES = ((0, 2), (1, 1), (2, 3), (11, 3), (19, 2), (19, 0))
 #: The stages choose as they would at this size.
 ASSUMED = {"N": 300, "M": 3}
 FAULTS = ("wrong", "crashed", "build_failed", "transform_exceptions", "warned")
+_MODULE = """
+import dace
+import numpy as np
+
+N, M = (dace.symbol(name, dace.int64) for name in "NM")
+Matrix = dace.float64[N, N]
+
+@dace.program
+def generated(a: Matrix, b: Matrix, c: Matrix, idx: dace.int32[N], dt: dace.float64):
+    t, u, v, w = np.zeros((N, N)), np.zeros((N, N)), np.zeros(N), np.zeros(N)
+    s, r, n, p, q = 0.0, 0.0, 0, 0, 0
+{}
+"""
 
 
 @dataclasses.dataclass
@@ -51,6 +71,8 @@ class Trial:
     features: set
     #: The transforms of each candidate.
     recipes: list = dataclasses.field(default_factory=list)
+    #: The steps of the loop tree that changed it, in any candidate.
+    tree_steps: set = dataclasses.field(default_factory=set)
     #: Pairs of one of `FAULTS` and a description.
     faults: list = dataclasses.field(default_factory=list)
 
@@ -115,6 +137,40 @@ def candidates(rng, original, trial):
     return [(sdfg, steps) for sdfg, steps in found if steps]
 
 
+def tree_candidates(rng, original, trial):
+    """Any steps on the loop tree, and a point of its stage. None if the tree cannot hold it."""
+    try:
+        tree = tree_of(original)
+    except Illegal:
+        return []
+    trial.features.add("lifted")
+    config = {"steps": [step for step, _ in random_trees.any_steps(rng, tree)]}
+    free = Draft(original).through(
+        "any", lambda editor: editor.attempt("loop_tree", Region(editor.sdfg), config), Point()
+    )
+    point = Point({ROUTE: TREE}, any_point(rng).pick)
+    staged = Space(original, None, ASSUMED, exact=False).build(point)
+    trial.faults += [("transform_exceptions", str(c)) for c in free.crashes + staged.crashes]
+    for step in free.steps + staged.steps:
+        if step.transform == "loop_tree":
+            trial.tree_steps.update(changing_steps(tree, step.config["steps"]))
+    return [(draft.sdfg, draft.steps) for draft in (free, staged) if draft.steps]
+
+
+def changing_steps(tree, steps):
+    for step in steps:
+        before, tree = tree, run_step(tree, *step)
+        if show(tree.body) != show(before.body):
+            yield step[0]
+
+
+def python_program(rng, path):
+    """One of `loop_generator`, as DaCe's parser makes it."""
+    text, features = random_loops(rng, with_numpy=True)
+    path.write_text(_MODULE.format(textwrap.indent(text, "    ")))
+    return runpy.run_path(str(path))["generated"].to_sdfg(), features
+
+
 def is_valid(sdfg):
     """At some sizes DaCe takes an empty range for one that is out of bounds."""
     try:
@@ -153,15 +209,22 @@ def verdicts(original, kernels, dtype):
     return found[: len(kernels)]
 
 
-def run_trials(seeds, folder):
-    """The programs of several seeds share their translation units."""
+def run_trials(seeds, folder, *, in_python=False):
+    """The programs of several seeds share their translation units.
+
+    Those in Python have few maps, and get candidates on the loop tree only.
+    """
     trials, graphs = [], []
     with dace_quirks.quiet():
         for seed in seeds:
             rng = random.Random(seed)
-            original, features = random_program(rng)
+            if in_python:
+                original, features = python_program(rng, folder / f"program{seed}.py")
+            else:
+                original, features = random_program(rng)
             trials.append(Trial(seed, features))
-            graphs.append([(original, []), *candidates(rng, original, trials[-1])])
+            found = [] if in_python else candidates(rng, original, trials[-1])
+            graphs.append([(original, []), *found, *tree_candidates(rng, original, trials[-1])])
         builder = Builder(Toolchain.detect(), folder / "builds", folder)
         built = iter(builder.build([Job(sdfg) for each in graphs for sdfg, _ in each]))
         for trial, each in zip(trials, graphs, strict=True):
@@ -188,40 +251,44 @@ def counts(trials):
     faults = collections.Counter(kind for trial in trials for kind, _ in trial.faults)
     recipes = [recipe for trial in trials for recipe in trial.recipes]
     steps = collections.Counter(name for recipe in recipes for name in recipe)
+    tree_steps = collections.Counter(name for trial in trials for name in trial.tree_steps)
     features = collections.Counter(name for trial in trials for name in trial.features)
     return {
         "programs": len(trials),
         "candidates": len(recipes),
         **{kind: faults[kind] for kind in FAULTS},
         "steps": dict(steps.most_common()),
+        "programs with each tree step": dict(tree_steps.most_common()),
         "features": dict(features.most_common()),
     }
 
 
-def in_scratch(seeds):
+def in_scratch(seeds, in_python):
     with tempfile.TemporaryDirectory() as folder:
-        return run_trials(seeds, Path(folder))
+        return run_trials(seeds, Path(folder), in_python=in_python)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("programs", type=int, nargs="?", default=500)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--python", action="store_true", help="loops and NumPy, parsed by DaCe")
     parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--no-save", action="store_true", help="leave reports/ as it is")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.programs)
     batches = [seeds[start : start + 8] for start in range(0, len(seeds), 8)]
+    run = functools.partial(in_scratch, in_python=options.python)
     trials, start = [], time.perf_counter()
     with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
-        for trial in (trial for batch in pool.imap(in_scratch, batches) for trial in batch):
+        for trial in (trial for batch in pool.imap(run, batches) for trial in batch):
             trials.append(trial)
             for kind, text in trial.faults:
                 print(f"seed {trial.seed}, {kind}: {text}", flush=True)
     results = counts(trials) | {"seconds": round(time.perf_counter() - start)}
     print(json.dumps(results, indent=1))
     if not options.no_save:
-        save("random_programs", results)
+        save("random_python_programs" if options.python else "random_programs", results)
     # DaCe warns of a map that is empty at constant sizes of 1 or 2, which does no harm.
     sys.exit(any("zero or negative sized" not in text for t in trials for _, text in t.faults))
 

@@ -151,7 +151,7 @@ int main(int, char **arguments) {{
             auto one = results(trees[2 * pair], n, m), other = results(trees[2 * pair + 1], n, m);
             size_t wrong = 0;
             for (size_t k = 0; k < one.size(); ++k)
-                wrong += one[k] < {_HUGE} && !(std::abs(one[k] - other[k]) <= {_TOLERANCE} * one[k]);
+                wrong += one[k] < {_HUGE} && !(fabs(one[k] - other[k]) <= {_TOLERANCE} * one[k]);
             if (wrong) printf("differs at (N, M) = (%d, %d) ", n, m);
         }}
         printf("\\n");
