@@ -118,6 +118,8 @@ class _Writer:
         if self.counters and rng.random() < 0.1:
             i, name = rng.choice(self.counters).name, rng.choice("abc")
             terms.append(f"({name}[{i} - 1, 1] if {i} > 0 else dt)")
+        if rng.random() < 0.1:
+            terms.append(f"({self.source()} / (0.5 + {self.source()}))")
         if len(terms) == 1 and rng.random() < 0.3:
             return terms[0]
         return " + ".join(f"{rng.uniform(0.5, 1.2) / len(terms):.2f} * {term}" for term in terms)

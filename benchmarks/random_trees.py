@@ -51,14 +51,15 @@ def any_step(rng, program):
     steps = [["normalise", [], rng.random() < 0.5], ["fuse", [], rng.random() < 0.8]]
     for path, loop, _ in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
-        own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise"]]
+        own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
         else:
-            own += [["vectorise"]]
+            own += [["vectorise", rng.choice([2, 4, 8])], ["precompute", rng.choice([2, 3])]]
         if depth > 1:
             count = rng.randint(2, depth)
             own += [["interchange", rng.sample(range(count), count)]]
+            own += [["panels", rng.choice([2, 3])]]
             own += [["wavefront", rng.choice([2, 3]), rng.randint(0, 2)]]
         own += [["pack"]] * 3 * (depth == 3)
         if length > 1:

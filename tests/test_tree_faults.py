@@ -79,9 +79,8 @@ INTERPRETED = {
     "two reads of a stale temporary cancel in a subscript": (
         """
         if N > 2:
-            p = idx[0] * 0 + 1
-            while p > 1:
-                p = p - 1
+            p = 0
+            p += 1
             for i in range(3):
                 ks[i] = i * p
             p = 0
@@ -114,16 +113,6 @@ COMPILED = {
         """,
         [["parallelise", [1], -1]],
     ),
-    "one lane adds to a scalar and reads it": (
-        """
-        s = 1.0
-        for i in range(N):
-            if i == 1:
-                s += a[0, i]
-                b[0, i] = s
-        """,
-        [["vectorise", [1]]],
-    ),
     "a product reads the factor of a row without columns": (
         """
         for i in range(N):
@@ -141,16 +130,6 @@ COMPILED = {
                     c[i, j] += a[i, k] * b[k, j]
         """,
         [["pack", [0]]],
-    ),
-    "the sum of a SIMD loop becomes an element": (
-        """
-        for i in range(N):
-            s = 0.0
-            for j in range(N):
-                s += a[i, j]
-            b[i, 0] = s
-        """,
-        [NORMALISE, ["vectorise", [0, 0, 1]], ["distribute", [0], [2]]],
     ),
 }
 

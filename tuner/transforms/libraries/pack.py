@@ -21,6 +21,8 @@ def pack(loop: Loop, scope: Scope) -> Block:
         raise Illegal(f"the factors read {target.array}, which the product writes")
     if any(may_trap(bound) for inner in loop.nest[1:] for bound in inner.expressions):
         raise Illegal("the range of an inner loop may not exist if the loops around are empty")
+    if any(may_trap(i) and product.column.variable in i.variables for i in target.indices):
+        raise Illegal("the target's subscript may not exist past the last column")
     if product.column.start.factor(product.row.variable) not in (-1, 0, 1):
         raise Illegal("there may be gaps between the columns of one row and the next")
     (cells,) = nested([product.row, product.column], body)
