@@ -132,6 +132,10 @@ def _text(value, known):
 
 
 _PARAMETERS = "double *a, double *b, double *c, int *idx, double dt, int64_t N, int64_t M"
+_AS_IN_DACE = """
+template <typename A, typename B> auto min(A a, B b) { return a < b ? a : b; }
+template <typename A, typename B> auto max(A a, B b) { return a > b ? a : b; }
+"""
 _MAIN = f"""
 std::vector<double> results(Tree *tree, int64_t n, int64_t m) {{
     std::vector<double> a(n * n), b(n * n), c(n * n), all;
@@ -166,7 +170,7 @@ def compiled_differences(pairs, folder, flags=("-O1", "-fsanitize=address")):
     trees = [tree for pair in pairs for tree in pair]
     lines = [f"#include <{name}>" for name in ("cmath", "cstdio", "cstdlib", "vector")]
     lines += [importlib.resources.files("tuner.ir").joinpath("runtime.h").read_text()]
-    lines += ["using std::min, std::max;", f"using Tree = void({_PARAMETERS});"]
+    lines += [_AS_IN_DACE, f"using Tree = void({_PARAMETERS});"]
     for number, tree in enumerate(trees):
         strides = {name: array.strides for name, array in ARGUMENTS.items()}
         call = Function(tree.names.copy(), strides).call(tree.body, {n: n for n in ARGUMENTS})
