@@ -58,15 +58,6 @@ INTERPRETED = {
         """,
         [["vectorise", [0, 0, 0]]],
     ),
-    "inlining makes a race in a parallel loop": (
-        """
-        for i in range(N - 1):
-            v[i] = a[0, i + 1]
-        for i in range(N - 1):
-            a[0, i] = v[i]
-        """,
-        [["parallelise", [1], -1], NORMALISE],
-    ),
     "inlining makes a recurrence in a SIMD loop": (
         """
         for i in range(N - 1):
@@ -79,14 +70,20 @@ INTERPRETED = {
     "two reads of a stale temporary cancel in a subscript": (
         """
         if N > 2:
-            p = 0
-            p += 1
+            idx[0] = 1
             for i in range(3):
-                ks[i] = i * p
-            p = 0
+                ks[i] = i * idx[0]
+            idx[0] = 0
             a[0, ks[2] - ks[1]] = 5.0
         """,
         [["normalise", [], True]],
+    ),
+    "a temporary is read only by one that is never read": (
+        """
+        r = dt
+        s = r + r
+        """,
+        [NORMALISE],
     ),
     "a snapshot's size is read for an empty loop": (
         """

@@ -1,20 +1,21 @@
 """Small rewrites that give the many spellings of a statement one form."""
 
 import collections
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Index, index
-from tuner.ir.tree import Assign, Block, If, Loop, Schedule, Scope, Statement
+from tuner.ir.tree import Assign, Block, If, Loop, Schedule, Scope, Statement, While
 
 
 def tidy(block: Block, scope: Scope) -> Block:
     """Drops what is never read or never runs, unrolls loops of one iteration, makes a select of a
     branch that only picks a value, and marks sums as reductions."""
-    for name in set(block.locals) - block.reads:
-        block = _without_writes(block, name)
+    while unread := block.writes.intersection(block.locals) - block.reads:
+        block = functools.reduce(_without_writes, unread, block)
     statements: list[Statement] = []
     own = [name for name in block.locals if name in block.reads]
     for statement in block:
@@ -45,7 +46,7 @@ def _without_writes(block: Block, name: str) -> Block:
     rest = (
         s.with_blocks(_without_writes(inner, name) for inner in s.blocks) if name in s.writes else s
         for s in block
-        if not (isinstance(s, Assign) and s.target.array == name)
+        if s.writes != {name} or any(isinstance(each, While) for each in s.walk())
     )
     return Block(tuple(rest), block.locals)
 
