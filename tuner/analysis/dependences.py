@@ -152,8 +152,13 @@ def _is_own_element(access: Access, loop: Loop, varying: frozenset[str] = frozen
 def _may_meet(
     one: Access, other: Access, scope: Scope, varying: frozenset[str], order: Order
 ) -> bool:
-    question = Question(scope, varying)
+    # Most pairs are told apart by their subscripts alone, and isl's time goes into the bounds.
+    question = Question(Scope(scope.names), varying)
     ones, others = question.counters(one, "a"), question.counters(other, "b")
+    constraints = [*question.same_element(one, ones, other, others), order(ones, others)]
+    if not question.has_point([ones, others], constraints):
+        return False
+    question = Question(scope, varying)
     constraints = [*question.domain(one, ones), *question.domain(other, others)]
     constraints += [*question.same_element(one, ones, other, others), order(ones, others)]
     return question.has_point([ones, others], constraints)

@@ -52,6 +52,8 @@ class Question:
                     return term.operation.format(*spelt)
                 if not operands[1].terms and (divisor := operands[1].constant) > 0:
                     ratio = f"{spelt[0]}/{divisor}"
+                    if _is_natural(operands[0]):
+                        return f"floor({ratio})"
                     return f"max(floor({ratio}), min(ceil({ratio}), 0))"
         if term.arrays & self._varying or not term.variables.isdisjoint(counters):
             return None
@@ -61,8 +63,10 @@ class Question:
         """What holds inside a block of a statement. `None` stands for what cannot be said."""
         if isinstance(statement, Loop):
             own = self.affine(ex.index(statement.variable), counters)
-            start, stop = (self.affine(b, counters) for b in (statement.start, statement.stop))
-            return [start and f"{start} <= {own}", stop and f"{own} < {stop}"]
+            starts = (self.affine(each, counters) for each in _operands(statement.start, ex.MAX))
+            stops = (self.affine(each, counters) for each in _operands(statement.stop, ex.MIN))
+            lower = [start and f"{start} <= {own}" for start in starts]
+            return [*lower, *(stop and f"{own} < {stop}" for stop in stops)]
         if isinstance(statement, If):
             holds = self._condition(statement.condition, counters)
             return [holds and (f"(not {holds})" if block else holds)]
@@ -109,6 +113,29 @@ class Question:
         given = " and ".join(["true", *filter(None, [*premises, *known])])
         names = [*(name for each in counters for name in each.values()), *self._constants.values()]
         return _is_subset(", ".join(names), given, conclusion)
+
+
+def _operands(bound: Index, extreme: str) -> list[Index]:
+    """A bound as several that all hold. isl would split a minimum or a maximum into cases."""
+    for term, factor in bound.terms:
+        is_open = isinstance(term, Apply) and term.operation == extreme and factor > 0
+        if is_open and all(isinstance(operand, Index) for operand in term.operands):
+            rest = bound - Index(((term, factor),))
+            choices = (rest + as_index(operand) * factor for operand in term.operands)
+            return [each for choice in choices for each in _operands(choice, extreme)]
+    return [bound]
+
+
+def _is_natural(value: Expr) -> bool:
+    """Whether its form shows that it is not below zero."""
+    match value:
+        case Index(terms, constant):
+            return constant >= 0 and all(factor > 0 and _is_natural(t) for t, factor in terms)
+        case Apply(ex.MAX, operands):
+            return any(map(_is_natural, operands))
+        case Apply(ex.MIN | ex.DIVIDE, operands):
+            return all(map(_is_natural, operands))
+    return False
 
 
 def runs_before(
