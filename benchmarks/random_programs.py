@@ -168,7 +168,7 @@ def python_program(rng, path):
     """One of `loop_generator`, as DaCe's parser makes it."""
     text, features = random_loops(rng, with_numpy=True)
     path.write_text(_MODULE.format(textwrap.indent(text, "    ")))
-    return runpy.run_path(str(path))["generated"].to_sdfg(), features
+    return runpy.run_path(str(path), run_name=path.stem)["generated"].to_sdfg(), features
 
 
 def is_valid(sdfg):

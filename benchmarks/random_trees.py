@@ -32,7 +32,7 @@ from tuner.transforms.tree_steps import run_step
 #: The stage chooses as it would at these sizes.
 ASSUMED = ({"N": 300, "M": 3}, {"N": 20, "M": 100})
 FAULTS = ("wrong", "wrong_when_compiled", "exceptions")
-_ATTEMPTS, _BATCH = 10, 50
+_ATTEMPTS, _MOST_LINES, _BATCH = 10, 100, 50
 
 
 @dataclasses.dataclass
@@ -68,19 +68,20 @@ def any_step(rng, program):
     return rng.choice(steps[:2] if rng.random() < 0.2 else steps)
 
 
-def any_steps(rng, program, attempts=_ATTEMPTS):
+def any_steps(rng, program):
     """Steps in an order, and with options, that the stage would not propose."""
-    for attempt in range(attempts):
+    before = show(program.body)
+    for attempt in range(_ATTEMPTS):
         step = any_step(rng, program)
         if not attempt and rng.random() < 0.85:
             step = ["normalise", [], rng.random() < 0.5]
         try:
             changed = run_step(program, *step)
             text = show(changed.body)
-            if text != show(program.body) and text.count("\n") < 150:
+            if text != before and text.count("\n") < _MOST_LINES:
                 _write_out(changed)
                 yield step, changed
-                program = changed
+                program, before = changed, text
         except Illegal:
             continue
 
