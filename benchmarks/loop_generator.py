@@ -113,9 +113,11 @@ class _Writer:
     def value(self, *terms):
         rng = self.rng
         terms = [*terms, *(self.source() for _ in range(rng.randint(not terms, 2 - bool(terms))))]
-        if self.counters and rng.random() < 0.1:
+        # DaCe's parser takes no conditional expression as an operand.
+        may_select = self.counters and not self.with_numpy
+        if may_select and rng.random() < 0.1:
             terms.append(f"({self.source()} if {self.condition()} else 0.5)")
-        if self.counters and rng.random() < 0.1:
+        if may_select and rng.random() < 0.1:
             i, name = rng.choice(self.counters).name, rng.choice("abc")
             terms.append(f"({name}[{i} - 1, 1] if {i} > 0 else dt)")
         if rng.random() < 0.1:
