@@ -85,6 +85,17 @@ INTERPRETED = {
         """,
         [NORMALISE],
     ),
+    "a select makes all threads assign to one scalar": (
+        """
+        s = 1.0
+        for i in range(N):
+            if i == 1:
+                s = a[0, i]
+        for i in range(N):
+            b[i, i] = s
+        """,
+        [["parallelise", [1], -1], ["selects", [2, 0, 0]]],
+    ),
     "a snapshot's size is read for an empty loop": (
         """
         for i in range(N):

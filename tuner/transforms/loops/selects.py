@@ -8,7 +8,7 @@ from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Literal, Load
-from tuner.ir.tree import Assign, Block, If, Loop, Scope, Statement, identity
+from tuner.ir.tree import Assign, Block, If, Loop, Schedule, Scope, Statement, identity
 from tuner.transforms.loops.invariants import SafeLoads
 
 #: A select that evaluates both sides, and that the compiler cannot turn back into a branch.
@@ -39,6 +39,7 @@ def selects(loop: Loop, scope: Scope) -> Block:
 class _Flattener:
     def __init__(self, loop: Loop, scope: Scope) -> None:
         self._loop, self._names, self._safe = loop, scope.names, SafeLoads(loop, scope)
+        self._threads = [each for each in scope.loops if each.schedule is Schedule.THREADS]
         self.locals: dict[str, None] = {}
         #: The loop's own scalars that a select may leave as they were.
         self.kept: dict[Load, None] = {}
@@ -73,7 +74,8 @@ class _Flattener:
 
     def _assign(self, assign: Assign, taken: Load) -> Iterator[Statement]:
         target, dtype = assign.target, assign.target.dtype
-        if target.indices and target not in self._safe.certain:
+        is_shared = any(target.array not in loop.declared for loop in self._threads)
+        if target not in self._safe.certain and (target.indices or is_shared):
             value = _select(taken, assign.value, ex.number(0, dtype))
             yield (held := self._scalar(target.array, value, dtype))
             yield If(taken, Block((replace(assign, value=held.target),)))

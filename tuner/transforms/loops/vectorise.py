@@ -48,7 +48,6 @@ def vectorise(loop: Loop, scope: Scope, lanes: int = 8) -> Block:
             add = Assign if is_certain else add_unless_empty
             after.append(add(target, total, operator))
             loop = replace(loop, body=_redirected(loop.body, target, total))
-    loop = with_selects(loop, scope)
     if require_any_order(loop, scope).reductions.keys() - {total.array for total in totals}:
         raise Illegal("two lanes may add to one element")
     before, loop = with_invariants_hoisted(loop, scope)
