@@ -1,8 +1,8 @@
 """Two ways to compare a rewritten loop tree with the tree that it was made from.
 
-The interpreter is quick. It notices a subscript out of bounds, a value that was never written and
-a name out of scope, and it runs each parallel loop backwards. The compiler is slow, and covers the
-C++ text, the runtime and real threads.
+The interpreter is quick. It notices a subscript out of bounds, a value that was never written,
+a name out of scope or a race, and it runs each SIMD loop backwards. The compiler is slow, and
+covers the C++ text, the runtime and real threads.
 """
 
 import functools
@@ -32,14 +32,41 @@ _IN_PYTHON = {
     ex.OR: "({0} or {1})",
     ex.NOT: "(not {0})",
     "tuner_runtime::threads()": str(_THREADS),
+    "tuner_runtime::blend({0}, {1}, {2})": "({2}, {1})[bool({0})]",
 }
+
+
+class Race(Exception):
+    """A thread writes an element that another one uses."""
+
+
+class _Private(dict):
+    """What one thread has written to a shared array."""
+
+    def __init__(self, shared):
+        self.shared, self.used = shared, set()
+
+    def __missing__(self, at):
+        self.used.add(at)
+        return self.shared[at]
+
+
+def _on_threads(parts, run, *arrays):
+    views = [[_Private(array) for array in arrays] for _ in range(parts)]
+    for part, own in enumerate(views):
+        run(part, *own)
+    for one, other in itertools.permutations(views, 2):
+        if any(mine.keys() & theirs.used for mine, theirs in zip(one, other, strict=True)):
+            raise Race(Race.__doc__)
+    for view in itertools.chain(*views):
+        view.shared.update(view)
 
 
 def interpreted(program):
     """The arguments after a call at each size."""
     lines = _python(program.body, program.names, {*ARGUMENTS, "N", "M"})
     code = "\n".join([f"def run({', '.join(ARGUMENTS)}, N, M):", *lines])
-    space = {"empty": _empty, "inf": math.inf}
+    space = {"empty": _empty, "on_threads": _on_threads, "inf": math.inf}
     exec(code, space)
     found = []
     for n, m in SIZES:
@@ -58,7 +85,7 @@ def difference(expected, program):
             for size, *pair in zip(SIZES, expected, results, strict=True)
             if not all(map(_is_close, *pair))
         ]
-    except (KeyError, TypeError, ZeroDivisionError, NameError) as error:
+    except (KeyError, TypeError, ZeroDivisionError, NameError, Race) as error:
         return f"{type(error).__name__}: {error}"
     return f"differs at (N, M) in {wrong}" if wrong else None
 
@@ -102,8 +129,12 @@ def _statement(statement, names, known):
         case While(_, body):
             return [f"while {own[0]}:", *_python(body, names, known)]
         case Loop(variable, _, _, body, schedule) if variable not in known:
-            order = "[::-1]" if schedule in (Schedule.THREADS, Schedule.SIMD) else ""
             inner = _python(body, names, known | {variable})
+            if schedule is Schedule.THREADS:
+                shared = ", ".join(sorted(statement.writes - statement.declared))
+                call = f"on_threads({own[1]}, a_thread, {shared})"
+                return [f"def a_thread({variable}, {shared}):", *inner, call]
+            order = "[::-1]" if schedule is Schedule.SIMD else ""
             return [f"for {variable} in range({own[0]}, {own[1]}){order}:", *inner]
     raise NameError(f"{statement.variable} hides another variable")
 
