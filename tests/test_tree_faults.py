@@ -96,6 +96,14 @@ INTERPRETED = {
         """,
         [["parallelise", [1], -1], ["selects", [2, 0, 0]]],
     ),
+    "a hoisted load is a bound of its loop too": (
+        """
+        if N > 0:
+            for i in range(idx[0]):
+                a[idx[0], i] = 1.0
+        """,
+        [["vectorise", [0, 0, 0]]],
+    ),
     "a snapshot's size is read for an empty loop": (
         """
         for i in range(N):

@@ -44,7 +44,8 @@ def with_invariants_hoisted(loop: Loop, scope: Scope) -> tuple[list[Assign], Loo
     while element := next(_hoistable(loop, scope), None):
         held = scope.names.scalar(element.array, element.dtype)
         before.append(Assign(held, element))
-        loop = loop.replace_loads(element.array, functools.partial(_swapped, element, held))
+        swapped = functools.partial(_swapped, element, held)
+        loop = loop.with_blocks([loop.body.replace_loads(element.array, swapped)])
     return before, loop
 
 
