@@ -28,7 +28,9 @@ def columns(loop: Loop, scope: Scope, size: int) -> Block:
     if any(own & b.variables or b.arrays & loop.writes for b in rows[0].expressions):
         raise Illegal("the range of the innermost loops changes within the nest")
     if any(map(may_trap, rows[0].expressions)):
-        raise Illegal("the range of the innermost loops may not exist if the loops around are empty")
+        raise Illegal(
+            "the range of the innermost loops may not exist if the loops around are empty"
+        )
     written = frozenset().union(*(each.writes for each in rows))
     for statement in _outside(loop, rows):
         is_shared = isinstance(statement, Assign) and statement.target.array not in loop.declared
