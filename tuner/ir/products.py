@@ -15,7 +15,7 @@ from tuner.ir.tree import Assign, Loop
 class Product:
     """`target[row, column] += left[row, term] * right[term, column]`, summed over each pair.
 
-    The factors are any expressions, and the ranges of columns and terms may depend on the row.
+    The factors are any expressions, and the range of columns or of terms may depend on the row.
     """
 
     row: Loop
@@ -48,6 +48,8 @@ def as_product(nest: Loop) -> Product:
         for bound in (column.start, column.stop, term.start, term.stop)
     ):
         raise Illegal("the ranges may depend on the row, and on no other loop")
+    if all(row.variable in loop.start.variables | loop.stop.variables for loop in (column, term)):
+        raise Illegal("the ranges of columns and terms both depend on the row")
     addends = _operands(update.value, ex.ADD)
     pairs = tuple(_split(addend, row.variable, column.variable) for addend in addends)
     return Product(row, column, term, target, pairs)

@@ -145,17 +145,20 @@ inline void pack(T *__restrict__ to, Range own, Range terms, const Factor &facto
 }
 
 // target(i, j) += left(i, k) * right(k, j), for i in rows, k in terms(i) and j in columns(i).
-// The ends of those two ranges are affine in i, and move by at most one from row to row.
+// The ends of one of those two ranges may move with i, by one from row to row.
 template <typename T, bool left_along_terms, bool right_along_terms, typename Terms,
           typename Columns, typename Left, typename Right, typename Target>
 void product(Range rows, Terms terms, Columns columns, Left left, Right right, Target target) {
     constexpr int width = tile_vectors * vector_bytes / sizeof(T);
     constexpr int row_step = left_along_terms ? panel_depth + 8 : 1;
     constexpr int term_step = left_along_terms ? 1 : tile_rows;
+    // A row with nothing to do may have no left factor either.
+    const auto is_empty = [&](int64_t i) { return length(columns(i)) <= 0 || length(terms(i)) <= 0; };
+    while (length(rows) > 0 && is_empty(rows.first)) ++rows.first;
+    while (length(rows) > 0 && is_empty(rows.second - 1)) --rows.second;
     if (length(rows) <= 0) return;
     const Range all_columns = hull(columns(rows.first), columns(rows.second - 1));
     const Range all_terms = hull(terms(rows.first), terms(rows.second - 1));
-    if (length(all_columns) <= 0 || length(all_terms) <= 0) return;
 
     // Some rows times a packed panel. The terms that they share go through registers.
     const auto multiply = [&](Range strip, Range across, Range along, const T *__restrict__ panel) {

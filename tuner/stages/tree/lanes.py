@@ -139,7 +139,7 @@ def share_among_threads(plan: Plan) -> None:
 
 
 def remove_branches(plan: Plan) -> None:
-    """Expected to gain where the loop then runs in lanes, or where its branches only pick values."""
+    """Expected to gain where the loop then runs in lanes, or its branches only pick values."""
     for site in plan.sites():
         if site.loop.body.has_loops or not plan.trial("selects", site.path):
             continue
@@ -176,7 +176,7 @@ def vectorise_loops(plan: Plan) -> None:
 
 
 def _lanes(site: Site, types: set[str]) -> list[int]:
-    """Enough partial sums to hide the latency of adding, if the loop is long enough to fill them."""
+    """Enough partial sums to hide the latency of adding, if the loop is long enough for them."""
     sums = {each.target for each in site.loop.walk() if isinstance(each, Assign) and each.operator}
     vector = 32 // min(map(dtypes.bytes_of, types))
     vectors = 1 if site.count < 16 * vector or len(sums) > 3 else 2 if len(sums) > 1 else 4
