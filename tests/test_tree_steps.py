@@ -270,9 +270,9 @@ def test_a_branch_with_a_call_vectorises_as_a_blend(tmp_path):
             codegen.generate_code(sdfg)[0].clean_code.replace('#include "../../include/hash.h"', "")
         )
         flags = "-std=c++20 -O3 -march=native -fno-math-errno -fno-trapping-math -fopenmp -fopt-info-vec"
-        command = ["c++", *flags.split(), f"-I{RUNTIME_HEADERS}", "-c", "unit.cpp"]
+        command = ["c++", *flags.split(), f"-I{RUNTIME_HEADERS}", "-S", "unit.cpp"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-        return "loop vectorized" in done.stderr
+        return "loop vectorized" in done.stderr and "_ZGV" in (tmp_path / "unit.s").read_text()
 
     assert is_vectorised(*steps)
     assert not is_vectorised(steps[1])

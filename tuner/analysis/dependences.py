@@ -54,7 +54,7 @@ def is_only_reduced(loop: Loop, element: Load, operator: str, scope: Scope) -> b
     """Whether the loop does nothing else to the element, not even within one iteration."""
     found = accesses(Block((loop,)), element.array)
     return not any(
-        _may_meet(one, other, scope, loop.writes, lambda a, b: "true")
+        may_meet(one, other, scope, loop.writes, lambda a, b: "true")
         for one in found
         if (one.element, one.operator) == (element, operator)
         for other in found

@@ -26,9 +26,8 @@ def interchange(loop: Loop, scope: Scope, order: Sequence[int]) -> Block:
     for place, depth in enumerate(order):
         now = [each.variable for each in new].index(old[depth].variable)
         for at in range(now - 1, place - 1, -1):
-            new[at : at + 2] = _swapped(
-                *new[at : at + 2], Scope(scope.names, (*scope.loops, *new[:at]))
-            )
+            around = Scope(scope.names, (*scope.loops, *new[:at]))
+            new[at : at + 2] = _swapped(new[at], new[at + 1], around)
 
     def is_turned(one: Counters, other: Counters) -> str:
         return f"{_earlier(old, one, other)} and {_earlier(new, other, one)}"
