@@ -269,8 +269,15 @@ def test_a_branch_with_a_call_vectorises_as_a_blend(tmp_path):
         (tmp_path / "unit.cpp").write_text(
             codegen.generate_code(sdfg)[0].clean_code.replace('#include "../../include/hash.h"', "")
         )
-        flags = "-std=c++20 -O3 -march=native -fno-math-errno -fno-trapping-math -fopenmp -fopt-info-vec"
-        command = ["c++", *flags.split(), f"-I{RUNTIME_HEADERS}", "-S", "unit.cpp"]
+        flags = "-std=c++20 -O3 -march=native -fno-math-errno -fno-trapping-math -fopenmp"
+        command = [
+            "c++",
+            *flags.split(),
+            "-fopt-info-vec",
+            f"-I{RUNTIME_HEADERS}",
+            "-S",
+            "unit.cpp",
+        ]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
         return "loop vectorized" in done.stderr and "_ZGV" in (tmp_path / "unit.s").read_text()
 
