@@ -28,7 +28,8 @@ NAMES = (*_COMBINE, "mean")
 
 def is_right_in_dace(parser: ProgramVisitor, name: str, a: Operand, axis: Any = None) -> bool:
     dtype = ops.dtype_of(parser, a)
-    if _is_long_sum(parser, name, a, axis):
+    # DaCe starts `all` from false.
+    if name == "all" or _is_long_sum(parser, name, a, axis):
         return False
     if name in ("min", "max"):
         return dtype.kind != "f"
