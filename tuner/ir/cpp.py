@@ -22,7 +22,7 @@ _ONE, _SHORT = index(1), 32
 
 def shape_of(block: Block, name: str, names: Names) -> list[Index]:
     """Of one of the block's temporaries, as it can be computed before the first use."""
-    users = [position for position, statement in enumerate(block) if name in statement.arrays]
+    users = block.positions[name]
     used, shape = Block(block.statements[users[0] : users[-1] + 1]), []
     for dimension, size in enumerate(names.arrays[name].shape):
         if size is None:

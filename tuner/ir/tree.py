@@ -137,13 +137,18 @@ class Block:
     def has_loops(self) -> bool:
         return any(statement.has_loops for statement in self)
 
+    @functools.cached_property
+    def positions(self) -> Mapping[str, list[int]]:
+        """For each array, the positions of the statements that use it."""
+        found: dict[str, list[int]] = {}
+        for position, statement in enumerate(self):
+            for name in statement.arrays:
+                found.setdefault(name, []).append(position)
+        return found
+
     def users(self) -> dict[str, list[int]]:
         """For each of its temporaries, the positions of the statements that use it."""
-        found: dict[str, list[int]] = {name: [] for name in self.locals}
-        for position, statement in enumerate(self):
-            for name in statement.arrays & found.keys():
-                found[name].append(position)
-        return found
+        return {name: list(self.positions.get(name, ())) for name in self.locals}
 
     def substitute(self, values: Mapping[str, Index]) -> Block:
         return Block(tuple(statement.substitute(values) for statement in self), self.locals)
