@@ -1,46 +1,40 @@
 """A state as statements of the tree, in the order in which DaCe generates its code."""
 
+from collections import ChainMap
 from collections.abc import Callable
 from typing import Any
 
 import dace
 from dace import SDFGState, data, nodes
 from dace.sdfg import utils
-from dace.sdfg.graph import SubgraphView
+from dace.sdfg.type_inference import infer_expr_type
 
 from tuner.errors import Illegal
-from tuner.ir import library_nodes
-from tuner.ir.expressions import Expr, Index, cast, index
-from tuner.ir.frames import Frame, count, counter, dtype_of, is_downward
-from tuner.ir.tasklets import Connections, lift_tasklet
-from tuner.ir.tree import Assign, Block, Loop, Statement, nested
+from tuner.ir import copies, dtypes, library_nodes, python_code
+from tuner.ir.expressions import Expr, cast
+from tuner.ir.frames import Frame, counted, counter, dtype_of, is_downward
+from tuner.ir.node_order import in_order
+from tuner.ir.tasklets import Connections, lift_tasklet, require_same_type
+from tuner.ir.tree import Assign, Block, Statement, nested
 from tuner.ir.windows import Window
 
 _ON_THE_HOST = ("Default", "Sequential", "CPU_Multicore")
 
 
-def counted(variable: str, first: Index, last: Index, step: Index) -> tuple[Loop, Index]:
-    """An empty loop for a range that includes `last`, and the range's value within it."""
-    if step == index(1):
-        return Loop(variable, first, last + 1, Block()), index(variable)
-    loop = Loop(variable, index(0), count(first, last, step), Block())
-    return loop, first + index(variable) * step
-
-
 class Dataflow:
     def __init__(self, state: SDFGState, lift_nested: Callable[[Frame], list[Statement]]) -> None:
         self._state, self._lift_nested = state, lift_nested
-        self._children = state.scope_children()
-        order = utils.dfs_topological_sort(SubgraphView(state, state.nodes()), state.source_nodes())
-        self._order = {node: position for position, node in enumerate(order)}
+        self._children = in_order(state)
+        if any(not edge.data.access_policy.is_default for edge in state.edges()):
+            raise Illegal("a memlet has an access policy of its own")
         #: What a tasklet hands straight to another.
         self._wires: dict[Any, Window] = {}
 
     def lift(self, frame: Frame, entry: nodes.MapEntry | None = None) -> list[Statement]:
         found: list[Statement] = []
-        for node in sorted(self._children[entry], key=self._order.__getitem__):
-            if isinstance(node, nodes.AccessNode):
-                found += self._copies(frame, node)
+        for node in self._children[entry]:
+            if not isinstance(node, nodes.Node):
+                found += self._copy(frame, node)
             elif isinstance(node, nodes.MapEntry):
                 found += self._map(frame, node)
             elif isinstance(node, nodes.NestedSDFG):
@@ -48,12 +42,8 @@ class Dataflow:
             elif isinstance(node, nodes.Tasklet):
                 found += lift_tasklet(frame, node, *self._connections(frame, node))
             elif isinstance(node, nodes.LibraryNode):
-                inputs, outputs = self._connections(frame, node)
-                if len(outputs) != 1 or outputs[0][2].wcr:
-                    raise Illegal(f"the loop tree cannot open the library node {node.label}")
-                operands = {name: window for name, window, _ in inputs}
-                found += library_nodes.expand(frame.names, node, operands, outputs[0][1])
-            elif not isinstance(node, nodes.MapExit):
+                found += library_nodes.expand(frame, node, *self._connections(frame, node))
+            elif not isinstance(node, nodes.MapExit | nodes.AccessNode):
                 raise Illegal(f"the loop tree has no {type(node).__name__}")
         return found
 
@@ -62,18 +52,22 @@ class Dataflow:
             raise Illegal(f"the map {entry.label} has the schedule {entry.map.schedule.name}")
         before: list[Statement] = []
         for edge in dace.sdfg.dynamic_map_inputs(self._state, entry):
-            given = self._end(frame, edge, 0).first
-            held = frame.names.scalar(edge.dst_conn, given.dtype)
-            before.append(Assign(held, given))
+            given = self._end(frame, edge, 0)
+            require_same_type(entry, entry.in_connectors[edge.dst_conn], given)
+            held = frame.names.scalar(edge.dst_conn, given.first.dtype)
+            before.append(Assign(held, given.first))
             frame = frame.with_symbols({edge.dst_conn: held})
-        known = {name: getattr(dace, v.dtype) for name, v in frame.symbols.items() if v.dtype}
+        known = frame.types_in(bound for bounds in entry.map.range for bound in bounds)
         types = entry.new_symbols(frame.sdfg, self._state, known)
         loops = []
-        for name, bounds in zip(entry.map.params, entry.map.range, strict=True):
-            first, last, step = frame.indices(bounds)
+        for name, (begin, end, skip) in zip(entry.map.params, entry.map.range, strict=True):
+            # DaCe rounds `end + 1`, which matters where the range has a fraction.
+            first, stop, step = frame.indices((begin, end + 1, skip))
+            if dtype_of(types[name]) not in dtypes.INTEGERS:
+                raise Illegal(f"the map {entry.label} does not count in whole numbers")
             if is_downward(step):
                 raise Illegal(f"the map {entry.label} counts down")
-            loop, value = counted(frame.names.fresh(name), first, last, step)
+            loop, value = counted(frame.names.fresh(name), first, stop - 1, step)
             frame = frame.with_symbols({name: counter(value, dtype_of(types[name]))})
             loops.append(loop)
         body = Block(tuple(self.lift(frame, entry)))
@@ -84,19 +78,22 @@ class Dataflow:
     def _nested(self, frame: Frame, node: nodes.NestedSDFG) -> list[Statement]:
         before: list[Statement] = []
         symbols: dict[str, Expr] = {}
-        for name, given in node.symbol_mapping.items():
-            if name not in node.sdfg.symbols:
+        if node.sdfg is None:
+            raise Illegal(f"the nested SDFG {node.label} is in a file of its own")
+        for name, written in node.symbol_mapping.items():
+            if name not in node.sdfg.symbols or name in frame.constants:
                 continue
-            dtype = dtype_of(node.sdfg.symbols[name])
-            value = frame.value(dace.symbolic.symstr(given))
+            given = dace.symbolic.pystr_to_symbolic(written)
+            value = python_code.symbolic_value(given, frame.lookup)
+            dtype = _widened(frame, node.sdfg.symbols[name], given)
             if {value.dtype, dtype} <= {"int32", "int64"} and not value.arrays:
-                symbols[name] = counter(
-                    frame.indices([dace.symbolic.pystr_to_symbolic(given)])[0], dtype
-                )
+                symbols[name] = counter(frame.indices([given])[0], dtype)
+            elif dtype in dtypes.INTEGERS and not value.arrays:
+                symbols[name] = cast(value, dtype)
             else:
                 symbols[name] = held = frame.names.scalar(name, dtype)
                 before.append(Assign(held, cast(value, dtype)))
-        inner = Frame(node.sdfg, frame.names, frame.sizes, frame.flat, symbols, {})
+        inner = Frame(node.sdfg, frame.shared, ChainMap(symbols))
         ends = [(e.dst_conn, e, 0) for e in self._state.in_edges(node)]
         ends += [(e.src_conn, e, -1) for e in self._state.out_edges(node)]
         for name, edge, end in ends:
@@ -115,6 +112,7 @@ class Dataflow:
         if is_alike and not window.is_single:
             is_alike = type(desc) is data.Array and desc.total_size != 1
             is_alike &= inner.indices(desc.strides) == list(window.strides)
+        is_alike &= all(offset == 0 for offset in desc.offset)
         if not is_alike or dtype_of(desc.dtype) != window.first.dtype:
             raise Illegal(f"a nested SDFG sees {node.data} as another array")
         return window
@@ -145,6 +143,8 @@ class Dataflow:
         desc = node.desc(frame.sdfg)
         if node.setzero:
             raise Illegal(f"{node.data} is zeroed where it is allocated")
+        if node.instrument != dace.DataInstrumentationType.No_Instrumentation:
+            raise Illegal(f"{node.data} is saved or restored by instrumentation")
         if not isinstance(desc, data.View):
             return frame.window(node.data)
         edge = utils.get_view_edge(self._state, node)
@@ -152,23 +152,18 @@ class Dataflow:
             raise Illegal(f"it is not clear what {node.data} is a view of")
         return frame.view(self._end(frame, edge, 0 if edge.dst is node else -1), desc)
 
-    def _copies(self, frame: Frame, node: nodes.AccessNode) -> list[Statement]:
-        """Those from outside the node's map, and then those that start at the node."""
-        state, found = self._state, []
-        edges = [e for e in state.in_edges(node) if isinstance(e.src, nodes.EntryNode)]
-        edges += [e for e in state.out_edges(node) if not isinstance(e.dst, nodes.EntryNode)]
-        for edge in (edge for edge in edges if not edge.data.is_empty()):
-            path = state.memlet_path(edge)
-            ends = (path[0].src, path[-1].dst)
-            if not all(isinstance(end, nodes.AccessNode) for end in ends):
-                continue
-            views = [end for end in ends if isinstance(end.desc(frame.sdfg), data.View)]
-            if any(utils.get_view_edge(state, view) in path for view in views):
-                continue
-            subsets = edge.data.get_src_subset(edge, state), edge.data.get_dst_subset(edge, state)
-            source, target = (
-                frame.part(self._whole(frame, end), subset)
-                for end, subset in zip(ends, subsets, strict=True)
-            )
-            found += library_nodes.copy(frame.names, source, target, edge.data.wcr)
-        return found
+    def _copy(self, frame: Frame, edge: Any) -> list[Statement]:
+        state, memlet = self._state, edge.data
+        path = state.memlet_path(edge)
+        source = frame.part(self._whole(frame, path[0].src), memlet.get_src_subset(edge, state))
+        target = frame.part(self._whole(frame, path[-1].dst), memlet.get_dst_subset(edge, state))
+        return copies.copy(frame.names, source, target, memlet.wcr)
+
+
+def _widened(frame: Frame, declared: dace.typeclass, given: Any) -> str:
+    """DaCe widens a nested SDFG's symbol to the type of its value, if they are of one kind."""
+    dtype, mapped = dtype_of(declared), infer_expr_type(given, frame.types_in([given]))
+    if type(mapped) is not dace.typeclass or mapped.bytes <= declared.bytes:
+        return dtype
+    is_same_kind = mapped.as_numpy_dtype().kind == declared.as_numpy_dtype().kind
+    return dtype_of(mapped) if is_same_kind else dtype

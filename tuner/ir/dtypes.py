@@ -34,3 +34,13 @@ def promoted(*operands: str | None) -> str | None:
             return whole if {whole, part}.issuperset(known) else None
     order = ("float64", "float32", "uint64", "int64", "uint32")
     return next((dtype for dtype in order if dtype in known), "int32")
+
+
+def alike(*operands: str | None) -> str | None:
+    """The one type that they all have."""
+    return operands[0] if len(set(operands)) == 1 else None
+
+
+def common(*operands: str | None) -> str | None:
+    """The type of a choice between the operands."""
+    return alike(*operands) or promoted(*operands)

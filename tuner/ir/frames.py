@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
+import functools
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import dace
@@ -15,14 +17,18 @@ from dace import SDFG, AllocationLifetime, StorageType, data, subsets
 from tuner.errors import Illegal
 from tuner.ir import dtypes, python_code
 from tuner.ir.expressions import Cast, Expr, Index, Load, cast, index, quotient
-from tuner.ir.tree import Array, Names
+from tuner.ir.tree import Array, Assign, Block, Loop, Names, Statement
 from tuner.ir.windows import Window
 
 _PER_CALL = (AllocationLifetime.Scope, AllocationLifetime.State, AllocationLifetime.SDFG)
 _ON_THE_HOST = (StorageType.Default, StorageType.CPU_Heap, StorageType.Register)
+#: Each element of a constant array becomes a statement.
+_MOST_CONSTANTS = 256
 
 
 def dtype_of(typeclass: Any) -> str:
+    if isinstance(typeclass, dace.callback):
+        raise Illegal("the program calls back into Python")
     is_plain = type(typeclass) is dace.typeclass and typeclass.type is not None
     name = np.dtype(typeclass.type).name if is_plain else ""
     if name not in dtypes.ALL:
@@ -36,35 +42,71 @@ def counter(value: Index, dtype: str) -> Expr:
 
 
 @dataclass
-class Frame:
-    sdfg: SDFG
+class Lifting:
+    """What the frames of one program share."""
+
     names: Names
     #: The program's own integer symbols, which never change.
     sizes: frozenset[str]
     #: The arrays, by their names in the tree, that are held as one row.
     flat: frozenset[str]
-    symbols: dict[str, Expr]
-    windows: dict[str, Window]
+    #: Those that turned out to need it, since a view cuts across their dimensions.
+    reshaped: set[str] = field(default_factory=set)
+    #: Fills the constant arrays, before the program.
+    setup: list[Statement] = field(default_factory=list)
+
+
+@dataclass
+class Frame:
+    sdfg: SDFG
+    shared: Lifting
+    symbols: ChainMap[str, Expr]
+    windows: dict[str, Window] = field(default_factory=dict)
+
+    @property
+    def names(self) -> Names:
+        return self.shared.names
+
+    @functools.cached_property
+    def constants(self) -> ChainMap[str, tuple[data.Data, Any]]:
+        """Those of the SDFGs around it too."""
+        owners = [self.sdfg]
+        while owners[-1].parent_sdfg is not None:
+            owners.append(owners[-1].parent_sdfg)
+        return ChainMap(*(owner.constants_prop for owner in owners))
 
     def with_symbols(self, symbols: dict[str, Expr]) -> Frame:
         inner = copy.copy(self)
-        inner.symbols = self.symbols | symbols
+        inner.symbols = self.symbols.new_child(symbols)
         return inner
+
+    def types_in(self, values: Iterable[Any]) -> dict[str, dace.typeclass]:
+        """Of the symbols in SymPy expressions."""
+        used = {str(name) for value in values for name in getattr(value, "free_symbols", ())}
+        found = {name: self.sdfg.arrays[name].dtype for name in used if name in self.sdfg.arrays}
+        found |= {name: self.constants[name][0].dtype for name in used if name in self.constants}
+        held = {name: self.symbols[name].dtype for name in used if name in self.symbols}
+        return found | {name: dtypes.typeclass(dtype) for name, dtype in held.items() if dtype}
 
     def lookup(self, name: str, indices: Sequence[Index] | None) -> Expr:
         if name in self.symbols and indices is None:
             return self.symbols[name]
-        if name in self.sdfg.constants and indices is None:
-            value = np.asarray(self.sdfg.constants[name])
-            if value.ndim == 0:
-                dtype = dtype_of(self.sdfg.constants_prop[name][0].dtype)
-                return cast(python_code.literal(value.item()), dtype)
-        if name in self.sdfg.arrays and not isinstance(self.sdfg.arrays[name], data.View):
-            return element(self.window(name), indices, name)
-        raise Illegal(f"the loop tree does not know what `{name}` holds")
+        desc, value = self.constants.get(name) or (self.sdfg.arrays.get(name), None)
+        if value is not None and isinstance(desc, data.Scalar) and indices is None:
+            return _constant(value, dtype_of(desc.dtype))
+        if desc is None or isinstance(desc, data.View):
+            raise Illegal(f"the loop tree does not know what `{name}` holds")
+        if indices is None and not isinstance(desc, data.Scalar):
+            raise Illegal(f"`{name}` is used as a pointer, and not as an array")
+        window = self.window(name)
+        if indices is not None and len(indices) == len(window.shape):
+            # On an edge, a negative literal counts from the end.
+            pairs = zip(indices, window.shape, strict=True)
+            indices = [i + size if is_downward(i) else i for i, size in pairs]
+        return element(window, indices, name)
 
     def value(self, code: str | ast.AST) -> Expr:
-        tree = ast.parse(code.strip()).body[0] if isinstance(code, str) else code
+        tree = python_code.expression(code) if isinstance(code, str) else code
         return python_code.value_of(tree, self.lookup)
 
     def indices(self, values: Sequence[Any]) -> list[Index]:
@@ -82,35 +124,63 @@ class Frame:
         return window.part(starts, steps, shape)
 
     def view(self, base: Window, desc: data.Data) -> Window:
-        _require_plain(desc)
+        require_plain(desc)
         if dtype_of(desc.dtype) != base.first.dtype:
             raise Illegal("a view reads its array as another type")
         shape, strides = self.indices(desc.shape), self.indices(desc.strides)
-        return base.viewed(shape, strides, base.first.array in self.flat)
+        first = base.first
+        if window := base.viewed(shape, strides):
+            return window
+        if not first.indices:
+            raise Illegal("a view is larger than the number that it looks at")
+        if first.array in self.shared.flat:
+            return Window.flat(first, shape, strides)
+        self.shared.reshaped.add(first.array)
+        return Window(tuple(shape), tuple(strides), lambda _: first)
 
     def window(self, name: str) -> Window:
         """Of an array that is no view. Its sizes are those that it has at this place."""
-        desc = self.sdfg.arrays[name]
+        desc = self.sdfg.arrays.get(name)
+        is_constant = name in self.constants and (desc is None or desc.transient)
         if name not in self.windows:
-            self.windows[name] = self._declare(name, desc)
-        elif desc.transient and not self.windows[name].is_single:
+            self.windows[name] = self._table(name) if is_constant else self._declare(name, desc)
+        elif not is_constant and desc.transient and not self.windows[name].is_single:
             return self._whole(self.windows[name].first.array, desc)
         return self.windows[name]
 
+    def _table(self, name: str) -> Window:
+        desc, given = self.constants[name]
+        values = np.atleast_1d(given)
+        if values.size > _MOST_CONSTANTS:
+            raise Illegal(f"the constant {name} has more than {_MOST_CONSTANTS} elements")
+        plain = data.Array(desc.dtype, values.shape, transient=True)
+        if any(d.strides != plain.strides for d in (desc, self.sdfg.arrays.get(name, desc))):
+            raise Illegal(f"the constant {name} is not laid out in rows")
+        window = self._declare(name, plain)
+        for at, value in np.ndenumerate(values):
+            place = window.at([index(i) for i in at])
+            self.shared.setup.append(Assign(place, _constant(value, place.dtype)))
+        return window
+
     def _declare(self, name: str, desc: data.Data) -> Window:
-        _require_plain(desc)
+        require_plain(desc)
         if desc.transient and desc.lifetime not in _PER_CALL:
             raise Illegal(f"{name} keeps its values from one call to the next")
         if not desc.transient and self.sdfg.parent is not None:
             raise Illegal(f"the argument {name} of a nested SDFG is not connected")
         own = self.names.fresh(name) if desc.transient else name
         window, dtype = self._whole(own, desc), dtype_of(desc.dtype)
-        is_flat = own in self.flat
+        is_flat = own in self.shared.flat
         shape = self.indices([desc.total_size]) if is_flat else window.shape
         if window.is_single and (desc.transient or isinstance(desc, data.Scalar)):
             self.names.arrays[own] = Array(dtype)
             return Window.single(Load(own, (), dtype), len(window.shape))
-        known = tuple(s if not s.arrays and s.variables <= self.sizes else None for s in shape)
+        pairs = zip(window.shape, window.strides, strict=True)
+        if any(stride == index(0) and size != index(1) for size, stride in pairs):
+            raise Illegal(f"{name} has a stride of zero")
+        known = tuple(
+            s if not s.arrays and s.variables <= self.shared.sizes else None for s in shape
+        )
         strides = (index(1),) if is_flat else window.strides
         self.names.arrays[own] = Array(dtype, known, None if desc.transient else strides)
         return window
@@ -118,7 +188,7 @@ class Frame:
     def _whole(self, name: str, desc: data.Data) -> Window:
         dtype = dtype_of(desc.dtype)
         shape, strides = self.indices(desc.shape), self.indices(desc.strides)
-        if name in self.flat:
+        if name in self.shared.flat:
             return Window.flat(Load(name, (index(0),), dtype), shape, strides)
         return Window.whole(name, dtype, shape, strides)
 
@@ -132,6 +202,21 @@ def element(window: Window, indices: Sequence[Index] | None, name: str) -> Load:
     raise Illegal(f"`{name}` is used as a pointer, and not as an array")
 
 
+def _constant(value: Any, dtype: str) -> Expr:
+    number = np.asarray(value)
+    if number.dtype.name not in dtypes.ALL:
+        raise Illegal(f"the constant {value} is not a number")
+    return cast(python_code.literal(number.item()), dtype)
+
+
+def counted(variable: str, first: Index, last: Index, step: Index) -> tuple[Loop, Index]:
+    """An empty loop for a range that includes `last`, and the range's value within it."""
+    if step == index(1):
+        return Loop(variable, first, last + 1, Block()), index(variable)
+    loop = Loop(variable, index(0), count(first, last, step), Block())
+    return loop, first + index(variable) * step
+
+
 def count(first: Index, last: Index, step: Index) -> Index:
     """How many values a range has. It may be below zero for an empty one."""
     from_zero = (last - first + step) * (-1 if is_downward(step) else 1)
@@ -142,7 +227,7 @@ def is_downward(step: Index) -> bool:
     return not step.terms and step.constant < 0
 
 
-def _require_plain(desc: data.Data) -> None:
+def require_plain(desc: data.Data) -> None:
     if type(desc) not in (data.Array, data.Scalar, data.ArrayView):
         raise Illegal(f"the loop tree has no data of the kind {type(desc).__name__}")
     if desc.storage not in _ON_THE_HOST:

@@ -1,218 +1,186 @@
-"""Copies and DaCe's library nodes, written out as loops."""
+"""DaCe's library nodes, written out as loops."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from dace import ReductionType, nodes
-from dace.frontend.operations import detect_reduction_type
+import numpy as np
+from dace import nodes
 
 from tuner.errors import Illegal
+from tuner.ir import contractions, copies, dtypes, python_code
 from tuner.ir import expressions as ex
-from tuner.ir import python_code
-from tuner.ir.expressions import Expr, Index, cast, index
-from tuner.ir.tree import Array, Assign, Block, Loop, Names, Statement, nested
+from tuner.ir.expressions import Apply, Expr, Index, as_index, index
+from tuner.ir.frames import Frame
+from tuner.ir.tasklets import Connections
+from tuner.ir.tree import Statement
 from tuner.ir.windows import Window
 
-_OPERATORS = {
-    ReductionType.Sum: ex.ADD,
-    ReductionType.Product: ex.MULTIPLY,
-    ReductionType.Min: ex.MIN,
-    ReductionType.Max: ex.MAX,
-}
+Inputs = Mapping[str, Window]
 _ONE = index(1)
 
 
-def operator_of(wcr: str | None, dtype: str) -> str | None:
-    if wcr is None:
-        return None
-    operator = _OPERATORS.get(detect_reduction_type(wcr))
-    if operator is None or dtype == "bool":
-        raise Illegal(f"the loop tree has no reduction `{wcr}` of {dtype}")
-    return operator
-
-
-def each(
-    names: Names, shape: Sequence[Index], statement: Callable[[list[Index]], Statement]
+def expand(
+    frame: Frame, node: nodes.LibraryNode, reads: Connections, writes: Connections
 ) -> list[Statement]:
-    """A statement for every element of a shape."""
-    loops = [Loop(names.fresh("i"), index(0), size, Block()) for size in shape]
-    return list(nested(loops, Block((statement([index(loop.variable) for loop in loops]),))))
+    kind = type(node).__name__
+    if kind not in _EXPANSIONS or not type(node).__module__.startswith(_LIBRARIES):
+        raise Illegal(f"the loop tree cannot open the library node {kind}")
+    if len(writes) != 1 or writes[0][2].wcr:
+        raise Illegal(f"the loop tree cannot open a {kind} that does not write just one array")
+    expansion, known = _EXPANSIONS[kind]
+    for name in type(node).__properties__.keys() - nodes.LibraryNode.__properties__.keys():
+        value, usual = getattr(node, name), type(node).__properties__[name].default
+        if name not in known.split() and (value or usual) and value != usual:
+            raise Illegal(f"the loop tree cannot open a {kind} with {name} = {value}")
+    steps = [step for _, _, memlet in reads + writes for _, _, step in memlet.subset.ranges]
+    if expansion not in _WITH_STEPS and any(step != 1 for step in steps):
+        raise Illegal(f"DaCe ignores the steps in the subsets of a {kind}")
+    inputs, (name, output, _) = {name: window for name, window, _ in reads}, writes[0]
+    before = inputs.pop(name, output) if contractions.adds_to_output(node) else output
+    if (before.first, before.shape) != (output.first, output.shape):
+        raise Illegal(f"a {kind} adds to another array than it writes")
+    if all(window.first.array != output.first.array for window in inputs.values()):
+        return expansion(frame, node, inputs, output)
+    if contractions.adds_to_output(node) or (kind == "Reduce" and _start(node) is None):
+        raise Illegal(f"a {kind} reads the array that it adds to")
+    held = copies.temporary(frame.names, output)
+    return expansion(frame, node, inputs, held) + copies.copy(frame.names, held, output)
 
 
-def copy(names: Names, source: Window, target: Window, wcr: str | None = None) -> list[Statement]:
-    if source.first.array == target.first.array and not source.is_single:
-        held = _temporary(names, source)
-        return copy(names, source, held) + copy(names, held, target, wcr)
-    source, target = source.squeezed(), target.squeezed()
-    dtype = target.first.dtype
-    if source.shape != target.shape:
-        source = _with_shape(source, target.shape)
-    operator = operator_of(wcr, dtype)
-    return each(
-        names, target.shape, lambda at: Assign(target.at(at), cast(source.at(at), dtype), operator)
+def _elementwise(
+    frame: Frame, operands: Sequence[Window], output: Window, value: Callable[..., Expr]
+) -> list[Statement]:
+    """With NumPy's broadcasting."""
+    spread = [_broadcast(window, output.shape) for window in operands]
+    return copies.each(
+        frame.names,
+        output.shape,
+        lambda at: copies.update(output.at(at), value(*(w.at(at) for w in spread)), None),
     )
 
 
-def expand(
-    names: Names, node: nodes.LibraryNode, inputs: Mapping[str, Window], output: Window
-) -> list[Statement]:
-    kind = type(node).__name__
-    if kind not in _EXPANSIONS or not type(node).__module__.startswith("dace.libraries"):
-        raise Illegal(f"the loop tree cannot open the library node {kind}")
-    if any(getattr(node, name, usual) != usual for name, usual in _USUAL.items()):
-        raise Illegal(f"the loop tree cannot open a {kind} with such properties")
-    if all(window.first.array != output.first.array for window in inputs.values()):
-        return _EXPANSIONS[kind](names, node, inputs, output)
-    if kind == "Reduce" and node.identity is None:
-        raise Illegal("a reduction reads the array that it adds to")
-    held = _temporary(names, output)
-    return _EXPANSIONS[kind](names, node, inputs, held) + copy(names, held, output)
-
-
-_USUAL: dict[str, object] = {
-    "alpha": 1,
-    "beta": 0,
-    "transA": False,
-    "transB": False,
-    "conjugate": False,
-}
-_USUAL |= dict.fromkeys(("n", "accumulator_type"))
-
-
-def _temporary(names: Names, like: Window) -> Window:
-    dtype = like.first.dtype
-    name = names.declare("held", Array(dtype, (None,) * len(like.shape)))
-    return Window.whole(name, dtype, like.shape, like.strides)
-
-
-def _with_shape(window: Window, shape: Sequence[Index]) -> Window:
-    """The same elements, counted along the rows of another shape."""
-    if math.prod(window.shape, start=_ONE) != math.prod(shape, start=_ONE):
-        raise Illegal("the two sides of a copy are not known to be of one size")
-    if sorted(map(repr, window.shape)) == sorted(map(repr, shape)):
-        raise Illegal("a copy swaps dimensions")
-
-    def at(indices: Sequence[Index]) -> ex.Load:
-        position, own = index(0), []
-        for size, i in zip(shape, indices, strict=True):
-            position = position * size + i
-        for size in reversed(window.shape[1:]):
-            own.append(position - ex.quotient(position, size) * size)
-            position = ex.quotient(position, size)
-        return window.at([position, *reversed(own)])
-
-    return Window(tuple(shape), tuple(shape), at)
-
-
-def _fitted(window: Window, shape: Sequence[Index]) -> Window:
-    """With dimensions of a single element where the shape has them, and nowhere else."""
-    long = [dimension for dimension, size in enumerate(window.shape) if size != _ONE]
-    if [window.shape[dimension] for dimension in long] != [s for s in shape if s != _ONE]:
+def _broadcast(window: Window, shape: Sequence[Index]) -> Window:
+    window = window.squeezed() if window.is_single else window
+    added = len(shape) - len(window.shape)
+    pairs = zip(window.shape, shape[added:], strict=False)
+    if added < 0 or any(own not in (_ONE, wanted) for own, wanted in pairs):
         raise Illegal("the operands of a library node are not known to be of matching sizes")
-    rest = iter(long)
-    return window.along([None if size == _ONE else next(rest) for size in shape])
+    return window.along(
+        [None] * added + [d if s != _ONE else None for d, s in enumerate(window.shape)]
+    )
 
 
-def _broadcast(window: Window, at: Sequence[Index]) -> Expr:
-    own = at[len(at) - len(window.shape) :]
-    return window.at([i if s != _ONE else index(0) for i, s in zip(own, window.shape, strict=True)])
-
-
-def _product(
-    names: Names, node: nodes.LibraryNode, inputs: Mapping[str, Window], output: Window
-) -> list[Statement]:
-    if "_x" in inputs:
-        left, right = (inputs[name].squeezed() for name in ("_x", "_y"))
-        left, right = (w if w.shape else w.along([None]) for w in (left, right))
-    else:
-        left, right = inputs["_a"], inputs["_b"]
-    for a, b in ((left, right), (left.squeezed(), right.squeezed())):
-        a = a.along([None, 0]) if len(a.shape) == 1 else a
-        b = b.along([0, None]) if len(b.shape) == 1 else b
-        if min(len(a.shape), len(b.shape)) > 1 and a.shape[-1] == b.shape[-2]:
-            break
-    else:
-        raise Illegal("the operands of a product are not known to be of matching sizes")
-    batch = max(a.shape[:-2], b.shape[:-2], key=len)
-    if {a.shape[:-2], b.shape[:-2]} - {batch, ()}:
-        raise Illegal("the operands of a batched product have different batches")
-    shape, dtype = (*batch, a.shape[-2], b.shape[-1]), output.first.dtype
-    if {a.first.dtype, b.first.dtype} != {dtype} or dtype == "bool":
-        raise Illegal("the operands of a product have different types")
-    c = _fitted(output, shape)
-
-    def add(at: list[Index]) -> Statement:
-        *outer, i, j, k = at
-        factors = _broadcast(a, [*outer, i, k]), _broadcast(b, [*outer, k, j])
-        return Assign(c.at(at[:-1]), cast(ex.arithmetic(ex.MULTIPLY, *factors), dtype), ex.ADD)
-
-    zero = each(names, shape, lambda at: Assign(c.at(at), ex.number(0, dtype)))
-    return zero + each(names, (*shape, a.shape[-1]), add)
-
-
-def _transpose(
-    names: Names, node: nodes.LibraryNode, inputs: Mapping[str, Window], output: Window
-) -> list[Statement]:
-    (source,) = inputs.values()
-    if hasattr(node, "axes"):
-        source = source.along(node.axes)
-    else:
-        source = source.along(range(len(source.shape) - 1, -1, -1))
-    return copy(names, source, _fitted(output, source.shape))
-
-
-def _merge(
-    names: Names, node: nodes.LibraryNode, inputs: Mapping[str, Window], output: Window
-) -> list[Statement]:
+def _merge(frame: Frame, node: Any, inputs: Inputs, output: Window) -> list[Statement]:
     operands = [inputs[name] for name in ("_mrg_mask", "_mrg_t", "_mrg_f")]
-    operands = [w.squeezed() if w.is_single else _fitted(w, output.shape) for w in operands]
-    dtype = output.first.dtype
-
-    def select(at: list[Index]) -> Statement:
-        mask, then, otherwise = (_broadcast(window, at) for window in operands)
-        chosen = ex.Apply(ex.SELECT, (mask, cast(then, dtype), cast(otherwise, dtype)), dtype)
-        return Assign(output.at(at), chosen)
-
-    return each(names, output.shape, select)
+    return _elementwise(frame, operands, output, python_code.select)
 
 
-def _reduce(
-    names: Names, node: nodes.LibraryNode, inputs: Mapping[str, Window], output: Window
-) -> list[Statement]:
+def _spread(frame: Frame, node: Any, inputs: Inputs, output: Window) -> list[Statement]:
+    source = inputs["_src"]
+    if node.dim is not None:
+        dimensions = range(len(source.shape))
+        source = source.along([*dimensions[: node.dim - 1], None, *dimensions[node.dim - 1 :]])
+    return _elementwise(frame, [source], output, lambda value: value)
+
+
+def _fill(frame: Frame, node: Any, inputs: Inputs, output: Window) -> list[Statement]:
+    value = inputs["_fill_val"].first if inputs else frame.value(str(node.value))
+    return copies.fill(frame.names, output, value)
+
+
+def _copy(frame: Frame, node: Any, inputs: Inputs, output: Window) -> list[Statement]:
+    return copies.copy(frame.names, inputs["_cpy_in"], output)
+
+
+def _transpose(frame: Frame, node: Any, inputs: Inputs, output: Window) -> list[Statement]:
+    (source,) = inputs.values()
+    source = source.along(getattr(node, "axes", range(len(source.shape))[::-1]))
+    return copies.copy(frame.names, source, output.fitted(source.shape))
+
+
+def _roll(frame: Frame, node: Any, inputs: Inputs, output: Window) -> list[Statement]:
+    source, axis = inputs["_x"], node.dim - 1
+    if node.shift is None or source.shape != output.shape:
+        raise Illegal("a circular shift has no distance, or changes the shape")
+    (shift,) = frame.indices([node.shift if node.direction.name == "FORTRAN" else -node.shift])
+    size = source.shape[axis]
+    turn = as_index(Apply("py_mod({0}, {1})", (shift, ex.greatest(size, _ONE)), dtypes.INDEX))
+    if not shift.terms and not size.terms:
+        turn = index(shift.constant % max(size.constant, 1))
+
+    def part(window: Window, start: Index, length: Index) -> Window:
+        starts = [start if d == axis else index(0) for d in range(len(window.shape))]
+        shape = [length if d == axis else own for d, own in enumerate(window.shape)]
+        return window.part(starts, [_ONE] * len(shape), shape)
+
+    rest, zero = size - turn, index(0)
+    front = copies.copy(frame.names, part(source, turn, rest), part(output, zero, rest))
+    return front + copies.copy(frame.names, part(source, zero, turn), part(output, rest, turn))
+
+
+def _reduce(frame: Frame, node: Any, inputs: Inputs, output: Window) -> list[Statement]:
     (source,) = inputs.values()
     rank, dtype = len(source.shape), output.first.dtype
     axes = range(rank) if node.axes is None else node.axes
     if not set(axes) <= set(range(rank)):
         raise Illegal("a reduction names an axis that its input does not have")
+    # One of DaCe's expansions accumulates in the type of the input, and another does not.
+    types = {dtype, source.first.dtype}
+    if len(types) > 1 and not types <= set(dtypes.FLOATS):
+        raise Illegal(f"a reduction turns {source.first.dtype} into {dtype}")
     kept = [dimension for dimension in range(rank) if dimension not in axes]
-    target = _fitted(output, [source.shape[dimension] for dimension in kept])
-    operator = operator_of(node.wcr, dtype)
+    target = output.fitted([source.shape[dimension] for dimension in kept])
+    if all(source.shape[axis] == _ONE for axis in axes):
+        if not _starts_neutral(node, dtype):
+            raise Illegal("DaCe ignores the start of a reduction over one element")
+        return copies.copy(frame.names, source, target)
+    start = _start(node)
+    first = [] if start is None else copies.fill(frame.names, target, frame.value(start))
+    return first + copies.each(
+        frame.names,
+        source.shape,
+        lambda at: copies.update(target.at([at[d] for d in kept]), source.at(at), node.wcr),
+    )
 
-    def add(at: list[Index]) -> Statement:
-        return Assign(target.at([at[d] for d in kept]), cast(source.at(at), dtype), operator)
 
-    if node.identity is None:
-        return each(names, source.shape, add)
-    start = cast(python_code.literal(_number(node.identity)), dtype)
-    fill = each(names, target.shape, lambda at: Assign(target.at(at), start))
-    return fill + each(names, source.shape, add)
-
-
-def _number(value: object) -> complex:
+def _start(node: Any) -> str | None:
     """A saved SDFG holds the start of a reduction as text."""
-    for kind in (int, float, complex):
-        try:
-            return kind(str(value))
-        except ValueError:
-            continue
-    raise Illegal(f"a reduction starts from {value}, which is not a number")
+    return None if str(node.identity) == "None" else str(node.identity)
 
 
-_EXPANSIONS = {
-    "MatMul": _product,
-    "Dot": _product,
-    "Transpose": _transpose,
-    "TensorTranspose": _transpose,
-    "MergeLibraryNode": _merge,
-    "Reduce": _reduce,
+def _starts_neutral(node: Any, dtype: str) -> bool:
+    try:
+        start = float({"False": "0", "True": "1"}.get(str(node.identity), str(node.identity)))
+    except ValueError:
+        return False
+    low, high = 0.0, 1.0
+    if dtype not in (*dtypes.COMPLEX, "bool"):
+        limits = np.finfo(dtype) if dtype in dtypes.FLOATS else np.iinfo(dtype)
+        low, high = float(limits.min), float(limits.max)
+    neutral = {ex.ADD: (0, 0), ex.MULTIPLY: (1, 1), ex.MAX: (-math.inf, low)}
+    neutral[ex.MIN] = (high, math.inf)
+    least, most = neutral.get(copies.operator_of(node.wcr, dtype) or "", (1, 0))
+    return least <= start <= most
+
+
+_LIBRARIES = tuple(f"dace.libraries.{name}." for name in ("standard", "blas", "linalg"))
+_WITH_STEPS = (_merge, _spread, _fill, _copy, _roll)
+#: Each with the properties that it heeds. Any other must have its default.
+_EXPANSIONS: dict[str, tuple[Callable[[Frame, Any, Inputs, Window], list[Statement]], str]] = {
+    "MatMul": (contractions.matrix_product, "alpha transA transB"),
+    "BatchedMatMul": (contractions.matrix_product, ""),
+    "Gemm": (contractions.matrix_product, "alpha beta cin transA transB"),
+    "Gemv": (contractions.matrix_times_vector, "alpha beta transA"),
+    "Dot": (contractions.dot, ""),
+    "TensorDot": (contractions.tensor_product, "left_axes right_axes permutation"),
+    "Einsum": (contractions.einsum, "einsum_str"),
+    "Transpose": (_transpose, "dtype"),
+    "TensorTranspose": (_transpose, "axes"),
+    "MergeLibraryNode": (_merge, ""),
+    "Broadcast": (_spread, "dim"),
+    "FillLibraryNode": (_fill, "value"),
+    "CopyLibraryNode": (_copy, "sync"),
+    "CShift": (_roll, "dim shift direction"),
+    "Reduce": (_reduce, "axes wcr identity"),
 }

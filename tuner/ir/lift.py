@@ -1,6 +1,7 @@
 """From an SDFG to a loop tree. Every map becomes a plain loop: what is parallel is proven later."""
 
 import ast
+from collections import ChainMap
 from dataclasses import replace
 from typing import Any
 
@@ -18,14 +19,13 @@ from dace.sdfg.type_inference import infer_expr_type
 from dace.transformation.passes.analysis import loop_analysis
 
 from tuner.errors import Illegal
-from tuner.ir import dtypes
+from tuner.ir import dtypes, python_code
 from tuner.ir import expressions as ex
-from tuner.ir.dataflow import Dataflow, counted
-from tuner.ir.expressions import Expr, Load, as_index, cast, index
-from tuner.ir.frames import Frame, counter, dtype_of
-from tuner.ir.python_code import PURE_FUNCTIONS
+from tuner.ir.dataflow import Dataflow
+from tuner.ir.expressions import Expr, Index, Load, as_index, cast, index
+from tuner.ir.frames import Frame, Lifting, counted, counter, dtype_of, is_downward
+from tuner.ir.functions import PURE_FUNCTIONS
 from tuner.ir.tree import Array, Assign, Block, If, Names, Program, Statement, While
-from tuner.ir.windows import Reshaped
 
 _TRUE, _FALSE = ex.Literal("true", "bool"), ex.Literal("false", "bool")
 #: A name of these would hide what the lowered code needs.
@@ -35,30 +35,40 @@ _RESERVED = PURE_FUNCTIONS | {"dace", "std", "tuner_runtime", "int64_t", "reduce
 def lift(sdfg: SDFG) -> Program:
     """Raises `Illegal`, with the reason, for a program that the tree cannot hold."""
     flat: frozenset[str] = frozenset()
+    given = sorted(sdfg.free_symbols - sdfg.arrays.keys())
     while True:
         try:
-            return _program(sdfg, flat)
-        except Reshaped as reshaped:
-            flat |= set(reshaped.args)
+            program, reshaped = _program(sdfg, given, flat)
+        except RecursionError:
+            raise Illegal("the program is nested too deeply") from None
+        if not reshaped:
+            return program
+        flat |= reshaped
 
 
-def _program(sdfg: SDFG, flat: frozenset[str]) -> Program:
+def _program(sdfg: SDFG, given: list[str], flat: frozenset[str]) -> tuple[Program, set[str]]:
+    """The tree holds only if no further arrays turn out to be needed as one row."""
     arguments = {name for name, desc in sdfg.arrays.items() if not desc.transient}
-    given = sorted(sdfg.free_symbols - sdfg.arrays.keys())
+    in_shapes = {str(s) for name in arguments for s in sdfg.arrays[name].free_symbols}
     names = Names(taken={*arguments, *given, *sdfg.constants, *_RESERVED})
     symbols: dict[str, Expr] = {}
     for name in given:
         dtype = dtype_of(sdfg.symbols.get(name))
-        if dtype in (*dtypes.SIGNED, "uint8", "uint16", "uint32"):
+        if dtype in _FITTING["int64"] or (dtype == "uint64" and name in in_shapes):
             symbols[name] = counter(index(name), dtype)
         else:
             names.arrays[name], symbols[name] = Array(dtype), Load(name, (), dtype)
     sizes = frozenset(name for name, value in symbols.items() if value.variables)
-    body = Block(tuple(_function(Frame(sdfg, names, sizes, flat, symbols, {}))))
+    shared = Lifting(names, sizes, flat)
+    statements = _function(Frame(sdfg, shared, ChainMap(symbols)))
+    body = Block((*shared.setup, *statements))
     if any(not names.arrays[name].shape for name in body.writes & arguments):
         raise Illegal("the program assigns to a scalar argument")
-    temporaries = (name for name in names.arrays if name not in arguments and name not in given)
-    return Program(replace(body, locals=tuple(temporaries)), names)
+    strides = (stride for array in names.arrays.values() for stride in array.strides or ())
+    if any(stride.arrays - arguments - symbols.keys() for stride in strides):
+        raise Illegal("the program assigns to a symbol in the strides of an argument")
+    temporaries = (name for name in names.arrays if name not in arguments and name not in symbols)
+    return Program(replace(body, locals=tuple(temporaries)), names), shared.reshaped
 
 
 def _function(frame: Frame) -> list[Statement]:
@@ -91,9 +101,10 @@ def _assigned_symbols(sdfg: SDFG) -> dict[str, dace.typeclass]:
                 known[name] = dace.dtypes.result_type_of(*types)
             found[name] = known[name]
         for edge in region.dfs_edges(region.start_block) if region.nodes() else ():
-            if edge.data.assignments.keys() - known.keys():
-                known = edge.data.new_symbols(sdfg, known) | known
-            found |= {name: known[name] for name in edge.data.assignments}
+            if any(name not in known for name in edge.data.assignments):
+                for name, dtype in edge.data.new_symbols(sdfg, known).items():
+                    known.setdefault(name, dtype)
+            found |= {name: known.get(name) for name in edge.data.assignments}
     if found.keys() & sdfg.arrays.keys():
         raise Illegal("an edge assigns to an array")
     return found
@@ -156,6 +167,8 @@ class _ControlFlow:
         if isinstance(block, SDFGState):
             return Dataflow(block, _function).lift(self._frame)
         if isinstance(block, BreakBlock | ContinueBlock | ReturnBlock):
+            if type(block) not in self._flags:
+                raise Illegal(f"{block.label} jumps out of a loop, but is in none")
             return [Assign(self._flags[type(block)], _TRUE)]
         if isinstance(block, LoopRegion):
             return self._counted(block) or self._while(block)
@@ -179,7 +192,7 @@ class _ControlFlow:
             return []
         match _statements(region.init_statement), _statements(region.update_statement):
             case [[(initial, start)], [(updated, update)]] if initial == updated == name:
-                test = ast.parse(region.loop_condition.as_string.strip(), mode="eval").body
+                test = python_code.expression(region.loop_condition.as_string)
             case _:
                 return []
         match test:
@@ -187,13 +200,16 @@ class _ControlFlow:
                 first, bound = frame.value(start), frame.value(end)
             case _:
                 return []
-        step = as_index(frame.value(update)) - as_index(held)
+        here = index("the counter")
+        step = as_index(frame.with_symbols({name: here}).value(update)) - here
         inside = {ast.Lt: -1, ast.LtE: 0} if step.constant > 0 else {ast.Gt: 1, ast.GtE: 0}
-        fitting = _FITTING.get(held.dtype, ())
         if step.terms or not step.constant or type(sign) not in inside:
             return []
-        if first.dtype not in fitting or bound.dtype not in fitting:
-            return []
+        if not {first.dtype, bound.dtype} <= set(_FITTING.get(held.dtype, ())):
+            if not _is_unsigned_count(held.dtype, first, bound, step):
+                return []
+            if bound.dtype in dtypes.SIGNED and as_index(bound).terms:
+                bound = cast(bound, dtypes.promoted(held.dtype, bound.dtype) or held.dtype)
         if name in _reassigned(region) or held.array in first.arrays | bound.arrays:
             return []
         last = as_index(bound) + inside[type(sign)]
@@ -230,6 +246,17 @@ class _ControlFlow:
 _FITTING = {"int32": dtypes.SIGNED, "int64": (*dtypes.SIGNED, "uint8", "uint16", "uint32")}
 
 
+def _is_unsigned_count(dtype: str, first: Expr, bound: Expr, step: Index) -> bool:
+    """Whether a loop that mixes in unsigned types still counts up to its bound, if it ends."""
+    start, stop = as_index(first), as_index(bound)
+    is_natural = first.dtype in ("uint8", "uint16") or (
+        first.dtype == "uint32" and dtype != "int32"
+    )
+    is_natural |= first.dtype in dtypes.INTEGERS and not start.terms and start.constant >= 0
+    is_whole = dtype in (*_FITTING, "uint32", "uint64") and bound.dtype in dtypes.INTEGERS
+    return is_natural and is_whole and step == index(1) and not is_downward(stop)
+
+
 def _is_left_by(region: Any, jump: type) -> bool:
     """A `break` or `continue` in an inner loop stays within that loop."""
     inner = (
@@ -251,7 +278,7 @@ def _reassigned(loop: LoopRegion) -> set[str]:
 def _statements(code: Any) -> list[tuple[str, ast.expr]]:
     """The assignments in a loop's header."""
     found = []
-    for statement in ast.parse(code.as_string.strip()).body if code else ():
+    for statement in python_code.parse(code.as_string) if code else ():
         match statement:
             case ast.Assign([ast.Name(name)], value):
                 found.append((name, value))

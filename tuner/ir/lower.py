@@ -3,12 +3,14 @@
 import functools
 import importlib.resources
 import math
+import re
 from dataclasses import replace
 
 import dace
 from dace import SDFG, Memlet, SDFGState, nodes
 
 from tuner import dace_quirks
+from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.cpp import Function, row_strides, shape_of
@@ -29,14 +31,15 @@ def lower(program: Program, original: SDFG) -> SDFG:
     The program's outermost temporaries become transients, so that they can be kept between calls.
     """
     names, body = program.names.copy(), program.body
-    sdfg = _with_signature(original)
+    arguments = sorted(dace_quirks.argument_symbols(original) - original.arrays.keys())
+    sdfg = _with_signature(original, arguments)
     used = body.reads | body.writes
     strides = {name: a.strides for name, a in names.arrays.items() if a.strides is not None}
     for name in (name for name in body.locals if name in used and names.arrays[name].shape):
         shape = [ex.greatest(size, ex.index(1)) for size in shape_of(body, name, names)]
         total = math.prod(shape, start=ex.index(1))
         if (total.terms or total.constant > _SMALL) and (size := _sympy(total)):
-            symbols = {s: dace.symbol(s, sdfg.symbols[s]) for s in total.variables}
+            symbols = {s: dace.symbol(s, original.symbols[s]) for s in total.variables}
             length = dace.symbolic.pystr_to_symbolic(size, symbols)
             sdfg.add_transient(name, [length], dtypes.typeclass(names.arrays[name].dtype))
             strides[name] = row_strides(shape)
@@ -48,10 +51,13 @@ def lower(program: Program, original: SDFG) -> SDFG:
     for name in sorted(used - _declared(program) | (used & sdfg.arrays.keys())):
         is_array = name in sdfg.arrays
         given[name] = _connect(state, tasklet, name, name in body.writes) if is_array else name
-    lines = Function(names, strides).call(replace(body, locals=inside), given)
+    lines = list(Function(names, strides).call(replace(body, locals=inside), given))
+    others = sdfg.symbols.keys() - {*arguments, *sdfg.constants_prop}
+    if needed := others.intersection(re.findall(r"\w+", "\n".join(lines))) if others else None:
+        raise Illegal(f"the tree needs {min(needed)}, which is not an argument of the program")
     # Every symbol stays an argument, and is of one type in all subscripts.
     widened = [
-        f"{name} = {name if name in names.arrays else f'int64_t({name})'}" for name in sdfg.symbols
+        f"{name} = {name if name in names.arrays else f'int64_t({name})'}" for name in arguments
     ]
     comment = [f"{_COMMENT}{line}" for line in show(body).splitlines()]
     code = "\n".join(
@@ -72,14 +78,17 @@ def _declared(program: Program) -> frozenset[str]:
     return frozenset(program.body.locals).union(*(s.declared for s in program.body))
 
 
-def _with_signature(original: SDFG) -> SDFG:
+def _with_signature(original: SDFG, symbols: list[str]) -> SDFG:
     sdfg = SDFG(original.name)
     sdfg.arg_names = list(original.arg_names)
-    for name in sorted(dace_quirks.argument_symbols(original) - original.arrays.keys()):
+    for name in symbols:
         sdfg.add_symbol(name, original.symbols[name])
     for name, desc in original.arrays.items():
         if not desc.transient:
             sdfg.add_datadesc(name, desc.clone())
+    for name in sorted(sdfg.symbols.keys() & original.constants_prop.keys()):
+        desc, value = original.constants_prop[name]
+        sdfg.add_constant(name, value, desc.clone())
     return sdfg
 
 

@@ -8,40 +8,40 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import dace
-import numpy as np
 import sympy
 from dace import symbolic
 from dace.codegen import cppunparse
-from dace.frontend.python import astutils
 
 from tuner.errors import Illegal
-from tuner.ir import dtypes
+from tuner.ir import dtypes, functions
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, Literal, as_index
 
 #: Gives the value of a name, or of one of its elements.
 Lookup = Callable[[str, Sequence[Index] | None], Expr]
 
-_REAL = (
-    "sqrt cbrt pow ipow exp exp2 expm1 log log2 log10 log1p erf erfc tgamma lgamma fma fabs fmin "
-    "fmax sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh hypot reciprocal"
-)
-_OTHERS = (
-    "abs Abs min max Min Max sign sgn copysign floor ceil ceiling round rint trunc fmod Mod py_mod "
-    "py_floor int_floor int_ceil heaviside PyMod CMod sign_numpy_2 nextafter ldexp np_float_pow "
-    "deg2rad rad2deg conj real imag gcd lcm IfExpr bool_ int float double complex float16 "
-    "py_divmod np_modf np_frexp range"
-)
-_REAL_FUNCTIONS = _REAL.split()
-_TESTS = ("isnan", "isinf", "isfinite", "signbit", "Eq", "Ne", "Lt", "Le", "Gt", "Ge", "And", "Or")
-#: A Python tasklet can call any C function by name, `rand` for one, so purity needs a list.
-PURE_FUNCTIONS = frozenset(
-    [*_REAL_FUNCTIONS, *(f"{name}f" for name in _REAL_FUNCTIONS), *_OTHERS.split(), *_TESTS]
-).union(dtypes.ALL)
-#: These give their results through their arguments, or are part of a loop.
-_NOT_VALUES = {"py_divmod", "np_modf", "np_frexp", "range"}
-_MODULES = ("dace", "math")
+#: Those left out give their results through their arguments, or are part of a loop.
+_CALLED = functions.PURE_FUNCTIONS - {"py_divmod", "np_modf", "np_frexp", "range"}
+_MODULES = ("dace", "math", "cmath")
+_SPECIAL = {"inf": Literal("INFINITY", "float32"), "nan": Literal("NAN", "float32")}
+#: It takes the type of the floating-point number that it meets.
+_PI = Literal("dace::math::pi", None)
+#: Stands for C's `/` in code that may go through SymPy again, which would make a fraction of it.
+_C_DIVIDE = "c_divide_"
+
+
+def parse(code: str) -> list[ast.stmt]:
+    try:
+        return ast.parse(code.strip()).body
+    except SyntaxError:
+        raise Illegal(f"`{code.strip()}` is not Python") from None
+
+
+def expression(code: str) -> ast.expr:
+    match parse(code):
+        case [ast.Expr(value)]:
+            return value
+    raise Illegal(f"`{code.strip()}` is not an expression")
 
 
 def value_of(node: ast.AST, lookup: Lookup) -> Expr:
@@ -49,61 +49,106 @@ def value_of(node: ast.AST, lookup: Lookup) -> Expr:
         return [value_of(operand, lookup) for operand in operands]
 
     match node:
-        case ast.Expr(value):
-            return value_of(value, lookup)
         case ast.Constant(bool() | int() | float() | complex() as value):
             return literal(value)
         case ast.Name(name):
-            return lookup(name, None)
-        case ast.Subscript(ast.Name(name), ast.Tuple(parts)):
-            return lookup(name, [as_index(part) for part in inner(*parts)])
-        case ast.Subscript(ast.Name(name), part):
-            return lookup(name, [as_index(value_of(part, lookup))])
+            return _SPECIAL.get(name) or lookup(name, None)
+        case ast.Subscript(ast.Name(name), within):
+            parts = within.elts if isinstance(within, ast.Tuple) else [within]
+            return lookup(name, [_subscript(part, lookup) for part in parts])
         case ast.Attribute(ast.Name("math"), "pi"):
-            return Literal(_template("math.pi"), None)
+            return _PI
         case ast.IfExp(condition, then, otherwise):
-            values = inner(condition, then, otherwise)
-            return Apply(ex.SELECT, tuple(values), _common(values[1:]))
+            return select(*inner(condition, then, otherwise))
         case ast.BoolOp(operator, parts):
             sign = ex.AND if isinstance(operator, ast.And) else ex.OR
             return functools.reduce(functools.partial(ex.predicate, sign), inner(*parts))
-        case ast.Compare(left, [operator], [right]):
+        case ast.Compare(left, [operator], [right]) if type(operator) not in (ast.In, ast.NotIn):
             gaps = ast.Compare(_gap(0), [operator], [_gap(1)])
             return ex.predicate(_template(ast.unparse(gaps)), *inner(left, right))
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as size)):
+            return literal(-size)
         case ast.UnaryOp(ast.Not(), operand):
             return ex.predicate(ex.NOT, *inner(operand))
         case ast.UnaryOp(operator, operand):
             spelt = _template(ast.unparse(ast.UnaryOp(operator, _gap(0))))
             return ex.arithmetic(spelt, *inner(operand))
         case ast.BinOp(left, ast.Pow(), right):
-            return _power(value_of(left, lookup), value_of(right, lookup), right)
-        case ast.BinOp(left, operator, right):
-            values = inner(left, right)
-            spelt = _template(ast.unparse(ast.BinOp(_gap(0), operator, _gap(1))))
-            is_shift = isinstance(operator, ast.LShift | ast.RShift)
-            dtype = dtypes.promoted(*(value.dtype for value in values[: 2 - is_shift]))
-            is_usual = spelt.startswith("(") or {v.dtype for v in values} <= {"int32", "int64"}
-            return Apply(spelt, tuple(values), dtype if is_usual else _alike(values))
-        case ast.Call(ast.Name(name) | ast.Attribute(ast.Name(), name) as called, arguments, []):
-            if name in PURE_FUNCTIONS - _NOT_VALUES and ast.unparse(called).split(".")[0] in (
-                name,
-                *_MODULES,
-            ):
-                return _call(ast.unparse(called), name, inner(*arguments))
+            return _power(value_of(left, lookup), right, lookup)
+        case ast.BinOp(left, operator, right) if not isinstance(operator, ast.MatMult):
+            return _binary(operator, *inner(left, right))
+        case ast.Call(ast.Name(name), [left, right], []) if name == _C_DIVIDE:
+            return _binary(ast.Div(), *inner(left, right))
+        case ast.Call(ast.Call(ast.Name("decltype"), [ast.Name(name)], []), [operand], []):
+            if dtype := lookup(name, None).dtype:
+                return ex.cast(value_of(operand, lookup), dtype)
+        case ast.Call(ast.Name(name), arguments, []) if name in _CALLED:
+            return _call(name, inner(*arguments))
+        case ast.Call(ast.Attribute(ast.Name(module), name), arguments, []):
+            if name in _CALLED and module in _MODULES:
+                return _call(f"{module}.{name}", inner(*arguments))
     raise Illegal(f"`{ast.unparse(node)}` is not arithmetic that the loop tree knows")
+
+
+def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    dtype = dtypes.common(then.dtype, otherwise.dtype)
+    return Apply(ex.SELECT, (condition, then, otherwise), dtype)
+
+
+def symbolic_value(value: Any, lookup: Lookup) -> Expr:
+    """Of a SymPy expression. Unlike in a tasklet, `//` rounds towards zero there."""
+    return value_of(_AsPrinted().visit(expression(symbolic.symstr(value))), lookup)
+
+
+class _AsPrinted(ast.NodeTransformer):
+    """What DaCe prints differently when it makes C++ of a SymPy expression."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.FloorDiv):
+            return ast.Call(ast.Name(_C_DIVIDE), [node.left, node.right], [])
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if isinstance(node.func, ast.Name):
+            node.func.id = {"int_floor": _C_DIVIDE, "ceiling": "ceil"}.get(
+                node.func.id, node.func.id
+            )
+        return self.generic_visit(node)
+
+
+def _subscript(node: ast.expr, lookup: Lookup) -> Index:
+    """DaCe passes a subscript through SymPy, which changes only divisions and powers."""
+    if not any(isinstance(n, ast.Div | ast.FloorDiv | ast.Mod | ast.Pow) for n in ast.walk(node)):
+        return as_index(value_of(node, lookup))
+    try:
+        value = symbolic.pystr_to_symbolic(ast.unparse(node))
+    except (TypeError, AttributeError, sympy.SympifyError):
+        raise Illegal(f"SymPy cannot read the subscript `{ast.unparse(node)}`") from None
+    return index_of(value, lookup)
 
 
 def index_of(value: Any, lookup: Lookup) -> Index:
     """A size or a subscript."""
     value = value.expr if isinstance(value, symbolic.SymExpr) else value
+    return _opened(value, lookup) or as_index(symbolic_value(value, lookup))
+
+
+def _opened(value: Any, lookup: Lookup) -> Index | None:
+    """Arithmetic on whole numbers, or `None` if some part may be a fraction."""
     if isinstance(value, int | sympy.Integer):
         return ex.index(int(value))
-    if isinstance(value, sympy.Symbol):
-        return as_index(lookup(value.name, None))
     combine = _ON_SYMPY.get(type(value).__name__)
-    if combine and not any(_is_fraction(part) for part in sympy.preorder_traversal(value)):
-        return functools.reduce(combine, (index_of(part, lookup) for part in value.args))
-    return as_index(value_of(ast.parse(symbolic.symstr(value)).body[0], lookup))
+    if combine:
+        parts = [_opened(part, lookup) for part in value.args]
+        return functools.reduce(combine, filter(None, parts)) if all(parts) else None
+    if not isinstance(value, sympy.Expr) or value.is_Number:
+        return None
+    if value.is_Pow and value.exp.is_negative:
+        return None
+    found = lookup(value.name, None) if value.is_Symbol else symbolic_value(value, lookup)
+    is_whole = value.is_Pow and all(_opened(part, lookup) for part in value.args)
+    return as_index(found) if is_whole or found.dtype in dtypes.INTEGERS else None
 
 
 _ON_SYMPY: dict[str, Callable[[Index, Index], Index]] = {
@@ -112,19 +157,20 @@ _ON_SYMPY: dict[str, Callable[[Index, Index], Index]] = {
     "Min": ex.least,
     "Max": ex.greatest,
     "int_floor": ex.quotient,
+    "__int_floor": ex.quotient,
 }
-
-
-def _is_fraction(part: sympy.Basic) -> bool:
-    return bool((part.is_Number and not part.is_Integer) or (part.is_Pow and part.exp.is_negative))
 
 
 def literal(value: complex) -> Expr:
     if isinstance(value, bool):
         return Literal(str(value).lower(), "bool")
     if isinstance(value, int):
-        if value >= 2**63:
-            return Literal(f"{value}ULL", "uint64")
+        if not -(2**63) <= value < 2**64:
+            raise Illegal(f"{value} has more than 64 bits")
+        if value > 0 and value.bit_length() in (32, 64):
+            return Literal(f"{value}{'U' if value < 2**32 else 'ULL'}", f"uint{value.bit_length()}")
+        if value == -(2**63):
+            return Literal("INT64_MIN", "int64")
         return Literal(str(value), "int32" if abs(value) < 2**31 else "int64")
     if isinstance(value, float):
         spelt = repr(value) if math.isfinite(value) else f"double({repr(value).upper()})"
@@ -141,44 +187,52 @@ def _gap(number: int) -> ast.Name:
 def _template(source: str) -> str:
     """What DaCe makes of Python code in a tasklet, where `gap0_` stands for the first operand."""
     spelt = cppunparse.py2cpp(source, expr_semicolon=False).strip()
-    spelt = re.sub(r"\bmath\.", "dace::math::", spelt)
+    spelt = re.sub(r"\b(c?math)\.", r"dace::\1::", spelt)
     return re.sub(r"gap(\d+)_", r"{\1}", spelt.replace("{", "{{").replace("}", "}}"))
 
 
-def _alike(values: Sequence[Expr]) -> str | None:
-    types = {value.dtype for value in values}
-    return types.pop() if len(types) == 1 else None
+def _binary(operator: ast.operator, *values: Expr) -> Expr:
+    spelt = _template(ast.unparse(ast.BinOp(_gap(0), operator, _gap(1))))
+    types = [value.dtype for value in values if not _is_multiple_of_pi(value)]
+    if len(types) < len(values):
+        return Apply(spelt, values, types[0] if types and types[0] in dtypes.FLOATS else None)
+    if isinstance(operator, ast.LShift | ast.RShift):
+        return Apply(spelt, values, dtypes.promoted(types[0]))
+    rule = dtypes.common if isinstance(operator, ast.FloorDiv) else dtypes.promoted
+    return Apply(spelt, values, rule(*types))
 
 
-def _common(values: Sequence[Expr]) -> str | None:
-    return _alike(values) or dtypes.promoted(*(value.dtype for value in values))
+def _is_multiple_of_pi(value: Expr) -> bool:
+    if isinstance(value, Apply) and value.dtype is None and value.operation == ex.MULTIPLY:
+        rest = [factor for factor in value.operands if factor.dtype != "int32"]
+        return len(rest) == 1 and _is_multiple_of_pi(rest[0])
+    return value is _PI
 
 
-def _power(base: Expr, exponent: Expr, written: ast.expr) -> Expr:
-    """DaCe has cheaper forms for some constant exponents."""
-    dtype = "float64" if base.dtype == "float64" and exponent.dtype not in dtypes.COMPLEX else None
-    if any(isinstance(part, ast.Name) and part.id != "dace" for part in ast.walk(written)):
-        return Apply(_template("gap0_ ** gap1_"), (base, exponent), dtype)
-    constant = np.asarray(astutils.evalnode(written, {"dace": dace})).item()
-    constant = constant.real if constant.imag == 0 else constant
-    return Apply(_template(f"gap0_ ** {constant!r}"), (base,), dtype)
+def _power(base: Expr, written: ast.expr, lookup: Lookup) -> Expr:
+    """DaCe has cheaper forms for some literal exponents. They keep the type of the base."""
+    match written:
+        case ast.Constant(int() | float() as size) | ast.UnaryOp(
+            ast.USub(), ast.Constant(int() | float() as size)
+        ) if math.isfinite(size) and (size == int(size) or abs(size) == 0.5):
+            spelt = _template(f"gap0_ ** {ast.unparse(written)}")
+            return Apply(spelt, (base,), base.dtype) if size else literal(1)
+    exponent = value_of(written, lookup)
+    dtype = functions.power_type(base.dtype, exponent.dtype)
+    return Apply(_template("gap0_ ** gap1_"), (base, exponent), dtype)
 
 
-def _call(called: str, name: str, arguments: list[Expr]) -> Expr:
-    if called == f"dace.{name}" and name in dtypes.ALL and len(arguments) == 1:
-        return ex.cast(arguments[0], name)
+def _call(called: str, arguments: list[Expr]) -> Expr:
+    if called in functions.CASTS and len(arguments) == 1:
+        return ex.cast(arguments[0], functions.CASTS[called])
+    if not arguments:
+        raise Illegal(f"`{called}` is called without arguments")
     spelt = _template(f"{called}({', '.join(_gap(n).id for n in range(len(arguments)))})")
-    dtype = None
-    if name in _TESTS:
-        dtype = "bool"
-    elif called in ("min", "max"):
-        dtype = _common(arguments)
-    elif called in ("Min", "Max") and arguments:
-        dtype = arguments[0].dtype
-        if dtype in dtypes.SIGNED and dtype == _common(arguments):
+    types = [argument.dtype for argument in arguments]
+    dtype = functions.result_type(called, types)
+    if dtype in dtypes.SIGNED and dtype == dtypes.common(*types):
+        if called in ("Min", "Max"):
             spelt = spelt.lower()
-    elif called == "int_floor" and _common(arguments) == arguments[0].dtype in dtypes.SIGNED[2:]:
-        spelt, dtype = ex.DIVIDE, arguments[0].dtype
-    elif name in (*_REAL_FUNCTIONS, "abs", "Abs") and _alike(arguments) == "float64":
-        dtype = "float64"
+        elif called == "int_floor" and dtype == dtypes.promoted(dtype):
+            spelt = ex.DIVIDE
     return Apply(spelt, tuple(arguments), dtype)

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tuner.errors import Illegal
 from tuner.ir.expressions import Index, Load, index
 
 _ZERO, _ONE = index(0), index(1)
-
-
-class Reshaped(Exception):
-    """A view cuts across the dimensions of this array, so the tree must hold it as one row."""
 
 
 @dataclass(frozen=True)
@@ -70,16 +67,25 @@ class Window:
     def squeezed(self) -> Window:
         return self.along([d for d, size in enumerate(self.shape) if size != _ONE])
 
-    def viewed(self, shape: Sequence[Index], strides: Sequence[Index], is_flat: bool) -> Window:
-        """What a pointer to the first element reaches with another shape and other strides."""
+    def fitted(self, shape: Sequence[Index]) -> Window:
+        """With dimensions of a single element where the shape has them, and nowhere else."""
+        long = [dimension for dimension, size in enumerate(self.shape) if size != _ONE]
+        if [self.shape[dimension] for dimension in long] != [s for s in shape if s != _ONE]:
+            raise Illegal("the operands of a library node are not known to be of matching sizes")
+        rest = iter(long)
+        return self.along([None if size == _ONE else next(rest) for size in shape])
+
+    def viewed(self, shape: Sequence[Index], strides: Sequence[Index]) -> Window | None:
+        """What a pointer to the first element reaches with another shape and other strides.
+
+        It is `None` if that cuts across the dimensions.
+        """
         free = dict(enumerate(zip(self.shape, self.strides, strict=True)))
         dimensions: list[int | None] = []
         for wanted in zip(shape, strides, strict=True):
             found = next((d for d, own in free.items() if own == wanted), None)
             if found is None and wanted[0] != _ONE:
-                if is_flat:
-                    return Window.flat(self.first, shape, strides)
-                raise Reshaped(self.first.array)
+                return None
             dimensions.append(found)
             free = {d: own for d, own in free.items() if d != found}
         return self.along(dimensions)

@@ -6,7 +6,7 @@ import dace
 from dace import nodes
 
 from tuner.cutouts.usage import is_short_lived
-from tuner.ir.python_code import PURE_FUNCTIONS
+from tuner.ir.functions import PURE_FUNCTIONS
 
 
 def is_pure(node: nodes.Node) -> bool:
