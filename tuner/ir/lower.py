@@ -25,13 +25,16 @@ _SYMPY[ex.DIVIDE] = "int_floor({0}, {1})"
 _SMALL = 512
 
 
-def lower(program: Program, original: SDFG) -> SDFG:
+def lower(program: Program, original: SDFG, symbols: set[str] | None = None) -> SDFG:
     """A new SDFG with the signature of `original`, from which the tree was lifted.
 
     The program's outermost temporaries become transients, so that they can be kept between calls.
+
+    :param symbols: Those that `original` takes as arguments, which are slow to find out.
     """
     names, body = program.names.copy(), program.body
-    arguments = sorted(dace_quirks.argument_symbols(original) - original.arrays.keys())
+    symbols = dace_quirks.argument_symbols(original) if symbols is None else symbols
+    arguments = sorted(symbols - original.arrays.keys())
     sdfg = _with_signature(original, arguments)
     used = body.reads | body.writes
     strides = {name: a.strides for name, a in names.arrays.items() if a.strides is not None}
@@ -39,8 +42,8 @@ def lower(program: Program, original: SDFG) -> SDFG:
         shape = [ex.greatest(size, ex.index(1)) for size in shape_of(body, name, names)]
         total = math.prod(shape, start=ex.index(1))
         if (total.terms or total.constant > _SMALL) and (size := _sympy(total)):
-            symbols = {s: dace.symbol(s, original.symbols[s]) for s in total.variables}
-            length = dace.symbolic.pystr_to_symbolic(size, symbols)
+            typed = {s: dace.symbol(s, original.symbols[s]) for s in total.variables}
+            length = dace.symbolic.pystr_to_symbolic(size, typed)
             sdfg.add_transient(name, [length], dtypes.typeclass(names.arrays[name].dtype))
             strides[name] = row_strides(shape)
 

@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
+from tuner import dace_quirks
 from tuner.apply import recipe
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
@@ -30,6 +31,7 @@ class TreeStage:
         self._sizes = {n: int(v) for n, v in symbols.items() if isinstance(v, numbers.Integral)}
         self._may_approximate = may_approximate
         self._trees: dict[Draft, Program | None] = {}
+        self._arguments = functools.cache(lambda draft: dace_quirks.argument_symbols(draft.sdfg))
 
     def can_hold(self, draft: Draft) -> bool:
         if draft not in self._trees:
@@ -56,7 +58,7 @@ class TreeStage:
         )
         try:
             schedule(plan, may_approximate=self._may_approximate)
-            sdfg = lower(plan.program, draft.sdfg)
+            sdfg = lower(plan.program, draft.sdfg, self._arguments(draft))
         except Illegal:
             return editor, draft
         except Exception as error:
