@@ -273,10 +273,11 @@ class _Writer:
                     self.line(f"{name}[{i}, {j}] = 0.25")
                 self.filled.add(name)
             i = stack.enter_context(self.loop("N"))
-            columns = rng.choice(["N", "N", "N", i, f"{i} + 1", f"{i} + 2, N", f"{i}, N - {i}"])
-            bounds = rng.sample([("j", columns), ("k", rng.choice(["N", "N", "1, N"]))], 2)
+            ranges = ["N", "N", i, f"{i} + 1", f"{i} + 2, N", f"{i}, N - {i}"]
+            moving, fixed = rng.choice(ranges), rng.choice(["N", "N", "1, N"])
+            bounds = rng.sample(list(zip(rng.sample("jk", 2), (moving, fixed), strict=True)), 2)
             at = {role: stack.enter_context(self.loop(each)) for role, each in bounds}
-            row = rng.choice([i, f"{i} - 1" if columns == i else f"idx[{i}]"])
+            row = rng.choice([i, f"{i} - 1" if moving == i else f"idx[{i}]"])
             j, k = at["j"], at["k"]
             matrices = sorted(n for n in self.filled if RANKS[n] == 2)
             others = [n for n in matrices if n != name] if rng.random() < 0.9 else matrices

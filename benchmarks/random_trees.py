@@ -54,7 +54,7 @@ def any_step(rng, program):
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
-            own += [["columns", rng.choice([2, 3])]]
+            own += [["columns", rng.choice([2, 3])], ["cut_triangle", rng.choice([2, 3])]]
         else:
             own += [["vectorise", rng.choice([2, 4, 8])], ["precompute", rng.choice([2, 3])]]
             own += [["selects"]]
