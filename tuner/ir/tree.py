@@ -19,9 +19,9 @@ Path = tuple[int, ...]
 _LONGEST_NAME = 32
 _WORDS = (
     "alignas asm auto bool case catch char class const default delete do double enum explicit "
-    "export extern float friend goto inline int long mutable namespace new operator private protected "
-    "public register requires short signed sizeof static struct switch template this throw typedef "
-    "typename union unsigned using virtual void volatile concept errno"
+    "export extern float friend goto inline int long mutable namespace new operator private "
+    "protected public register requires short signed sizeof static struct switch template this "
+    "throw typedef typename union unsigned using virtual void volatile concept errno"
 )
 #: Those of C++ that Python allows as names.
 _KEYWORDS = frozenset(_WORDS.split())
