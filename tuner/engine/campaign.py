@@ -14,7 +14,7 @@ from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.engine import races
 from tuner.engine.context import TuneContext
-from tuner.engine.floor import Floor
+from tuner.engine.floor import ALL_PIPELINES, Floor
 from tuner.engine.leaderboard import Entry
 from tuner.engine.oracle import Oracle
 from tuner.engine.other_sizes import general_branch
@@ -34,6 +34,8 @@ from tuner.search.strategies import Knob, Point
 CHECKPOINT = 0.7
 #: At most this part of the budget is kept for measuring what each stage bought.
 _EXPLAINING = 0.2
+#: DaCe's pipelines get this part of the budget where a large program's tree comes next.
+_BEFORE_TREE = 0.25
 
 
 class Campaign:
@@ -57,10 +59,13 @@ class Campaign:
         self.pace = self.settling = 0.0
         self._leaving = 0.0
 
-    def open(self) -> None:
-        """Time DaCe's pipelines and the untouched program. The best is the first result."""
+    def open(self, *, before_tree: bool = False) -> None:
+        """Time DaCe's pipelines and the untouched program. The best is the first result.
+
+        Before a large program's tree, they get less time and are not confirmed yet.
+        """
         with self.budget.phase("DaCe's pipelines"):
-            new = self.floor.apply()
+            new = self.floor.apply(_BEFORE_TREE if before_tree else ALL_PIPELINES)
         with self.budget.phase("first builds"):
             self.oracle.build(self.floor.rivals)
         with self.budget.phase("baseline"):
@@ -71,12 +76,23 @@ class Campaign:
         building = self.budget.phases["first builds"] / (1 + len(new))
         self.pace = max(0.5, 1.5 * building + 2 * self.program.running_ms / 1e3)
         # With time to spare, the first candidates come before it: they are likely to replace it.
-        if self.leaderboard.leader.cost < CHECKPOINT and self.budget.left < 4 * self._reserve:
+        is_short = self.budget.left < 4 * self._reserve and not before_tree
+        if self.leaderboard.leader.cost < CHECKPOINT and is_short:
             self.settle()
 
-    def run(self, leaving: float = 0) -> None:
-        """Search until only `leaving` seconds of the budget are left."""
-        self._leaving = leaving
+    def run_tree(self, share: float) -> None:
+        """Search a large program's tree, for a share of the time that is left.
+
+        Its candidates build far faster than its graph, which only a confirmation has to build.
+        """
+        pace, lifting = self.pace, self.budget.phases["lifting"]
+        if self.budget.left > 1.5 * pace + 2 * lifting:
+            self.pace, self.settling = min(pace, lifting), 1.5 * pace
+            self._leaving = (1 - share) * self.budget.left
+            self.run()
+            self.pace = pace
+
+    def run(self) -> None:
         # Giving up gains nothing, so there need only be time to make and confirm one candidate.
         if self.budget.left < self.overhead + self.program.confirmation_seconds + 3 * self.pace:
             self.notes.append(too_short(self.budget))

@@ -12,7 +12,7 @@ from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
 
 #: The parts of the budget that one pipeline, and all together, may take to apply.
-_EACH, _ALL = 1 / 3, 0.45
+_EACH, ALL_PIPELINES = 1 / 3, 0.45
 #: Once two of them have taken this part, the rest of the budget is needed to confirm the better.
 _ENOUGH = 0.2
 #: One that takes a larger part than this is applied only once, and so is no starting point.
@@ -26,20 +26,20 @@ class Floor:
         self._seconds: dict[str, float] = {}
         self.notes: list[str] = []
 
-    def apply(self) -> list[Entry]:
-        """The pipelines, as far as the budget and the limit on candidates allow."""
+    def apply(self, share: float = ALL_PIPELINES) -> list[Entry]:
+        """The pipelines, as far as their share of the budget and the limit on candidates allow."""
         task, budget = self._task, self._budget
         space = task.space
         for name in space.baseline_names:
             if not task.has_room_for_pipeline:
                 break
             spent = sum(self._seconds.values())
-            if spent > (_ENOUGH if len(task.baselines) > 1 else _ALL) * budget.seconds:
+            if spent > (_ENOUGH if len(task.baselines) > 1 else share) * budget.seconds:
                 self.notes.append(f"DaCe's {name} was left out, as the stronger ones took long")
                 space.drop(name)
                 continue
             started = budget.spent
-            limit = min(_EACH * budget.seconds, _ALL * budget.seconds - spent)
+            limit = min(_EACH * budget.seconds, share * budget.seconds - spent)
             try:
                 if draft := within(limit, functools.partial(space.baseline, name, space.general)):
                     task.add_pipeline(name, draft)

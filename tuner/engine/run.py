@@ -42,6 +42,8 @@ from tuner.stages.stages import TREE
 _GRACE = 0.07
 #: Of the time to search a large program, this part is for its loop tree, and the rest for motifs.
 _FOR_THE_TREE = 0.6
+#: A large program that takes over this part of the budget to lift is left to its motifs.
+_FOR_LIFTING = 0.15
 
 
 @dataclass(frozen=True)
@@ -140,9 +142,11 @@ class _Run:
             notes.append("interrupted: this is the best program confirmed until then")
 
     def _search(self) -> None:
-        self._whole.open()
+        has_tree = self._is_large and self._lift()
+        self._whole.open(before_tree=has_tree)
         if self._is_large:
-            self._search_tree()
+            if has_tree:
+                self._whole.run_tree(_FOR_THE_TREE)
             self._whole.settle()
             if self._context.budget.left < self._whole.settling:
                 self._whole.notes.append(too_short(self._context.budget))
@@ -150,27 +154,25 @@ class _Run:
             self._divide()
         campaign = self.account.campaign
         campaign.run()
-        if (
-            campaign.result is self._whole.result
-            and self._whole.confirmed in self._whole.task.points
-        ):
+        is_trees = self._whole.confirmed in self._whole.task.points
+        if campaign.result is self._whole.result and is_trees:
             self.account = Account(self._whole)
         self.is_finished = True
 
-    def _search_tree(self) -> None:
-        """The tree takes a large program as a whole, since its cost grows only with the size."""
-        whole, budget = self._whole, self._context.budget
-        space, seconds = whole.task.space, _FOR_THE_TREE * budget.left
+    def _lift(self) -> bool:
+        """Whether the tree holds a large program as a whole. Its cost grows only with the size."""
+        space, budget = self._whole.task.space, self._context.budget
 
-        def prepare() -> bool:
+        def lift() -> None:
             with budget.phase("lifting"):
                 if TREE in space.routes:
-                    space.keep_to_tree(constant_copy(whole.program))
-            return TREE in space.routes
+                    space.keep_to_tree(constant_copy(self._whole.program))
 
-        with contextlib.suppress(OutOfTime):
-            if within(seconds / 3, prepare):
-                whole.run(leaving=budget.left - seconds)
+        try:
+            within(_FOR_LIFTING * budget.seconds, lift)
+        except OutOfTime:
+            return False
+        return TREE in space.routes
 
     def _divide(self) -> None:
         """Go on with the motifs, if the program can be cut into such."""
