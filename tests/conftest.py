@@ -26,6 +26,12 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_CACHE_DIR", str(tmp_path / "cache"))
 
 
+@pytest.fixture
+def graph_route_only(monkeypatch):
+    """For tests of what happens to the programs that the loop tree cannot hold."""
+    monkeypatch.setattr("tuner.stages.tree.stage.TreeStage.can_hold", lambda *_: False)
+
+
 @pytest.fixture(autouse=True)
 def no_transform_crashes(monkeypatch):
     """`tune` survives an exception in a transform, but no test does.

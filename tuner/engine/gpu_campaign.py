@@ -82,7 +82,7 @@ class GpuCampaign(Campaign):
                 "the program cannot run as it is, so the baseline has each of its maps as a kernel"
             )
 
-    def open(self) -> None:
+    def open(self, *, before_tree: bool = False) -> None:
         """DaCe's pipelines wait for the first round, as each batch costs a call of nvcc."""
         with self.budget.phase("baseline"):
             self.oracle.establish([])

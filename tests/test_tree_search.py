@@ -1,0 +1,125 @@
+"""The loop tree as a route of the search."""
+
+import copy
+import itertools
+import math
+
+import dace
+import numpy as np
+import pytest
+from running import assert_same, compiled, random_inputs
+
+from tuner import apply_report, tune
+from tuner.apply import guard, recipe
+from tuner.cutouts.canonical import fingerprint
+from tuner.reporting.recipes import flattened
+from tuner.search.strategies import ROUTE, Guided, Knob, Point
+from tuner.space.rules import Rules
+from tuner.stages.stages import GRAPH, TREE, Space
+
+N, M = dace.symbol("N", dace.int64), dace.symbol("M", dace.int64)
+f64 = dace.float64
+
+
+@dace.program
+def gram(x: f64[N, M], out: f64[N, N]):
+    for i in range(N):
+        for j in range(i + 1):
+            out[i, j] = np.dot(x[i, :], x[j, :])
+
+
+@dace.program
+def eliminate(a: f64[N, N]):
+    for k in range(N - 1):
+        for i in range(k + 1, N):
+            a[i, k] /= a[k, k] + 1000
+            a[i, k + 1 :] -= a[i, k] * a[k, k + 1 :]
+
+
+@dace.program
+def distances(x: f64[N], y: f64[M], cost: f64[N, M]):
+    for i in range(1, N):
+        for j in range(1, M):
+            cost[i, j] = min(cost[i - 1, j], cost[i, j - 1]) + abs(x[i] - y[j])
+
+
+@dace.program
+def relax(a: f64[N], b: f64[N]):
+    for _ in range(30):
+        b[:] = np.where(b > a, 0.5 * (b + a / b), b)
+
+
+@dace.program
+def both_ways(a: f64[N, M], x: f64[M], out: f64[M]):
+    out[:] = (a @ x) @ a
+
+
+def space_of(sdfg, **options):
+    return Space(sdfg, None, {"N": 2000, "M": 1500}, **{"exact": False} | options)
+
+
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        (gram, {"distribute", "pack"}),
+        (eliminate, {"panels", "cut_triangle", "pack"}),
+        (distances, {"wavefront"}),
+        (relax, {"interchange", "sink", "parallelise", "vectorise"}),
+        (both_ways, {"fuse", "jam", "parallelise", "vectorise"}),
+    ],
+)
+def test_the_first_candidate_suits_the_program_and_replays(program, expected):
+    sdfg = program.to_sdfg()
+    draft = space_of(sdfg).build(Point({ROUTE: TREE}))
+    assert expected <= {name for name, *_ in draft.steps[0].config["steps"]}
+    replayed = copy.deepcopy(sdfg)
+    recipe.replay(replayed, draft.steps, guard.ALL_TRANSFORMS)
+    assert fingerprint(replayed) == fingerprint(draft.sdfg)
+    sizes = [{"N": n, "M": m} for n, m in ((2, 1), (75, 41))]
+    inputs = [{n: v for n, v in each.items() if n in sdfg.free_symbols} for each in sizes]
+    assert_same(sdfg, replayed, *(random_inputs(sdfg, **each) for each in inputs))
+
+
+def test_the_route_is_closed_where_the_tree_may_not_or_cannot_be_used():
+    @dace.program
+    def solve(a: f64[N, N], b: f64[N, M]):
+        b[:] = np.linalg.solve(a, b)
+
+    sdfg = gram.to_sdfg()
+    assert space_of(sdfg).routes == (GRAPH, TREE)
+    assert space_of(sdfg, exact=True).routes == (GRAPH,)
+    assert space_of(sdfg, rules=Rules(forbidden=frozenset({"loop_tree"}))).routes == (GRAPH,)
+    assert space_of(solve.to_sdfg()).routes == (GRAPH,)
+
+
+@pytest.mark.parametrize(("behind", "is_searched"), [(1.2, True), (3, False)])
+def test_a_route_that_is_not_far_behind_is_searched_too(behind, is_searched):
+    def answer(point):
+        route = point.choose(Knob(ROUTE, (GRAPH, TREE)))
+        point.choose(Knob(f"size on {route}", (1, 2, 3)))
+        point.cost = behind if route == TREE else 1
+        return point
+
+    strategy = Guided(0)
+    first = [answer(p) for p in itertools.islice(strategy.propose(None, lambda _: 1), 2)]
+    assert [point.route for point in first] == [GRAPH, TREE]
+    strategy.learn(first)
+    later = [answer(point) for point in strategy.propose(first[0], lambda _: 1)]
+    assert all(point.cost < math.inf for point in later)
+    assert {point.route for point in later} == ({GRAPH, TREE} if is_searched else {GRAPH})
+
+
+def test_a_tuned_tree_is_right_at_other_sizes_and_for_overlapping_arguments():
+    sdfg = gram.to_sdfg()
+    space = {"tuners": ["loop_tree", "specialize", "allocate_once"]}
+    result = tune(sdfg, random_inputs(sdfg, N=150, M=64), candidates=4, space=space)
+    assert "loop_tree" in {step["transform"] for step in flattened(result.report.data["confirmed"])}
+    assert any("packed for" in (entry["diff"] or "") for entry in result.report.data["changes"])
+    replayed = copy.deepcopy(sdfg)
+    apply_report(replayed, result.report)
+    for tuned in (result.sdfg, replayed):
+        assert_same(sdfg, tuned, *(random_inputs(sdfg, N=n, M=64) for n in (150, 3, 171)))
+    expected, actual = (np.random.default_rng(0).random((9, 9)) / 3 for _ in range(2))
+    compiled(sdfg)(x=expected, out=expected, N=9, M=9)
+    compiled(result.sdfg)(x=actual, out=actual, N=9, M=9)
+    np.testing.assert_allclose(actual, expected)
