@@ -17,6 +17,8 @@ from tuner.engine.floor import Floor
 from tuner.engine.motif_campaign import MotifCampaign
 from tuner.patterns import partition
 
+pytestmark = pytest.mark.usefixtures("graph_route_only")
+
 
 @dace.program
 def chain(q: f64[N, N], rate: dace.compiletime):

@@ -239,6 +239,8 @@ def test_a_scatter_gets_a_copy_for_each_thread():
     text = rewritten(histogram, ["parallelise", [0], -(10**9)])
     assert "own_bins[at[n]] += weight[n]" in text
     assert "bins[i] += all_bins[part, i]" in text
+    # M is in no subscript, so the compiled program is not told it.
+    assert "own_highest max= at[n]" in text
 
 
 def test_a_store_through_an_index_array_is_not_parallel():

@@ -91,7 +91,7 @@ def test_the_guard_handles_scalars_return_values_and_symbolic_strides():
     assert_same(original, tuned, *calls)
 
 
-def test_tune_end_to_end():
+def test_tune_end_to_end(graph_route_only):
     program, _ = workloads.WORKLOADS["nearest_centre"]
     original = program.to_sdfg()
     inputs = random_inputs(original, N=900, M=40, D=6)

@@ -65,7 +65,7 @@ def rewritten(program, *steps, sizes=SIZES):
         actual = arguments(program, symbols)
         expected = copy.deepcopy(actual)
         type(program.f)(program.f.__code__, program.f.__globals__ | symbols)(**expected)
-        compiled(**actual, **{name: symbols[name] for name in sdfg.symbols})
+        compiled(**actual, **{name: symbols[name] for name in sdfg.arglist().keys() & symbols})
         for name, value in expected.items():
             tolerance = 1e-4 if value.dtype == np.float32 else 1e-10
             np.testing.assert_allclose(actual[name], value, tolerance, tolerance, err_msg=name)

@@ -67,8 +67,19 @@ def _program(sdfg: SDFG, given: list[str], flat: frozenset[str]) -> tuple[Progra
     strides = (stride for array in names.arrays.values() for stride in array.strides or ())
     if any(stride.arrays - arguments - symbols.keys() for stride in strides):
         raise Illegal("the program assigns to a symbol in the strides of an argument")
+    _forget_unused_sizes(names, body)
     temporaries = (name for name in names.arrays if name not in arguments and name not in symbols)
     return Program(replace(body, locals=tuple(temporaries)), names), shared.reshaped
+
+
+def _forget_unused_sizes(names: Names, body: Block) -> None:
+    """A symbol that occurs only in an argument's shape is not passed to the compiled program."""
+    arguments = {name: a for name, a in names.arrays.items() if a.strides is not None}
+    strides = (stride for array in arguments.values() for stride in array.strides or ())
+    passed = frozenset().union(*(each.variables for each in (*body, *strides)))
+    for name, array in arguments.items():
+        shape = (size if size and size.variables <= passed else None for size in array.shape)
+        names.arrays[name] = replace(array, shape=tuple(shape))
 
 
 def _function(frame: Frame) -> list[Statement]:

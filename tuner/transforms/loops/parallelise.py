@@ -9,7 +9,7 @@ from tuner.analysis.dependences import require_any_order
 from tuner.errors import Illegal
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Index, Load, as_index, index
-from tuner.ir.extents import highest
+from tuner.ir.extents import extent, highest
 from tuner.ir.tree import (
     Array,
     Assign,
@@ -22,6 +22,7 @@ from tuner.ir.tree import (
     identity,
     nested,
 )
+from tuner.transforms.memory.inspector import inspector
 
 _THREADS = Apply("tuner_runtime::threads()", (), "int64")
 #: Where iterations differ in length, each thread takes this many pieces, from all over the range.
@@ -42,7 +43,7 @@ def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
     parts = names.scalar("parts", "int64")
     team = Loop(names.fresh("part"), index(0), as_index(parts), Block())
     copies = [_Copies(loop, scope, team, *each) for each in reductions.items()]
-    is_worth = ex.predicate(ex.GREATER, spare_work(loop, scope), index(least_work))
+    is_worth = ex.predicate(ex.GREATER, _spare(loop, copies), index(least_work))
     count = Apply(ex.SELECT, (is_worth, _THREADS, index(1)), "int64")
     for copy in copies:
         loop = loop.replace_loads(copy.target, copy.own_element)
@@ -50,16 +51,25 @@ def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
     share += tuple(statement for copy in copies for statement in copy.hand_in)
     body = Block(share, tuple(copy.own for copy in copies))
     threads = replace(team, body=body, schedule=Schedule.THREADS)
-    statements = (Assign(parts, count), threads, *(copy.combine for copy in copies))
-    return Block(statements, (parts.array, *(copy.all for copy in copies)))
+    statements: list[Statement] = []
+    own = [parts.array, *(copy.all for copy in copies)]
+    for reach, search in (each for copy in copies for each in copy.inspectors):
+        found = parallelise(search, scope, least_work)
+        statements += [Assign(reach, index(-1)), *found]
+        own += [reach.array, *found.locals]
+    statements += [Assign(parts, count), threads, *(copy.combine for copy in copies)]
+    return Block(tuple(statements), tuple(own))
 
 
 def spare_work(loop: Loop, scope: Scope) -> Index:
     """About how many operations the loop has, beyond those that its reductions' copies cost."""
     scope = Scope(scope.names.copy(), scope.loops)
     reductions = require_any_order(loop, scope).reductions.items()
-    sizes = (_Copies(loop, scope, loop, *each).size for each in reductions)
-    return _work(loop, ()) - sum(sizes, index(0)) * 8
+    return _spare(loop, [_Copies(loop, scope, loop, *each) for each in reductions])
+
+
+def _spare(loop: Loop, copies: list["_Copies"]) -> Index:
+    return _work(loop, ()) - sum((copy.size for copy in copies), index(0)) * 8
 
 
 def _share(loop: Loop, team: Loop, scope: Scope) -> Loop:
@@ -100,13 +110,14 @@ class _Copies:
         found = accesses(Block((loop,)), target)
         if any(access.operator != operator for access in found):
             raise Illegal(f"the loop does more to {target} than reduce into it")
+        #: Loops to run first, each with the scalar that it leaves the highest subscript in.
+        self.inspectors: list[tuple[Load, Loop]] = []
         inner = {each.variable for access in found for each in access.loops}
         element, loops, self._kept = list(found[0].element.indices), [], []
         for dimension, size in enumerate(array.shape):
             subscript, *others = {access.element.indices[dimension] for access in found}
             if others or inner & subscript.variables or subscript.arrays:
-                if size is None:
-                    raise Illegal(f"the size of {target} is not known")
+                size = size or self._reach(loop, scope, target, dimension)
                 loops.append(Loop(names.fresh("i"), index(0), size, Block()))
                 element[dimension] = index(loops[-1].variable)
                 self._kept.append(dimension)
@@ -120,6 +131,14 @@ class _Copies:
         self.hand_in = nested(loops, Block((Assign(handed, own),)))
         update = add_unless_empty(Load(target, tuple(element), array.dtype), handed, operator)
         self.combine = replace(team, body=nested(loops, Block((update,))))
+
+    def _reach(self, loop: Loop, scope: Scope, target: str, dimension: int) -> Index:
+        size = extent(Block((loop,)), target, dimension)
+        if size is not None and not size.arrays and not may_trap(size):
+            return size
+        reach = scope.names.scalar("highest", "int64")
+        self.inspectors.append((reach, inspector(loop, scope, target, dimension, reach)))
+        return as_index(reach) + 1
 
     def own_element(self, load: Load) -> Load:
         return Load(self.own, tuple(load.indices[d] for d in self._kept), load.dtype)
