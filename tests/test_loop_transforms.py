@@ -207,7 +207,7 @@ def test_a_transform_works_alone_and_through_transfer(transform, program):
 
 
 def test_an_unknown_transform_is_named():
-    with pytest.raises(TunerError, match="one of schedule"):
+    with pytest.raises(TunerError, match=r"one of .*schedule"):
         TransformTuner(smooth.to_sdfg(), transform="faster")
 
 

@@ -95,8 +95,9 @@ def test_the_nearest_winner_is_tried_first(program):
 
 def test_a_distant_program_lends_its_answers_for_regions_but_not_its_starting_point():
     pattern = pattern_of(smooth, recompute="none")
-    start = pattern_of(smooth, start="auto_optimize").choices[0]
-    pattern = dataclasses.replace(pattern, choices=(start, *pattern.choices[1:]))
+    (start,) = (c for c in pattern_of(smooth, start="auto_optimize").choices if c.kind == "start")
+    choices = tuple(start if choice.kind == "start" else choice for choice in pattern.choices)
+    pattern = dataclasses.replace(pattern, choices=choices)
     here = setting(renamed, size=10**8)
     distant = dict(here.traits) | {"loop": round(1.5 * sum(here.traits.values()))}
     near, far = (
