@@ -7,7 +7,7 @@ from tuner.analysis.dependences import carried
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, Load, Variable
-from tuner.ir.tree import Assign, Loop, Names, Scope, Statement
+from tuner.ir.tree import Assign, Loop, Names, Schedule, Scope, Statement
 
 #: Stands for a trip count that only the data tells.
 UNKNOWN_COUNT = 16
@@ -38,7 +38,7 @@ def calls_slow_function(value: Expr) -> bool:
 
 
 class Sizes:
-    """Estimates at the recorded sizes, with each loop around at the middle of its range."""
+    """Estimates at the recorded sizes, on one thread, and in the middle of each loop around."""
 
     def __init__(self, symbols: Mapping[str, float]) -> None:
         self._values = symbols
@@ -46,22 +46,27 @@ class Sizes:
     def inside(self, *loops: Loop) -> "Sizes":
         sizes = self
         for loop in loops:
-            middle = sizes.value(loop.start) + sizes.count(loop) / 2
-            sizes = Sizes({**sizes._values, loop.variable: middle})
+            own = {loop.variable: sizes.value(loop.start) + sizes.count(loop) / 2}
+            if loop.schedule is Schedule.THREADS:
+                own = {loop.variable: 0, **dict.fromkeys(loop.stop.arrays, 1)}
+            sizes = Sizes({**sizes._values, **own})
         return sizes
 
     def value(self, value: Expr) -> float:
         match value:
             case Index(terms, constant):
                 return constant + sum(self.value(term) * factor for term, factor in terms)
-            case Variable(name) if name in self._values:
+            case Variable(name) | Load(name, ()) if name in self._values:
                 return self._values[name]
             case Apply(operation, arguments) if operation in _ESTIMATES:
                 return _ESTIMATES[operation](*map(self.value, arguments))
         return UNKNOWN_COUNT
 
     def count(self, loop: Loop) -> float:
-        return UNKNOWN_COUNT if loop.count.arrays else max(self.value(loop.count), 0)
+        if loop.schedule is Schedule.THREADS:
+            return 1
+        is_known = loop.count.arrays <= self._values.keys()
+        return max(self.value(loop.count), 0) if is_known else UNKNOWN_COUNT
 
     def work(self, statement: Statement) -> float:
         own = 1 + sum(map(operations, statement.expressions))
