@@ -259,43 +259,40 @@ def test_a_sum_keeps_partial_results():
     )
 
 
-def test_a_branch_with_a_call_vectorises_as_a_blend(tmp_path):
+def test_a_branch_with_a_call_is_vectorised(tmp_path):
     steps = ["selects", [0]], ["vectorise", [0]]
-    assert "blend(is_taken, exp(a[n]), b[n])" in rewritten(phases, *steps)
-
-    def is_vectorised(*steps):
-        sdfg = lowered(phases, *steps)
-        sdfg.append_global_code(
-            '#pragma omp declare simd notinbranch\nextern "C" double exp(double) noexcept;\n'
-        )
-        (tmp_path / "unit.cpp").write_text(
-            codegen.generate_code(sdfg)[0].clean_code.replace('#include "../../include/hash.h"', "")
-        )
-        flags = "-std=c++20 -O3 -march=native -fno-math-errno -fno-trapping-math -fopenmp"
-        command = [
-            "c++",
-            *flags.split(),
-            "-fopt-info-vec",
-            f"-I{RUNTIME_HEADERS}",
-            "-S",
-            "unit.cpp",
-        ]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-        return "loop vectorized" in done.stderr and "_ZGV" in (tmp_path / "unit.s").read_text()
-
-    assert is_vectorised(*steps)
-    assert not is_vectorised(steps[1])
+    assert "b[n] = is_taken ? exp(a[n]) : b[n]" in rewritten(phases, *steps)
+    sdfg = lowered(phases, *steps)
+    sdfg.append_global_code(
+        '#pragma omp declare simd notinbranch\nextern "C" double exp(double) noexcept;\n'
+    )
+    code = codegen.generate_code(sdfg)[0].clean_code
+    (tmp_path / "unit.cpp").write_text(code.replace('#include "../../include/hash.h"', ""))
+    flags = "-std=c++20 -O3 -march=native -fno-math-errno -fno-trapping-math -fopenmp"
+    command = ["c++", *flags.split(), "-fopt-info-vec", f"-I{RUNTIME_HEADERS}", "-S", "unit.cpp"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "loop vectorized" in done.stderr
+    assert "_ZGV" in (tmp_path / "unit.s").read_text()
 
 
-def test_a_load_that_may_be_out_of_bounds_stays_lazy():
+def test_both_sides_are_evaluated_only_within_bounds():
     @dace.program
-    def guarded(a: f64[N], b: f64[N]):
+    def inside(a: i32[N]):
+        for n in range(1, N):
+            if a[n] > 2:
+                a[n] = a[n - 1]
+            else:
+                a[n] = a[n - 1] + 1
+
+    @dace.program
+    def guarded(a: i32[N]):
         for n in range(N):
             if n + 1 < N:
-                b[n] = np.exp(a[n + 1])
+                a[n] = a[n + 1]
 
+    assert "blend(" in rewritten(inside, ["selects", [0]])
     text = rewritten(guarded, ["selects", [0]])
-    assert "is_taken ? exp(a[n + 1])" in text
+    assert "is_taken ? a[n + 1]" in text
     assert "blend" not in text
 
 

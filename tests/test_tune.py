@@ -161,8 +161,8 @@ def test_ctrl_c_returns_the_best_confirmed_program(monkeypatch):
 def test_a_budget_for_one_candidate_is_used(monkeypatch):
     begin = Campaign.open
 
-    def slowly(campaign):
-        begin(campaign)
+    def slowly(campaign, **options):
+        begin(campaign, **options)
         campaign.pace = 700
 
     monkeypatch.setattr(Campaign, "open", slowly)

@@ -33,10 +33,6 @@ def operations(value: Expr) -> int:
     return own + sum(map(operations, value.operands))
 
 
-def calls_slow_function(value: Expr) -> bool:
-    return any(isinstance(p, Apply) and _SLOW_FUNCTION.search(p.operation) for p in value.parts())
-
-
 class Sizes:
     """Estimates at the recorded sizes, on one thread, and in the middle of each loop around."""
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuner.analysis.cost import calls_slow_function
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
@@ -23,8 +22,8 @@ def selects(loop: Loop, scope: Scope) -> Block:
         if a[i] > 0:            ->      is_taken = a[i] > 0
             a[i] = 1                    a[i] = is_taken ? 1 : a[i]
 
-    Both sides are evaluated where that is proven safe, and lets a call of `exp` or the like be
-    vectorised, or spares a recurrence on whole numbers a branch that cannot be predicted.
+    In a recurrence on whole numbers, both sides are evaluated where that is proven safe, which
+    spares it a branch that cannot be predicted.
     """
     if loop.body.has_loops or any(scope.names.arrays[name].shape for name in loop.declared):
         raise Illegal("the loop holds loops or arrays")
@@ -91,9 +90,8 @@ class _Flattener:
         if not isinstance(value, Apply) or value.operation != ex.SELECT:
             return value
         sides, dtype = operands[1:], value.dtype or ""
-        is_slow = dtype in dtypes.FLOATS and any(map(calls_slow_function, sides))
         is_recurring = dtype in dtypes.SIGNED and any(s.arrays & self._loop.writes for s in sides)
-        if not (is_slow or is_recurring) or not all(map(self._is_harmless, sides)):
+        if not is_recurring or not all(map(self._is_harmless, sides)):
             return value
         self.has_changed = True
         return Apply(_BLEND, (operands[0], *(ex.cast(side, dtype) for side in sides)), dtype)
