@@ -107,7 +107,7 @@ def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, mo
 
     monkeypatch.setattr(Program, "confirm", refuse_blur)
     # DaCe's pipeline would fuse both motifs, and so beat a result that holds only one.
-    monkeypatch.setattr(Floor, "apply", lambda _: [])
+    monkeypatch.setattr(Floor, "apply", lambda *_: [])
     data = run(model()).report.data
     winners = [cutout["source"]["line"] for cutout in data["cutouts"] if cutout["winner"]]
     assert winners == [chain.f.__code__.co_firstlineno + 2]

@@ -12,6 +12,8 @@ from running import assert_same, compiled, random_inputs
 from tuner import apply_report, tune
 from tuner.apply import guard, recipe
 from tuner.cutouts.canonical import fingerprint
+from tuner.engine.motif_campaign import MotifCampaign
+from tuner.patterns import partition
 from tuner.reporting.recipes import flattened
 from tuner.search.strategies import ROUTE, Guided, Knob, Point
 from tuner.space.rules import Rules
@@ -123,3 +125,15 @@ def test_a_tuned_tree_is_right_at_other_sizes_and_for_overlapping_arguments():
     compiled(sdfg)(x=expected, out=expected, N=9, M=9)
     compiled(result.sdfg)(x=actual, out=actual, N=9, M=9)
     np.testing.assert_allclose(actual, expected)
+
+
+def test_a_large_program_is_searched_whole_before_its_motifs(monkeypatch):
+    monkeypatch.setattr(partition, "_LARGE", 1)
+    monkeypatch.setattr(MotifCampaign, "run", lambda _: None)
+    sdfg = gram.to_sdfg()
+    result = tune(sdfg, random_inputs(sdfg, N=150, M=64), budget=3000, candidates=3)
+    data = result.report.data
+    assert "loop_tree" in {step["transform"] for step in flattened(data["confirmed"])}
+    assert [cutout["label"] for cutout in data["cutouts"]] == [sdfg.name]
+    assert "lifting" in data["summary"]["phases"]
+    assert_same(sdfg, result.sdfg, *(random_inputs(sdfg, N=n, M=64) for n in (150, 3)))

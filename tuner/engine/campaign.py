@@ -92,6 +92,11 @@ class Campaign:
             self.run()
             self.pace = pace
 
+    @property
+    def has_own_result(self) -> bool:
+        """Whether the result is one of the search's candidates, and not a pipeline of DaCe's."""
+        return self.confirmed in self.task.points
+
     def run(self) -> None:
         # Giving up gains nothing, so there need only be time to make and confirm one candidate.
         if self.budget.left < self.overhead + self.program.confirmation_seconds + 3 * self.pace:

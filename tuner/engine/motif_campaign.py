@@ -250,8 +250,8 @@ class MotifCampaign:
         if reason is None:
             self._confirming = self.budget.spent - started
             standing = self.result.verdict
-            # Later winners include the earlier ones, but the whole program's result is a rival.
-            is_rival = bool(self.result.steps) and not self.confirmed
+            # Later winners include the earlier ones, but the whole program's tree is a rival.
+            is_rival = self.whole.has_own_result and not self.confirmed
             is_level = is_rival and chosen.verdict.speedup < standing.speedup
             if is_level or chosen.verdict.interval[1] < standing.interval[0]:
                 reason = "an earlier result was faster"

@@ -154,8 +154,7 @@ class _Run:
             self._divide()
         campaign = self.account.campaign
         campaign.run()
-        is_trees = self._whole.confirmed in self._whole.task.points
-        if campaign.result is self._whole.result and is_trees:
+        if campaign.result is self._whole.result and self._whole.has_own_result:
             self.account = Account(self._whole)
         self.is_finished = True
 
