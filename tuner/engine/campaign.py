@@ -29,6 +29,7 @@ from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
 from tuner.search.significance import GAIN_RATIO
 from tuner.search.strategies import Knob, Point
+from tuner.stages.stages import GRAPH
 
 #: The leader is confirmed on the way once it is this much faster than the last confirmed one.
 CHECKPOINT = 0.7
@@ -137,7 +138,8 @@ class Campaign:
     @property
     def _reserve(self) -> float:
         """Seconds to keep for the general branch and the confirmation."""
-        estimate = self.program.confirmation_seconds + 6 * self.pace + self.floor.seconds
+        replaying = self.floor.seconds if GRAPH in self.task.space.routes else 0
+        estimate = self.program.confirmation_seconds + 6 * self.pace + replaying
         return max(estimate + self.overhead, self.settling)
 
     @property

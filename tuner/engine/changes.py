@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import difflib
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,9 +17,10 @@ from tuner.cutouts import regions
 from tuner.engine.listing import listing
 from tuner.reporting.recipes import branch_labels, outline
 from tuner.search.budget import Budget
+from tuner.search.deadline import within
 from tuner.transforms.transform import Rewrite
 
-#: No further step is run again after this long.
+#: No further step is run again after this long, and one that is running gets as long again.
 _SECONDS = 1.0
 #: In a graph with more nodes, no step is run again only to see what it did alone. A map with one
 #: statement has about four.
@@ -93,7 +95,8 @@ def _fill(
         if budget.left < 0:
             return
         region = regions.locate(sdfg, step.address)
-        recipe.rewrite(transforms[step.transform], region, copy.deepcopy(step.config))
+        run = functools.partial(recipe.rewrite, transforms[step.transform], region)
+        within(budget.left + _SECONDS, functools.partial(run, copy.deepcopy(step.config)))
         if number < _STEPS:
             earlier, lines = lines, listing(sdfg)
             shown["diff"] = _difference(earlier, lines)
