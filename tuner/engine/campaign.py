@@ -36,7 +36,7 @@ CHECKPOINT = 0.7
 #: At most this part of the budget is kept for measuring what each stage bought.
 _EXPLAINING = 0.2
 #: DaCe's pipelines get this part of the budget where a large program's tree comes next.
-_BEFORE_TREE = 0.25
+_BEFORE_TREE = 0.2
 
 
 class Campaign:
