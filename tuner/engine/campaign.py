@@ -87,7 +87,8 @@ class Campaign:
         Its candidates build far faster than its graph, which only a confirmation has to build.
         """
         pace, lifting = self.pace, self.budget.phases["lifting"]
-        if self.budget.left > 1.5 * pace + 2 * lifting:
+        is_at_stake = self.leaderboard.leader not in self._settled
+        if not is_at_stake or self.budget.left > 1.5 * pace + 2 * lifting:
             self.pace, self.settling = min(pace, lifting), 1.5 * pace
             self._leaving = (1 - share) * self.budget.left
             self.run()
