@@ -128,10 +128,10 @@ def test_a_tuned_tree_is_right_at_other_sizes_and_for_overlapping_arguments():
 
 
 def test_a_large_program_is_searched_whole_before_its_motifs(monkeypatch):
-    monkeypatch.setattr(partition, "_LARGE", 1)
+    monkeypatch.setattr(partition, "_LARGE", 0)
     monkeypatch.setattr(MotifCampaign, "run", lambda _: None)
     sdfg = gram.to_sdfg()
-    result = tune(sdfg, random_inputs(sdfg, N=150, M=64), budget=3000, candidates=3)
+    result = tune(sdfg, random_inputs(sdfg, N=150, M=64), budget=3000, candidates=4)
     data = result.report.data
     assert "loop_tree" in {step["transform"] for step in flattened(data["confirmed"])}
     assert [cutout["label"] for cutout in data["cutouts"]] == [sdfg.name]

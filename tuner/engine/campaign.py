@@ -92,7 +92,7 @@ class Campaign:
             self.pace, self.settling = min(pace, lifting), 1.5 * pace
             self._leaving = (1 - share) * self.budget.left
             self.run()
-            self.pace = pace
+            self.pace, self._leaving = pace, 0
 
     @property
     def has_own_result(self) -> bool:
