@@ -14,6 +14,8 @@ LESS, AT_MOST, GREATER, AT_LEAST, EQUAL, UNEQUAL, AND, OR = (
     f"({{0}} {sign} {{1}})" for sign in ("<", "<=", ">", ">=", "==", "!=", "&&", "||")
 )
 NEGATE, NOT, SELECT = "(- {0})", "(! {0})", "({0} ? {1} : {2})"
+#: These evaluate their first operand, and the others only as that decides.
+LAZY = (SELECT, AND, OR)
 MIN, MAX = "min({0}, {1})", "max({0}, {1})"
 
 

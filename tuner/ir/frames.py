@@ -12,15 +12,15 @@ from typing import Any
 
 import dace
 import numpy as np
-from dace import SDFG, AllocationLifetime, StorageType, data, subsets
+from dace import SDFG, StorageType, data, subsets
 
+from tuner.cutouts.usage import is_short_lived
 from tuner.errors import Illegal
 from tuner.ir import dtypes, python_code
 from tuner.ir.expressions import Cast, Expr, Index, Load, cast, index, quotient
 from tuner.ir.tree import Array, Assign, Block, Loop, Names, Statement
 from tuner.ir.windows import Window
 
-_PER_CALL = (AllocationLifetime.Scope, AllocationLifetime.State, AllocationLifetime.SDFG)
 _ON_THE_HOST = (StorageType.Default, StorageType.CPU_Heap, StorageType.Register)
 #: Each element of a constant array becomes a statement.
 _MOST_CONSTANTS = 256
@@ -164,7 +164,7 @@ class Frame:
 
     def _declare(self, name: str, desc: data.Data) -> Window:
         require_plain(desc)
-        if desc.transient and desc.lifetime not in _PER_CALL:
+        if desc.transient and not is_short_lived(desc):
             raise Illegal(f"{name} keeps its values from one call to the next")
         if not desc.transient and self.sdfg.parent is not None:
             raise Illegal(f"the argument {name} of a nested SDFG is not connected")

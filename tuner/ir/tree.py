@@ -221,9 +221,8 @@ class Loop(Statement):
 
 
 @dataclass(frozen=True, eq=False)
-class While(Statement):
+class _Conditional(Statement):
     condition: Expr
-    body: Block
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
@@ -231,6 +230,11 @@ class While(Statement):
 
     def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
         return replace(self, condition=change(self.condition))
+
+
+@dataclass(frozen=True, eq=False)
+class While(_Conditional):
+    body: Block
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -242,17 +246,9 @@ class While(Statement):
 
 
 @dataclass(frozen=True, eq=False)
-class If(Statement):
-    condition: Expr
+class If(_Conditional):
     then: Block
     otherwise: Block = Block()
-
-    @property
-    def expressions(self) -> tuple[Expr, ...]:
-        return (self.condition,)
-
-    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        return replace(self, condition=change(self.condition))
 
     @property
     def blocks(self) -> tuple[Block, ...]:

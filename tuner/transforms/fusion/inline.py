@@ -112,8 +112,7 @@ def _is_plain(value: Expr) -> bool:
 
 
 def _is_unconditional(value: Expr) -> bool:
-    lazy = (ex.SELECT, ex.AND, ex.OR)
-    return not any(part.operation in lazy for part in value.parts() if isinstance(part, Apply))
+    return not any(part.operation in ex.LAZY for part in value.parts() if isinstance(part, Apply))
 
 
 def _is_repeated(read: Access) -> bool:

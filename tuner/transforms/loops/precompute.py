@@ -34,7 +34,7 @@ def precompute(loop: Loop, scope: Scope, size: int) -> Block:
                 name = scope.names.declare("ahead", Array(value.dtype, (index(size),)))
                 held[value] = Load(name, (index(loop.variable) - first,), value.dtype)
             return held[value]
-        is_lazy = isinstance(value, Apply) and value.operation in (ex.SELECT, ex.AND, ex.OR)
+        is_lazy = isinstance(value, Apply) and value.operation in ex.LAZY
         eager = 1 if is_lazy else len(value.operands)
         return value.with_operands(
             (*map(extracted, value.operands[:eager]), *value.operands[eager:])
