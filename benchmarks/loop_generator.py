@@ -120,6 +120,9 @@ class _Writer:
         if may_select and rng.random() < 0.1:
             i, name = rng.choice(self.counters).name, rng.choice("abc")
             terms.append(f"({name}[{i} - 1, 1] if {i} > 0 else dt)")
+        if may_select and rng.random() < 0.1:
+            power = f"(0.75 ** {rng.choice(['M', self.counters[0].name])})"
+            terms.append(rng.choice([power, "dace.float32(sqrt(dace.float32(dt)))"]))
         if rng.random() < 0.1:
             terms.append(f"({self.source()} / (0.5 + {self.source()}))")
         if len(terms) == 1 and rng.random() < 0.3:

@@ -5,6 +5,7 @@ python benchmarks/random_programs.py [PROGRAMS] [--first SEED] [--python] [--no-
 
 import argparse
 import collections
+import contextlib
 import dataclasses
 import functools
 import json
@@ -31,6 +32,8 @@ from tuner.apply import guard
 from tuner.apply.recipe import Step
 from tuner.cutouts.regions import Region, address_of, top_level_maps
 from tuner.errors import Illegal, describe
+from tuner.ir.lift import lift
+from tuner.ir.lower import lower
 from tuner.ir.printing import show
 from tuner.measure.builder import Builder, Job
 from tuner.measure.kernel import Kernel
@@ -38,6 +41,8 @@ from tuner.measure.toolchain import Toolchain
 from tuner.search.strategies import ROUTE, Point
 from tuner.stages.draft import Draft
 from tuner.stages.stages import TREE, Space
+from tuner.stages.tree.plan import Plan
+from tuner.stages.tree.schedule import schedule
 from tuner.transforms.graph.dace_pipelines import BASELINES
 from tuner.transforms.graph.schedule import SCHEDULES
 from tuner.transforms.loop_tree import tree_of
@@ -138,7 +143,7 @@ def candidates(rng, original, trial):
 
 
 def tree_candidates(rng, original, trial):
-    """Any steps on the loop tree, and a point of its stage. None if the tree cannot hold it."""
+    """Any steps on the loop tree, a point of its stage, and a tree with calls."""
     try:
         tree = tree_of(original)
     except Illegal:
@@ -154,7 +159,22 @@ def tree_candidates(rng, original, trial):
     for step in free.steps + staged.steps:
         if step.transform == "loop_tree":
             trial.tree_steps.update(changing_steps(tree, step.config["steps"]))
-    return [(draft.sdfg, draft.steps) for draft in (free, staged) if draft.steps]
+    found = [(draft.sdfg, draft.steps) for draft in (free, staged) if draft.steps]
+    with contextlib.suppress(Illegal):
+        found.append(partly_closed(rng, original))
+        trial.features.add("partly closed")
+    return found
+
+
+def partly_closed(rng, original):
+    """The first schedule of a tree in which some nodes stay calls."""
+    outermost = (node for state in original.states() for node in state.scope_children()[None])
+    kinds = (dace.nodes.MapEntry, dace.nodes.CodeNode)
+    closed = [node for node in outermost if isinstance(node, kinds) and rng.random() < 0.3]
+    tree = run_step(lift(original, closed), "normalise", [])
+    schedule(plan := Plan(tree, ASSUMED, lambda kind, options, of: options[0]))
+    step = Step("loop_tree", address_of(Region(original)), [node.label for node in closed])
+    return lower(plan.program, original), [step]
 
 
 def changing_steps(tree, steps):

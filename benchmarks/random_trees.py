@@ -49,12 +49,13 @@ class Trial:
 def any_step(rng, program):
     """One that suits some loop's shape, and is otherwise blind."""
     steps = [["normalise", [], rng.random() < 0.5], ["fuse", [], rng.random() < 0.8]]
+    steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up")]
     for path, loop, _ in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
-            own += [["columns", rng.choice([2, 3])], ["cut_triangle", rng.choice([2, 3])]]
+            own += [["columns", rng.choice([2, 3])], *(["cut_triangle", size] for size in (2, 3))]
         else:
             own += [["vectorise", rng.choice([2, 4, 8])], ["precompute", rng.choice([2, 3])]]
             own += [["selects"]]
@@ -116,6 +117,10 @@ def run_trials(seeds, folder, compile_every):
         rng = random.Random(seed)
         text, features = random_loops(rng)
         original, trial = read_tree(text), Trial(seed, features)
+        if rng.random() < 0.15:
+            # Such a tree must keep every bit.
+            original = run_step(dataclasses.replace(original, is_exact=True), "normalise", [])
+            features.add("exact")
         trials.append(trial)
         expected, chain = interpreted(original), []
         try:

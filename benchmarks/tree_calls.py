@@ -19,7 +19,7 @@ from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.cpp import Function, shape_of
 from tuner.ir.expressions import Cast, Index, Literal, Load, Variable
-from tuner.ir.tree import Assign, If, Loop, Schedule, While
+from tuner.ir.tree import Assign, If, Loop, Schedule, Team, While
 from tuner.measure.toolchain import Toolchain
 
 #: Values of `N` and `M`. The compiled ones fill several blocks, and a product gets threads.
@@ -31,6 +31,9 @@ _IN_PYTHON = {
     ex.AND: "({0} and {1})",
     ex.OR: "({0} or {1})",
     ex.NOT: "(not {0})",
+    ex.POWER: "({0} ** {1})",
+    "sqrt({0})": "({0} ** 0.5)",
+    "sqrtf({0})": "({0} ** 0.5)",
     "tuner_runtime::threads()": str(_THREADS),
     "tuner_runtime::blend({0}, {1}, {2})": "({2}, {1})[bool({0})]",
 }
@@ -83,11 +86,15 @@ def difference(expected, program):
         wrong = [
             size
             for size, *pair in zip(SIZES, expected, results, strict=True)
-            if not all(map(_is_close, *pair))
+            if not all(map(_is_equal if program.is_exact else _is_close, *pair))
         ]
     except (KeyError, TypeError, ZeroDivisionError, NameError, Race) as error:
         return f"{type(error).__name__}: {error}"
     return f"differs at (N, M) in {wrong}" if wrong else None
+
+
+def _is_equal(expected, actual):
+    return not expected < _HUGE or expected == actual
 
 
 def _is_close(expected, actual):
@@ -126,6 +133,8 @@ def _statement(statement, names, known):
         case If(_, then, otherwise):
             branches = [_python(branch, names, known) for branch in (then, otherwise)]
             return [f"if {own[0]}:", *branches[0], "else:", *branches[1]]
+        case Team(body):
+            return ["if True:", *_python(body, names, known)]
         case While(_, body):
             return [f"while {own[0]}:", *_python(body, names, known)]
         case Loop(variable, _, _, body, schedule) if variable not in known:
@@ -166,6 +175,7 @@ _PARAMETERS = "double *a, double *b, double *c, int *idx, double dt, int64_t N, 
 _AS_IN_DACE = """
 template <typename A, typename B> auto min(A a, B b) { return a < b ? a : b; }
 template <typename A, typename B> auto max(A a, B b) { return a > b ? a : b; }
+namespace dace { using float32 = float; namespace math { using std::pow; } }
 """
 _MAIN = f"""
 std::vector<double> results(Tree *tree, int64_t n, int64_t m) {{

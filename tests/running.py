@@ -1,6 +1,8 @@
 """Run graphs with stock DaCe, independently of the tuner's own builder and checks."""
 
+import contextlib
 import copy
+import ctypes
 import os
 import subprocess
 import sys
@@ -68,3 +70,15 @@ def run_script(code, **variables):
     )
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+@contextlib.contextmanager
+def threads(count):
+    """For the programs that this thread runs meanwhile."""
+    openmp = ctypes.CDLL("libgomp.so.1")
+    before = openmp.omp_get_max_threads()
+    openmp.omp_set_num_threads(count)
+    try:
+        yield
+    finally:
+        openmp.omp_set_num_threads(before)

@@ -91,7 +91,11 @@ def test_motifs_that_differ_in_a_constant_try_only_the_first_ones_winner(anythin
     original = model(rates=(0.5, 0.25, 0.125))
     result = run(original, candidates=5, patterns=False)
     chains = [c for c in result.report.data["cutouts"] if len(c["occurrences"]) == 1]
-    assert len(chains) == 3 and all(cutout["winner"] for cutout in chains)
+    points = [
+        {c["key"].removesuffix(" at any size") for c in each["candidates"][1:]} for each in chains
+    ]
+    first, second, searched = sorted(points, key=len)
+    assert len(first) == 1 and first == second < searched
     assert len(result.report.data["patterns"]) == 2
     assert_same(original, result.sdfg, *(random_inputs(original, N=n) for n in (400, 7)))
 

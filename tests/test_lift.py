@@ -18,7 +18,7 @@ from tuner.ir.expressions import Load
 from tuner.ir.lift import lift
 from tuner.ir.lower import lower
 from tuner.ir.printing import show
-from tuner.ir.tree import Names
+from tuner.ir.tree import Call, Names
 from tuner.stages.tree.plan import Plan
 from tuner.stages.tree.schedule import schedule
 from tuner.transforms.loops.normalise import normalise
@@ -308,21 +308,32 @@ def reduce(cases, read, identity):
 
 
 @pytest.mark.parametrize(
+    "add",
+    [
+        lambda c: c.tasklet("y = rand()"),
+        lambda c: c.tasklet("y = k in x"),
+        lambda c: c.tasklet("y = 1 < k < 3"),
+        lambda c: c.tasklet("t = math.pi\ny = t"),
+        lambda c: c.tasklet("y = 1", kind=dace.int64),
+        lambda c: c.tasklet("y = 1", wcr="lambda p, q: max(p, abs(q))"),
+        lambda c: reduce(c, "a[0:8:2]", 0),
+        lambda c: reduce(c, "a[3]", 5),
+        lambda c: c.library(blas.Dot("dot", n=2), "_result", _x="a", _y="a"),
+        lambda c: c.library(blas.MatMul("m", alpha=2), "_c", _a="a", _b="a"),
+    ],
+)
+def test_what_may_mean_something_else_as_loops_stays_closed(add):
+    cases = Cases()
+    add(cases)
+    assert [type(statement) for statement in lift(cases.sdfg).body][-1] is Call
+
+
+@pytest.mark.parametrize(
     ("add", "reason"),
     [
-        (lambda c: c.tasklet("y = rand()"), "not arithmetic"),
-        (lambda c: c.tasklet("y = k in x"), "not arithmetic"),
-        (lambda c: c.tasklet("y = 1 < k < 3"), "not arithmetic"),
-        (lambda c: c.tasklet("a[0] = 1\ny = 1"), "not its own"),
-        (lambda c: c.tasklet("t = math.pi\ny = t"), "type of `t`"),
-        (lambda c: c.tasklet("y = 1", kind=dace.int64), "type of its own"),
-        (lambda c: c.tasklet("y = 1", wcr="lambda p, q: max(p, abs(q))"), "simpler one"),
+        (lambda c: c.tasklet("a[0] = 1\ny = 1"), "not its own.*without an edge"),
         (lambda c: branch_on(c, "a"), "as a pointer"),
         (lambda c: branch_on(c, dace.properties.CodeBlock("!k", dace.Language.CPP)), "not Python"),
-        (lambda c: reduce(c, "a[0:8:2]", 0), "ignores the steps"),
-        (lambda c: reduce(c, "a[3]", 5), "ignores the start"),
-        (lambda c: c.library(blas.Dot("dot", n=2), "_result", _x="a", _y="a"), "n = 2"),
-        (lambda c: c.library(blas.MatMul("m", alpha=2), "_c", _a="a", _b="a"), "two matrices"),
     ],
 )
 def test_what_the_tree_cannot_hold_is_refused(add, reason):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from batches import assert_variants_agree
 from programs import M, N, f64, regions
-from running import assert_same, random_inputs
+from running import assert_same, random_inputs, threads
 
 from tuner import Illegal, dace_quirks
 from tuner.transforms import TRANSFORMS
@@ -64,14 +64,12 @@ def test_skewing_keeps_the_results_of_updates_in_place_and_of_boundary_rows(seed
         (rng.choice("abc"), rng.choices("abc", k=2), rng.choice(spans), rng.randint(1, 2))
         for _ in range(rng.randint(2, 5))
     ]
-    configs = [
-        {"steps": steps, "rows": rng.choice([1, 3]), "chunks": rng.randint(1, 5)}
-        for steps in (1, rng.randint(2, 4))
-    ]
+    configs = [{"steps": steps, "rows": rng.choice([1, 3])} for steps in (1, rng.randint(2, 4))]
     with dace_quirks.quiet():
         original, merged = stencil_loop(stencils, rng)
         skewed = list(variants(merged, "skew", "loop", configs))
-    assert_variants_agree(original, skewed, [(5, 3), (23, 0), (23, 8), (150, 6)], tmp_path)
+    with threads(rng.randint(1, 5)):
+        assert_variants_agree(original, skewed, [(5, 3), (23, 0), (23, 8), (150, 6)], tmp_path)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -88,9 +86,10 @@ def test_rings_of_rows_keep_the_results_of_a_chain(seed, tmp_path):
     ]
     with dace_quirks.quiet():
         original, merged = stencil_loop(stencils, rng)
-        fused = list(variants(merged, "fuse_tiles", "state", [1, rng.randint(2, 7)]))
+        fused = list(variants(merged, "fuse_tiles", "state", [None]))
     assert all("t1" not in sdfg.arrays for sdfg, _ in fused)
-    assert_variants_agree(original, fused, [(1, 2), (5, 3), (41, 3)], tmp_path)
+    with threads(1 + 2 * (seed % 4)):
+        assert_variants_agree(original, fused, [(1, 2), (5, 3), (41, 3)], tmp_path)
 
 
 @dace.program
@@ -106,9 +105,10 @@ def flow(a: f64[N, M], b: f64[N, M], once: f64):
 def test_a_skewed_loop_with_scalars_and_copies_survives_saving():
     sdfg = flow.to_sdfg()
     sdfg.arrays["weight"].lifetime = dace.AllocationLifetime.Persistent
-    TRANSFORMS["skew"](regions(sdfg, "loop")[0], {"steps": 3, "rows": 2, "chunks": 2})
+    TRANSFORMS["skew"](regions(sdfg, "loop")[0], {"steps": 3, "rows": 2})
     loaded = dace.SDFG.from_json(sdfg.to_json())
     assert loaded.generate_code()[0].clean_code.count("omp parallel") == 2
+    assert "= omp_get_max_threads()" in loaded.generate_code()[0].clean_code
     calls = [random_inputs(sdfg, N=n, M=4) | {"once": 0.7} for n in (2, 90)]
     assert_same(flow.to_sdfg(), loaded, *calls)
 
@@ -164,7 +164,7 @@ def hides_max(a: f64[N, N], max: f64[N, N]):
 def test_loops_that_are_not_skewed(program, reason):
     loop = regions(program.to_sdfg(), "loop")[0]
     with pytest.raises(Illegal, match=reason):
-        TRANSFORMS["skew"](loop, {"steps": 2, "rows": 1, "chunks": 2})
+        TRANSFORMS["skew"](loop, {"steps": 2, "rows": 1})
 
 
 @dace.program
@@ -182,4 +182,4 @@ def keeps_its_intermediate(a: f64[N, M], t: f64[N, M], b: f64[N, M]):
 @pytest.mark.parametrize("program", [diffuses_in_place, keeps_its_intermediate])
 def test_rows_that_another_thread_changes_are_not_computed_twice(program):
     with pytest.raises(Illegal, match="neighbouring rows"):
-        TRANSFORMS["fuse_tiles"](regions(program.to_sdfg(), "state")[0], 2)
+        TRANSFORMS["fuse_tiles"](regions(program.to_sdfg(), "state")[0], None)

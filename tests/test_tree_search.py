@@ -82,16 +82,52 @@ def test_the_first_candidate_suits_the_program_and_replays(program, expected):
     assert_same(sdfg, replayed, *(random_inputs(sdfg, **each) for each in inputs))
 
 
-def test_the_route_is_closed_where_the_tree_may_not_or_cannot_be_used():
+def test_the_route_is_closed_where_the_tree_may_not_be_used_or_would_open_nothing():
     @dace.program
     def solve(a: f64[N, N], b: f64[N, M]):
-        b[:] = np.linalg.solve(a, b)
+        return np.linalg.solve(a, b)
 
     sdfg = gram.to_sdfg()
-    assert space_of(sdfg).routes == (GRAPH, TREE)
-    assert space_of(sdfg, exact=True).routes == (GRAPH,)
+    assert space_of(sdfg).routes == space_of(sdfg, exact=True).routes == (GRAPH, TREE)
     assert space_of(sdfg, rules=Rules(forbidden=frozenset({"loop_tree"}))).routes == (GRAPH,)
     assert space_of(solve.to_sdfg()).routes == (GRAPH,)
+
+
+def test_an_exact_tree_adds_in_the_order_of_the_program():
+    @dace.program
+    def sums(a: f64[N, M], rows: f64[N], total: f64[1]):
+        for i in range(N):
+            for j in range(M):
+                rows[i] += a[i, j]
+        for i in range(N):
+            for j in range(M):
+                total[0] += a[i, j]
+
+    sdfg = sums.to_sdfg()
+    a = np.random.default_rng(0).standard_normal((700, 900))
+    in_order = [*a.cumsum(axis=1)[:, -1], a.cumsum()[-1]]
+    for exact in (True, False):
+        draft = space_of(sdfg, exact=exact).build(Point({ROUTE: TREE}))
+        assert "parallelise" in {name for name, *_ in draft.steps[0].config["steps"]}
+        replayed, rows, total = copy.deepcopy(sdfg), np.zeros(700), np.zeros(1)
+        recipe.replay(replayed, draft.steps, guard.ALL_TRANSFORMS)
+        compiled(replayed)(a=a, rows=rows, total=total, N=700, M=900)
+        assert ([*rows, *total] == in_order) == exact
+
+
+def test_a_large_product_is_tried_as_loops_and_as_a_call_of_the_blas(monkeypatch):
+    @dace.program
+    def layer(a: f64[N, M], w: f64[M, M], out: f64[N, M]):
+        out[:] = np.maximum(a @ w, 0)
+
+    monkeypatch.setattr("tuner.stages.tree.stage.has_blas", lambda: True)
+    space = space_of(sdfg := layer.to_sdfg())
+    space.build(first := Point({ROUTE: TREE}))
+    (knob,) = [knob for knob in first.answers if knob.kind == "BLAS"]
+    draft = space.build(Point({ROUTE: TREE, knob.name: True}))
+    assert not first.answers[knob] and draft.steps[0].config["calls"] == [0]
+    assert draft.steps[1].config == "fast_libraries"
+    assert_same(sdfg, draft.sdfg, random_inputs(sdfg, N=5, M=33))
 
 
 @pytest.mark.parametrize(("behind", "is_searched"), [(1.2, True), (3, False)])

@@ -1,12 +1,15 @@
 """Each step of the loop tree: what it makes, that the result is right, and what it refuses."""
 
+import copy
 import subprocess
+import types
 
 import dace
 import numpy as np
 import pytest
 from dace.codegen import codegen
-from trees import K, M, N, lines, lowered, printed, rewritten, tree
+from running import threads
+from trees import K, M, N, arguments, lines, lowered, printed, rewritten, tree
 
 from tuner.errors import Illegal
 from tuner.measure.toolchain import RUNTIME_HEADERS
@@ -323,3 +326,61 @@ def test_cheaper_functions_keep_the_range_of_a_magnitude():
 @pytest.mark.parametrize("step", [["sink", [5], 4], ["sink", [0, 0, 0, 0, 0], 4], ["spin", [0]]])
 def test_a_step_that_does_not_fit_the_tree_is_refused(step):
     refuses(by_columns, step, "no plain loop at this place|has no step")
+
+
+def test_fusion_goes_on_with_a_loop_that_it_has_just_made():
+    @dace.program
+    def both_products(a: f64[N, M], p: f64[M], r: f64[N], s: f64[M], q: f64[N]):
+        for i in range(N):
+            for j in range(M):
+                s[j] += r[i] * a[i, j]
+        q[:] = 0
+        for i in range(N):
+            for j in range(M):
+                q[i] += a[i, j] * p[j]
+
+    assert rewritten(both_products, ["fuse", []]).count("for ") == 2
+
+
+def test_powers_leave_the_loops_in_which_they_do_not_change():
+    @dace.program
+    def levels(a: f64[N]):
+        for level in range(1, 4):
+            for j in range(N):
+                a[j] += j * 2**level + 2**j
+
+    text = rewritten(levels, ["hoist_powers", []])
+    assert text.count("pow(") == 2
+    assert text.index("power = ") < text.index("for j") < text.rindex("pow(")
+
+
+@dace.program
+def relaxation(a: f64[N], b: f64[N], total: f64[1]):
+    for _ in range(M):
+        for i in range(1, N - 1):
+            b[i] = 0.5 * (a[i - 1] + a[i + 1])
+        total[0] += b[0]
+        for i in range(N):
+            a[i] = b[i]
+            total[0] += b[i]
+
+
+TEAM = ["parallelise", [0, 0, 2], 0], ["parallelise", [0, 0, 0], 0], ["team_up", []]
+
+
+def test_parallel_loops_that_repeat_share_one_region():
+    text = rewritten(relaxation, *TEAM)
+    assert text.startswith("in one parallel region:\n    for ") and text.count("parallel for") == 2
+    with pytest.raises(Illegal, match="no loop holds"):
+        tree(relaxation, ["team_up", []])
+
+
+@pytest.mark.parametrize("count", [1, 3, 7])
+def test_a_team_has_the_threads_that_it_is_run_with(count):
+    actual = arguments(relaxation, {"N": 50, "M": 40})
+    expected = copy.deepcopy(actual)
+    types.FunctionType(relaxation.f.__code__, {"N": 50, "M": 40})(**expected)
+    with threads(count):
+        lowered(relaxation, *TEAM)(**actual, N=50, M=40)
+    for name, values in expected.items():
+        np.testing.assert_allclose(actual[name], values)

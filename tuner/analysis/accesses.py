@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Load, as_index
-from tuner.ir.tree import Assign, Block, Loop, Statement, While
+from tuner.ir.tree import Assign, Block, Call, Loop, Statement, While
 
 _TOTAL = (ex.ADD, ex.SUBTRACT, ex.MULTIPLY, ex.MIN, ex.MAX, ex.SELECT)
 
 
 @dataclass(frozen=True)
 class Access:
+    #: Without subscripts, it is a scalar or any element of an array.
     element: Load
     is_write: bool
     #: The operator, if it is the target of a reduction. Such a write reads too.
@@ -64,6 +65,10 @@ def _within(
         if array not in statement.arrays:
             continue
         here, read = (*position, number), statement.expressions
+        if isinstance(statement, Call):
+            whole = Load(array, (), "")
+            yield Access(whole, False, None, around, here)
+            yield from [Access(whole, True, None, around, here)] * (array in statement.writes)
         if isinstance(statement, Assign):
             read = (*statement.target.indices, statement.value)
         loads = (load for value in read if array in value.arrays for load in value.loads())

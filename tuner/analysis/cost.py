@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from tuner.analysis.dependences import carried
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Expr, Index, Load, Variable
+from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load, Variable
 from tuner.ir.tree import Assign, Loop, Names, Schedule, Scope, Statement
 
 #: Stands for a trip count that only the data tells.
@@ -16,6 +16,9 @@ _SLOW_FUNCTION = re.compile(r"\b(exp|log|a?sin|a?cos|a?tan|pow|erf|sqrt|cbrt|hyp
 _ESTIMATES: dict[str, Callable[[float, float], float]] = {
     ex.MULTIPLY: lambda a, b: a * b,
     ex.DIVIDE: lambda a, b: a / b if b else a,
+    ex.POWER: lambda a, b: min(max(a, 1), 1e6) ** min(b, 40),
+    ex.ADD: lambda a, b: a + b,
+    ex.SUBTRACT: lambda a, b: a - b,
     ex.MIN: min,
     ex.MAX: max,
 }
@@ -54,6 +57,10 @@ class Sizes:
                 return constant + sum(self.value(term) * factor for term, factor in terms)
             case Variable(name) | Load(name, ()) if name in self._values:
                 return self._values[name]
+            case Cast(inner):
+                return self.value(inner)
+            case Literal(text) if text.isdecimal():
+                return int(text)
             case Apply(operation, arguments) if operation in _ESTIMATES:
                 return _ESTIMATES[operation](*map(self.value, arguments))
         return UNKNOWN_COUNT

@@ -90,7 +90,7 @@ class Question:
     def same_element(
         self, one: Access, ones: Counters, other: Access, others: Counters
     ) -> list[str | None]:
-        pairs = zip(one.element.indices, other.element.indices, strict=True)
+        pairs = zip(one.element.indices, other.element.indices, strict=False)
         spelt = [(self.affine(a, ones), self.affine(b, others)) for a, b in pairs]
         return [a and b and f"{a} = {b}" for a, b in spelt]
 

@@ -10,10 +10,10 @@ from dace.sdfg.state import ConditionalBlock, ControlFlowRegion
 
 from tuner import dace_quirks
 from tuner.apply.motifs import rewrite_motifs
-from tuner.apply.nesting import call_copy
 from tuner.apply.recipe import Step, replay
 from tuner.apply.widths import keep_wide
 from tuner.cutouts.cut import Cutout
+from tuner.cutouts.nesting import call_copy
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal

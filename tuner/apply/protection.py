@@ -17,7 +17,7 @@ from dace.properties import CodeBlock
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, ReturnBlock
 
 from tuner import dace_quirks, signature
-from tuner.apply.nesting import call_copy
+from tuner.cutouts.nesting import call_copy
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import is_short_lived, reads_and_writes
 from tuner.errors import Illegal

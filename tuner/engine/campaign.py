@@ -37,6 +37,7 @@ CHECKPOINT = 0.7
 _EXPLAINING = 0.2
 #: DaCe's pipelines get this part of the budget where a large program's tree comes next.
 _BEFORE_TREE = 0.2
+_PIPELINES = "DaCe's pipelines"
 
 
 class Campaign:
@@ -65,16 +66,24 @@ class Campaign:
 
         Before a large program's tree, they get less time and are not confirmed yet.
         """
-        with self.budget.phase("DaCe's pipelines"):
-            new = self.floor.apply(_BEFORE_TREE if before_tree else ALL_PIPELINES)
+        new: list[Entry] = []
+
+        def apply_pipelines() -> None:
+            with self.budget.phase(_PIPELINES):
+                new.extend(self.floor.apply(_BEFORE_TREE if before_tree else ALL_PIPELINES))
+
         with self.budget.phase("first builds"):
+            untouched = self.measurer.job(self.program.subject.sdfg, whole=True)
+            with self.measurer.turn:
+                self.measurer.builder.build([untouched], meanwhile=apply_pipelines)
+            hidden = min(self.measurer.builder.compiler_seconds, self.budget.phases[_PIPELINES])
             self.oracle.build(self.floor.rivals)
         with self.budget.phase("baseline"):
             self.oracle.establish(self.floor.rivals)
             if self.program.is_retired:
                 self.leaderboard.follow_stand_in()
             races.alone(self.measurer, self.leaderboard.race(new))
-        building = self.budget.phases["first builds"] / (1 + len(new))
+        building = (self.budget.phases["first builds"] + hidden) / (1 + len(new))
         self.pace = max(0.5, 1.5 * building + 2 * self.program.running_ms / 1e3)
         # With time to spare, the first candidates come before it: they are likely to replace it.
         is_short = self.budget.left < 4 * self._reserve and not before_tree

@@ -11,7 +11,7 @@ from dace import SDFG, Memlet, SDFGState, nodes
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 
 from tuner.cutouts.canonical import ordered_blocks
-from tuner.ir.lower import printed_tree
+from tuner.ir.embedding import printed_tree
 
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _GENERATED = re.compile(r"__([a-z]\d|tmp)")

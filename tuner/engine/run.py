@@ -44,6 +44,8 @@ _GRACE = 0.07
 _FOR_THE_TREE = 0.6
 #: A large program that takes over this part of the budget to lift is left to its motifs.
 _FOR_LIFTING = 0.15
+#: One that takes over this part gets no copy with constant sizes, which would double every build.
+_FOR_TWO_TREES = 0.01
 
 
 @dataclass(frozen=True)
@@ -164,8 +166,10 @@ class _Run:
 
         def lift() -> None:
             with budget.phase("lifting"):
+                start = budget.spent
                 if TREE in space.routes:
-                    space.keep_to_tree(constant_copy(self._whole.program))
+                    has_time = budget.spent - start < _FOR_TWO_TREES * budget.seconds
+                    space.keep_to_tree(constant_copy(self._whole.program) if has_time else None)
 
         try:
             within(_FOR_LIFTING * budget.seconds, lift)

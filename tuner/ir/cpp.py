@@ -13,7 +13,7 @@ from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load, Variab
 from tuner.ir.extents import extent
 from tuner.ir.printing import spell_sum
 from tuner.ir.products import as_product
-from tuner.ir.tree import Assign, Block, If, Loop, Names, Schedule, Statement, While
+from tuner.ir.tree import Assign, Block, If, Loop, Names, Schedule, Statement, Team, While
 
 #: A temporary of constant size goes on the stack up to this size, and all of them up to the next.
 _ONE_ON_STACK, _ALL_ON_STACK = 1 << 15, 1 << 18
@@ -135,8 +135,11 @@ class Function:
                 yield from self._braced("else", otherwise) if otherwise else ()
             case While(condition, body):
                 yield from self._braced(f"while ({self.value(condition)})", body)
+            case Team():
+                yield from self._outlined("in_team(", statement)
             case Loop(schedule=Schedule.THREADS):
-                yield from self._threads(statement)
+                call = f"on_threads({self.value(statement.stop)}, "
+                yield from self._outlined(call, statement, f"int64_t {statement.variable}")
             case Loop(schedule=Schedule.PRODUCT):
                 yield from self._product(statement)
             case Loop(name, start, stop, body, schedule):
@@ -154,12 +157,12 @@ class Function:
         yield from _indented(self._block(block))
         yield "}"
 
-    def _threads(self, loop: Loop) -> Iterator[str]:
-        shared = sorted((loop.body.reads | loop.writes) - loop.declared)
-        part = f"int64_t {loop.variable}"
-        yield f"tuner_runtime::on_threads({self.value(loop.stop)}, [&]({part}) {{"
+    def _outlined(self, call: str, statement: Loop | Team, parameter: str = "") -> Iterator[str]:
+        """Passes the statement's body to a function of the runtime."""
+        shared = sorted((statement.body.reads | statement.writes) - statement.declared)
+        yield f"tuner_runtime::{call}[&]({parameter}) {{"
         inner = Function(self.names, dict(self.strides))
-        yield from _indented(inner.call(loop.body, {name: name for name in shared}, part))
+        yield from _indented(inner.call(statement.body, {n: n for n in shared}, parameter))
         yield "});"
 
     def _product(self, nest: Loop) -> Iterator[str]:

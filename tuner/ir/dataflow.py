@@ -11,6 +11,7 @@ from dace.sdfg.type_inference import infer_expr_type
 
 from tuner.errors import Illegal
 from tuner.ir import copies, dtypes, library_nodes, python_code
+from tuner.ir.closing import close
 from tuner.ir.expressions import Expr, cast
 from tuner.ir.frames import Frame, counted, counter, dtype_of, is_downward
 from tuner.ir.node_order import in_order
@@ -32,20 +33,37 @@ class Dataflow:
 
     def lift(self, frame: Frame, entry: nodes.MapEntry | None = None) -> list[Statement]:
         found: list[Statement] = []
+        is_outermost = entry is None and frame.sdfg.parent is None
         for node in self._children[entry]:
             if not isinstance(node, nodes.Node):
                 found += self._copy(frame, node)
-            elif isinstance(node, nodes.MapEntry):
-                found += self._map(frame, node)
-            elif isinstance(node, nodes.NestedSDFG):
-                found += self._nested(frame, node)
-            elif isinstance(node, nodes.Tasklet):
-                found += lift_tasklet(frame, node, *self._connections(frame, node))
-            elif isinstance(node, nodes.LibraryNode):
-                found += library_nodes.expand(frame, node, *self._connections(frame, node))
-            elif not isinstance(node, nodes.MapExit | nodes.AccessNode):
-                raise Illegal(f"the loop tree has no {type(node).__name__}")
+            elif not isinstance(node, nodes.ExitNode | nodes.AccessNode):
+                found += (
+                    self._open_or_close(frame, node) if is_outermost else self._open(frame, node)
+                )
         return found
+
+    def _open_or_close(self, frame: Frame, node: nodes.Node) -> list[Statement]:
+        if node in frame.shared.closed:
+            return close(frame, self._state, node)
+        try:
+            return self._open(frame, node)
+        except Illegal as reason:
+            try:
+                return close(frame, self._state, node)
+            except Illegal as other:
+                raise Illegal(f"{reason}, and {other}") from None
+
+    def _open(self, frame: Frame, node: nodes.Node) -> list[Statement]:
+        if isinstance(node, nodes.MapEntry):
+            return self._map(frame, node)
+        if isinstance(node, nodes.NestedSDFG):
+            return self._nested(frame, node)
+        if isinstance(node, nodes.Tasklet):
+            return lift_tasklet(frame, node, *self._connections(frame, node))
+        if isinstance(node, nodes.LibraryNode):
+            return library_nodes.expand(frame, node, *self._connections(frame, node))
+        raise Illegal(f"the loop tree has no {type(node).__name__}")
 
     def _map(self, frame: Frame, entry: nodes.MapEntry) -> list[Statement]:
         if entry.map.schedule.name not in _ON_THE_HOST:

@@ -6,13 +6,14 @@ import ast
 import copy
 import functools
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import dace
 import numpy as np
-from dace import SDFG, StorageType, data, subsets
+import sympy
+from dace import SDFG, StorageType, data, nodes, subsets
 
 from tuner.cutouts.usage import is_short_lived
 from tuner.errors import Illegal
@@ -50,8 +51,16 @@ class Lifting:
     sizes: frozenset[str]
     #: The arrays, by their names in the tree, that are held as one row.
     flat: frozenset[str]
-    #: Those that turned out to need it, since a view cuts across their dimensions.
+    #: The program's transients that are held as its arguments are.
+    pinned: frozenset[str]
+    #: The nodes that stay closed, although the tree could open them.
+    closed: Collection[nodes.Node]
+    #: The arrays that turned out to need one row, since a view cuts across their dimensions.
     reshaped: set[str] = field(default_factory=set)
+    #: Those that turned out to need pinning, since a call uses them or they outlast the program.
+    to_pin: set[str] = field(default_factory=set)
+    #: The scalars from which calls take their symbols.
+    holders: set[str] = field(default_factory=set)
     #: Fills the constant arrays, before the program.
     setup: list[Statement] = field(default_factory=list)
 
@@ -148,6 +157,15 @@ class Frame:
             return self._whole(self.windows[name].first.array, desc)
         return self.windows[name]
 
+    def pin(self, name: str) -> None:
+        """Asks that an array of the program keeps its name and its layout."""
+        desc = self.sdfg.arrays[name]
+        require_plain(desc)
+        if desc.transient:
+            if not {str(symbol) for symbol in desc.free_symbols} <= self.shared.sizes:
+                raise Illegal(f"{name} must stay as it is, but its size varies")
+            self.shared.to_pin.add(name)
+
     def _table(self, name: str) -> Window:
         desc, given = self.constants[name]
         values = np.atleast_1d(given)
@@ -165,14 +183,18 @@ class Frame:
     def _declare(self, name: str, desc: data.Data) -> Window:
         require_plain(desc)
         if desc.transient and not is_short_lived(desc):
-            raise Illegal(f"{name} keeps its values from one call to the next")
+            if self.sdfg.parent is not None:
+                raise Illegal(f"{name} keeps its values from one call to the next")
+            self.pin(name)
         if not desc.transient and self.sdfg.parent is not None:
             raise Illegal(f"the argument {name} of a nested SDFG is not connected")
-        own = self.names.fresh(name) if desc.transient else name
+        is_pinned = self.sdfg.parent is None and name in self.shared.pinned
+        is_temporary = desc.transient and not is_pinned
+        own = self.names.fresh(name) if is_temporary else name
         window, dtype = self._whole(own, desc), dtype_of(desc.dtype)
         is_flat = own in self.shared.flat
-        shape = self.indices([desc.total_size]) if is_flat else window.shape
-        if window.is_single and (desc.transient or isinstance(desc, data.Scalar)):
+        shape = self.indices([sympy.powsimp(desc.total_size)]) if is_flat else window.shape
+        if window.is_single and (is_temporary or isinstance(desc, data.Scalar)):
             self.names.arrays[own] = Array(dtype)
             return Window.single(Load(own, (), dtype), len(window.shape))
         pairs = zip(window.shape, window.strides, strict=True)
@@ -182,7 +204,7 @@ class Frame:
             s if not s.arrays and s.variables <= self.shared.sizes else None for s in shape
         )
         strides = (index(1),) if is_flat else window.strides
-        self.names.arrays[own] = Array(dtype, known, None if desc.transient else strides)
+        self.names.arrays[own] = Array(dtype, known, None if is_temporary else strides)
         return window
 
     def _whole(self, name: str, desc: data.Data) -> Window:

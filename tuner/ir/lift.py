@@ -2,11 +2,12 @@
 
 import ast
 from collections import ChainMap
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import dace
-from dace import SDFG, SDFGState
+from dace import SDFG, SDFGState, nodes
 from dace.sdfg.state import (
     BreakBlock,
     ConditionalBlock,
@@ -32,25 +33,38 @@ _TRUE, _FALSE = ex.Literal("true", "bool"), ex.Literal("false", "bool")
 _RESERVED = PURE_FUNCTIONS | {"dace", "std", "tuner_runtime", "int64_t", "reduce"}
 
 
-def lift(sdfg: SDFG) -> Program:
-    """Raises `Illegal`, with the reason, for a program that the tree cannot hold."""
+def lift(sdfg: SDFG, closed: Collection[nodes.Node] = ()) -> Program:
+    """Raises `Illegal`, with the reason, for a program that the tree cannot hold.
+
+    :param closed: Nodes outside all maps that become calls, like those that cannot be opened.
+    """
     flat: frozenset[str] = frozenset()
+    pinned: frozenset[str] = frozenset()
     given = sorted(sdfg.free_symbols - sdfg.arrays.keys())
     while True:
         try:
-            program, reshaped = _program(sdfg, given, flat)
+            program, found = _program(sdfg, given, flat, pinned, closed)
         except RecursionError:
             raise Illegal("the program is nested too deeply") from None
-        if not reshaped:
+        if not found.to_pin <= pinned:
+            flat, pinned = frozenset(), pinned | found.to_pin
+        elif not found.reshaped <= flat:
+            flat |= found.reshaped
+        else:
             return program
-        flat |= reshaped
 
 
-def _program(sdfg: SDFG, given: list[str], flat: frozenset[str]) -> tuple[Program, set[str]]:
-    """The tree holds only if no further arrays turn out to be needed as one row."""
+def _program(
+    sdfg: SDFG,
+    given: list[str],
+    flat: frozenset[str],
+    pinned: frozenset[str],
+    closed: Collection[nodes.Node],
+) -> tuple[Program, Lifting]:
+    """The tree holds only if no further arrays turn out to be needed as one row, or pinned."""
     arguments = {name for name, desc in sdfg.arrays.items() if not desc.transient}
     in_shapes = {str(s) for name in arguments for s in sdfg.arrays[name].free_symbols}
-    names = Names(taken={*arguments, *given, *sdfg.constants, *_RESERVED})
+    names = Names(taken={*arguments, *pinned, *given, *sdfg.constants, *_RESERVED})
     symbols: dict[str, Expr] = {}
     for name in given:
         dtype = dtype_of(sdfg.symbols.get(name))
@@ -59,17 +73,18 @@ def _program(sdfg: SDFG, given: list[str], flat: frozenset[str]) -> tuple[Progra
         else:
             names.arrays[name], symbols[name] = Array(dtype), Load(name, (), dtype)
     sizes = frozenset(name for name, value in symbols.items() if value.variables)
-    shared = Lifting(names, sizes, flat)
+    shared = Lifting(names, sizes, flat, pinned, closed)
     statements = _function(Frame(sdfg, shared, ChainMap(symbols)))
     body = Block((*shared.setup, *statements))
-    if any(not names.arrays[name].shape for name in body.writes & arguments):
+    if any(isinstance(sdfg.arrays[name], dace.data.Scalar) for name in body.writes & arguments):
         raise Illegal("the program assigns to a scalar argument")
     strides = (stride for array in names.arrays.values() for stride in array.strides or ())
     if any(stride.arrays - arguments - symbols.keys() for stride in strides):
         raise Illegal("the program assigns to a symbol in the strides of an argument")
     _forget_unused_sizes(names, body)
-    temporaries = (name for name in names.arrays if name not in arguments and name not in symbols)
-    return Program(replace(body, locals=tuple(temporaries)), names), shared.reshaped
+    outside = {*arguments, *symbols, *pinned, *shared.holders}
+    temporaries = tuple(name for name in names.arrays if name not in outside)
+    return Program(replace(body, locals=temporaries), names, pinned), shared
 
 
 def _forget_unused_sizes(names: Names, body: Block) -> None:
@@ -85,7 +100,8 @@ def _forget_unused_sizes(names: Names, body: Block) -> None:
 def _function(frame: Frame) -> list[Statement]:
     """The symbols that an SDFG assigns become scalars."""
     sdfg, before = frame.sdfg, []
-    code = [*sdfg.global_code.values(), *sdfg.init_code.values(), *sdfg.exit_code.values()]
+    code = [*sdfg.init_code.values(), *sdfg.exit_code.values()]
+    code += sdfg.global_code.values() if sdfg.parent is not None else ()
     if any(block.as_string for block in code):
         raise Illegal("the program has C++ code of its own")
     scalars: dict[str, Expr] = {}
@@ -195,7 +211,7 @@ class _ControlFlow:
         return self._region(block)
 
     def _counted(self, region: LoopRegion) -> list[Statement]:
-        """A `for` loop over whole numbers, or nothing if it is some other loop."""
+        """A `for` loop over whole numbers, or nothing if it is another loop or holds a call."""
         frame, name = self._frame, region.loop_variable
         held = frame.symbols.get(name)
         is_left = any(_is_left_by(region, kind) for kind in (BreakBlock, ReturnBlock))
@@ -227,7 +243,7 @@ class _ControlFlow:
         loop, value = counted(frame.names.fresh(name), as_index(first), last, step)
         inner = _ControlFlow(frame.with_symbols({name: counter(value, held.dtype)}), self._flags)
         body = Block(tuple(inner.jumping(region, ContinueBlock)))
-        if (first.arrays | bound.arrays) & body.writes:
+        if (first.arrays | bound.arrays) & body.writes or body.has_calls:
             return []
         final = value.substitute({loop.variable: ex.greatest(loop.start, loop.stop)})
         return [replace(loop, body=body), Assign(held, cast(final, held.dtype))]

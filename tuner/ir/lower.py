@@ -1,28 +1,37 @@
-"""From a loop tree back to an SDFG: one state with one C++ tasklet, which stock DaCe compiles."""
+"""From a loop tree back to an SDFG that stock DaCe compiles.
 
-import functools
-import importlib.resources
+All that stands between two calls becomes one C++ tasklet. Only the loops and branches around calls
+become DaCe's own.
+"""
+
+import collections
+import copy
+import itertools
 import math
-import re
-from dataclasses import replace
+from typing import Any
 
 import dace
-from dace import SDFG, Memlet, SDFGState, nodes
+from dace import SDFG, AllocationLifetime, SDFGState
+from dace.properties import CodeBlock
+from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, LoopRegion
 
 from tuner import dace_quirks
+from tuner.cutouts.nesting import call_copy
+from tuner.cutouts.usage import is_short_lived
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.cpp import Function, row_strides, shape_of
-from tuner.ir.expressions import Apply, Expr, Index, Variable
-from tuner.ir.printing import show
-from tuner.ir.tree import Program
+from tuner.ir.embedding import embed
+from tuner.ir.expressions import Apply, Expr, Index, Load, Variable
+from tuner.ir.tree import Assign, Block, Call, If, Names, Program, Statement, While
 
-LABEL, _COMMENT = "loop_tree", "// "
 _SYMPY = {ex.MULTIPLY: "({0} * {1})", ex.MIN: "Min({0}, {1})", ex.MAX: "Max({0}, {1})"}
 _SYMPY[ex.DIVIDE] = "int_floor({0}, {1})"
 #: A smaller temporary of constant size stays within the tasklet, on the stack.
 _SMALL = 512
+#: DaCe warns of an edge that reads any other transient before it is written.
+_SET_UP_EARLIER = (AllocationLifetime.Persistent, AllocationLifetime.External)
 
 
 def lower(program: Program, original: SDFG, symbols: set[str] | None = None) -> SDFG:
@@ -32,58 +41,144 @@ def lower(program: Program, original: SDFG, symbols: set[str] | None = None) -> 
 
     :param symbols: Those that `original` takes as arguments, which are slow to find out.
     """
-    names, body = program.names.copy(), program.body
     symbols = dace_quirks.argument_symbols(original) if symbols is None else symbols
-    arguments = sorted(symbols - original.arrays.keys())
-    sdfg = _with_signature(original, arguments)
-    used = body.reads | body.writes
-    strides = {name: a.strides for name, a in names.arrays.items() if a.strides is not None}
-    for name in (name for name in body.locals if name in used and names.arrays[name].shape):
-        shape = [ex.greatest(size, ex.index(1)) for size in shape_of(body, name, names)]
+    lowering = _Lowering(program, original, sorted(symbols - original.arrays.keys()))
+    lowering.fill(lowering.sdfg, _with_flags(program.body, lowering.names))
+    _keep_across_iterations(lowering.sdfg)
+    lowering.sdfg.reset_cfg_list()
+    return lowering.sdfg
+
+
+class _Lowering:
+    def __init__(self, program: Program, original: SDFG, arguments: list[str]) -> None:
+        self.sdfg, self.names = _with_signature(original, arguments), program.names.copy()
+        self._original, self._arguments = original, arguments
+        self._strides = {
+            n: a.strides for n, a in self.names.arrays.items() if a.strides is not None
+        }
+        for name in sorted(program.pinned):
+            self.sdfg.add_datadesc(name, original.arrays[name].clone())
+        #: The arrays that may hold a value at the place that was reached.
+        self._defined = {
+            name
+            for name, desc in self.sdfg.arrays.items()
+            if not desc.transient or desc.lifetime in _SET_UP_EARLIER
+        }
+
+    def fill(self, region: ControlFlowRegion, block: Block) -> None:
+        parts = _parts(block)
+        users = collections.Counter(name for part in parts for name in part.positions)
+        for name in filter(users.__contains__, block.locals):
+            is_shared = users[name] > 1 or any(p.has_calls and name in p.positions for p in parts)
+            self._declare(block, name, is_shared)
+        last = None
+        for part in parts:
+            own = (n for n in block.locals if n in part.positions and n not in self.sdfg.arrays)
+            last = self._add(region, last, Block(part.statements, tuple(own)))
+            self._defined |= part.writes
+
+    def _declare(self, block: Block, name: str, is_shared: bool) -> None:
+        """A temporary becomes a transient if it is large, or is used on both sides of a call."""
+        array = self.names.arrays[name]
+        shape = [ex.greatest(size, ex.index(1)) for size in shape_of(block, name, self.names)]
         total = math.prod(shape, start=ex.index(1))
-        if (total.terms or total.constant > _SMALL) and (size := _sympy(total)):
-            typed = {s: dace.symbol(s, original.symbols[s]) for s in total.variables}
+        if not shape and is_shared:
+            self.sdfg.add_scalar(name, dtypes.typeclass(array.dtype), transient=True)
+        elif (is_shared or total.terms or total.constant > _SMALL) and (size := _sympy(total)):
+            typed = {s: dace.symbol(s, self._original.symbols[s]) for s in total.variables}
             length = dace.symbolic.pystr_to_symbolic(size, typed)
-            sdfg.add_transient(name, [length], dtypes.typeclass(names.arrays[name].dtype))
-            strides[name] = row_strides(shape)
+            self.sdfg.add_transient(name, [length], dtypes.typeclass(array.dtype))
+            self._strides[name] = row_strides(shape)
+        elif is_shared:
+            raise Illegal(f"{name} is used on both sides of a call, and its size varies")
 
-    state = sdfg.add_state(LABEL, is_start_block=True)
-    tasklet = state.add_tasklet(LABEL, {}, {}, "", dace.Language.CPP, code_global=_runtime())
-    inside = tuple(name for name in body.locals if name not in sdfg.arrays)
-    given = {}
-    for name in sorted(used - _declared(program) | (used & sdfg.arrays.keys())):
-        is_array = name in sdfg.arrays
-        given[name] = _connect(state, tasklet, name, name in body.writes) if is_array else name
-    lines = list(Function(names, strides).call(replace(body, locals=inside), given))
-    others = sdfg.symbols.keys() - {*arguments, *sdfg.constants_prop}
-    if needed := others.intersection(re.findall(r"\w+", "\n".join(lines))) if others else None:
-        raise Illegal(f"the tree needs {min(needed)}, which is not an argument of the program")
-    # Every symbol stays an argument, and is of one type in all subscripts.
-    widened = [
-        f"{name} = {name if name in names.arrays else f'int64_t({name})'}" for name in arguments
-    ]
-    comment = [f"{_COMMENT}{line}" for line in show(body).splitlines()]
-    code = "\n".join(
-        [*comment, f"[&{''.join(f', {each}' for each in widened)}] {{", *lines, "}();"]
-    )
-    tasklet.code = dace.properties.CodeBlock(code, dace.Language.CPP)
-    return sdfg
+    def _add(self, region: ControlFlowRegion, last: Any, part: Block) -> Any:
+        """Returns the new last block of the region."""
+        match part.statements:
+            case (Call() as call,):
+                return self._call(region, last, call)
+            case (While(Load(flag), body),) if part.has_calls:
+                loop = _append(region, last, LoopRegion("around_calls", flag))
+                self.fill(loop, body)
+                return loop
+            case (If(Load(flag), then, otherwise),) if part.has_calls:
+                choice = _append(region, last, ConditionalBlock("around_calls"))
+                for test, block in ((CodeBlock(flag), then), (None, otherwise)):
+                    branch = ControlFlowRegion(f"{choice.label}_{len(choice.branches)}", self.sdfg)
+                    choice.add_branch(test, branch)
+                    self.fill(branch, block)
+                return choice
+        # What is left are the scalars that calls and the conditions around them read.
+        for name in sorted(part.writes - part.declared - self.sdfg.arrays.keys()):
+            dtype = dtypes.typeclass(self.names.arrays[name].dtype)
+            self.sdfg.add_scalar(name, dtype, transient=True)
+        state = _append(region, last, SDFGState("loop_tree", self.sdfg))
+        function = Function(self.names, dict(self._strides))
+        embed(state, function, part, self._arguments, self._defined)
+        return state
+
+    def _call(self, region: ControlFlowRegion, last: Any, call: Call) -> SDFGState:
+        symbols = {name: self.names.fresh(name) for name in call.symbols}
+        for name, outer in symbols.items():
+            self.sdfg.add_symbol(outer, call.sdfg.symbols[name])
+        values = {symbols[name]: scalar for name, scalar in call.symbols.items()}
+        state = _append(region, last, SDFGState("call", self.sdfg), values)
+        inner = dace_quirks.clone(call.sdfg)
+        inner.name = f"{self.sdfg.name}_{self.names.fresh('closed')}"
+        call_copy(state, inner, symbols=symbols, unset=call.outputs - self._defined)
+        return state
 
 
-def printed_tree(node: nodes.Node) -> list[str]:
-    """The tree that a lowered tasklet was made from. Nothing for any other node."""
-    is_lowered = isinstance(node, nodes.Tasklet) and node.label == LABEL
-    lines = node.code.as_string.splitlines() if is_lowered else []
-    return [line.removeprefix(_COMMENT) for line in lines if line.startswith(_COMMENT)]
+def _with_flags(block: Block, names: Names) -> Block:
+    """The condition of each loop and branch around a call is computed into a scalar first."""
+    statements: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, While | If) and statement.has_calls:
+            test = Assign(names.scalar("holds", "bool"), ex.cast(statement.condition, "bool"))
+            inner = [_with_flags(each, names) for each in statement.blocks]
+            if isinstance(statement, While):
+                statements += [test, While(test.target, Block((*inner[0], test), inner[0].locals))]
+            else:
+                statements += [test, If(test.target, *inner)]
+        else:
+            statements.append(statement)
+    return Block(tuple(statements), block.locals)
 
 
-def _declared(program: Program) -> frozenset[str]:
-    return frozenset(program.body.locals).union(*(s.declared for s in program.body))
+def _parts(block: Block) -> list[Block]:
+    """Each statement with a call alone, and what stands between them together."""
+    parts: list[Block] = []
+    for has_calls, group in itertools.groupby(block, lambda statement: statement.has_calls):
+        run = tuple(group)
+        parts += [Block((each,)) for each in run] if has_calls else [Block(run)]
+    return parts or [Block()]
+
+
+def _append(region: Any, last: Any, block: Any, assignments: dict[str, str] | None = None) -> Any:
+    if last is None and assignments:
+        last = _append(region, None, SDFGState("before_call", region.sdfg))
+    region.add_node(block, is_start_block=last is None, ensure_unique_name=True)
+    if last is not None:
+        region.add_edge(last, block, dace.InterstateEdge(assignments=assignments))
+    return block
+
+
+def _keep_across_iterations(sdfg: SDFG) -> None:
+    """DaCe allocates a transient that only one state uses each time that the state runs."""
+    users = collections.defaultdict(set)
+    for state in sdfg.states():
+        for node in state.data_nodes():
+            users[node.data].add(state)
+    for name, (state, *others) in users.items():
+        desc, is_repeated = sdfg.arrays[name], not others and state.parent_graph is not sdfg
+        if desc.transient and is_short_lived(desc):
+            desc.lifetime = AllocationLifetime.SDFG if is_repeated else AllocationLifetime.Scope
 
 
 def _with_signature(original: SDFG, symbols: list[str]) -> SDFG:
     sdfg = SDFG(original.name)
     sdfg.arg_names = list(original.arg_names)
+    sdfg.global_code = copy.deepcopy(original.global_code)
     for name in symbols:
         sdfg.add_symbol(name, original.symbols[name])
     for name, desc in original.arrays.items():
@@ -93,22 +188,6 @@ def _with_signature(original: SDFG, symbols: list[str]) -> SDFG:
         desc, value = original.constants_prop[name]
         sdfg.add_constant(name, value, desc.clone())
     return sdfg
-
-
-def _connect(state: SDFGState, tasklet: nodes.Tasklet, name: str, is_written: bool) -> str:
-    """Returns the connector through which the code reaches the data."""
-    desc = state.sdfg.arrays[name]
-    kind = desc.dtype if isinstance(desc, dace.data.Scalar) else dace.pointer(desc.dtype)
-    source, target = f"__read_{name}", f"__written_{name}"
-    if not desc.transient:
-        tasklet.add_in_connector(source, kind)
-        state.add_edge(state.add_read(name), None, tasklet, source, Memlet.from_array(name, desc))
-    if is_written or desc.transient:
-        memlet = Memlet.from_array(name, desc)
-        memlet.dynamic = True
-        tasklet.add_out_connector(target, kind)
-        state.add_edge(tasklet, target, state.add_write(name), None, memlet)
-    return target if is_written or desc.transient else source
 
 
 def _sympy(value: Expr) -> str | None:
@@ -127,9 +206,3 @@ def _sympy(value: Expr) -> str | None:
         case Apply(operation) if operation in _SYMPY:
             return _SYMPY[operation].format(*inner)
     return None
-
-
-@functools.cache
-def _runtime() -> str:
-    text = importlib.resources.files(__package__).joinpath("runtime.h").read_text(encoding="utf-8")
-    return f"#ifndef TUNER_RUNTIME\n#define TUNER_RUNTIME\n{text}#endif\n"

@@ -1,6 +1,7 @@
 """Finding the loops of a tree, and making a tree with some part replaced."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from tuner.errors import Illegal
 from tuner.ir.tree import Block, Loop, Path, Program, Schedule, Scope, Statement
@@ -41,7 +42,7 @@ def rewrite_loop(program: Program, path: Path, rewrite: LoopRewrite) -> Program:
         return Block((*before, *new, *after), block.locals + new.locals)
 
     names = program.names.copy()
-    return Program(within(program.body, path, Scope(names)), names)
+    return replace(program, body=within(program.body, path, Scope(names)), names=names)
 
 
 def rewrite_blocks(program: Program, rewrite: BlockRewrite, *, inner_first: bool) -> Program:
@@ -58,4 +59,4 @@ def rewrite_blocks(program: Program, rewrite: BlockRewrite, *, inner_first: bool
         return statement.with_blocks(within(b, scope.inside(statement)) for b in statement.blocks)
 
     names = program.names.copy()
-    return Program(within(program.body, Scope(names)), names)
+    return replace(program, body=within(program.body, Scope(names)), names=names)

@@ -14,7 +14,7 @@ from tuner.ir.expressions import (
     Load,
     Variable,
 )
-from tuner.ir.tree import Assign, Block, If, Loop, While
+from tuner.ir.tree import Assign, Block, Call, If, Loop, Team, While
 
 
 def show(block: Block) -> str:
@@ -68,6 +68,11 @@ def _lines(block: Block) -> Iterator[str]:
                 yield f"while {_bare(condition)}:"
             case If(condition):
                 yield f"if {_bare(condition)}:"
+            case Call(label, _, inputs, outputs):
+                targets = f"{', '.join(sorted(outputs))} = " if outputs else ""
+                yield f"{targets}call {label}({', '.join(sorted(inputs - outputs))})"
+            case Team():
+                yield "in one parallel region:"
         for number, inner in enumerate(statement.blocks):
             if number and inner:
                 yield "else:"

@@ -1,23 +1,76 @@
 // What a lowered loop tree calls. This text is stored in the SDFG, so stock DaCe can compile it.
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <complex>
 #include <cstdint>
 #include <cstring>
 #include <limits>
 #include <new>
+#include <thread>
 #include <type_traits>
+#include <utility>
 
 #ifdef _OPENMP
 extern "C" int omp_get_max_threads() noexcept;
+extern "C" int omp_get_num_threads() noexcept;
+extern "C" int omp_get_thread_num() noexcept;
 extern "C" int omp_in_parallel() noexcept;
 #endif
 
 namespace tuner_runtime {
 
-inline int64_t threads() {
+// The threads of one parallel region. The first leads, and hands the others one loop after another.
+// That takes a tenth of the time of entering a region.
+class Team {
+    alignas(64) std::atomic<int64_t> posted{0};
+    void (*call)(const void *, int64_t) = nullptr;
+    const void *loop = nullptr;
+    int64_t parts = 0;
+    alignas(64) std::atomic<int64_t> finished{0};
+
+    // Gives way soon, since the other thread may be waiting for this one's core.
+    static void await(const std::atomic<int64_t> &counter, int64_t value) {
+        for (int64_t tries = 0; counter.load(std::memory_order_acquire) != value; ++tries) {
+            if (tries > 1000) std::this_thread::yield();
+#ifdef __x86_64__
+            __builtin_ia32_pause();
+#endif
+        }
+    }
+
+public:
+    alignas(64) int64_t size = 1;
+    int64_t rounds = 0;
+
+    template <typename Part>
+    void share(int64_t count, const Part &run) {
+        call = [](const void *own, int64_t part) { (*static_cast<const Part *>(own))(part); };
+        loop = &run, parts = count;
+        posted.store(++rounds, std::memory_order_release);
+        for (int64_t part = 0; part < count; part += size) run(part);
+        await(finished, rounds * (size - 1));
+    }
+
+    void dismiss() {
+        call = nullptr;
+        posted.store(++rounds, std::memory_order_release);
+    }
+
+    void serve(int64_t member, int64_t members) {
+        for (int64_t round = 1; await(posted, round), call; ++round) {
+            for (int64_t part = member; part < parts; part += members) call(loop, part);
+            finished.fetch_add(1, std::memory_order_release);
+        }
+    }
+};
+
+// The team that this thread leads, while it is not working on a part itself.
+static thread_local Team *waiting_team = nullptr;
+
+static inline int64_t threads() {
 #ifdef _OPENMP
-    return omp_in_parallel() ? 1 : omp_get_max_threads();
+    return waiting_team ? waiting_team->size : omp_in_parallel() ? 1 : omp_get_max_threads();
 #else
     return 1;
 #endif
@@ -25,10 +78,33 @@ inline int64_t threads() {
 
 // Opens no parallel region for a single part.
 template <typename Part>
-inline void on_threads(int64_t parts, const Part &run) {
+static inline void on_threads(int64_t parts, const Part &run) {
     if (parts == 1) return run(0);
+    if (Team *const team = std::exchange(waiting_team, nullptr)) {
+        team->share(parts, run);
+        waiting_team = team;
+        return;
+    }
 #pragma omp parallel for schedule(static, 1)
     for (int64_t part = 0; part < parts; ++part) run(part);
+}
+
+template <typename Body>
+static inline void in_team(const Body &run) {
+    if (threads() == 1) return run();
+#ifdef _OPENMP
+    Team team;
+#pragma omp parallel
+    if (omp_get_thread_num() == 0) {
+        team.size = omp_get_num_threads();
+        waiting_team = &team;
+        run();
+        waiting_team = nullptr;
+        team.dismiss();
+    } else {
+        team.serve(omp_get_thread_num(), omp_get_num_threads());
+    }
+#endif
 }
 
 // Memory for a temporary. It only grows, so a loop that asks again and again allocates once.
@@ -148,7 +224,7 @@ inline void pack(T *__restrict__ to, Range own, Range terms, const Factor &facto
 // The ends of one of those two ranges may move with i, by one from row to row.
 template <typename T, bool left_along_terms, bool right_along_terms, typename Terms,
           typename Columns, typename Left, typename Right, typename Target>
-void product(Range rows, Terms terms, Columns columns, Left left, Right right, Target target) {
+static void product(Range rows, Terms terms, Columns columns, Left left, Right right, Target target) {
     constexpr int width = tile_vectors * vector_bytes / sizeof(T);
     constexpr int row_step = left_along_terms ? panel_depth + 8 : 1;
     constexpr int term_step = left_along_terms ? 1 : tile_rows;

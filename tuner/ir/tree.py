@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from dace import SDFG
+
 from tuner.ir import dtypes
 from tuner.ir.expressions import ADD, MAX, MULTIPLY, Expr, Index, Literal, Load, number
 
@@ -86,12 +88,15 @@ class Statement:
     @functools.cached_property
     def declared(self) -> frozenset[str]:
         """The temporaries of all blocks inside."""
-        inner = (statement.declared for block in self.blocks for statement in block)
-        return frozenset().union(*(block.locals for block in self.blocks), *inner)
+        return frozenset().union(*(block.declared for block in self.blocks))
 
     @functools.cached_property
     def has_loops(self) -> bool:
         return isinstance(self, Loop | While) or any(block.has_loops for block in self.blocks)
+
+    @functools.cached_property
+    def has_calls(self) -> bool:
+        return isinstance(self, Call) or any(block.has_calls for block in self.blocks)
 
     def walk(self) -> Iterator[Statement]:
         yield self
@@ -134,8 +139,17 @@ class Block:
         return frozenset().union(*(statement.reads for statement in self))
 
     @property
+    def declared(self) -> frozenset[str]:
+        """Its own temporaries, and those of all blocks inside."""
+        return frozenset(self.locals).union(*(statement.declared for statement in self))
+
+    @property
     def has_loops(self) -> bool:
         return any(statement.has_loops for statement in self)
+
+    @property
+    def has_calls(self) -> bool:
+        return any(statement.has_calls for statement in self)
 
     @functools.cached_property
     def positions(self) -> Mapping[str, list[int]]:
@@ -259,6 +273,60 @@ class If(_Conditional):
         return replace(self, then=then, otherwise=otherwise)
 
 
+@dataclass(frozen=True, eq=False)
+class Call(Statement):
+    """A part of the SDFG that stays closed. It may touch any element of the arrays that it names.
+
+    Those arrays are no block's temporaries, and the loops around it are all `While`. So no step
+    moves it into another loop, or changes the layout of its data.
+    """
+
+    label: str
+    sdfg: SDFG
+    inputs: frozenset[str]
+    outputs: frozenset[str]
+    #: For some of its symbols, the scalar that holds the value.
+    symbols: Mapping[str, str]
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return ()
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        return self
+
+    @functools.cached_property
+    def reads(self) -> frozenset[str]:
+        return self.inputs.union(self.symbols.values())
+
+    @functools.cached_property
+    def writes(self) -> frozenset[str]:
+        """All calls write one pretend array, and so keep their order."""
+        return self.outputs | {"<calls>"}
+
+
+@dataclass(frozen=True, eq=False)
+class Team(Statement):
+    """One thread runs the body. The others stay at hand for all the parallel loops in it."""
+
+    body: Block
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return ()
+
+    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
+        return self
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    def with_blocks(self, blocks: Iterable[Block]) -> Self:
+        (body,) = blocks
+        return replace(self, body=body)
+
+
 def nested(loops: Iterable[Loop], body: Block) -> Block:
     """The loops' ranges around a body, the first one outermost."""
     for loop in reversed(list(loops)):
@@ -321,3 +389,7 @@ class Scope:
 class Program:
     body: Block
     names: Names
+    #: The SDFG's transients that keep their names and layouts, as its arguments do.
+    pinned: frozenset[str] = frozenset()
+    #: Whether sums and products of floating-point numbers must keep their order.
+    is_exact: bool = False

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -25,6 +26,12 @@ _UNIT_SIZE = 16
 #: For nvcc the headers cost as much as a hundred small kernels. A unit is split between cores
 #: only above the first of these sizes, and always above the second.
 _DEVICE_UNIT_SIZES = (32, 96)
+
+Work = Callable[[], object]
+
+
+def _idle() -> None:
+    return None
 
 
 @dataclass(frozen=True)
@@ -58,14 +65,19 @@ class Builder:
         self.cache = BuildCache(folder)
         #: Programs compiled so far, with or without success.
         self.built = 0
+        #: The time that all compilers together have taken.
+        self.compiler_seconds = 0.0
         self._units = Units(self.cache, scratch)
         self._known: WeakKeyDictionary[SDFG, Kernel | Outcome] = WeakKeyDictionary()
         self._header_flags = functools.cache(Toolchain.header_flags)
 
-    def build(self, jobs: Sequence[Job]) -> list[Kernel | Outcome]:
-        """A kernel or a failure for each job. Code is generated while earlier units compile."""
+    def build(self, jobs: Sequence[Job], meanwhile: Work = _idle) -> list[Kernel | Outcome]:
+        """A kernel or a failure for each job. Code is generated while earlier units compile.
+
+        `meanwhile` is called once the compilers have all their work.
+        """
         new = [job for job in jobs if job.sdfg not in self._known]
-        results = self._compile(map(self.generate, new), [job.alone for job in new])
+        results = self._compile(map(self.generate, new), [job.alone for job in new], meanwhile)
         self._known.update(zip((job.sdfg for job in new), results, strict=True))
         return [self._known[job.sdfg] for job in jobs]
 
@@ -78,15 +90,19 @@ class Builder:
         """The second half, for code from a builder with the same toolchains."""
         return self._compile(codes, [code.alone for code in codes])
 
-    def _compile(self, codes: Iterable[Code], alone: list[bool]) -> list[Kernel | Outcome]:
+    def _compile(
+        self, codes: Iterable[Code], alone: list[bool], meanwhile: Work = _idle
+    ) -> list[Kernel | Outcome]:
         sources: list[Source | Outcome] = []
         self._units.stopping = False
         with machine.unbound(), ThreadPoolExecutor(machine.cores()) as pool:
             try:
-                for future in [pool.submit(task) for task in self._tasks(codes, alone, sources)]:
+                futures = [pool.submit(_timed, task) for task in self._tasks(codes, alone, sources)]
+                meanwhile()
+                for future in futures:
                     while wait([future], POLL_SECONDS).not_done:
                         pass
-                    future.result()
+                    self.compiler_seconds += future.result()
             except BaseException:
                 self._units.stop()
                 raise
@@ -139,6 +155,12 @@ class Builder:
         if source.key in self._units.failures:
             return Outcome("build_failed", self._units.failures[source.key])
         return self.cache.kernel(source.key, source.parameters)
+
+
+def _timed(task: Work) -> float:
+    start = time.monotonic()
+    task()
+    return time.monotonic() - start
 
 
 def _generate(job: Job, toolchain: Toolchain, gpu: bool) -> Source | Outcome:

@@ -16,11 +16,13 @@ class Budget:
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        start, self.last = self.spent, name
+        """The time of a phase within another counts for the inner one alone."""
+        start, counted, self.last = self.spent, sum(self.phases.values()), name
         try:
             yield
         finally:
-            self.phases[name] = self.phases.get(name, 0) + self.spent - start
+            own = self.spent - start - (sum(self.phases.values()) - counted)
+            self.phases[name] = self.phases.get(name, 0) + own
 
     @property
     def spent(self) -> float:

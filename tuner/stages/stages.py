@@ -52,7 +52,7 @@ class Space:
         may_specialize = constant is not None and self._rules.allows("specialize")
         self.constant = Draft(constant) if may_specialize else None
         self._exact = exact
-        self._tree = TreeStage(symbols, may_approximate=self._rules.allows("vector_math"))
+        self._tree = TreeStage(symbols, self._rules, is_exact=exact)
         has_sums = any(isinstance(n, nodes.LibraryNode) for n, _ in sdfg.all_nodes_recursive())
         has_sums |= any(getattr(e.data, "wcr", None) for e, _ in sdfg.all_edges_recursive())
         #: DaCe's pipelines choose reductions and BLAS calls that add in another order.
@@ -82,7 +82,7 @@ class Space:
         stages, routes = self._stages, self.routes
         if (point.choose(Knob(ROUTE, routes, kind=ROUTE)) if routes[1:] else routes[0]) == TREE:
             draft = self._tree.build(draft, point)
-            stages = {name: stages[name] for name in _AFTER_THE_TREE}
+            stages = {"fast libraries": self._link} | {n: stages[n] for n in _AFTER_THE_TREE}
         for name, stage in stages.items():
             draft = draft.through(name, stage, point, self._rules)
         return draft
@@ -90,7 +90,7 @@ class Space:
     @functools.cached_property
     def routes(self) -> tuple[str, ...]:
         """A candidate is made by rewriting the graph, or on the loop tree."""
-        may_lift = not self._exact and self._rules.allows("loop_tree")
+        may_lift = self._rules.allows("loop_tree")
         return (GRAPH, TREE) if may_lift and self._tree.can_hold(self.general) else (GRAPH,)
 
     def keep_to_tree(self, constant: SDFG | None) -> None:
@@ -150,6 +150,14 @@ class Space:
             _remove_varying_arrays(editor)
         if start:
             editor.attempt("dace_pipeline", whole, start)
+
+    def _link(self, editor: Editor) -> None:
+        """For the library nodes that stayed closed in the tree."""
+        has_calls = any(
+            isinstance(n, nodes.LibraryNode) for n, _ in editor.sdfg.all_nodes_recursive()
+        )
+        if has_calls and not self._exact and self._permitted(["fast_libraries"]):
+            editor.attempt("dace_pipeline", Region(editor.sdfg), "fast_libraries")
 
     def _accumulate(self, editor: Editor) -> None:
         for region in editor.places("accumulate", "map"):

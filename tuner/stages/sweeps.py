@@ -32,7 +32,7 @@ def skew_loops(editor: Editor, symbols: Mapping[str, Any]) -> None:
         # sweep costs more than it gains.
         is_doubtful = 0.5 < footprint < 4
         own = [
-            {"steps": count, "rows": strip, "chunks": machine.threads()}
+            {"steps": count, "rows": strip}
             for count in (steps, max(1, steps // 2), 2 * steps)
             for strip in (height, 4 * height, max(1, height // 4))
         ]
@@ -42,7 +42,7 @@ def skew_loops(editor: Editor, symbols: Mapping[str, Any]) -> None:
         if steps := editor.choose("steps in one sweep", options, region, name):
             heights = [config["rows"] for config in configs if config["steps"] == steps]
             height = editor.choose("rows in the sweep", heights, region, name)
-            config = {"steps": steps, "rows": height, "chunks": machine.threads()}
+            config = {"steps": steps, "rows": height}
             editor.attempt("skew", region, config)
 
 
@@ -72,4 +72,4 @@ def fuse_stencils(editor: Editor) -> None:
         halo = widest_halo(region)
         is_narrow = halo <= _WIDEST_HALO
         if halo and editor.choose("fuse tiles", [is_narrow, not is_narrow], region):
-            editor.attempt("fuse_tiles", region, machine.threads())
+            editor.attempt("fuse_tiles", region)

@@ -16,9 +16,11 @@ from tuner.transforms.loops.jam import jam, wavefront
 from tuner.transforms.loops.normalise import normalise
 from tuner.transforms.loops.panels import panels
 from tuner.transforms.loops.parallelise import parallelise
+from tuner.transforms.loops.powers import hoist_powers
 from tuner.transforms.loops.precompute import precompute
 from tuner.transforms.loops.selects import selects
 from tuner.transforms.loops.sink import sink
+from tuner.transforms.loops.teams import team_up
 from tuner.transforms.loops.triangles import cut_triangle
 from tuner.transforms.loops.vectorise import vectorise
 
@@ -26,6 +28,8 @@ ON_PROGRAMS: dict[str, Callable[..., Program]] = {
     "normalise": normalise,
     "fuse": fuse,
     "cheapen": cheapen,
+    "hoist_powers": hoist_powers,
+    "team_up": team_up,
 }
 ON_LOOPS: dict[str, Callable[..., Block]] = {
     "interchange": interchange,

@@ -38,6 +38,8 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     lanes.remove_branches(plan)
     lanes.precompute_slow_values(plan)
     lanes.vectorise_loops(plan)
+    _on_the_whole(plan, "powers", "hoist_powers", {True: ()})
+    lanes.keep_threads_at_hand(plan)
 
 
 def _on_the_whole(plan: Plan, kind: str, step: str, answers: _Answers) -> Any:
@@ -47,6 +49,6 @@ def _on_the_whole(plan: Plan, kind: str, step: str, answers: _Answers) -> Any:
         if program := plan.program if options is None else plan.trial(step, (), *options):
             results.setdefault(show(program.body), answer)
     chosen = plan.choose(kind, list(results.values()))
-    if (options := answers[chosen]) is not None:
+    if (options := answers[chosen]) is not None and results.get(show(plan.program.body)) != chosen:
         plan.attempt(step, (), *options)
     return chosen

@@ -2,47 +2,52 @@
 
 import functools
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+from dace import DeviceType
+from dace.transformation.auto.auto_optimize import find_fast_library
 
 from tuner import dace_quirks
 from tuner.apply import recipe
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
+from tuner.cutouts.cut import evaluate
 from tuner.cutouts.regions import Region
 from tuner.errors import Crash, Illegal
 from tuner.ir.lower import lower
-from tuner.ir.tree import Program
+from tuner.ir.tree import Loop, Program
 from tuner.search.strategies import Point
+from tuner.space.rules import Rules
 from tuner.stages.draft import Draft, Editor
 from tuner.stages.tree.plan import Plan
 from tuner.stages.tree.schedule import schedule
-from tuner.transforms.loop_tree import LOOP_TREE, tree_of
+from tuner.transforms.loop_tree import LOOP_TREE, products, tree_of
 from tuner.transforms.tree_steps import run_step
 
 _STAGE = "loop tree: fusion, order of loops, blocks, threads and SIMD"
 _FIRST_STEP: list[Any] = ["normalise", []]
+#: A BLAS is tried for matrices with at least this many rows and columns.
+_WORTH_BLAS = 24
 
 
 class TreeStage:
-    """A program is lifted and normalised once, for all its candidates."""
+    """A program is lifted and normalised once, for all candidates with the same library calls."""
 
-    def __init__(self, symbols: Mapping[str, Any], *, may_approximate: bool) -> None:
+    def __init__(self, symbols: Mapping[str, Any], rules: Rules, *, is_exact: bool) -> None:
         self._sizes = {n: int(v) for n, v in symbols.items() if isinstance(v, numbers.Integral)}
-        self._may_approximate = may_approximate
-        self._trees: dict[Draft, Program | None] = {}
+        self._rules, self._is_exact = rules, is_exact
+        self._tree = functools.cache(self._normalised)
         self._arguments = functools.cache(lambda draft: dace_quirks.argument_symbols(draft.sdfg))
 
     def can_hold(self, draft: Draft) -> bool:
-        if draft not in self._trees:
-            self._trees[draft] = None
-            try:
-                self._trees[draft] = run_step(tree_of(draft.sdfg), *_FIRST_STEP)
-            except Illegal:
-                pass
-            except Exception as error:
-                _note_crash(draft, error)
-        return self._trees[draft] is not None
+        """Not if all of the program would stay closed."""
+        tree = self._tree(draft, ())
+        return tree is not None and any(
+            isinstance(each, Loop) or not tree.body.has_calls
+            for statement in tree.body
+            for each in statement.walk()
+        )
 
     def build(self, draft: Draft, point: Point) -> Draft:
         """`draft` itself if the tree cannot hold it."""
@@ -50,23 +55,54 @@ class TreeStage:
             return draft
         return draft.remembered(_STAGE, point, functools.partial(self._make, draft, point))
 
+    def _normalised(self, draft: Draft, calls: tuple[int, ...]) -> Program | None:
+        try:
+            return run_step(tree_of(draft.sdfg, calls, is_exact=self._is_exact), *_FIRST_STEP)
+        except Illegal:
+            return None
+        except Exception as error:
+            _note_crash(draft, error)
+            return None
+
     def _make(self, draft: Draft, point: Point) -> tuple[Editor, Draft]:
-        editor, tree = Editor(draft.sdfg, point, set()), self._trees[draft]
-        assert tree is not None
+        editor = Editor(draft.sdfg, point, set())
+        calls = tuple(self._library_calls(editor))
+        if (tree := self._tree(draft, calls)) is None:
+            return editor, draft
         plan = Plan(
             tree, self._sizes, lambda kind, options, of: editor.choose(kind, options, of=of)
         )
+        may_approximate = not self._is_exact and self._rules.allows("vector_math")
         try:
-            schedule(plan, may_approximate=self._may_approximate)
+            schedule(plan, may_approximate=may_approximate)
             sdfg = lower(plan.program, draft.sdfg, self._arguments(draft))
         except Illegal:
             return editor, draft
         except Exception as error:
             _note_crash(draft, error)
             return editor, draft
-        config = recipe.as_json({"steps": [_FIRST_STEP, *plan.steps]})
+        config = {"steps": [_FIRST_STEP, *plan.steps], "calls": calls, "exact": self._is_exact}
+        config = recipe.as_json({key: value for key, value in config.items() if value})
         step = Step(LOOP_TREE.name, regions.address_of(Region(draft.sdfg)), config)
         return editor, Draft(sdfg, draft, _STAGE, (step,))
+
+    def _library_calls(self, editor: Editor) -> Iterator[int]:
+        """The large products that are left to the BLAS. Ours packs only real numbers."""
+        if self._is_exact or not self._rules.allows("dace_pipeline") or not has_blas():
+            return
+        for number, (node, state) in enumerate(products(editor.sdfg)):
+            memlets = [edge.data for edge in state.all_edges(node) if edge.data.data]
+            sizes = [[evaluate(n, self._sizes) or 1 for n in m.subset.size()] for m in memlets]
+            if all(sum(n >= _WORTH_BLAS for n in shape) > 1 for shape in sizes):
+                name = memlets[-1].data
+                is_complex = state.sdfg.arrays[name].dtype.as_numpy_dtype().kind == "c"
+                if editor.choose("BLAS", [is_complex, not is_complex], of=name):
+                    yield number
+
+
+@functools.cache
+def has_blas() -> bool:
+    return bool({"MKL", "OpenBLAS"}.intersection(find_fast_library(DeviceType.CPU)))
 
 
 def _note_crash(draft: Draft, error: Exception) -> None:

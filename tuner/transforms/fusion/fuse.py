@@ -50,7 +50,8 @@ def _joined(done: list[Statement], loop: Statement, scope: Scope) -> list[Statem
         first = done[position]
         is_blocked = any(_interfere(first, each) for each in needed)
         if not is_blocked and (fused := _fused(first, loop, scope)):
-            return [*done[:position], *needed, fused, *free]
+            before = [*done[:position], *needed]
+            return [*(_joined(before, fused, scope) or [*before, fused]), *free]
         is_needed = is_blocked or _interfere(first, loop)
         (needed if is_needed else free).insert(0, first)
     return None

@@ -7,11 +7,9 @@ from dataclasses import dataclass, replace
 
 import sympy
 
-from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region, top_level_maps
 from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
-from tuner.measure import machine
 from tuner.transforms.graph.nests import affine, buffers, dependence, rows
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
@@ -23,22 +21,20 @@ from tuner.transforms.transform import Transform
 _MOST_PASSES = 32
 
 
-def fuse_tiles(region: Region, chunks: int) -> None:
+def fuse_tiles(region: Region, config: object = None) -> None:
     """Let a chain of stencils move through the rows together.
 
-    `T[i, :] = f(A[i])` and `B[i, :] = T[i-1, :] + T[i+1, :]` become one loop over `i` for each of
-    `chunks` threads, and `T` becomes three rows that the thread uses in turn. Only the rows around
+    `T[i, :] = f(A[i])` and `B[i, :] = T[i-1, :] + T[i+1, :]` become one loop over `i` for each
+    thread, and `T` becomes three rows that the thread uses in turn. Only the rows around
     a chunk's ends are computed twice. Maps that do so may change nothing but such intermediates,
     and other arrays that change may only be used in the row where they do.
     """
-    if type(chunks) is not int or chunks < 1:
-        raise Illegal(f"{chunks} is not a number of chunks")
     plan, groups = _analyse(region)
     if not groups:
         raise Illegal("no map reads neighbouring rows of an intermediate")
     for group in groups:
         position = plan.items.index(group.items[0])
-        plan.items[position : position + len(group.items)] = [_sweep(plan, group, chunks)]
+        plan.items[position : position + len(group.items)] = _sweep(plan, group)
     lower(plan)
 
 
@@ -133,7 +129,7 @@ def _can_wrap(plan: Plan, name: str, passes: Sequence[Pass]) -> bool:
     )
 
 
-def _sweep(plan: Plan, group: _Group, count: int) -> Nest:
+def _sweep(plan: Plan, group: _Group) -> list[Item]:
     lags = [right for _, right in rows.lags(group.passes)]
     rings = {name: _ring(plan, name, group.passes, lags) for name in sorted(group.intermediates)}
 
@@ -145,7 +141,7 @@ def _sweep(plan: Plan, group: _Group, count: int) -> Nest:
         index[dim] = sympy.Mod(index[dim], arrays[ring].shape[dim])
         return buffers.element(plan, ring, index, access)
 
-    chunks = rows.Chunks.of(plan, group.passes, count, 1, 1)
+    chunks = rows.Chunks.of(plan, group.passes, 1, 1)
     start, size, at = chunks.start, chunks.size, chunks.front
     body, begins, ends = [], [], []
     for each, lag, (left, right) in zip(group.passes, lags, group.halos, strict=True):
@@ -156,7 +152,7 @@ def _sweep(plan: Plan, group: _Group, count: int) -> Nest:
         begins.append(lag - left)
         ends.append(lag + right)
     loop = chunks.sweep(body, min(begins), max(ends))
-    return chunks.in_parallel(count, loop, list(rings.values()))
+    return [chunks.count_threads, chunks.in_parallel(loop, list(rings.values()))]
 
 
 def _ring(plan: Plan, name: str, passes: Sequence[Pass], lags: Sequence[int]) -> str:
@@ -174,15 +170,12 @@ def _ring(plan: Plan, name: str, passes: Sequence[Pass], lags: Sequence[int]) ->
     return buffers.new_buffer(plan, name, shape, order[::-1] if dim else order)
 
 
-def _chunks(cutout: Cutout) -> list[int]:
-    return [machine.threads()]
-
-
 FUSE_TILES = Transform(
     "fuse_tiles",
     fuse_tiles,
     summary="Moves a chain of stencils through the rows together.",
     kind="state",
-    options=_chunks,
+    version=2,
+    options=[None],
     within_a_state=True,
 )

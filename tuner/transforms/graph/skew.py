@@ -10,7 +10,6 @@ from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
-from tuner.measure import machine
 from tuner.transforms.graph.loop_into_maps import loop_body
 from tuner.transforms.graph.nests import affine, reshape, rows
 from tuner.transforms.graph.nests.affine import ONE, Expr
@@ -23,7 +22,7 @@ from tuner.transforms.transform import LARGEST, Parameter, Transform
 def skew(region: Region, config: Mapping[str, int]) -> None:
     """Run `steps` iterations of a loop over stencils while their rows are in the cache.
 
-    The rows are cut into `chunks`, one for each thread. A thread moves through its chunk, `rows` at
+    The rows are cut into chunks, one for each thread. A thread moves through its chunk, `rows` at
     a time, with each map of each step as far behind the one before as their dependences need. For
     the same reason each stops earlier at the chunk's ends. A second parallel map then fills these
     wedges. Every element is computed once and by the same operations.
@@ -31,14 +30,14 @@ def skew(region: Region, config: Mapping[str, int]) -> None:
     The loop must count up by one, and its body must be maps that use the arrays that they change
     at fixed distances from the row that they write.
     """
-    keys = ("steps", "rows", "chunks")
-    if sorted(config) != sorted(keys) or any(type(v) is not int or v < 1 for v in config.values()):
+    keys = ("steps", "rows")
+    if any(type(config.get(key)) is not int or config[key] < 1 for key in keys):
         raise Illegal(f"{config} does not give {', '.join(keys)} as positive numbers")
-    steps, height, count = (config[key] for key in keys)
+    steps, height = (config[key] for key in keys)
     body = analyse(region)
     variable = affine.parse(region.block.loop_variable)
     widest = max(map(sum, body.lags)) + (steps - 1) * sum(body.slope)
-    chunks = rows.Chunks.of(body.plan, body.passes, count, height, widest)
+    chunks = rows.Chunks.of(body.plan, body.passes, height, widest)
     taken = set().union(*(reshape.taken_names(body.plan, item) for item in body.plan.items))
     now = affine.parse(fresh("step", taken))
     last = sympy.Min(body.last_step, variable + steps - 1, evaluate=False)
@@ -60,12 +59,13 @@ def skew(region: Region, config: Mapping[str, int]) -> None:
     start, at = chunks.start, chunks.front
     inside = all_steps(lambda left, right: ([start + left, at - right], [at + height - 1 - right]))
     wedges = all_steps(lambda left, right: ([start - right], [start + left - 1]))
-    items = [
-        chunks.in_parallel(count, chunks.sweep([inside])),
-        chunks.in_parallel(count + 1, wedges),
+    items: list[Item] = [
+        chunks.count_threads,
+        chunks.in_parallel(chunks.sweep([inside])),
+        chunks.in_parallel(wedges, extra=1),
     ]
     region.block.update_statement = CodeBlock(f"{variable} = {variable} + {steps}")
-    lower(replace(body.plan, items=list(items)))
+    lower(replace(body.plan, items=items))
 
 
 @dataclass(frozen=True)
@@ -134,11 +134,7 @@ def _scalar_work(items: Sequence[Item], private: set[str]) -> list[Op]:
 
 
 def _sweeps(cutout: Cutout) -> list[dict[str, int]]:
-    return [
-        {"steps": steps, "rows": rows, "chunks": machine.threads()}
-        for steps in (2, 8, 32)
-        for rows in (1, 1024)
-    ]
+    return [{"steps": steps, "rows": rows} for steps in (2, 8, 32) for rows in (1, 1024)]
 
 
 SKEW = Transform(
@@ -146,6 +142,7 @@ SKEW = Transform(
     skew,
     summary="Runs several steps of a time loop in one sweep through the rows.",
     kind="loop",
+    version=2,
     options=_sweeps,
     parameters={
         "skew_steps": Parameter("skew", ("steps",), range(1, 2**16)),

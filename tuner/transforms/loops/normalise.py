@@ -14,12 +14,13 @@ _MOST_ROUNDS = 8
 def normalise(program: Program, recompute: bool = False) -> Program:
     """With `recompute`, a cheap temporary is inlined even where that computes it several times."""
     inlined = functools.partial(inline, recompute=recompute)
+    tidied = functools.partial(tidy, is_exact=program.is_exact)
     for _ in range(_MOST_ROUNDS):
         before = _outline(program.body)
-        program = rewrite_blocks(program, tidy, inner_first=True)
+        program = rewrite_blocks(program, tidied, inner_first=True)
         program = rewrite_blocks(program, privatise, inner_first=False)
         program = rewrite_blocks(
-            program, lambda block, scope: tidy(inlined(block, scope), scope), inner_first=True
+            program, lambda block, scope: tidied(inlined(block, scope), scope), inner_first=True
         )
         if _outline(program.body) == before:
             break

@@ -10,10 +10,15 @@ from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Index, index
 from tuner.ir.tree import Assign, Block, If, Loop, Schedule, Scope, Statement, While
 
+_ROUNDING = (*dtypes.FLOATS, *dtypes.COMPLEX)
 
-def tidy(block: Block, scope: Scope) -> Block:
+
+def tidy(block: Block, scope: Scope, *, is_exact: bool = False) -> Block:
     """Drops what is never read or never runs, unrolls loops of one iteration, makes a select of a
-    branch that only picks a value, and marks sums as reductions."""
+    branch that only picks a value, and marks sums as reductions.
+
+    With `is_exact`, only sums of whole numbers are such, and so all others keep their order.
+    """
     while unread := block.writes.intersection(block.locals) - block.reads:
         block = functools.reduce(_without_writes, unread, block)
     statements: list[Statement] = []
@@ -33,6 +38,9 @@ def tidy(block: Block, scope: Scope) -> Block:
                 statements.append(replace(a, value=chosen))
             case Assign(target, value, None) if value == target:
                 pass
+            case Assign(target, value, operator) if is_exact and target.dtype in _ROUNDING:
+                whole = Apply(operator, (target, value), target.dtype) if operator else value
+                statements.append(Assign(target, whole))
             case Assign(operator=None):
                 statements.append(_as_reduction(statement))
             case _:

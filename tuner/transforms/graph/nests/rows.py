@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import dace
 import sympy
 from dace import nodes
+from dace.properties import CodeBlock
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
@@ -19,6 +20,13 @@ from tuner.transforms.graph.nests.affine import ONE, ZERO, Expr
 from tuner.transforms.graph.nests.dependence import require_reorderable
 from tuner.transforms.graph.nests.functions import is_sealed
 from tuner.transforms.graph.nests.model import Access, Item, Nest, Op, Plan, fresh, symbols_in
+
+_DECLARATION = 'extern "C" int omp_get_max_threads() noexcept;'
+_THREADS = """#ifdef _OPENMP
+__count = omp_get_max_threads();
+#else
+__count = 1;
+#endif"""
 
 
 @dataclass(frozen=True)
@@ -177,24 +185,29 @@ def lags(passes: Sequence[Pass]) -> list[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Chunks:
-    """The rows of some passes, cut into equal chunks of whole strips for the threads."""
+    """The rows of some passes, cut into equal chunks of whole strips, one for each thread."""
 
     plan: Plan
     first: Expr
     strips: Expr
     height: int
-    #: Names for a chunk's number, its count of strips, and the current strip.
+    #: Names for a chunk's number, its count of strips, the current strip, and the count of chunks.
     names: tuple[str, ...]
+    #: Finds the number of threads, and so must run first.
+    count_threads: Op
 
     @staticmethod
-    def of(plan: Plan, passes: Sequence[Pass], count: int, height: int, least: int) -> "Chunks":
-        """At most `count` chunks of at least `least` rows."""
-        firsts, lasts = zip(*(each.ends for each in passes), strict=True)
-        rows = _max(*lasts) - _min(*firsts) + 1
-        strips = _max(dace.symbolic.int_ceil(rows, count * height), -(-max(least, 1) // height))
+    def of(plan: Plan, passes: Sequence[Pass], height: int, least: int) -> "Chunks":
+        """Chunks of at least `least` rows."""
         taken = set().union(*(reshape.taken_names(plan, item) for item in plan.items))
-        names = tuple(fresh(name, taken) for name in ("chunk", "strips", "strip"))
-        return Chunks(plan, _min(*firsts), strips, height, names)
+        names = tuple(fresh(name, taken) for name in ("chunk", "strips", "strip", "__chunks"))
+        firsts, lasts = zip(*(each.ends for each in passes), strict=True)
+        rows, each = _max(*lasts) - _min(*firsts) + 1, affine.parse(names[3]) * height
+        strips = _max(dace.symbolic.int_ceil(rows, each), -(-max(least, 1) // height))
+        ask = nodes.Tasklet("threads", {}, {"__count": None}, _THREADS, dace.Language.CPP)
+        ask.side_effects, ask.code_global = False, CodeBlock(_DECLARATION, dace.Language.CPP)
+        count = Access.scalar(plan.new_scalar("threads", dace.int64), write=True)
+        return Chunks(plan, _min(*firsts), strips, height, names, Op(ask, (("__count", count),)))
 
     @property
     def size(self) -> Expr:
@@ -214,13 +227,17 @@ class Chunks:
         last = affine.parse(self.names[1]) - 1 + extra
         return Nest.sequential({self.names[2]: (affine.parse(first), last, ONE)}, body, form="up")
 
-    def in_parallel(self, count: int, loop: Nest, own: Sequence[str] = ()) -> Nest:
-        """Run a loop for each chunk. The map is final: other transforms leave it as it is."""
+    def in_parallel(self, loop: Nest, own: Sequence[str] = (), extra: int = 0) -> Nest:
+        """Run a loop for each chunk, and for `extra` beyond the last.
+
+        The map is final: other transforms leave it as it is.
+        """
         sized = Nest.sequential({self.names[1]: (ONE, ONE, ONE)}, [replace(loop, sealed=True)], own)
-        every = {self.names[0]: (ZERO, affine.parse(count - 1), ONE)}
+        every = {self.names[0]: (ZERO, affine.parse(self.names[3]) + extra - 1, ONE)}
         nest = Nest.sequential(every, [_with_range(self.plan, sized, self.strips, self.strips)])
         nest.entry.map.schedule, nest.entry.map.label = dace.ScheduleType.CPU_Multicore, "sweep"
-        return nest
+        (count,) = self.count_threads.accesses
+        return replace(nest, limits=((self.names[3], replace(count, write=False)),))
 
 
 def is_final(region: Region) -> bool:

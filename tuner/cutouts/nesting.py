@@ -1,7 +1,7 @@
-"""Calling a whole copy of a program from inside that program."""
+"""Calling a copy of a program, or of a part of it, from inside that program."""
 
 import copy
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import dace
 from dace import SDFG, Memlet, SDFGState, nodes
@@ -12,10 +12,19 @@ from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import reads_and_writes
 
 
-def call_copy(state: SDFGState, inner: SDFG, *, as_views: bool = False) -> nodes.NestedSDFG:
+def call_copy(
+    state: SDFGState,
+    inner: SDFG,
+    *,
+    as_views: bool = False,
+    symbols: Mapping[str, str] | None = None,
+    unset: Collection[str] = (),
+) -> nodes.NestedSDFG:
     """Pass `inner` the data of the same names, and drop its global code that is there already.
 
     A nested SDFG's arrays must look like its parent's, so other shapes come `as_views`.
+    `symbols` has the parent's names for those symbols that it calls differently, and `unset` the
+    arrays that hold no value yet.
     """
     sdfg = state.sdfg
     _drop_repeated_code(inner, sdfg)
@@ -35,10 +44,11 @@ def call_copy(state: SDFGState, inner: SDFG, *, as_views: bool = False) -> nodes
     inputs = {
         c: None
         for name, c in connectors.items()
-        if not name.startswith("__return") or name in reads
+        if (name in reads or not name.startswith("__return")) and name not in writes & {*unset}
     }
     outputs = {c: None for name, c in connectors.items() if name in writes}
-    node = nodes.NestedSDFG(inner.name, inner, inputs, outputs, _passed_symbols(inner, sdfg))
+    mapping = _passed_symbols(inner, sdfg, symbols or {})
+    node = nodes.NestedSDFG(inner.name, inner, inputs, outputs, mapping)
     state.add_node(node)
     for name, connector in connectors.items():
         desc, seen = inner.arrays[connector], name
@@ -56,18 +66,19 @@ def _roots(names: Collection[str]) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
-def _passed_symbols(inner: SDFG, outer: SDFG) -> dict[str, dace.symbol]:
+def _passed_symbols(inner: SDFG, outer: SDFG, renamed: Mapping[str, str]) -> dict[str, dace.symbol]:
     """Only those it needs: DaCe warns of others, and does not declare one that a loop sets."""
     arguments = [desc for desc in inner.arrays.values() if not desc.transient]
     used = dace_quirks.used_symbols(inner).union(*(map(str, d.free_symbols) for d in arguments))
     if inner.free_symbols - used:
         used |= dace_quirks.argument_symbols(inner)
-    for name in sorted(used):
+    for name in sorted(used - renamed.keys()):
         if name in outer.symbols and name not in inner.symbols:
             inner.add_symbol(name, outer.symbols[name])
         elif name in inner.symbols and name not in outer.symbols:
             outer.add_symbol(name, inner.symbols[name])
-    return {n: dace.symbol(n, outer.symbols[n]) for n in sorted(used & outer.symbols.keys())}
+    names = {name: name for name in sorted(used & outer.symbols.keys())} | dict(renamed)
+    return {name: dace.symbol(own, outer.symbols[own]) for name, own in names.items()}
 
 
 def _connect(

@@ -1,0 +1,81 @@
+"""Statements of the tree as one C++ tasklet."""
+
+import functools
+import importlib.resources
+import re
+from collections.abc import Container, Sequence
+
+import dace
+from dace import Memlet, SDFGState, nodes
+
+from tuner.errors import Illegal
+from tuner.ir.cpp import Function
+from tuner.ir.printing import show
+from tuner.ir.tree import Block
+
+_LABEL, _COMMENT = "loop_tree", "// "
+
+
+def embed(
+    state: SDFGState,
+    function: Function,
+    block: Block,
+    symbols: Sequence[str],
+    defined: Container[str],
+) -> None:
+    """Whatever the block uses and does not declare is the SDFG's.
+
+    :param symbols: The program's arguments among its symbols.
+    :param defined: The arrays that may hold a value before the block.
+    """
+    sdfg, names = state.sdfg, function.names
+    tasklet = state.add_tasklet(_LABEL, {}, {}, "", dace.Language.CPP, code_global=_runtime())
+    given = {name: name for name in sorted(block.positions.keys() - block.declared)}
+    for name in filter(sdfg.arrays.__contains__, list(given)):
+        is_written = name in block.writes or name not in defined
+        given[name] = _connect(state, tasklet, name, name in defined, is_written)
+    lines = list(function.call(block, given))
+    others = sdfg.symbols.keys() - {*symbols, *sdfg.constants_prop}
+    if needed := others.intersection(re.findall(r"\w+", "\n".join(lines))) if others else None:
+        raise Illegal(f"the tree needs {min(needed)}, which is not an argument of the program")
+    # Every symbol stays an argument, and is of one type in all subscripts.
+    widened = [
+        f"{name} = {name if name in names.arrays else f'int64_t({name})'}" for name in symbols
+    ]
+    comment = [f"{_COMMENT}{line}" for line in show(block).splitlines()]
+    code = "\n".join(
+        [*comment, f"[&{''.join(f', {each}' for each in widened)}] {{", *lines, "}();"]
+    )
+    tasklet.code = dace.properties.CodeBlock(code, dace.Language.CPP)
+
+
+def printed_tree(node: nodes.Node) -> list[str]:
+    """The tree that a lowered tasklet was made from. Nothing for any other node."""
+    is_lowered = isinstance(node, nodes.Tasklet) and node.label == _LABEL
+    lines = node.code.as_string.splitlines() if is_lowered else []
+    return [line.removeprefix(_COMMENT) for line in lines if line.startswith(_COMMENT)]
+
+
+def _connect(
+    state: SDFGState, tasklet: nodes.Tasklet, name: str, is_read: bool, is_written: bool
+) -> str:
+    """Returns the expression by which the code reaches the data."""
+    desc = state.sdfg.arrays[name]
+    is_scalar, pointer = isinstance(desc, dace.data.Scalar), dace.pointer(desc.dtype)
+    source, target = f"__read_{name}", f"__written_{name}"
+    if is_read:
+        tasklet.add_in_connector(source, desc.dtype if is_scalar else pointer)
+        state.add_edge(state.add_read(name), None, tasklet, source, Memlet.from_array(name, desc))
+    if not is_written:
+        return source
+    memlet = Memlet.from_array(name, desc)
+    memlet.dynamic = True
+    tasklet.add_out_connector(target, pointer)
+    state.add_edge(tasklet, target, state.add_write(name), None, memlet)
+    return f"*{target}" if is_scalar else target
+
+
+@functools.cache
+def _runtime() -> str:
+    text = importlib.resources.files(__package__).joinpath("runtime.h").read_text(encoding="utf-8")
+    return f"#ifndef TUNER_RUNTIME\n#define TUNER_RUNTIME\n{text}#endif\n"
