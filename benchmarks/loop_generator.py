@@ -85,7 +85,18 @@ class _Writer:
             return name
         shifts = [f"{name} - {k + 1}" for k in range(counter.below)]
         shifts += [f"{name} + {k + 1}" for k in range(counter.above)]
-        return rng.choice([*shifts * 4, f"N - 1 - {name}", f"idx[{name}]", "0", f"{name} // 2"])
+        wraps = [rng.choice([f"({name} + 2) % N", f"py_mod({name} - 1, N)", f"py_mod({name}, 2)"])]
+        wraps += [rng.choice([f"min({name} + 1, N - 1)", f"max({name} - 2, 0)"])]
+        return rng.choice(
+            [
+                *shifts * 4,
+                *wraps * (not self.with_numpy),
+                f"N - 1 - {name}",
+                f"idx[{name}]",
+                "0",
+                f"{name} // 2",
+            ]
+        )
 
     def element(self, name):
         rank, counters = RANKS[name], self.counters

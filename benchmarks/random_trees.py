@@ -53,6 +53,7 @@ def any_step(rng, program):
     for path, loop, _ in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
+        own += [["peel"]]
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [["columns", rng.choice([2, 3])], *(["cut_triangle", size] for size in (2, 3))]

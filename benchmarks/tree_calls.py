@@ -31,6 +31,7 @@ _IN_PYTHON = {
     ex.AND: "({0} and {1})",
     ex.OR: "({0} or {1})",
     ex.NOT: "(not {0})",
+    ex.MODULO: "({0} % {1})",
     ex.POWER: "({0} ** {1})",
     "sqrt({0})": "({0} ** 0.5)",
     "sqrtf({0})": "({0} ** 0.5)",
@@ -175,6 +176,7 @@ _PARAMETERS = "double *a, double *b, double *c, int *idx, double dt, int64_t N, 
 _AS_IN_DACE = """
 template <typename A, typename B> auto min(A a, B b) { return a < b ? a : b; }
 template <typename A, typename B> auto max(A a, B b) { return a > b ? a : b; }
+int64_t py_mod(int64_t a, int64_t b) { return (a % b + b) % b; }
 namespace dace { using float32 = float; namespace math { using std::pow; } }
 """
 _MAIN = f"""

@@ -173,3 +173,20 @@ def test_a_large_program_is_searched_whole_before_its_motifs(monkeypatch):
     assert [cutout["label"] for cutout in data["cutouts"]] == [sdfg.name]
     assert "lifting" in data["summary"]["phases"]
     assert_same(sdfg, result.sdfg, *(random_inputs(sdfg, N=n, M=64) for n in (150, 3)))
+
+
+def test_a_program_of_many_loops_goes_by_its_tree_alone(monkeypatch):
+    @dace.program
+    def by_columns(a: f64[N, M], b: f64[N, M]):
+        for j in range(M):
+            for i in range(N):
+                b[i, j] = np.sqrt(a[i, j])
+
+    monkeypatch.setattr(partition, "_LARGE", 1)
+    sdfg = by_columns.to_sdfg()
+    assert not partition.is_large(sdfg)
+    result = tune(sdfg, {"N": 300, "M": 256}, budget=3000, candidates=3, patterns=False)
+    (cutout,) = result.report.data["cutouts"]
+    ours = [c for c in cutout["candidates"][1:] if not c["key"].startswith("DaCe")]
+    assert ours and all(c["recipe"][0]["transform"] == "loop_tree" for c in ours)
+    assert_same(sdfg, result.sdfg, *(random_inputs(sdfg, N=n, M=256) for n in (300, 3)))

@@ -384,3 +384,31 @@ def test_a_team_has_the_threads_that_it_is_run_with(count):
         lowered(relaxation, *TEAM)(**actual, N=50, M=40)
     for name, values in expected.items():
         np.testing.assert_allclose(actual[name], values)
+
+
+def test_peeling_leaves_an_interior_without_wraps_clamps_and_tests():
+    @dace.program
+    def boundaries(a: f64[N], b: f64[N]):
+        for j in range(N):
+            b[j] = a[(j + N - 1) % N] + a[min(j + 2, N - 1)]
+            if j == 0 or j > N - 2:
+                b[j] = 0
+
+    sizes = [(n, 1, 1) for n in (1, 2, 3, 4, 19)]
+    text = rewritten(boundaries, ["peel", [0]], sizes=sizes)
+    assert "for j in 1:N - 2:\n    b[j] = a[j - 1] + a[j + 2]\nfor j in" in text
+    with pytest.raises(Illegal, match="first and last"):
+        tree(relaxation, ["peel", [0, 0, 0]])
+
+
+def test_the_rows_of_one_colour_run_in_parallel():
+    @dace.program
+    def red_black(u: f64[N, M]):
+        for colour in range(2):
+            for i in range(1, N - 1):
+                for j in range(1 + (i + colour) % 2, M - 1, 2):
+                    u[i, j] = 0.3 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1])
+
+    assert "parallel for" in rewritten(red_black, ["parallelise", [0, 0, 0], 0])
+    with pytest.raises(Illegal, match="earlier one's u"):
+        tree(red_black, ["parallelise", [0], 0])

@@ -17,6 +17,8 @@ from tuner.ir.tree import If, Loop, Scope, Statement
 
 #: Past this many steps of isl, the answer is the one that forbids the rewrite.
 MAX_OPERATIONS = 200_000
+#: A remainder by at most this many is said exactly, as it picks colours or buffers in turn.
+_FEW = 8
 
 _COMPARISONS = {ex.LESS: "<", ex.AT_MOST: "<=", ex.GREATER: ">", ex.AT_LEAST: ">=", ex.EQUAL: "="}
 _COMPARISONS[ex.UNEQUAL] = "!="
@@ -55,6 +57,12 @@ class Question:
                     if _is_natural(operands[0]):
                         return f"floor({ratio})"
                     return f"max(floor({ratio}), min(ceil({ratio}), 0))"
+        match term:
+            case Apply(ex.MODULO, (dividend, divisor), "int32" | "int64"):
+                left, right = self.affine(as_index(dividend), counters), as_index(divisor)
+                is_signed = dividend.dtype in dtypes.SIGNED and divisor.dtype in dtypes.SIGNED
+                if is_signed and left and not right.terms and 0 < right.constant <= _FEW:
+                    return f"({left} mod {right.constant})"
         if term.arrays & self._varying or not term.variables.isdisjoint(counters):
             return None
         return self._constants.setdefault(term, f"p{len(self._constants)}")
@@ -68,11 +76,11 @@ class Question:
             lower = [start and f"{start} <= {own}" for start in starts]
             return [*lower, *(stop and f"{own} < {stop}" for stop in stops)]
         if isinstance(statement, If):
-            holds = self._condition(statement.condition, counters)
+            holds = self.condition(statement.condition, counters)
             return [holds and (f"(not {holds})" if block else holds)]
         return [None]
 
-    def _condition(self, condition: Expr, counters: Counters) -> str | None:
+    def condition(self, condition: Expr, counters: Counters) -> str | None:
         if not isinstance(condition, Apply):
             return None
         operation, operands = condition.operation, condition.arguments
@@ -80,7 +88,7 @@ class Question:
             left, right = (self.affine(as_index(operand), counters) for operand in operands)
             return left and right and f"({left} {_COMPARISONS[operation]} {right})"
         if operation in (ex.AND, ex.OR):
-            left, right = (self._condition(operand, counters) for operand in operands)
+            left, right = (self.condition(operand, counters) for operand in operands)
             return left and right and f"({left} {'and' if operation == ex.AND else 'or'} {right})"
         return None
 

@@ -120,11 +120,15 @@ class _Run:
         self, context: TuneContext, program: Program, oracle: Oracle, start: Start | None
     ) -> None:
         self._context, self._is_large = context, start is None and partition.is_large(program.sdfg)
+        #: Whether the tree of the whole program goes first, and its graph is not searched whole.
+        self._prefers_tree = self._is_large or (
+            not start and partition.has_many_loops(program.sdfg)
+        )
         if start:
             self._whole: Campaign = GpuCampaign(context, program, oracle, start)
         else:
             # Each motif of a large program gets its own constant sizes.
-            task = context.task(program, specializes=not self._is_large)
+            task = context.task(program, specializes=not self._prefers_tree)
             self._whole = Campaign(context, task, oracle)
         self.account: Account | MotifAccount = Account(self._whole)
         self._insights: dict[str, Any] = {"gains": [], "still_slow": []}
@@ -144,8 +148,13 @@ class _Run:
             notes.append("interrupted: this is the best program confirmed until then")
 
     def _search(self) -> None:
-        has_tree = self._is_large and self._lift()
+        has_tree = self._prefers_tree and self._lift()
         self._whole.open(before_tree=has_tree)
+        if has_tree and not self._is_large:
+            self._whole.run_tree(1)
+            self._whole.settle()
+            self.is_finished = True
+            return
         if self._is_large:
             if has_tree:
                 self._whole.run_tree(_FOR_THE_TREE)

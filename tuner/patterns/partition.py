@@ -9,6 +9,7 @@ from typing import Any
 import dace
 import networkx
 from dace import SDFG, SDFGState, nodes
+from dace.sdfg.state import LoopRegion
 
 from tuner.cutouts import blocks
 from tuner.cutouts.block_liveness import BlockLiveness, states_in
@@ -25,6 +26,12 @@ _LARGE = 64
 
 def is_large(sdfg: SDFG) -> bool:
     return blocks.weight(sdfg) > _LARGE
+
+
+def has_many_loops(sdfg: SDFG) -> bool:
+    """DaCe's passes and the graph's transforms take minutes for so many."""
+    regions = sdfg.all_control_flow_regions(recursive=True)
+    return sum(isinstance(region, LoopRegion) for region in regions) > _LARGE
 
 
 def splits(sdfg: SDFG, above: int = MOST_WEIGHT) -> list[dict[str, Any]]:

@@ -16,6 +16,7 @@ from tuner.transforms.loops.jam import jam, wavefront
 from tuner.transforms.loops.normalise import normalise
 from tuner.transforms.loops.panels import panels
 from tuner.transforms.loops.parallelise import parallelise
+from tuner.transforms.loops.peel import peel
 from tuner.transforms.loops.powers import hoist_powers
 from tuner.transforms.loops.precompute import precompute
 from tuner.transforms.loops.selects import selects
@@ -38,6 +39,7 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "pack": pack,
     "panels": panels,
     "columns": columns,
+    "peel": peel,
     "sink": sink,
     "jam": jam,
     "wavefront": wavefront,

@@ -23,6 +23,18 @@ _WORTH_A_REGION = 10_000_000
 _JAMMED_OPERATIONS = 100
 
 
+def peel_boundaries(plan: Plan) -> None:
+    """A wrap or a clamp in an innermost loop's subscripts would make a gather of its loads."""
+    steps = len(plan.steps)
+    for site in plan.sites():
+        if site.loop.body.has_loops or site.count < 16 or not plan.trial("peel", site.path):
+            continue
+        if plan.choose("boundaries apart", [True, False], site):
+            plan.attempt("peel", site.path)
+    if len(plan.steps) > steps:
+        plan.attempt("normalise", ())
+
+
 def sink_loops(plan: Plan) -> None:
     """Where the innermost loop is a recurrence, strided or short, a better one takes its place."""
     for site in plan.sites():

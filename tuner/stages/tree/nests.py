@@ -14,6 +14,8 @@ from tuner.transforms.loops.columns import innermost_loops
 _MAY_PACK, _SHOULD_PACK = 8, 32
 #: About as many elements as a core's own cache holds.
 _IN_CACHE = 60_000
+#: The processor follows this many streams through memory at once.
+_FEW_TERMS = 32
 
 
 def order_by_stride(plan: Plan) -> None:
@@ -51,7 +53,10 @@ def hoist_parallel_loops(plan: Plan) -> None:
         ):
             continue
         # A sum over rows into a short row streams through memory as it is.
-        is_sum = not carried(site.loop, site.scope).recurrences
+        row = site.sizes.inside(site.loop).work(nest[1])
+        is_sum = not carried(site.loop, site.scope).recurrences and (
+            row < _IN_CACHE or site.count > _FEW_TERMS
+        )
         if plan.choose("parallel loop outermost", [not is_sum, is_sum], site):
             plan.attempt("interchange", site.path, order)
 

@@ -32,6 +32,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     if may_approximate:
         _on_the_whole(plan, "cheaper functions", "cheapen", {True: (), False: None})
     nests.block_columns(plan)
+    lanes.peel_boundaries(plan)
     lanes.sink_loops(plan)
     lanes.jam_loops(plan)
     lanes.share_among_threads(plan)

@@ -25,7 +25,7 @@ def jam(loop: Loop, scope: Scope, rows: int) -> Block:
     if rows < 2 or not any(is_uniform(s, loop) and s.has_loops for s in loop.body):
         raise Illegal(f"no loop inside has a range that is independent of {loop.variable}")
     outer, first, rest = strips(loop, scope, rows, is_full=True)
-    copies = [_copy(loop, first + row, scope) for row in range(rows)]
+    copies = [iteration(loop, first + row, scope) for row in range(rows)]
     return Block((replace(outer, body=_zipped(loop.body, copies, loop)), *filter(None, [rest])))
 
 
@@ -47,7 +47,7 @@ def wavefront(loop: Loop, scope: Scope, rows: int, lag: int) -> Block:
     outer, first, rest = strips(loop, scope, rows, is_full=True)
     before, during, after = [], [], []
     for row in range(rows):
-        head, middle, tail = (_copy(loop, first + row, scope).statements[0] for _ in range(3))
+        head, middle, tail = (iteration(loop, first + row, scope).statements[0] for _ in range(3))
         turn = inner.start + (rows - 1 - row) * lag
         (early,), (late,) = head.blocks, tail.blocks
         before.append(replace(inner, stop=ex.least(turn, inner.stop), body=early))
@@ -60,7 +60,7 @@ def wavefront(loop: Loop, scope: Scope, rows: int, lag: int) -> Block:
     return Block((outer.around(*before[:-1], together, *after[1:]), *filter(None, [rest])))
 
 
-def _copy(loop: Loop, at: Index, scope: Scope) -> Block:
+def iteration(loop: Loop, at: Index, scope: Scope) -> Block:
     """The body for one iteration, with temporaries of its own."""
 
     def with_own_locals(block: Block) -> Block:
