@@ -6,9 +6,13 @@ import dace
 import numpy as np
 import pytest
 from dace import Memlet, nodes
+from dace.libraries.blas import Gemm
+from dace.properties import CodeBlock
+from dace.sdfg.state import LoopRegion
 from running import assert_same, compiled, random_inputs
 from trees import M, N, lines, lowered, printed
 
+from tuner.apply.protection import protect
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.ir.lift import lift
@@ -163,3 +167,131 @@ def test_side_effects_keep_a_program_from_the_tree():
     sdfg.add_state().add_tasklet("say", {}, {}, 'puts("");', dace.Language.CPP, side_effects=True)
     with pytest.raises(Illegal, match="side effects"):
         lift(sdfg)
+
+
+def with_vector():
+    sdfg = dace.SDFG("vector")
+    sdfg.add_array("a", [N], f64)
+    return sdfg
+
+
+def add_map(state, code, language=dace.Language.CPP):
+    ends = {"x": Memlet("a[i]")}, code, {"y": Memlet("a[i]")}
+    options = {"language": language, "external_edges": True}
+    return state.add_mapped_tasklet("each", {"i": "0:N"}, *ends, **options)[0]
+
+
+def test_cpp_sees_a_loop_variable_that_is_not_declared():
+    sdfg, loop = with_vector(), LoopRegion("steps", "k < 3", "k", "k = 0", "k = k + 1")
+    sdfg.add_node(loop, is_start_block=True)
+    add_map(loop.add_state(is_start_block=True), "y = x + k;")
+    assert_same(sdfg, scheduled(lift(sdfg), sdfg), random_inputs(sdfg, N=3))
+
+
+def test_a_call_takes_no_array_whose_size_is_assigned():
+    sdfg = with_vector()
+    add_map(sdfg.add_state_after(sdfg.add_state(), assignments={"N": "N - 1"}), "y = x + 1;")
+    with pytest.raises(Illegal, match="size N varies"):
+        lift(sdfg)
+
+
+def test_a_call_keeps_global_code_that_is_a_part_of_another_text():
+    sdfg = with_vector()
+    first = sdfg.add_state()
+    add_map(first, "y = x;").code_global = CodeBlock("#define FAST_SUM", dace.Language.CPP)
+    second = add_map(sdfg.add_state_after(first), "y = x;\n#ifdef FAST\ny += 1;\n#endif")
+    second.code_global = CodeBlock("#define FAST", dace.Language.CPP)
+    assert_same(sdfg, scheduled(lift(sdfg), sdfg), random_inputs(sdfg, N=3))
+
+
+def test_a_macro_must_not_change_the_code_of_the_tree():
+    sdfg = with_vector()
+    add_map(sdfg.add_state(), "y = 2 * x", dace.Language.Python)
+    sdfg.append_global_code("#define REAL double\n")
+    lower(lift(sdfg), sdfg)
+    sdfg.append_global_code("#define T double\n")
+    with pytest.raises(Illegal, match="macro T"):
+        lower(lift(sdfg), sdfg)
+
+
+def test_lasting_data_in_a_closed_map_is_one_for_separate_and_overlapping_arguments():
+    sdfg = with_vector()
+    sdfg.add_array("b", [N], f64)
+    sdfg.add_transient("last", [1], f64, lifetime=dace.AllocationLifetime.Persistent)
+    state = sdfg.add_state()
+    entry, end = state.add_map("once", {"i": "0:1"}, dace.ScheduleType.Sequential)
+    ends = dict.fromkeys(["x", "old"]), dict.fromkeys(["y", "kept"])
+    swap = state.add_tasklet("swap", *ends, "y = old; kept = x;", dace.Language.CPP)
+    old, kept, a, b = map(state.add_access, ("last", "last", "a", "b"))
+    state.add_nedge(entry, old, Memlet())
+    state.add_edge(old, None, swap, "old", Memlet("last[0]"))
+    state.add_edge(swap, "kept", kept, None, Memlet("last[0]"))
+    state.add_nedge(kept, end, Memlet())
+    state.add_memlet_path(b, entry, swap, dst_conn="x", memlet=Memlet("b[0]"))
+    state.add_memlet_path(swap, end, a, src_conn="y", memlet=Memlet("a[0]"))
+    tuned = scheduled(lift(sdfg), sdfg)
+    protect(tuned, sdfg)
+    program, both = compiled(tuned), np.zeros(1)
+    program(a=np.zeros(1), b=np.full(1, 7.0), N=1)
+    program(a=both, b=both, N=1)
+    assert both[0] == 7
+
+
+def test_simplify_leaves_the_tree_the_transients_that_it_writes_last():
+    @dace.program
+    def smoothed(a: f64[N], b: f64[N]):
+        level = np.sum(a)
+        ahead = np.empty_like(a)
+        for i in range(N):
+            level = level * 0.5 + a[i]
+            ahead[i] = level
+        for i in range(N):
+            b[i] = ahead[N - 1 - i]
+
+    sdfg = smoothed.to_sdfg()
+    sums = [node for node, _ in sdfg.all_nodes_recursive() if type(node).__name__ == "Reduce"]
+    tuned = scheduled(lift(sdfg, sums), sdfg)
+    tuned.simplify()
+    assert_same(sdfg, tuned, random_inputs(sdfg, N=5))
+
+
+def test_only_a_recipe_that_keeps_the_order_of_sums_is_exact():
+    configs = [{"steps": []}, {"steps": [], "exact": True}]
+    assert TRANSFORMS["loop_tree"].exact(None, configs) == configs[1:]
+
+
+def test_simplify_keeps_a_call_whose_result_the_next_iteration_reads():
+    @dace.program
+    def delayed(a: f64[4, 4], b: f64[4, 4]):
+        t = np.empty_like(a)
+        for k in range(3):
+            if k > 0:
+                b[:] = b + t
+            t[:] = a @ b
+
+    sdfg = delayed.to_sdfg()
+    tuned = scheduled(tree_of(sdfg, [0]), sdfg)
+    tuned.simplify()
+    assert_same(sdfg, tuned, random_inputs(sdfg))
+
+
+@pytest.mark.filterwarnings("error:.*uninitialized")
+def test_lasting_data_is_not_read_uninitialised():
+    sdfg = with_vector()
+    sdfg.add_transient("last", [N], f64, lifetime=dace.AllocationLifetime.Persistent)
+    state = sdfg.add_state()
+    state.add_nedge(state.add_read("a"), state.add_write("last"), Memlet("a"))
+    scheduled(lift(sdfg), sdfg)
+
+
+def test_a_call_has_no_symbol_that_dace_sees_only_after_expansion():
+    sdfg = dace.SDFG("scaled")
+    sdfg.add_symbol("scale", f64)
+    state, product = sdfg.add_state(), Gemm("product", alpha=dace.symbol("scale", f64))
+    for name in "abc":
+        sdfg.add_array(name, [N, N], f64)
+    for name in "ab":
+        state.add_edge(state.add_read(name), None, product, f"_{name}", Memlet(name))
+    state.add_edge(product, "_c", state.add_write("c"), None, Memlet("c"))
+    with pytest.raises(Illegal, match="scale"):
+        lift(sdfg, [product])

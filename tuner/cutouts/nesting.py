@@ -19,15 +19,17 @@ def call_copy(
     as_views: bool = False,
     symbols: Mapping[str, str] | None = None,
     unset: Collection[str] = (),
+    is_only_copy: bool = False,
 ) -> nodes.NestedSDFG:
     """Pass `inner` the data of the same names, and drop its global code that is there already.
 
     A nested SDFG's arrays must look like its parent's, so other shapes come `as_views`.
     `symbols` has the parent's names for those symbols that it calls differently, and `unset` the
-    arrays that hold no value yet.
+    arrays that hold no value yet. With `is_only_copy`, all of its code is kept.
     """
     sdfg = state.sdfg
-    _drop_repeated_code(inner, sdfg)
+    if not is_only_copy:
+        _drop_repeated_code(inner, sdfg)
     reads, writes = (_roots(names) for names in reads_and_writes(Region(inner)))
     connectors = {}
     for name, desc in list(inner.arrays.items()):
@@ -102,8 +104,8 @@ def _connect(
 
 def _drop_repeated_code(inner: SDFG, outer: SDFG) -> None:
     """A function or a field of the state cannot be defined twice, nor set-up code run twice."""
-    present = [block.as_string for block in _code_outside_calls(outer) if block.as_string]
-    for block in _code_outside_calls(inner):
+    present = [block.as_string for block in code_outside_calls(outer) if block.as_string]
+    for block in code_outside_calls(inner):
         if block.as_string and any(block.as_string in text for text in present):
             block.code = "" if isinstance(block.code, str) else []
     fields = {field for tasklet in _tasklets(outer) for field in tasklet.state_fields}
@@ -111,7 +113,8 @@ def _drop_repeated_code(inner: SDFG, outer: SDFG) -> None:
         tasklet.state_fields = [field for field in tasklet.state_fields if field not in fields]
 
 
-def _code_outside_calls(sdfg: SDFG) -> Iterator[CodeBlock]:
+def code_outside_calls(sdfg: SDFG) -> Iterator[CodeBlock]:
+    """The global, set-up and clean-up code of a program and of all that is in it."""
     for owner in sdfg.all_sdfgs_recursive():
         for blocks in (owner.global_code, owner.init_code, owner.exit_code):
             yield from blocks.values()

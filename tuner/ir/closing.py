@@ -3,7 +3,8 @@
 import copy
 from typing import Any
 
-from dace import SDFG, AllocationLifetime, DataInstrumentationType, SDFGState, data, nodes
+import sympy
+from dace import SDFG, AllocationLifetime, DataInstrumentationType, SDFGState, data, nodes, symbol
 from dace.sdfg import utils
 
 from tuner import dace_quirks
@@ -14,6 +15,8 @@ from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir.frames import Frame, require_plain
 from tuner.ir.tree import Assign, Call, Statement
+
+_WITHIN_A_STATE = (AllocationLifetime.Scope, AllocationLifetime.State)
 
 
 def close(frame: Frame, state: SDFGState, node: nodes.Node) -> list[Statement]:
@@ -27,7 +30,7 @@ def close(frame: Frame, state: SDFGState, node: nodes.Node) -> list[Statement]:
     # The tree keeps the order that an empty edge to the outside asks for.
     edges = [edge for each in members for edge in state.out_edges(each) if edge.dst in inside]
     inner = _copied(sdfg, members, list(dict.fromkeys([*inputs, *edges, *outputs])))
-    _require_honest(sdfg, inner)
+    _require_honest(frame, inner)
 
     shared = _shared_arrays(sdfg, inner, inside)
     for name in sorted(shared):
@@ -43,6 +46,9 @@ def close(frame: Frame, state: SDFGState, node: nodes.Node) -> list[Statement]:
         if value.arrays or value.variables != {name}:
             before.append(Assign(holder := frame.names.scalar(name, value.dtype), value))
             holders[name] = holder.array
+    in_shapes = {str(each) for name in shared for each in inner.arrays[name].free_symbols}
+    if changed := in_shapes & holders.keys():
+        raise Illegal(f"a part that stays closed has an array whose size {min(changed)} varies")
     frame.shared.holders.update(holders.values())
     written = reads_and_writes(Region(inner))[1] & shared
     label = type(node).__name__ if isinstance(node, nodes.LibraryNode) else node.label
@@ -88,9 +94,10 @@ def _copied(sdfg: SDFG, members: list[nodes.Node], edges: list[Any]) -> SDFG:
 
 
 def _shared_arrays(sdfg: SDFG, inner: SDFG, inside: set[nodes.Node]) -> set[str]:
-    """Those that are used outside too. Views and the temporaries of a map stay inside."""
+    """Those that are used outside too, or outlast the state. Views and temporaries stay inside."""
     outside = {n.data for state in sdfg.states() for n in state.data_nodes() if n not in inside}
     outside |= read_by_control_flow(sdfg)
+    outside |= {name for name, desc in inner.arrays.items() if desc.lifetime not in _WITHIN_A_STATE}
     return {
         name
         for name, desc in inner.arrays.items()
@@ -98,11 +105,17 @@ def _shared_arrays(sdfg: SDFG, inner: SDFG, inside: set[nodes.Node]) -> set[str]
     }
 
 
-def _require_honest(sdfg: SDFG, inner: SDFG) -> None:
+def _require_honest(frame: Frame, inner: SDFG) -> None:
     """Its edges must tell all that it does, since the tree moves other statements past it."""
+    sdfg = frame.sdfg
     for node, state in inner.all_nodes_recursive():
         if _has_effects(node, state.sdfg):
             raise Illegal(f"{node.label} has side effects")
+        if isinstance(node, nodes.LibraryNode) and state.sdfg is inner:
+            values = (value for _, value in node.properties() if isinstance(value, sympy.Basic))
+            named = {str(each) for value in values for each in value.free_symbols}
+            if hidden := named - dace_quirks.used_symbols(inner) - inner.constants.keys():
+                raise Illegal(f"DaCe would not pass {min(hidden)} on to {node.label}")
         if isinstance(node, nodes.Tasklet) and state.sdfg is inner:
             words = set(IDENTIFIER.findall(node.code.as_string or ""))
             words -= {*node.in_connectors, *node.out_connectors}
@@ -110,6 +123,7 @@ def _require_honest(sdfg: SDFG, inner: SDFG) -> None:
                 raise Illegal(f"{node.label} uses {min(unconnected)} without an edge")
             # DaCe sees only declared symbols in C++.
             inner.symbols |= {name: sdfg.symbols[name] for name in words & sdfg.symbols.keys()}
+            inner.symbols |= frame.types_in(map(symbol, words & frame.symbols.keys()))
 
 
 def _has_effects(node: nodes.Node, sdfg: SDFG) -> bool:

@@ -3,17 +3,21 @@
 import functools
 import importlib.resources
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import dace
-from dace import Memlet, SDFGState, nodes
+from dace import SDFG, Memlet, SDFGState, nodes
 
+from tuner.cutouts.nesting import code_outside_calls
 from tuner.errors import Illegal
 from tuner.ir.cpp import Function
 from tuner.ir.printing import show
 from tuner.ir.tree import Block
 
 _LABEL, _COMMENT = "loop_tree", "// "
+#: The volume of a write to a transient. If no later edge reads it, DaCe's `simplify` cuts off a
+#: write that it does not know to be of several elements, although the code still needs the memory.
+_MANY = 2**40
 
 
 def embed(
@@ -31,10 +35,13 @@ def embed(
     sdfg, names = state.sdfg, function.names
     tasklet = state.add_tasklet(_LABEL, {}, {}, "", dace.Language.CPP, code_global=_runtime())
     given = {name: name for name in sorted(block.positions.keys() - block.declared)}
+    lines = []
     for name in filter(sdfg.arrays.__contains__, list(given)):
         is_written = name in block.writes or name not in defined
         given[name] = _connect(state, tasklet, name, name in defined, is_written)
-    lines = list(function.call(block, given))
+        if name in defined and is_written and isinstance(sdfg.arrays[name], dace.data.Scalar):
+            lines.append(f"tuner_runtime::written(__written_{name}) = __read_{name};")
+    lines += function.call(block, given)
     others = sdfg.symbols.keys() - {*symbols, *sdfg.constants_prop}
     if needed := others.intersection(re.findall(r"\w+", "\n".join(lines))) if others else None:
         raise Illegal(f"the tree needs {min(needed)}, which is not an argument of the program")
@@ -47,6 +54,24 @@ def embed(
         [*comment, f"[&{''.join(f', {each}' for each in widened)}] {{", *lines, "}();"]
     )
     tasklet.code = dace.properties.CodeBlock(code, dace.Language.CPP)
+
+
+def mark_as_set(state: SDFGState, names: Iterable[str]) -> None:
+    """Writes nothing. But edges may read these transients afterwards, and DaCe does not warn."""
+    tasklet = state.add_tasklet("may_be_set", {}, {}, ";", dace.Language.CPP)
+    for name in names:
+        _connect(state, tasklet, name, is_read=False, is_written=True)
+
+
+def require_no_macros(sdfg: SDFG) -> None:
+    """The program's own C++ code must not redefine a word of the tree's."""
+    own = "\n".join(block.as_string or "" for block in code_outside_calls(sdfg))
+    macros = set(re.findall(r"#\s*define\s+(\w+)", own.replace(_runtime(), "")))
+    for node, _ in sdfg.all_nodes_recursive() if macros else ():
+        if printed_tree(node):
+            code = re.sub(r"//.*", "", _runtime() + node.code.as_string)
+            if clashes := macros.intersection(re.findall(r"\w+", code)):
+                raise Illegal(f"the program's macro {min(clashes)} would change the tree's code")
 
 
 def printed_tree(node: nodes.Node) -> list[str]:
@@ -70,9 +95,11 @@ def _connect(
         return source
     memlet = Memlet.from_array(name, desc)
     memlet.dynamic = True
+    if desc.transient:
+        memlet.volume = _MANY
     tasklet.add_out_connector(target, pointer)
     state.add_edge(tasklet, target, state.add_write(name), None, memlet)
-    return f"*{target}" if is_scalar else target
+    return f"tuner_runtime::written({target})" if is_scalar else target
 
 
 @functools.cache

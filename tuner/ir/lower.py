@@ -8,6 +8,7 @@ import collections
 import copy
 import itertools
 import math
+from collections.abc import Set
 from typing import Any
 
 import dace
@@ -22,7 +23,7 @@ from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.cpp import Function, row_strides, shape_of
-from tuner.ir.embedding import embed
+from tuner.ir.embedding import embed, mark_as_set, require_no_macros
 from tuner.ir.expressions import Apply, Expr, Index, Load, Variable
 from tuner.ir.tree import Assign, Block, Call, If, Names, Program, Statement, While
 
@@ -30,8 +31,6 @@ _SYMPY = {ex.MULTIPLY: "({0} * {1})", ex.MIN: "Min({0}, {1})", ex.MAX: "Max({0},
 _SYMPY[ex.DIVIDE] = "int_floor({0}, {1})"
 #: A smaller temporary of constant size stays within the tasklet, on the stack.
 _SMALL = 512
-#: DaCe warns of an edge that reads any other transient before it is written.
-_SET_UP_EARLIER = (AllocationLifetime.Persistent, AllocationLifetime.External)
 
 
 def lower(program: Program, original: SDFG, symbols: set[str] | None = None) -> SDFG:
@@ -44,6 +43,7 @@ def lower(program: Program, original: SDFG, symbols: set[str] | None = None) -> 
     symbols = dace_quirks.argument_symbols(original) if symbols is None else symbols
     lowering = _Lowering(program, original, sorted(symbols - original.arrays.keys()))
     lowering.fill(lowering.sdfg, _with_flags(program.body, lowering.names))
+    require_no_macros(lowering.sdfg)
     _keep_across_iterations(lowering.sdfg)
     lowering.sdfg.reset_cfg_list()
     return lowering.sdfg
@@ -59,11 +59,7 @@ class _Lowering:
         for name in sorted(program.pinned):
             self.sdfg.add_datadesc(name, original.arrays[name].clone())
         #: The arrays that may hold a value at the place that was reached.
-        self._defined = {
-            name
-            for name, desc in self.sdfg.arrays.items()
-            if not desc.transient or desc.lifetime in _SET_UP_EARLIER
-        }
+        self._defined = {name for name, desc in self.sdfg.arrays.items() if not desc.transient}
 
     def fill(self, region: ControlFlowRegion, block: Block) -> None:
         parts = _parts(block)
@@ -71,11 +67,20 @@ class _Lowering:
         for name in filter(users.__contains__, block.locals):
             is_shared = users[name] > 1 or any(p.has_calls and name in p.positions for p in parts)
             self._declare(block, name, is_shared)
-        last = None
+        lasting = (name for name, desc in self.sdfg.arrays.items() if not is_short_lived(desc))
+        last = self._define(region, None, {*lasting})
         for part in parts:
             own = (n for n in block.locals if n in part.positions and n not in self.sdfg.arrays)
             last = self._add(region, last, Block(part.statements, tuple(own)))
             self._defined |= part.writes
+
+    def _define(self, region: ControlFlowRegion, last: Any, names: Set[str]) -> Any:
+        """For transients that may hold a value of an earlier iteration or call of the program."""
+        if new := sorted(names - self._defined):
+            last = _append(region, last, SDFGState("may_be_set", self.sdfg))
+            mark_as_set(last, new)
+            self._defined.update(new)
+        return last
 
     def _declare(self, block: Block, name: str, is_shared: bool) -> None:
         """A temporary becomes a transient if it is large, or is used on both sides of a call."""
@@ -98,6 +103,7 @@ class _Lowering:
             case (Call() as call,):
                 return self._call(region, last, call)
             case (While(Load(flag), body),) if part.has_calls:
+                last = self._define(region, last, body.writes & self.sdfg.arrays.keys())
                 loop = _append(region, last, LoopRegion("around_calls", flag))
                 self.fill(loop, body)
                 return loop
@@ -125,7 +131,8 @@ class _Lowering:
         state = _append(region, last, SDFGState("call", self.sdfg), values)
         inner = dace_quirks.clone(call.sdfg)
         inner.name = f"{self.sdfg.name}_{self.names.fresh('closed')}"
-        call_copy(state, inner, symbols=symbols, unset=call.outputs - self._defined)
+        unset = call.outputs - self._defined
+        call_copy(state, inner, symbols=symbols, unset=unset, is_only_copy=True)
         return state
 
 

@@ -107,6 +107,12 @@ static inline void in_team(const Body &run) {
 #endif
 }
 
+// A scalar that the tasklet writes. If nothing reads it later, DaCe may put a variable in its place.
+template <typename T>
+inline T &written(T *scalar) { return *scalar; }
+template <typename T>
+inline T &written(T &scalar) { return scalar; }
+
 // Memory for a temporary. It only grows, so a loop that asks again and again allocates once.
 template <typename T>
 class Buffer {

@@ -63,5 +63,6 @@ LOOP_TREE = Transform(
     summary="Rewrites the whole program as a tree of loops, and makes C++ tasklets of it.",
     kind="program",
     version=2,
+    exact=lambda cutout, configs: [config for config in configs if config.get("exact")],
     changes_everything=True,
 )
