@@ -58,9 +58,9 @@ class Question:
                         return f"floor({ratio})"
                     return f"max(floor({ratio}), min(ceil({ratio}), 0))"
         match term:
-            case Apply(ex.MODULO, (dividend, divisor), "int32" | "int64"):
-                left, right = self.affine(as_index(dividend), counters), as_index(divisor)
-                is_signed = dividend.dtype in dtypes.SIGNED and divisor.dtype in dtypes.SIGNED
+            case Apply(ex.MODULO, (dividend, modulus), "int32" | "int64"):
+                left, right = self.affine(as_index(dividend), counters), as_index(modulus)
+                is_signed = dividend.dtype in dtypes.SIGNED and modulus.dtype in dtypes.SIGNED
                 if is_signed and left and not right.terms and 0 < right.constant <= _FEW:
                     return f"({left} mod {right.constant})"
         if term.arrays & self._varying or not term.variables.isdisjoint(counters):
