@@ -99,18 +99,21 @@ def agree(reference, other, inputs):
 
 
 def interleaved(programs, inputs, rounds=9):
-    """Median milliseconds of each compiled program. Each timed call follows one of its own."""
-    working = copy.deepcopy(inputs)
-    calls = {name: program.construct_arguments(**working) for name, program in programs.items()}
+    """Median milliseconds of each compiled program. Each timed call follows one of its own.
+
+    Where the arrays lie can move a time by a third, so each round has new ones.
+    """
     times = {name: [] for name in programs}
     for _ in range(rounds):
+        working = copy.deepcopy(inputs)
         for name, program in programs.items():
+            call = program.construct_arguments(**working)
             for _ in range(2):
                 for key, value in inputs.items():
                     if isinstance(value, np.ndarray):
                         working[key][...] = value
                 start = time.perf_counter()
-                program.fast_call(*calls[name])
+                program.fast_call(*call)
                 elapsed = time.perf_counter() - start
             times[name].append(1e3 * elapsed)
     return {name: statistics.median(samples) for name, samples in times.items()}

@@ -152,7 +152,7 @@ class _Writer:
         if self.depth >= _DEEPEST or self.indent > 4:
             kinds = [self.assignment] * 4 * bool(self.counters) + [self.scalar]
         elif self.depth < 2:
-            kinds += [self.scratch_matrix, self.recurrence, self.in_place]
+            kinds += [self.scratch_matrix, self.recurrence, self.in_place, self.flattened]
             kinds += [self.time_loop, self.while_loop] * (self.indent < 2)
             kinds += [self.product, self.product, self.outer_update] * (not self.depth)
             kinds += [self.slices, self.jumps, self.library] * 2 * self.with_numpy
@@ -265,6 +265,16 @@ class _Writer:
             shifts += [("- 1", "+ 2"), ("+ 1", "- 1"), ("+ 1", "- 2"), ("+ 0", "+ 1")]
             terms = [f"{name}[{i} {di}, {j} {dj}]" for di, dj in self.rng.sample(shifts, 2)]
             self.write(name, f"{name}[{i}, {j}]", self.value(*terms))
+
+    def flattened(self):
+        """A row that is used as a matrix. Its columns may reach into the matrix's next row."""
+        rng, name = self.rng, self.rng.choice("abc")
+        width = rng.choice(["(M + 1)", "(M // 2 + 1)", "(idx[0] // 4 + 1)"])
+        columns = width + rng.choice(["", "", " - 1", " + 1"])
+        with self.loop(f"(N - 1) // {width} - 1", 0, 1) as i, self.loop(columns, 0, 0) as j:
+            rows = [i, i, i, f"({i} + 1)"]
+            target, source = (f"{name}[1, {rng.choice(rows)} * {width} + {j}]" for _ in range(2))
+            self.write(name, target, f"0.5 * {source} + 0.3 * dt")
 
     def compressed_row(self):
         if self.depth + 2 > _DEEPEST:

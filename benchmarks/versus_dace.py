@@ -82,7 +82,7 @@ def versus(rivals, tuned, inputs):
     """The best rival's name and time, and ours. Rivals that are far behind leave after a heat."""
     heat = interleaved(rivals, inputs, rounds=1)
     finalists = {name: rivals[name] for name in rivals if heat[name] < 3 * min(heat.values())}
-    times = interleaved(finalists | {"tuned": tuned}, inputs, rounds=11)
+    times = interleaved(finalists | {"tuned": tuned}, inputs, rounds=21)
     best = min(finalists, key=times.get)
     return best, times[best], times["tuned"]
 

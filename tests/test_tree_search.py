@@ -8,6 +8,7 @@ import dace
 import numpy as np
 import pytest
 from running import assert_same, compiled, random_inputs
+from trees import tree
 
 from tuner import apply_report, tune
 from tuner.apply import guard, recipe
@@ -18,6 +19,8 @@ from tuner.reporting.recipes import flattened
 from tuner.search.strategies import ROUTE, Guided, Knob, Point
 from tuner.space.rules import Rules
 from tuner.stages.stages import GRAPH, TREE, Space
+from tuner.stages.tree.plan import Plan
+from tuner.stages.tree.schedule import schedule
 
 N, M = dace.symbol("N", dace.int64), dace.symbol("M", dace.int64)
 f64 = dace.float64
@@ -190,3 +193,31 @@ def test_a_program_of_many_loops_goes_by_its_tree_alone(monkeypatch):
     ours = [c for c in cutout["candidates"][1:] if not c["key"].startswith("DaCe")]
     assert ours and all(c["recipe"][0]["transform"] == "loop_tree" for c in ours)
     assert_same(sdfg, result.sdfg, *(random_inputs(sdfg, N=n, M=256) for n in (300, 3)))
+
+
+def expected_steps(program, **sizes):
+    plan = Plan(tree(program), sizes, lambda kind, options, about: options[0])
+    schedule(plan)
+    return [name for name, *_ in plan.steps]
+
+
+def test_a_small_loop_stays_on_the_core_of_the_smaller_one_that_feeds_it():
+    @dace.program
+    def smooth(p: f64[N, M]):
+        for _ in range(50):
+            old = p.copy()
+            p[1:-1, 1:-1] = 0.1 * old[2:, 1:-1] + 0.2 * old[:-2, 1:-1] + 0.3 * old[1:-1, 2:] + 0.4
+
+    assert "parallelise" not in expected_steps(smooth, N=70, M=70)
+    assert expected_steps(smooth, N=200, M=200).count("parallelise") == 2
+
+
+def test_a_nest_whose_length_is_computed_decides_on_threads_when_it_runs():
+    @dace.program
+    def first_rows(a: f64[N, M], rows: dace.int64[1]):
+        count = rows[0]
+        for i in range(count):
+            for j in range(1, M):
+                a[i, j] += a[i, j - 1]
+
+    assert "parallelise" in expected_steps(first_rows, N=100_000, M=100)

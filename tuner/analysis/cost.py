@@ -65,11 +65,13 @@ class Sizes:
                 return _ESTIMATES[operation](*map(self.value, arguments))
         return UNKNOWN_COUNT
 
+    def knows(self, value: Expr) -> bool:
+        return value.arrays <= self._values.keys()
+
     def count(self, loop: Loop) -> float:
         if loop.schedule is Schedule.THREADS:
             return 1
-        is_known = loop.count.arrays <= self._values.keys()
-        return max(self.value(loop.count), 0) if is_known else UNKNOWN_COUNT
+        return max(self.value(loop.count), 0) if self.knows(loop.count) else UNKNOWN_COUNT
 
     def work(self, statement: Statement) -> float:
         own = 1 + sum(map(operations, statement.expressions))

@@ -160,5 +160,5 @@ def may_meet(
         return False
     question = Question(scope, varying)
     constraints = [*question.domain(one, ones), *question.domain(other, others)]
-    constraints += [*question.same_element(one, ones, other, others), order(ones, others)]
+    constraints += [*question.possibly_same_element(one, ones, other, others), order(ones, others)]
     return question.has_point([ones, others], constraints)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import islpy
 
 from tuner.analysis.accesses import Access
+from tuner.analysis.delinearisation import ONE, Polynomial, added, may_be_zero, multiplied
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, Load, Variable, as_index
@@ -63,9 +64,37 @@ class Question:
                 is_signed = dividend.dtype in dtypes.SIGNED and modulus.dtype in dtypes.SIGNED
                 if is_signed and left and not right.terms and 0 < right.constant <= _FEW:
                     return f"({left} mod {right.constant})"
-        if term.arrays & self._varying or not term.variables.isdisjoint(counters):
+        if not self._is_steady(term, counters):
             return None
         return self._constants.setdefault(term, f"p{len(self._constants)}")
+
+    def _is_steady(self, value: Expr, counters: Counters) -> bool:
+        return value.arrays.isdisjoint(self._varying) and value.variables.isdisjoint(counters)
+
+    def _polynomial(self, value: Index, counters: Counters) -> Polynomial | None:
+        total: Polynomial = {((), ONE): value.constant}
+        for term, factor in value.terms:
+            found: Polynomial | None
+            match term:
+                case Apply(ex.MULTIPLY, (Index() as left, Index() as right)):
+                    one, other = self._factor(left, counters), self._factor(right, counters)
+                    found = None if one is None or other is None else multiplied(one, other)
+                case _ if spelt := self._term(term, counters):
+                    is_steady = self._is_steady(term, counters)
+                    found = {((spelt,), ONE) if is_steady else ((), spelt): 1}
+                case _:
+                    found = None
+            if found is None:
+                return None
+            total = added(total, found, factor)
+        return total
+
+    def _factor(self, value: Index, counters: Counters) -> Polynomial | None:
+        """A row's length such as `M + 2` stays in one piece."""
+        is_sum = len(value.terms) + bool(value.constant) > 1
+        if is_sum and self._is_steady(value, counters) and (spelt := self.affine(value, counters)):
+            return {((spelt,), ONE): 1}
+        return self._polynomial(value, counters)
 
     def constraints(self, statement: Statement, block: int, counters: Counters) -> list[str | None]:
         """What holds inside a block of a statement. `None` stands for what cannot be said."""
@@ -101,6 +130,20 @@ class Question:
         pairs = zip(one.element.indices, other.element.indices, strict=False)
         spelt = [(self.affine(a, ones), self.affine(b, others)) for a, b in pairs]
         return [a and b and f"{a} = {b}" for a, b in spelt]
+
+    def possibly_same_element(
+        self, one: Access, ones: Counters, other: Access, others: Counters
+    ) -> list[str | None]:
+        """What follows if they are the same, also for flattened subscripts. It does not suffice."""
+        found = self.same_element(one, ones, other, others)
+        for a, b in zip(one.element.indices, other.element.indices, strict=False):
+            if any(
+                isinstance(t, Apply) and t.operation == ex.MULTIPLY for t in a.operands + b.operands
+            ):
+                first, second = self._polynomial(a, ones), self._polynomial(b, others)
+                if first is not None and second is not None:
+                    found.append(may_be_zero(added(first, second, -1)))
+        return found
 
     def within(self, element: Load, counters: Counters) -> list[str | None]:
         """For each dimension, that the subscript is within the array's size."""

@@ -154,9 +154,10 @@ class Campaign:
 
     @property
     def _explaining(self) -> float:
-        """Seconds to keep for measuring what each stage bought."""
+        """Seconds to keep for measuring what each stage bought, once the search has had more."""
         stages = 6 * (self.pace + 2 * self.program.running_ms / 1e3)
-        return min(stages, _EXPLAINING * self.budget.seconds)
+        searched = self.budget.phases.get("candidates", 0)
+        return min(stages, _EXPLAINING * self.budget.seconds, searched / 3)
 
     def _round(self) -> int:
         """Propose, build and race one batch. Returns how many programs were new."""

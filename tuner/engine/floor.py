@@ -45,8 +45,8 @@ class Floor:
                     task.add_pipeline(name, draft)
             except OutOfTime:
                 self.notes.append(
-                    f"DaCe's {name} was stopped after {budget.spent - started:.1f} s, as a "
-                    "pipeline may take a third of the budget, and all together under a half"
+                    f"DaCe's {name} was stopped after {budget.spent - started:.1f} s, which was "
+                    "its part of the budget"
                 )
             self._seconds[name] = budget.spent - started
             if name not in task.baselines or not self._is_repeatable(name):

@@ -229,9 +229,16 @@ class _ControlFlow:
                 return []
         here = index("the counter")
         step = as_index(frame.with_symbols({name: here}).value(update)) - here
-        inside = {ast.Lt: -1, ast.LtE: 0} if step.constant > 0 else {ast.Gt: 1, ast.GtE: 0}
-        if step.terms or not step.constant or type(sign) not in inside:
+        inside = {ast.Gt: 1, ast.GtE: 0} if is_downward(step) else {ast.Lt: -1, ast.LtE: 0}
+        if step == index(0) or type(sign) not in inside or not _is_plain(step, here):
             return []
+        if step.terms:
+            # With a smaller step the loop runs for ever, or not at all.
+            step = ex.greatest(step, index(1))
+        if isinstance(sign, ast.Lt) and _is_whole_power(bound) and _is_natural_literal(first):
+            # A negative exponent gives a fraction, which still lets the counter take the value 0.
+            is_positive = ex.predicate(ex.GREATER, bound, ex.number(0, "float64"))
+            bound = ex.greatest(as_index(bound), ex.least(as_index(is_positive), index(1)))
         if not {first.dtype, bound.dtype} <= set(_FITTING.get(held.dtype, ())):
             if not _is_unsigned_count(held.dtype, first, bound, step):
                 return []
@@ -243,7 +250,7 @@ class _ControlFlow:
         loop, value = counted(frame.names.fresh(name), as_index(first), last, step)
         inner = _ControlFlow(frame.with_symbols({name: counter(value, held.dtype)}), self._flags)
         body = Block(tuple(inner.jumping(region, ContinueBlock)))
-        if (first.arrays | bound.arrays) & body.writes or body.has_calls:
+        if (first.arrays | bound.arrays | step.arrays) & body.writes or body.has_calls:
             return []
         final = value.substitute({loop.variable: ex.greatest(loop.start, loop.stop)})
         return [replace(loop, body=body), Assign(held, cast(final, held.dtype))]
@@ -273,15 +280,35 @@ class _ControlFlow:
 _FITTING = {"int32": dtypes.SIGNED, "int64": (*dtypes.SIGNED, "uint8", "uint16", "uint32")}
 
 
+def _is_plain(step: Index, here: Index) -> bool:
+    """Whether a step is signed arithmetic on other scalars, which can be done before the loop."""
+    return here.variables.isdisjoint(step.variables) and all(
+        part.dtype in dtypes.SIGNED
+        and not (isinstance(part, Load) and part.indices)
+        and not (isinstance(part, ex.Apply) and part.operation != ex.MULTIPLY)
+        for part in step.parts()
+    )
+
+
+def _is_whole_power(value: Expr) -> bool:
+    """DaCe makes a floating-point number of `2 ** k`."""
+    is_power = isinstance(value, ex.Apply) and value.operation == ex.POWER
+    return is_power and all(operand.dtype in dtypes.SIGNED for operand in value.operands)
+
+
+def _is_natural_literal(value: Expr) -> bool:
+    whole = as_index(value)
+    return value.dtype in dtypes.INTEGERS and not whole.terms and whole.constant >= 0
+
+
 def _is_unsigned_count(dtype: str, first: Expr, bound: Expr, step: Index) -> bool:
     """Whether a loop that mixes in unsigned types still counts up to its bound, if it ends."""
-    start, stop = as_index(first), as_index(bound)
     is_natural = first.dtype in ("uint8", "uint16") or (
         first.dtype == "uint32" and dtype != "int32"
     )
-    is_natural |= first.dtype in dtypes.INTEGERS and not start.terms and start.constant >= 0
+    is_natural |= _is_natural_literal(first)
     is_whole = dtype in (*_FITTING, "uint32", "uint64") and bound.dtype in dtypes.INTEGERS
-    return is_natural and is_whole and step == index(1) and not is_downward(stop)
+    return is_natural and is_whole and step == index(1) and not is_downward(as_index(bound))
 
 
 def _is_left_by(region: Any, jump: type) -> bool:

@@ -1,24 +1,15 @@
-"""Choosing how the nests use the machine: blocks, registers, threads and SIMD lanes."""
-
-import math
+"""Choosing how the nests use the machine: blocks, registers and SIMD lanes."""
 
 from tuner.analysis import cost
 from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir.expressions import Load
-from tuner.ir.tree import Assign, If, Loop, Schedule, Scope, Statement
+from tuner.ir.tree import Assign, If, Loop, Scope, Statement
 from tuner.stages.tree.plan import Plan, Site
-from tuner.transforms.loops.parallelise import spare_work
+from tuner.stages.tree.threads import WORTH_WAKING
 from tuner.transforms.loops.sink import is_uniform, sink
 
-#: With about this many operations, a loop gains from threads that are at hand. Which it is depends
-#: on the machine.
-_WORTH_THREADS = (20_000, 200_000, 4_000, 3_000_000)
-#: A loop that runs only once may have to wake them first.
-_WORTH_WAKING = 200_000
-#: Beside this many operations, it takes no time to enter a parallel region.
-_WORTH_A_REGION = 10_000_000
 #: More operations than this in one jammed loop do not fit the registers.
 _JAMMED_OPERATIONS = 100
 
@@ -89,7 +80,7 @@ def jam_loops(plan: Plan) -> None:
         inside = site.scope.inside(loop)
         body = sum(site.sizes.work(s) for each in inner for s in _kernel(each).body)
         most = min(site.count, _JAMMED_OPERATIONS / body * len(inner))
-        if site.count < 32 and site.work > _WORTH_WAKING and not site.is_in_parallel_loop:
+        if site.count < 32 and site.work > WORTH_WAKING and not site.is_in_parallel_loop:
             most = min(most, site.count / 4)  # The threads need some iterations too.
         is_small = not loop.count.terms and site.count <= 12
         counts = [n for n in range(8, 1, -1) if site.count % n == 0] if is_small else (4, 8, 2)
@@ -137,41 +128,6 @@ def _has_reuse(site: Site, inner: list[Loop]) -> bool:
         return is_moving and not is_own
 
     return any(is_shared(e, _kernel(each)) for each in inner for e, _ in site.sizes.elements(each))
-
-
-def share_among_threads(plan: Plan) -> None:
-    """The outermost parallel loop of each nest, if it has the work.
-
-    Small loops hand their data from core to core, so they gain together or not at all.
-    """
-
-    def is_open(site: Site) -> bool:
-        return site.count >= 2 and (len(site.path) > 1 or site.work > _WORTH_WAKING)
-
-    works = [site.work for site in plan.sites() if is_open(site)]
-    limits = {sum(work > limit for work in works): limit for limit in reversed(_WORTH_THREADS)}
-    limit = plan.choose("work for threads", sorted(limits.values(), key=_WORTH_THREADS.index))
-    for site in plan.sites():
-        least = int(min(max(limit, 0 if site.path[1:] else _WORTH_WAKING), site.work / 4))
-        if (
-            site.work <= limit
-            or not is_open(site)
-            or not plan.trial("parallelise", site.path, least)
-        ):
-            continue
-        if site.sizes.value(spare_work(site.loop, site.scope)) > least:
-            is_certain = site.work > max(_WORTH_THREADS) and not site.scope.loops
-            if plan.choose("threads", [True] if is_certain else [True, False], site):
-                plan.attempt("parallelise", site.path, least)
-
-
-def keep_threads_at_hand(plan: Plan) -> None:
-    """Entering a parallel region counts only where a loop has little work, and runs often."""
-    threads = (s.work for s in plan.sites() if s.loop.schedule is Schedule.THREADS)
-    if plan.trial("team_up", ()):
-        is_short = min(threads, default=math.inf) < _WORTH_A_REGION
-        if is_short and plan.choose("one parallel region", [True, False]):
-            plan.attempt("team_up", ())
 
 
 def remove_branches(plan: Plan) -> None:

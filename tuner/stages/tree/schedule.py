@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuner.ir.printing import show
-from tuner.stages.tree import lanes, nests
+from tuner.stages.tree import lanes, nests, threads
 from tuner.stages.tree.plan import Plan
 
 #: The answers of a knob, each with the options of its step, or `None` to leave the step out.
@@ -35,12 +35,12 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     lanes.peel_boundaries(plan)
     lanes.sink_loops(plan)
     lanes.jam_loops(plan)
-    lanes.share_among_threads(plan)
+    threads.share_among_threads(plan)
     lanes.remove_branches(plan)
     lanes.precompute_slow_values(plan)
     lanes.vectorise_loops(plan)
     _on_the_whole(plan, "powers", "hoist_powers", {True: ()})
-    lanes.keep_threads_at_hand(plan)
+    threads.keep_threads_at_hand(plan)
 
 
 def _on_the_whole(plan: Plan, kind: str, step: str, answers: _Answers) -> Any:

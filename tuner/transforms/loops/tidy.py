@@ -86,6 +86,8 @@ def align(block: Block, scope: Scope) -> Block:
 
     for j in 0:N - i:           ->      for j in i:N:
         a[i, i + j] = 0                     a[i, j] = 0
+
+    The start of a row in a flattened array stays in the subscript, so the nest stays a rectangle.
     """
     return replace(block, statements=tuple(_aligned(statement, scope) for statement in block))
 
@@ -112,5 +114,6 @@ def _offsets(loop: Loop, scope: Scope) -> Iterator[tuple[Index, int]]:
             for subscript in load.indices:
                 offset = subscript - index(loop.variable)
                 is_known = all(isinstance(t, ex.Variable) or t in known for t in offset.operands)
-                if inner.isdisjoint(offset.variables) and is_known:
+                is_row = any(offset.factor(o.variable) not in (-1, 0, 1) for o in scope.loops)
+                if inner.isdisjoint(offset.variables) and is_known and not is_row:
                     yield offset, (4 if load == assign.target else 3) * (1 + 3 * is_sized)
