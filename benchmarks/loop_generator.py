@@ -269,7 +269,9 @@ class _Writer:
     def flattened(self):
         """A row that is used as a matrix. Its columns may reach into the matrix's next row."""
         rng, name = self.rng, self.rng.choice("abc")
-        width = rng.choice(["(M + 1)", "(M // 2 + 1)", "(idx[0] // 4 + 1)"])
+        width = rng.choice(
+            ["(M + 1)", "(M // 2 + 1)", *["(idx[0] // 4 + 1)"] * bool(self.counters)]
+        )
         columns = width + rng.choice(["", "", " - 1", " + 1"])
         with self.loop(f"(N - 1) // {width} - 1", 0, 1) as i, self.loop(columns, 0, 0) as j:
             rows = [i, i, i, f"({i} + 1)"]

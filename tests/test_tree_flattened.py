@@ -112,6 +112,7 @@ def counting(start, condition, update):
     ("header", "values", "is_counted"),
     [
         (("2", "i <= p", "i + q"), [(9, 1), (9, 7), (9, 8), (1, 0), (-5, -2), (0, 3)], True),
+        (("0", "i < p", "i + q"), [(4, 2**63 - 1), (0, 5)], True),
         (("0", "i < p ** q", "i + 1"), [(2, 3), (2, -1), (-2, -1), (-2, 3), (0, 2)], True),
         (("-9", "i < p ** q", "i + 1"), [(2, 3), (-2, 3)], False),
         (("0", "i < p", "i + p // q"), [(8, 2), (0, 0)], False),
@@ -124,3 +125,10 @@ def test_a_counted_loop_runs_as_often_as_daces(header, values, is_counted):
     assert any(isinstance(statement, Loop) for statement in program.body) == is_counted
     inputs = ({"out": np.zeros(2, np.int64), "p": p, "q": q} for p, q in values)
     assert_same(sdfg, lower(program, sdfg), *inputs)
+
+
+def test_a_narrow_counter_still_cuts_off_a_wide_step():
+    sdfg = counting("0", "i < p", "i + q")
+    sdfg.symbols["i"] = dace.int32
+    inputs = {"out": np.zeros(2, np.int64), "p": 5, "q": 2**32 + 1}
+    assert_same(sdfg, lower(lift(sdfg), sdfg), inputs)

@@ -233,6 +233,8 @@ class _ControlFlow:
         if step == index(0) or type(sign) not in inside or not _is_plain(step, here):
             return []
         if step.terms:
+            if frame.value(update).dtype != held.dtype:
+                return []
             # With a smaller step the loop runs for ever, or not at all.
             step = ex.greatest(step, index(1))
         if isinstance(sign, ast.Lt) and _is_whole_power(bound) and _is_natural_literal(first):
@@ -248,6 +250,10 @@ class _ControlFlow:
             return []
         last = as_index(bound) + inside[type(sign)]
         loop, value = counted(frame.names.fresh(name), as_index(first), last, step)
+        if step.terms:
+            # The usual count adds the step to the bound, which may overflow.
+            gap = last - as_index(first)
+            loop = replace(loop, stop=ex.least(gap, ex.quotient(gap, step)) + 1)
         inner = _ControlFlow(frame.with_symbols({name: counter(value, held.dtype)}), self._flags)
         body = Block(tuple(inner.jumping(region, ContinueBlock)))
         if (first.arrays | bound.arrays | step.arrays) & body.writes or body.has_calls:
