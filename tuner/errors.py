@@ -1,8 +1,9 @@
 """The two exceptions that users meet, and the record of any other."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from tuner.remarks import first_line
 
 
 class TunerError(Exception):
@@ -31,5 +32,4 @@ class Crash:
 
     @staticmethod
     def of(transform: str, lines: Sequence[tuple[str, int]], error: Exception) -> "Crash":
-        source = f"{os.path.basename(lines[0][0])}:{lines[0][1]}" if lines else ""
-        return Crash(transform, source, describe(error))
+        return Crash(transform, first_line(lines), describe(error))

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from tuner.cli import options
-from tuner.cli.printing import columns, show
+from tuner.cli.printing import show
+from tuner.reporting.text import columns
 
 _DAY = 24 * 3600
 

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from tuner.cli import options
-from tuner.cli.printing import columns, show
+from tuner.cli.printing import show
+from tuner.reporting.text import columns
 
 _MOST_LINES = 6
 

@@ -5,8 +5,9 @@ import dataclasses
 import click
 
 from tuner.cli import options
-from tuner.cli.printing import columns, show
+from tuner.cli.printing import show
 from tuner.errors import TunerError
+from tuner.reporting.text import columns
 
 
 @click.command()

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import click
 
-from tuner.cli.printing import printable
 from tuner.errors import TunerError, describe
+from tuner.reporting.text import visible
 
 BUG, REFUSED, NO_RESULT, INTERRUPTED = 1, 2, 3, 130
 
@@ -56,5 +56,5 @@ def _drop_unwritable_output() -> None:
 
 def end(message: str, status: int) -> NoReturn:
     if message:
-        click.echo(printable(message), err=True)
+        click.echo(visible(message, "\n\t"), err=True)
     raise click.exceptions.Exit(status)

@@ -57,9 +57,7 @@ class Region:
         for nested in [node.sdfg for node in members if isinstance(node, nodes.NestedSDFG)]:
             members += [node for node, _ in nested.all_nodes_recursive()]
         kinds = (nodes.Tasklet, nodes.LibraryNode, nodes.MapEntry)
-        infos = [node.debuginfo for node in members if isinstance(node, kinds) and node.debuginfo]
-        places = {(info.filename, info.start_line) for info in infos if info.filename}
-        return sorted(place for place in places if not place[0].startswith(_LIBRARIES))
+        return lines_of(node for node in members if isinstance(node, kinds))
 
     def nodes(self) -> list[tuple[nodes.Node, SDFGState]]:
         """Every dataflow node, not counting those inside nested SDFGs."""
@@ -74,6 +72,13 @@ class Address:
 
     path: Path
     check: str
+
+
+def lines_of(members: Iterable[nodes.Node]) -> list[tuple[str, int]]:
+    """The files and lines of the user's source that nodes name themselves, in order."""
+    infos = [node.debuginfo for node in members if node.debuginfo]
+    places = {(info.filename, info.start_line) for info in infos if info.filename}
+    return sorted(place for place in places if not place[0].startswith(_LIBRARIES))
 
 
 def top_level_maps(state: SDFGState) -> list[nodes.MapEntry]:

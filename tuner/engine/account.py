@@ -14,8 +14,9 @@ from tuner.engine.task import TuningTask
 from tuner.errors import Crash
 from tuner.measure.batch import Effort
 from tuner.outcome import Outcome
+from tuner.remarks import Remark
 
-#: Maps below this share of the time are not worth a remark.
+#: Maps below this share of the time are not worth a mention.
 NOTEWORTHY = 0.05
 CONSTANT_SIZES = "constant sizes, behind a run-time test"
 
@@ -45,6 +46,9 @@ class Account:
 
     def crashes(self) -> list[Crash]:
         return crashes(self.campaign.task)
+
+    def remarks(self) -> list[Remark]:
+        return [*self.campaign.confirmed.draft.remarks, *remarks(self.campaign.task)]
 
     def changes(self) -> list[dict[str, Any]]:
         before, result = self.campaign.program.sdfg, self.campaign.result
@@ -104,6 +108,12 @@ class Account:
 
 def crashes(task: TuningTask) -> list[Crash]:
     return [crash for entry in task.leaderboard.entries.values() for crash in entry.draft.crashes]
+
+
+def remarks(task: TuningTask) -> list[Remark]:
+    """As if none of its candidates were the result."""
+    made = dict.fromkeys(d for e in task.leaderboard.entries.values() for d in e.draft.history)
+    return [remark.as_lost for draft in made for remark in draft.own_remarks]
 
 
 def candidates(task: TuningTask) -> list[dict[str, Any]]:

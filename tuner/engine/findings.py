@@ -1,7 +1,7 @@
 """Describe a run in the report's format."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from tuner.errors import Crash
 from tuner.measure.kernel import Kernel
 from tuner.measure.measurer import BASELINE, Measurer
 from tuner.outcome import Outcome
+from tuner.remarks import REFUSED, Remark, first_line, summarised
 from tuner.reporting import estimates, headline
 from tuner.reporting.recipes import outline
 from tuner.reporting.report import FORMAT_VERSION
@@ -69,7 +70,21 @@ def findings(
     )
     faults = (Crash.of(transform, *each) for done in rounds for each in done.exceptions)
     data["crashes"] = crashes(faults)
+    data["remarks"] = remarks(_remarks(data, transform))
     return data | {"profile": estimates.profile(data), "patterns": carried.patterns(rounds)}
+
+
+def _remarks(data: dict[str, Any], transform: str) -> Iterator[Remark]:
+    kept = estimates.confirmed_winners(data["cutouts"], data["confirmed"])
+    for cutout in data["cutouts"]:
+        tried = cutout["candidates"][1:]
+        for place in cutout["occurrences"] if tried else ():
+            at = place["source"]
+            remark = Remark(first_line([(at["file"], at["line"])] if at else []), transform)
+            if all(each["status"] == "illegal" for each in tried):
+                yield replace(remark, outcome=REFUSED, reason=tried[0]["reason"] or "")
+            else:
+                yield remark if cutout["label"] in kept else remark.as_lost
 
 
 def _changes(
@@ -159,6 +174,10 @@ def document(
 
 def crashes(found: Iterable[Crash]) -> list[dict[str, str]]:
     return [asdict(crash) for crash in dict.fromkeys(found)]
+
+
+def remarks(found: Iterable[Remark]) -> list[dict[str, str]]:
+    return [asdict(remark) for remark in summarised(found)]
 
 
 def number(value: np.generic) -> int | str:

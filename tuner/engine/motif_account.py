@@ -14,6 +14,7 @@ from tuner.engine.account import (
     candidates,
     crashes,
     lines,
+    remarks,
     still_slow,
 )
 from tuner.engine.motif_campaign import MotifCampaign, Rewrite
@@ -21,6 +22,7 @@ from tuner.engine.motifs import Motif
 from tuner.engine.profile import Spot, profile
 from tuner.errors import Crash
 from tuner.outcome import Outcome
+from tuner.remarks import Remark
 from tuner.search.budget import Budget
 
 #: For the code differences of all motifs.
@@ -59,6 +61,12 @@ class MotifAccount:
     def crashes(self) -> list[Crash]:
         tasks = [self.campaign.whole.task, *self.campaign.tasks.values()]
         return [crash for task in tasks for crash in crashes(task)]
+
+    def remarks(self) -> list[Remark]:
+        whole, tasks = self.campaign.whole, self.campaign.tasks.values()
+        kept = [rewrite.entry for rewrite in self.campaign.confirmed.values()] or [whole.confirmed]
+        others = (remark for task in (whole.task, *tasks) for remark in remarks(task))
+        return [*(remark for entry in kept for remark in entry.draft.remarks), *others]
 
     def changes(self) -> list[dict[str, Any]]:
         if not self.campaign.confirmed:

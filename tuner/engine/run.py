@@ -230,4 +230,5 @@ class _Run:
         )
         data["summary"] |= {"oracle": whole.oracle.name, "tried": is_tried}
         data["crashes"] = findings.crashes(account.crashes())
+        data["remarks"] = findings.remarks(account.remarks())
         return chosen, data | account.baselines() | self._insights

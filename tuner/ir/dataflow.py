@@ -9,6 +9,7 @@ from dace import SDFGState, data, nodes
 from dace.sdfg import utils
 from dace.sdfg.type_inference import infer_expr_type
 
+from tuner.cutouts.regions import lines_of
 from tuner.errors import Illegal
 from tuner.ir import copies, dtypes, library_nodes, python_code
 from tuner.ir.closing import close
@@ -38,9 +39,9 @@ class Dataflow:
             if not isinstance(node, nodes.Node):
                 found += self._copy(frame, node)
             elif not isinstance(node, nodes.ExitNode | nodes.AccessNode):
-                found += (
-                    self._open_or_close(frame, node) if is_outermost else self._open(frame, node)
-                )
+                own = (self._open_or_close if is_outermost else self._open)(frame, node)
+                frame.shared.note_source(own, lines_of([node]))
+                found += own
         return found
 
     def _open_or_close(self, frame: Frame, node: nodes.Node) -> list[Statement]:

@@ -21,6 +21,7 @@ from tuner.ir import dtypes, python_code
 from tuner.ir.expressions import Cast, Expr, Index, Load, cast, index, quotient
 from tuner.ir.tree import Array, Assign, Block, Loop, Names, Statement
 from tuner.ir.windows import Window
+from tuner.remarks import first_line
 
 _ON_THE_HOST = (StorageType.Default, StorageType.CPU_Heap, StorageType.Register)
 #: Each element of a constant array becomes a statement.
@@ -63,6 +64,15 @@ class Lifting:
     holders: set[str] = field(default_factory=set)
     #: Fills the constant arrays, before the program.
     setup: list[Statement] = field(default_factory=list)
+    #: As in `Program`.
+    sources: dict[str, str] = field(default_factory=dict)
+
+    def note_source(self, statements: Iterable[Statement], lines: list[tuple[str, int]]) -> None:
+        """The loops that have no line yet get the first of these."""
+        if source := first_line(lines):
+            for each in (inner for statement in statements for inner in statement.walk()):
+                if isinstance(each, Loop):
+                    self.sources.setdefault(each.variable, source)
 
 
 @dataclass

@@ -19,6 +19,7 @@ from dace.sdfg.state import (
 from dace.sdfg.type_inference import infer_expr_type
 from dace.transformation.passes.analysis import loop_analysis
 
+from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.ir import dtypes, python_code
 from tuner.ir import expressions as ex
@@ -84,7 +85,7 @@ def _program(
     _forget_unused_sizes(names, body)
     outside = {*arguments, *symbols, *pinned, *shared.holders}
     temporaries = tuple(name for name in names.arrays if name not in outside)
-    return Program(replace(body, locals=temporaries), names, pinned), shared
+    return Program(replace(body, locals=temporaries), names, pinned, shared.sources), shared
 
 
 def _forget_unused_sizes(names: Names, body: Block) -> None:
@@ -198,7 +199,9 @@ class _ControlFlow:
                 raise Illegal(f"{block.label} jumps out of a loop, but is in none")
             return [Assign(self._flags[type(block)], _TRUE)]
         if isinstance(block, LoopRegion):
-            return self._counted(block) or self._while(block)
+            statements = self._counted(block) or self._while(block)
+            self._frame.shared.note_source(statements, Region(block.sdfg, block).source_lines())
+            return statements
         if isinstance(block, ConditionalBlock):
             rest: list[Statement] = []
             branches = [(condition, self._region(body)) for condition, body in block.branches]

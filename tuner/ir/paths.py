@@ -26,6 +26,13 @@ def loops(program: Program) -> Iterator[tuple[Path, Loop, Scope]]:
     return within(program.body, (), Scope(program.names))
 
 
+def statement_at(program: Program, path: Path) -> Statement:
+    statement = program.body.statements[path[0]]
+    for block, position in zip(path[1::2], path[2::2], strict=True):
+        statement = statement.blocks[block].statements[position]
+    return statement
+
+
 def rewrite_loop(program: Program, path: Path, rewrite: LoopRewrite) -> Program:
     def within(block: Block, path: Path, scope: Scope) -> Block:
         position, *rest = path

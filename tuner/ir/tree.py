@@ -391,5 +391,7 @@ class Program:
     names: Names
     #: The SDFG's transients that keep their names and layouts, as its arguments do.
     pinned: frozenset[str] = frozenset()
+    #: For a loop's variable, the line of the user's source that the loop comes from.
+    sources: Mapping[str, str] = field(default_factory=dict)
     #: Whether sums and products of floating-point numbers must keep their order.
     is_exact: bool = False

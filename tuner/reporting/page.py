@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import json
 import math
 import re
@@ -48,6 +49,7 @@ def html(report: "Report") -> str:
         scale=axes.speedups(speedups),
         failures=_by_reason(failures),
         left_out=_by_reason(("skipped", s["reason"], s["label"]) for s in data["skipped"]),
+        by_line=[list(own) for _, own in itertools.groupby(report.remarks, lambda r: r.source)],
         changes=data.get("changes") or recipes.outline(program["name"], data["confirmed"]),
     )
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.errors import TunerError
 from tuner.files import outputs
+from tuner.remarks import Remark
 from tuner.reporting import page, privacy, reading
 from tuner.reporting.table import table
 from tuner.reporting.text import visible
@@ -41,6 +42,12 @@ class Report(Mapping[str, Mapping[str, float]]):
     def speedup(self) -> float:
         """The confirmed gain of the whole program; 1.0 if there is none."""
         return float(self.data["summary"]["speedup"])
+
+    @property
+    def remarks(self) -> list[Remark]:
+        """For each source line and transform: whether it was applied, lost or refused, and why."""
+        fields = ("source", "transform", "outcome", "reason")
+        return [Remark(*map(each.get, fields)) for each in self.data.get("remarks", [])]
 
     def html(self) -> str:
         """One self-contained page. A notebook shows it for a report that ends a cell."""

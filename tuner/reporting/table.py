@@ -3,22 +3,15 @@
 from typing import Any
 
 from tuner.reporting import estimates
-from tuner.reporting.text import places, shorten, visible
+from tuner.reporting.text import columns, places, shorten, visible
 
 _MOST_ROWS = 20
-_MOST_REMARKS = 8
+_MOST_NOTES = 8
 
 
 def table(data: dict[str, Any]) -> str:
     rows = (_built if data["program"]["median_ms"] is None else _measured)(data)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(
-            cell.ljust(width) if column in (0, len(row) - 1) else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in (rows if len(rows) > 1 else [])
-    ]
+    lines = columns(rows, f"<{'>' * (len(rows[0]) - 2)}<").split("\n") if rows[1:] else []
     if rest := data["cutouts"][_MOST_ROWS:]:
         share = sum(cutout["share"] or 0 for cutout in rest)
         winners = sum(cutout["winner"] is not None for cutout in rest)
@@ -30,7 +23,7 @@ def table(data: dict[str, Any]) -> str:
     lines += _first(skipped, 5, "skipped regions")
     summary = data["summary"]
     lines += _insights(data)
-    lines += _first([f"Note: {shorten(n, 400)}" for n in summary["notes"]], _MOST_REMARKS, "notes")
+    lines += _first([f"Note: {shorten(n, 400)}" for n in summary["notes"]], _MOST_NOTES, "notes")
     lines.append(
         f"{summary['candidates']} candidates, {summary['built']} builds, "
         f"{summary['seconds']:.1f} s. Result: {shorten(summary['result'], 400)}."
@@ -90,7 +83,7 @@ def _insights(data: dict[str, Any]) -> list[str]:
         f"Fault in the transform {shorten(crash['transform'], 40)}: {shorten(crash['reason'], 200)}"
         for crash in data.get("crashes", [])
     ]
-    lines += _first(crashes, _MOST_REMARKS, "faults")
+    lines += _first(crashes, _MOST_NOTES, "faults")
     gains = []
     for stage in data.get("gains", []):
         gain = f"{stage['gain']:.2f}x" if stage["gain"] else "not measured"
@@ -99,7 +92,7 @@ def _insights(data: dict[str, Any]) -> list[str]:
     for spot in data.get("still_slow", []):
         where = filter(None, [f"{spot['share']:.0%} of the time", places(spot["source"])])
         slow.append(f"Still slow: {spot['what']} ({', '.join(where)})")
-    return lines + _first(gains, _MOST_ROWS, "gains") + _first(slow, _MOST_REMARKS, "slow spots")
+    return lines + _first(gains, _MOST_ROWS, "gains") + _first(slow, _MOST_NOTES, "slow spots")
 
 
 def _first(lines: list[str], count: int, what: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Labels and compiler output as text that a terminal or a browser only shows."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -17,6 +17,13 @@ def shorten(text: str, width: int) -> str:
     """One line, with its end kept, since labels often differ only there."""
     text = visible(" ".join(text.split()))
     return text if len(text) <= width else f"{text[: width - 13]}...{text[-10:]}"
+
+
+def columns(rows: Sequence[Sequence[str]], alignment: str) -> str:
+    """A table. `alignment` has `<` or `>` for each column."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{side}{width}" for side, width in zip(alignment, widths, strict=True)]
+    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
 
 
 def places(sources: Iterable[dict[str, Any] | None], label: str = "") -> str:

@@ -15,6 +15,7 @@ from tuner.cutouts import regions
 from tuner.cutouts.regions import Kind, Region
 from tuner.cutouts.traits import traits
 from tuner.errors import Crash, Illegal
+from tuner.remarks import REFUSED, Remark, first_line
 from tuner.search.strategies import Knob, Point
 from tuner.space.rules import Rules, Trespass
 from tuner.transforms import TRANSFORMS
@@ -33,6 +34,7 @@ class Draft:
     results: dict[str, list[tuple[dict[Knob, Any], "Draft"]]] = field(default_factory=dict)
     #: Of the stage that made this draft, and of later ones that left it as it is.
     own_crashes: list[Crash] = field(default_factory=list)
+    own_remarks: list[Remark] = field(default_factory=list)
 
     @property
     def history(self) -> list["Draft"]:
@@ -45,6 +47,10 @@ class Draft:
     @property
     def crashes(self) -> list[Crash]:
         return list(dict.fromkeys(crash for draft in self.history for crash in draft.own_crashes))
+
+    @property
+    def remarks(self) -> list[Remark]:
+        return [remark for draft in self.history for remark in draft.own_remarks]
 
     def through(
         self, stage: str, run: Callable[["Editor"], None], point: Point, rules: Rules | None = None
@@ -79,6 +85,7 @@ class Draft:
                 crashes += spoilt.args
         draft = Draft(editor.sdfg, self, stage, tuple(editor.steps)) if editor.steps else self
         draft.own_crashes += crashes
+        draft.own_remarks += editor.remarks
         return editor, draft
 
 
@@ -95,6 +102,7 @@ class Editor:
         self.sdfg, self._point, self._banned = sdfg, point, banned
         self.rules = rules or Rules()
         self.steps: list[Step] = []
+        self.remarks: list[Remark] = []
         self.answers: dict[Knob, Any] = {}
         self.attempts = 0
         self._asked: collections.Counter[str] = collections.Counter()
@@ -149,6 +157,7 @@ class Editor:
         if self.attempts in self._banned or not self.rules.allows(transform, region):
             return False
         lines = region.source_lines()
+        source = "" if region.kind == "program" else first_line(lines)
         try:
             step = Step(transform, regions.address_of(region), recipe.as_json(config))
             if not self.rules.admitted(transform, [step.config], region):
@@ -157,9 +166,11 @@ class Editor:
                 recipe.rewrite(TRANSFORMS[transform], region, copy.deepcopy(step.config))
         except (Trespass, Inexpressible) as error:
             raise _Spoilt from error
-        except Illegal:
+        except Illegal as reason:
+            self.remarks.append(Remark(source, transform, REFUSED, str(reason)))
             return False
         except Exception as error:
             raise _Spoilt(Crash.of(transform, lines, error)) from error
         self.steps.append(step)
+        self.remarks.append(Remark(source, transform))
         return True

@@ -9,6 +9,7 @@ from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
 from tuner.ir import paths
 from tuner.ir.tree import Assign, Loop, Path, Program, Scope
+from tuner.remarks import REFUSED, Remark
 from tuner.transforms.tree_steps import run_step
 
 #: A loop with less of the program's work gets the expected best option, and no knob.
@@ -47,8 +48,15 @@ class Plan:
         self.program, self._sizes, self._choose = program, Sizes(symbols), choose
         #: Each is a name, a path and options.
         self.steps: list[list[Any]] = []
+        #: For each step's number, and for each refusal.
+        self._taken: dict[int, Remark] = {}
+        self._refused: list[Remark] = []
         self._trials: dict[object, Program | None] = {}
         self._work = sum(map(self._sizes.work, program.body))
+
+    @property
+    def remarks(self) -> list[Remark]:
+        return [*(self._taken[number] for number in range(len(self.steps))), *self._refused]
 
     def sites(self) -> Iterator[Site]:
         """Each loop of the program as it is now, but none inside a loop that was rewritten."""
@@ -64,16 +72,24 @@ class Plan:
         if key not in self._trials:
             try:
                 self._trials[key] = run_step(self.program, name, path, *options)
-            except Illegal:
+            except Illegal as reason:
+                self._refused.append(Remark(self._source(path), name, REFUSED, str(reason)))
                 self._trials[key] = None
         return self._trials[key]
 
     def attempt(self, name: str, path: Path, *options: Any) -> bool:
         if (program := self.trial(name, path, *options)) is not None:
+            self._taken[len(self.steps)] = Remark(self._source(path), name)
             self.program = program
             self._trials.clear()
             self.steps.append([name, list(path), *options])
         return program is not None
+
+    def _source(self, path: Path) -> str:
+        """A loop that a step has made takes the line of the first loop inside it."""
+        inside = paths.statement_at(self.program, path).walk() if path else ()
+        sources = (self.program.sources.get(s.variable) for s in inside if isinstance(s, Loop))
+        return next(filter(None, sources), "")
 
     def choose(self, kind: str, options: Sequence[Any], site: Site | None = None) -> Any:
         """The first option is the expected best."""

@@ -17,6 +17,7 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Crash, Illegal
 from tuner.ir.lower import lower
 from tuner.ir.tree import Loop, Program
+from tuner.remarks import REFUSED, Remark
 from tuner.search.strategies import Point
 from tuner.space.rules import Rules
 from tuner.stages.draft import Draft, Editor
@@ -58,10 +59,8 @@ class TreeStage:
     def _normalised(self, draft: Draft, calls: tuple[int, ...]) -> Program | None:
         try:
             return run_step(tree_of(draft.sdfg, calls, is_exact=self._is_exact), *_FIRST_STEP)
-        except Illegal:
-            return None
         except Exception as error:
-            _note_crash(draft, error)
+            _note_failure(draft, error)
             return None
 
     def _make(self, draft: Draft, point: Point) -> tuple[Editor, Draft]:
@@ -76,15 +75,14 @@ class TreeStage:
         try:
             schedule(plan, may_approximate=may_approximate)
             sdfg = lower(plan.program, draft.sdfg, self._arguments(draft))
-        except Illegal:
-            return editor, draft
         except Exception as error:
-            _note_crash(draft, error)
+            _note_failure(draft, error)
             return editor, draft
         config = {"steps": [_FIRST_STEP, *plan.steps], "calls": calls, "exact": self._is_exact}
         config = recipe.as_json({key: value for key, value in config.items() if value})
         step = Step(LOOP_TREE.name, regions.address_of(Region(draft.sdfg)), config)
-        return editor, Draft(sdfg, draft, _STAGE, (step,))
+        remarks = [Remark("", LOOP_TREE.name), *plan.remarks]
+        return editor, Draft(sdfg, draft, _STAGE, (step,), own_remarks=remarks)
 
     def _library_calls(self, editor: Editor) -> Iterator[int]:
         """The large products that are left to the BLAS. Ours packs only real numbers."""
@@ -105,5 +103,8 @@ def has_blas() -> bool:
     return bool({"MKL", "OpenBLAS"}.intersection(find_fast_library(DeviceType.CPU)))
 
 
-def _note_crash(draft: Draft, error: Exception) -> None:
-    draft.own_crashes.append(Crash.of(LOOP_TREE.name, Region(draft.sdfg).source_lines(), error))
+def _note_failure(draft: Draft, error: Exception) -> None:
+    if isinstance(error, Illegal):
+        draft.own_remarks.append(Remark("", LOOP_TREE.name, REFUSED, str(error)))
+    else:
+        draft.own_crashes.append(Crash.of(LOOP_TREE.name, Region(draft.sdfg).source_lines(), error))
