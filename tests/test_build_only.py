@@ -13,7 +13,7 @@ from programs import CodeTuner, candidates, scale, scale_inputs, slow_scale
 from running import run_script
 
 from tuner import MapPermutationTuner, TunerError
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.engine.plan import follow_plan
 from tuner.measure import host_arch
 from tuner.measure.measurer import open_measurer
@@ -54,7 +54,9 @@ def test_a_later_run_builds_only_its_recording_and_whole_programs(monkeypatch):
     sdfg, notes = slow_scale(), []
     edited = Combining(sdfg, scale_inputs(), {"fast": CODES["fast"]})
     with open_measurer(sdfg) as measurer:
-        program = Program(measurer, sdfg, edited._current_inputs().dataset(sdfg, measurer.scratch))
+        program = RecordedProgram(
+            measurer, sdfg, edited._current_inputs().dataset(sdfg, measurer.scratch)
+        )
         proposer = follow_plan(measurer, program, edited, "custom:Combining", notes)
     (cutout,) = edited.cutouts()
     assert (proposer.space(cutout), proposer._combinations(cutout, [])) == (["fast"], ["late"])

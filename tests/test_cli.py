@@ -22,7 +22,7 @@ from running import ROOT, compiled
 
 from tuner.api import replay
 from tuner.cli import main
-from tuner.cli.program import Source
+from tuner.cli.program import ProgramFile
 from tuner.cutouts.canonical import fingerprint
 from tuner.engine import inputs
 from tuner.errors import TunerError
@@ -170,7 +170,7 @@ def test_a_file_of_dace_1_runs():
 def test_a_plain_function_gets_the_values_of_any_array(convert, tmp_path):
     Path("model.py").write_text(MODEL)
     np.savez("data.npz", x=convert(X), out=convert(X))
-    parsed, given = Source.named("model.py:normalize").load(Path("data.npz"), {})
+    parsed, given = ProgramFile.named("model.py:normalize").load(Path("data.npz"), {})
     sdfg = parsed.sdfg
     buffer = inputs.check(sdfg, given).dataset(sdfg, tmp_path).buffers["x"]
     strides = [4 * int(stride) for stride in sdfg.arrays["x"].strides]
@@ -183,7 +183,9 @@ def test_an_argument_without_an_annotation_has_the_type_of_its_number(text, kind
     Path("model.py").write_text("def scale(x, factor):\n    return x * factor\n")
     np.savez("data.npz", x=np.ones(4, np.int64))
     context = main.commands["cutouts"].make_context("cutouts", ["-", "-D", f"factor={text}"])
-    parsed, given = Source.named("model.py:scale").load(Path("data.npz"), context.params["defines"])
+    parsed, given = ProgramFile.named("model.py:scale").load(
+        Path("data.npz"), context.params["defines"]
+    )
     sdfg = parsed.sdfg
     factor = inputs.check(sdfg, given).values["factor"]
     assert (factor, factor.dtype.kind) == (float(text), kind)

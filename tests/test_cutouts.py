@@ -13,7 +13,7 @@ from programs import M, N, f64, regions, smooth
 from running import random_inputs
 
 from tuner import Illegal
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts import regions as places
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.cut import find_cutouts
@@ -107,7 +107,9 @@ def test_steering_data():
 def recorded(sdfg, given, kind):
     """For each group of equal cutouts, the cutouts and the values recorded for them."""
     with open_measurer(sdfg) as measurer:
-        program = Program(measurer, sdfg, inputs.check(sdfg, given).dataset(sdfg, measurer.scratch))
+        program = RecordedProgram(
+            measurer, sdfg, inputs.check(sdfg, given).dataset(sdfg, measurer.scratch)
+        )
         groups, skipped = record(measurer, program, find_cutouts(sdfg, kind))
         found = []
         for first, *_ in groups:

@@ -11,7 +11,7 @@ from programs import candidates, regions, smooth
 from running import assert_same, random_inputs, run_script
 
 from tuner import TunerError
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.cut import find_cutouts
 from tuner.engine import inputs
 from tuner.engine.recording import record
@@ -100,7 +100,9 @@ def test_a_kernel_in_a_loop_is_recorded_with_the_data_of_its_visit():
     sdfg = on_gpu(sweeps)
     given = random_inputs(sdfg, N=9, M=70)
     with open_measurer(sdfg) as measurer:
-        program = Program(measurer, sdfg, inputs.check(sdfg, given).dataset(sdfg, measurer.scratch))
+        program = RecordedProgram(
+            measurer, sdfg, inputs.check(sdfg, given).dataset(sdfg, measurer.scratch)
+        )
         ((cutout,),), skipped = record(measurer, program, find_cutouts(sdfg, "map"))
         assert (cutout.count, skipped) == (8, {})
         recorded = np.fromfile(cutout.dataset.buffers["gpu_a"].file)

@@ -34,7 +34,7 @@ HUNGRY = (
 
 
 def recording(sdfg):
-    sites = [probes.Site(cutout, with_data=True) for cutout in find_cutouts(sdfg, "map")]
+    sites = [probes.ProbeSite(cutout, with_data=True) for cutout in find_cutouts(sdfg, "map")]
     return Job(probes.instrument(sdfg, sites, {"N", "M"}), alone=True, saves_data=True)
 
 

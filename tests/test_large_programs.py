@@ -10,7 +10,7 @@ from running import assert_same, random_inputs
 from test_tune import assert_keeps_promises
 
 from tuner import apply_report, tune
-from tuner.apply.confirm import Program, Verdict
+from tuner.apply.confirm import RecordedProgram, Verdict
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region
 from tuner.engine.floor import Floor
@@ -101,7 +101,7 @@ def test_motifs_that_differ_in_a_constant_try_only_the_first_ones_winner(anythin
 
 
 def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, monkeypatch):
-    confirm, line = Program.confirm, (__file__, blur.f.__code__.co_firstlineno + 2)
+    confirm, line = RecordedProgram.confirm, (__file__, blur.f.__code__.co_firstlineno + 2)
 
     def refuse_blur(program, tuned, *rest):
         functions = [each for each in tuned.all_sdfgs_recursive() if each.name.startswith("motif")]
@@ -109,7 +109,7 @@ def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, mo
             return Verdict("on the whole program: wrong")
         return confirm(program, tuned, *rest)
 
-    monkeypatch.setattr(Program, "confirm", refuse_blur)
+    monkeypatch.setattr(RecordedProgram, "confirm", refuse_blur)
     # DaCe's pipeline would fuse both motifs, and so beat a result that holds only one.
     monkeypatch.setattr(Floor, "apply", lambda *_: [])
     data = run(model()).report.data

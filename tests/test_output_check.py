@@ -6,7 +6,7 @@ import pytest
 from programs import CodeTuner, N, f64, scale, scale_inputs
 
 from tuner import TunerError
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.engine import inputs
 from tuner.measure.batch import Effort
 from tuner.measure.measurer import Request, Subject, open_measurer
@@ -75,7 +75,7 @@ def test_runs_that_differ_by_more_than_rounding_are_refused():
         open_measurer(sdfg) as measurer,
         pytest.raises(TunerError, match="two runs of it disagree"),
     ):
-        Program(measurer, sdfg, given.dataset(sdfg, measurer.scratch)).check_it_runs()
+        RecordedProgram(measurer, sdfg, given.dataset(sdfg, measurer.scratch)).check_it_runs()
 
 
 def test_a_threshold_that_flips_in_higher_precision_loosens_no_other_element():

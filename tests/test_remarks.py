@@ -4,6 +4,7 @@ import inspect
 
 import dace
 import numpy as np
+from programs import SLOW, CodeTuner, scale_inputs, slow_scale
 
 from tuner import tune
 from tuner.remarks import APPLIED, LOST, REFUSED, Remark, summarised
@@ -43,9 +44,7 @@ def test_a_program_that_the_tree_cannot_hold_says_why():
     sdfg = two_nests.to_sdfg()
     sdfg.append_init_code("int unused = 0;")
     report = tune(sdfg, {"N": 8}, candidates=2, space=TREE_ONLY).report
-    assert report.remarks == [
-        Remark("", "loop_tree", REFUSED, "the program has C++ code of its own")
-    ]
+    assert Remark("", "loop_tree", REFUSED, "the program has C++ code of its own") in report.remarks
 
 
 def test_the_remark_that_got_farthest_stands_for_its_line():
@@ -54,3 +53,12 @@ def test_the_remark_that_got_farthest_stands_for_its_line():
     assert summarised([refused, tried.as_lost, other]) == [other, tried.as_lost]
     assert summarised([tried.as_lost, refused, tried]) == [tried]
     assert (tried.as_lost.outcome, refused.as_lost.outcome) == (LOST, REFUSED)
+
+
+def test_a_single_tuner_remarks_on_its_regions():
+    def outcomes(code):
+        report = CodeTuner(slow_scale(), scale_inputs(), {"only": code}).optimize()
+        return [(remark.source.partition(":")[0], remark.outcome) for remark in report.remarks]
+
+    assert outcomes("y = 2 * x;") == [("programs.py", APPLIED)]
+    assert outcomes(SLOW.replace("300", "3000")) == [("programs.py", LOST)]

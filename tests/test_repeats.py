@@ -14,7 +14,7 @@ from running import assert_same, random_inputs
 
 from tuner import Illegal, MapFusionTuner, apply_report, dace_quirks, transfer
 from tuner.apply import recipe
-from tuner.apply.confirm import Program, Verdict
+from tuner.apply.confirm import RecordedProgram, Verdict
 from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.canonical import fingerprint
@@ -37,7 +37,9 @@ def everything_gains(monkeypatch):
     """Candidates are still built, checked and run, but no verdict hangs on a clock."""
     monkeypatch.setattr(significance, "GAIN_RATIO", float("inf"))
     monkeypatch.setattr(significance, "is_likely_gain", lambda ratios: True)
-    monkeypatch.setattr(Program, "confirm", lambda self, tuned: Verdict(None, 2.0, (2.0, 2.0)))
+    monkeypatch.setattr(
+        RecordedProgram, "confirm", lambda self, tuned: Verdict(None, 2.0, (2.0, 2.0))
+    )
 
 
 @pytest.fixture(autouse=True)

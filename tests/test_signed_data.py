@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tuner import CutoutTuner, TunerError, tune
-from tuner.apply.confirm import Program, Verdict
+from tuner.apply.confirm import RecordedProgram, Verdict
 from tuner.engine import inputs
 from tuner.engine.signed import SignedCheck
 from tuner.measure.measurer import open_measurer
@@ -31,7 +31,9 @@ def verdicts(original, *others, given=None, dtype=dace.float64):
     values = inputs.check(sdfg, given or {"N": 200})
     with open_measurer(sdfg) as measurer:
         check = SignedCheck(
-            measurer, Program(measurer, sdfg, values.dataset(sdfg, measurer.scratch)), values
+            measurer,
+            RecordedProgram(measurer, sdfg, values.dataset(sdfg, measurer.scratch)),
+            values,
         )
         return [check.after(GAIN, elementwise(code, dtype), Budget(None)) for code in others]
 

@@ -14,22 +14,22 @@ from tuner.transforms import TRANSFORMS
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.coverage import is_written_first
 from tuner.transforms.graph.nests.lift import lift
-from tuner.transforms.graph.nests.model import Access, Nest, Op
+from tuner.transforms.graph.nests.model import BoxAccess, Nest, Op
 
 
 def access(index, write, dynamic=False):
     ranges = tuple((e, e, affine.ONE) for e in map(affine.parse, index.split(",")))
     whole = ((affine.ZERO, affine.parse("N - 1"), affine.ONE),) * len(ranges)
-    return Access("t", ranges, write, whole, "t", dynamic=dynamic)
+    return BoxAccess("t", ranges, write, whole, "t", dynamic=dynamic)
 
 
 def put(index, source=None, dynamic=False):
-    value = access(source, False) if source else Access.scalar("x", write=False)
+    value = access(source, False) if source else BoxAccess.scalar("x", write=False)
     return Op.assignment(access(index, True, dynamic), value)
 
 
 def get(index):
-    return Op.assignment(Access.scalar("x", write=True), access(index, False))
+    return Op.assignment(BoxAccess.scalar("x", write=True), access(index, False))
 
 
 def loop(form, header, *body):

@@ -17,7 +17,7 @@ from running import assert_same, compiled, outputs, random_inputs, run_script
 
 from tuner import TunerError, apply_report, dace_quirks, tune
 from tuner.apply import guard
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import walk
 from tuner.engine import inputs as arguments
@@ -207,7 +207,7 @@ def test_a_general_branch_that_is_right_only_at_the_recorded_size_is_not_chosen(
     sdfg, cheat = slow_scale(), slow_scale()
     set_code(regions(cheat, "map")[0], "y = N == 200 ? 2 * x : 0;")
     with open_measurer(sdfg) as measurer:
-        program = Program(
+        program = RecordedProgram(
             measurer, sdfg, arguments.check(sdfg, {"N": 200}).dataset(sdfg, measurer.scratch)
         )
         graphs = {"slow": sdfg, "cheat": cheat, "honest": scale.to_sdfg()}
@@ -222,7 +222,7 @@ def test_a_slow_program_is_confirmed_in_few_runs(monkeypatch):
     note = f'FILE *f = fopen("{counter}", "a"); fputc(46, f); fclose(f);'
     set_code(regions(sdfg, "map")[0], f"{note} usleep(520000); y = 2 * x;")
     with open_measurer(sdfg) as measurer:
-        program = Program(
+        program = RecordedProgram(
             measurer, sdfg, arguments.check(sdfg, {"N": 1}).dataset(sdfg, measurer.scratch)
         )
         assert program.confirm(scale.to_sdfg()).reason is None

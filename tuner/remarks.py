@@ -29,7 +29,7 @@ class Remark:
         )
 
     def __str__(self) -> str:
-        return f"{self.source or 'program'}: {self.transform} {self.outcome}: {self.reason}"
+        return f"{self.source}: {self.transform} {self.outcome}: {self.reason}".removeprefix(": ")
 
 
 def summarised(remarks: Iterable[Remark]) -> list[Remark]:

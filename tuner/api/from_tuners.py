@@ -13,7 +13,7 @@ from typing import Any
 from dace import SDFG
 
 from tuner.apply import guard, recipe
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.apply.guard import size_symbols
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.likeness import likeness
@@ -117,7 +117,7 @@ def _apply_records(
     tuner = matcher._tuner
     name, doubts = transform_name(tuner), list[str]()
     with tuner._open_measurer(sdfg) as measurer:
-        original = program = Program(measurer, sdfg, given.dataset(sdfg, measurer.scratch))
+        original = program = RecordedProgram(measurer, sdfg, given.dataset(sdfg, measurer.scratch))
         proposer = tuner._restricted(matcher, sdfg, program.dataset.scalars, doubts)
         signed = SignedCheck(measurer, original, given)
         rounds: list[Exploration] = []
@@ -131,7 +131,7 @@ def _apply_records(
             if not chosen.steps:
                 break
             gains.append(chosen)
-            program = Program(measurer, chosen.sdfg, original.dataset)
+            program = RecordedProgram(measurer, chosen.sdfg, original.dataset)
         if gains:
             chosen = _together(original, gains, clock)
         compare_with_dace(measurer, original, chosen, clock)
@@ -146,7 +146,7 @@ def _apply_records(
     return report
 
 
-def _together(original: Program, gains: list[Selection], clock: Budget) -> Selection:
+def _together(original: RecordedProgram, gains: list[Selection], clock: Budget) -> Selection:
     """All rounds as one, confirmed against the original; the first alone if that fails."""
     if len(gains) == 1:
         return gains[0]

@@ -6,7 +6,7 @@ from typing import Any
 from dace import SDFG
 
 from tuner.api.from_tuners import report_space
-from tuner.apply.confirm import Program, Verdict
+from tuner.apply.confirm import RecordedProgram, Verdict
 from tuner.dataset import Dataset
 from tuner.engine import inputs as arguments
 from tuner.engine.gpu_campaign import Start
@@ -51,7 +51,7 @@ def _compare(
         given = given or arguments.remembered(sdfg)
         given = (given or arguments.accept(sdfg, _symbols(sdfg, report))).completed(sdfg)
         stand_in = Start.of(sdfg).stand_in if machine.uses_gpu(sdfg) else None
-        program = Program(measurer, sdfg, given.dataset(sdfg, measurer.scratch), stand_in)
+        program = RecordedProgram(measurer, sdfg, given.dataset(sdfg, measurer.scratch), stand_in)
         try:
             program.identity.check_call(result)
         except Illegal as reason:

@@ -18,7 +18,7 @@ from tuner.apply.shapes import Layout, Shapes
 
 
 @dataclass
-class Call:
+class BoundCall:
     #: For DaCe, by name.
     values: dict[str, Any]
     #: The arrays that had another memory order: each one's name, the caller's array and its copy.
@@ -61,7 +61,7 @@ class Parameters:
         #: Whether the program's own test for overlap knows where each array ends.
         self._sees_ends = taken.keys() >= set(self._sizes)
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
         values = self._named(args, kwargs)
         for name, dtype in self._numbers.items():
             if name in values:
@@ -80,7 +80,7 @@ class Parameters:
             values[name] = _as_number(name, size, self._numbers.get(name, _SIZE))
         if missing := self._required - values.keys():
             raise TypeError(f"{self._name} needs a value for {_listed(missing)}.")
-        call = Call(values, [], is_plain=len(arrays) == len(self._arrays))
+        call = BoundCall(values, [], is_plain=len(arrays) == len(self._arrays))
         for name, array in arrays.items():
             if not isinstance(array, np.ndarray):
                 call.is_plain = False

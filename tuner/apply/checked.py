@@ -14,7 +14,7 @@ from dace.codegen.compiled_sdfg import CompiledSDFG
 
 from tuner import dace_quirks, signature
 from tuner.apply import protection
-from tuner.apply.arguments import Call, Parameters, is_number
+from tuner.apply.arguments import BoundCall, Parameters, is_number
 from tuner.errors import TunerError
 from tuner.files import sdfgs
 from tuner.transforms import TRANSFORMS
@@ -106,7 +106,7 @@ class CheckedProgram(CompiledSDFG):
         if not self._is_spare:
             super().__del__()
 
-    def _run(self, call: Call) -> Any:
+    def _run(self, call: BoundCall) -> Any:
         if call.is_plain and self._packers is not None:
             # DaCe's own conversion takes longer than our checks, and would only repeat them.
             self._initialize_return_values(call.values)

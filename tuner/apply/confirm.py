@@ -61,7 +61,7 @@ class Verdict:
     over_dace: Lead | None = None
 
 
-class Program:
+class RecordedProgram:
     """A program with its inputs. One that cannot run as it is `runs_as` another graph.
 
     One that is not `whole` was cut out of another, and may share a translation unit.
@@ -97,7 +97,7 @@ class Program:
         return Subject(sdfg, dataset, call, self.whole, self.subject.sdfg)
 
     @staticmethod
-    def time_together(measurer: Measurer, programs: Sequence["Program"]) -> None:
+    def time_together(measurer: Measurer, programs: Sequence["RecordedProgram"]) -> None:
         """Build and time several at once, which is quicker than asking each for its time."""
         for _ in measurer.measure(
             [program._request for program in programs], _FIRST_LOOK, "program"

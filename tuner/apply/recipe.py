@@ -66,7 +66,7 @@ def _run(transform: Rewrite, region: Region, config: Any) -> None:
         raise
 
 
-class Editor:
+class Replayer:
     """Runs many steps on one graph. One that stays within a state costs what that state does."""
 
     def __init__(self, sdfg: SDFG) -> None:
@@ -103,7 +103,7 @@ class Editor:
 
 def replay(sdfg: SDFG, steps: Sequence[Step], transforms: Mapping[str, Rewrite]) -> None:
     """Run steps on a graph, which is left half-way if one fails."""
-    editor = Editor(sdfg)
+    editor = Replayer(sdfg)
     for step in steps:
         region = editor.addresses.locate(sdfg, step.address)
         editor.rewrite(step.transform, transforms[step.transform], region, step.config)

@@ -39,11 +39,11 @@ def apply(
     """
     from tuner.api.replay import apply_report, for_mended_function
     from tuner.cli import results
-    from tuner.cli.program import Source, working
+    from tuner.cli.program import ProgramFile, working
     from tuner.reporting import headline
     from tuner.reporting import report as reports
 
-    source = Source.named(program)
+    source = ProgramFile.named(program)
     results.check(output, None, None, [source.file, report, inputs])
     saved = reports.read(report)
     with working():

@@ -37,12 +37,12 @@ def cutouts(
       dace-tune cutouts model.py:step --inputs data.npz
       dace-tune cutouts step.sdfg -D N=512 --kind state --json
     """
-    from tuner.cli.program import Source, working
+    from tuner.cli.program import ProgramFile, working
     from tuner.cli.survey import survey
     from tuner.reporting.progress import announce
 
     with working():
-        parsed, given = Source.named(program).load(inputs, defines)
+        parsed, given = ProgramFile.named(program).load(inputs, defines)
         sdfg = parsed.sdfg
         announce(f"Recording and timing the regions of {sdfg.name}")
         found = survey(sdfg, given, kind)
@@ -60,7 +60,7 @@ def _text(found: dict[str, Any], kind: str) -> str:
         )
         for cutout in found["cutouts"]
     ]
-    head = ("Region", "Share", "Runs", "Each (ms)", "Source")
+    head = ("Region", "Share", "Runs", "Each (ms)", "ProgramFile")
     lines = [columns([head, *rows], "<>>><") if rows else f"No {kind} was timed."]
     lines += [f"Skipped {each['label']}: {each['reason']:.200}" for each in found["skipped"]]
     total = sum(cutout["median_ms"] * cutout["execution_count"] for cutout in found["cutouts"])

@@ -43,7 +43,7 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
 
     from tuner.api.tune import tune
     from tuner.cli import results
-    from tuner.cli.program import Source, prepare_for, working
+    from tuner.cli.program import ProgramFile, prepare_for, working
     from tuner.files import functions, outputs
     from tuner.reporting.progress import announce
 
@@ -61,7 +61,7 @@ def demo(folder: Path, budget: float | None, as_json: bool) -> None:
     outputs.write(inputs, archive.getvalue())
 
     with working():
-        parsed, given = Source(file, "normalize_rows").load(inputs, {})
+        parsed, given = ProgramFile(file, "normalize_rows").load(inputs, {})
         prepare_for(parsed.sdfg, given)
         result = tune(parsed, given, budget or 60, report_path=report)
         saved = results.save(result.sdfg, result.report, output, report, html)

@@ -23,17 +23,17 @@ from tuner.tuners.base import check_program
 
 
 @dataclass(frozen=True)
-class Source:
+class ProgramFile:
     file: Path
     #: None for a saved SDFG.
     function: str | None
 
     @staticmethod
-    def named(text: str) -> "Source":
+    def named(text: str) -> "ProgramFile":
         file, colon, function = text.rpartition(":")
         if colon and file.lower().endswith(".py"):
-            return Source(home_expanded(file), function)
-        return Source(home_expanded(text), "" if text.lower().endswith(".py") else None)
+            return ProgramFile(home_expanded(file), function)
+        return ProgramFile(home_expanded(text), "" if text.lower().endswith(".py") else None)
 
     def load(
         self, inputs: Path | None, defines: Mapping[str, Any]

@@ -49,10 +49,10 @@ def run(
     """
     from tuner.api.tune import tune
     from tuner.cli import results
-    from tuner.cli.program import Source, prepare_for, working
+    from tuner.cli.program import ProgramFile, prepare_for, working
     from tuner.space.loading import load_space
 
-    source = Source.named(program)
+    source = ProgramFile.named(program)
     space_file = None if space is None else options.home_expanded(space)
     results.check(output, report, html, [source.file, inputs, space_file])
     load_space(space)  # A slip in it shows before a long parse.

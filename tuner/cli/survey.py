@@ -5,7 +5,7 @@ from typing import Any
 
 from dace import SDFG
 
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.cut import Cutout, find_cutouts
 from tuner.cutouts.regions import Kind
 from tuner.engine import inputs as arguments
@@ -19,7 +19,7 @@ def survey(sdfg: SDFG, inputs: Mapping[str, Any], kind: Kind) -> dict[str, Any]:
     """The regions, hottest first, and those that could not be timed, as JSON."""
     given = arguments.check(sdfg, inputs)
     with open_measurer(sdfg) as measurer:
-        program = Program(measurer, sdfg, given.dataset(sdfg, measurer.scratch))
+        program = RecordedProgram(measurer, sdfg, given.dataset(sdfg, measurer.scratch))
         usable, skipped = [], {}
         for cutout in find_cutouts(sdfg, kind):
             try:

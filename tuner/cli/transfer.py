@@ -41,10 +41,10 @@ def transfer(
     """
     import tuner
     from tuner.cli import results
-    from tuner.cli.program import Source, prepare_for, working
+    from tuner.cli.program import ProgramFile, prepare_for, working
     from tuner.reporting import report as reports
 
-    source = Source.named(program)
+    source = ProgramFile.named(program)
     results.check(output, report, html, [source.file, earlier, inputs])
     learnt = reports.read(earlier)
     with working():

@@ -20,7 +20,7 @@ _focus: "contextvars.ContextVar[tuple[AnalysisCache, SDFGState] | None]" = conte
 )
 
 
-class Index:
+class NameIndex:
     """For each name, the states for which a function gives it."""
 
     def __init__(self, sdfg: SDFG, names: Names) -> None:
@@ -51,7 +51,7 @@ class AnalysisCache:
     def __init__(self, sdfg: SDFG) -> None:
         self.sdfg = sdfg
         self._facts: dict[tuple[Callable[[Any], Any], Any], Any] = {}
-        self._indexes: dict[Names, Index] = {}
+        self._indexes: dict[Names, NameIndex] = {}
         self._stale: dict[Names, set[SDFGState]] = {}
         self._arrays: set[str] = set()
 
@@ -83,9 +83,9 @@ class AnalysisCache:
         for states in self._stale.values():
             states.add(state)
 
-    def index(self, names: Names) -> Index:
+    def index(self, names: Names) -> NameIndex:
         if names not in self._indexes:
-            self._indexes[names], self._stale[names] = Index(self.sdfg, names), set()
+            self._indexes[names], self._stale[names] = NameIndex(self.sdfg, names), set()
         while self._stale[names]:
             self._indexes[names].update(self._stale[names].pop())
         return self._indexes[names]

@@ -33,7 +33,7 @@ _SPACING = 3
 
 
 @dataclass
-class Site:
+class ProbeSite:
     """One cutout's place in the instrumented program."""
 
     cutout: Cutout
@@ -43,7 +43,7 @@ class Site:
     owner: SDFG | None = None
 
 
-def instrument(program: SDFG, sites: Sequence[Site], fixed_symbols: set[str]) -> SDFG:
+def instrument(program: SDFG, sites: Sequence[ProbeSite], fixed_symbols: set[str]) -> SDFG:
     """A copy of the program with a gate and probes for each site."""
     sdfg = dace_quirks.clone(program)
     for node, _ in sdfg.all_nodes_recursive():
@@ -99,7 +99,7 @@ def _add_gates(blocks: Iterable[Any]) -> dict[Any, SDFGState]:
     return gates
 
 
-def _add_probes(site: Site, index: int, region: Region, gate: SDFGState, varies: bool) -> None:
+def _add_probes(site: ProbeSite, index: int, region: Region, gate: SDFGState, varies: bool) -> None:
     cutout, owner = site.cutout, region.sdfg
     site.owner = owner
     flag, visit = f"dace_tuner_flag[{index}]", f"++{COUNTERS}[{index}]"
@@ -164,7 +164,7 @@ def span(desc: dace.data.Array) -> Any:
     return 1 + sum((n - 1) * stride for n, stride in zip(desc.shape, desc.strides, strict=True))
 
 
-def read_site(site: Site, count: int, recording: Path, folder: Path) -> Dataset:
+def read_site(site: ProbeSite, count: int, recording: Path, folder: Path) -> Dataset:
     """Move one site's saved values out of DaCe's `recording` into content-addressed files."""
     for probe in site.probes.values():
         _keep_middle_version(recording / probe, count)

@@ -15,7 +15,7 @@ from tuner.cutouts.usage import assigned_symbols
 from tuner.engine import findings
 from tuner.engine.exploration import NO_OPTIONS, Candidate, Proposer, variant
 from tuner.engine.inputs import Inputs
-from tuner.engine.plan import Plan, configurations
+from tuner.engine.plan import BuildPlan, configurations
 from tuner.engine.recording import key_before_running
 from tuner.errors import TunerError, describe
 from tuner.measure import host_arch, machine
@@ -46,7 +46,7 @@ def target(sdfg: SDFG, arch: str | None, host: str | None) -> Toolchain:
 
 
 @dataclass
-class _Group:
+class _EqualCutouts:
     """Cutouts that are sure to be equal. A measuring run also tunes them through the first."""
 
     cutouts: list[Cutout]
@@ -67,13 +67,13 @@ class Building:
         self._builder, self._sdfg, self._transform = builder, sdfg, transform
         self._origin, self._gpu_events = inputs.origin, uses_events(sdfg, measurement)
         self._fingerprint = Identity(sdfg).fingerprint
-        self._plan = Plan(builder, sdfg, self._fingerprint, inputs.values, transform)
+        self._plan = BuildPlan(builder, sdfg, self._fingerprint, inputs.values, transform)
         self._skipped: dict[Cutout, str] = {}
 
     def run(self, tuner: Proposer, cutouts: Sequence[Cutout], clock: Budget) -> dict[str, Any]:
         """Returns the report's content."""
         groups = self._groups(tuner, cutouts)
-        lot: list[tuple[_Group, str, SDFG]] = []
+        lot: list[tuple[_EqualCutouts, str, SDFG]] = []
         with progress_bar("Building") as bar, clock.phase("candidates"):
             bar.total = sum(len(group.configs) for group in groups)
             for number, group in enumerate(groups, 1):
@@ -93,8 +93,8 @@ class Building:
         self._plan.save(lists, self._builder.toolchain.host_arch)
         return self._document(groups, clock)
 
-    def _groups(self, tuner: Proposer, cutouts: Sequence[Cutout]) -> list[_Group]:
-        sizes, groups = self._plan.sizes, dict[object, _Group]()
+    def _groups(self, tuner: Proposer, cutouts: Sequence[Cutout]) -> list[_EqualCutouts]:
+        sizes, groups = self._plan.sizes, dict[object, _EqualCutouts]()
         fixed = sizes.keys() - assigned_symbols(self._sdfg)
         for cutout in cutouts:
             try:
@@ -108,10 +108,12 @@ class Building:
             if key in groups:
                 groups[key].cutouts.append(cutout)
             else:
-                groups[key] = _Group([cutout], configurations(tuner, self._plan.sized(cutout)))
+                groups[key] = _EqualCutouts(
+                    [cutout], configurations(tuner, self._plan.sized(cutout))
+                )
         return list(groups.values())
 
-    def _document(self, groups: list[_Group], clock: Budget) -> dict[str, Any]:
+    def _document(self, groups: list[_EqualCutouts], clock: Budget) -> dict[str, Any]:
         toolchain, cutouts = self._builder.toolchain, [self._entry(group) for group in groups]
         gpu = toolchain.nvcc.arch if machine.uses_gpu(self._sdfg) else None
         statuses = [c["status"] for cutout in cutouts for c in cutout["candidates"]]
@@ -142,7 +144,7 @@ class Building:
             "applied": [],
         }
 
-    def _entry(self, group: _Group) -> dict[str, Any]:
+    def _entry(self, group: _EqualCutouts) -> dict[str, Any]:
         places = [
             {"label": c.label, "source": findings.source(c.region), "execution_count": None}
             for c in group.cutouts
@@ -162,7 +164,7 @@ class Building:
         return places[0] | more
 
 
-def _graphs(tuner: Proposer, group: _Group) -> dict[str, SDFG]:
+def _graphs(tuner: Proposer, group: _EqualCutouts) -> dict[str, SDFG]:
     """A group's distinct graphs, the baseline first."""
     graphs = {BASELINE: group.cutouts[0].sdfg}
     for candidate in map(Candidate, group.configs):

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.engine.exploration import Exploration, Motif
+from tuner.engine.exploration import CutoutGroup, Exploration
 from tuner.transforms.transform import Transform
 
 
@@ -50,7 +50,7 @@ def patterns(rounds: Iterable[Exploration]) -> list[dict[str, Any]]:
     return entries
 
 
-def learnt(tuner: Any, motif: Motif, most: int | None = None) -> list[PatternRecord]:
+def learnt(tuner: Any, motif: CutoutGroup, most: int | None = None) -> list[PatternRecord]:
     ranked = motif.ranked()[:most]
     region = motif.cutouts[0].fresh_copy()[1] if ranked else None
     return [

@@ -8,7 +8,7 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import guard
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.engine.leaderboard import Leaderboard
 from tuner.engine.task import TuningTask, recorded_sizes
 from tuner.measure.measurer import Measurer
@@ -37,10 +37,12 @@ class TuneContext:
     def exact(self) -> bool:
         return bool(self.rules.exact)
 
-    def setting(self, program: Program) -> Setting:
+    def setting(self, program: RecordedProgram) -> Setting:
         return Setting.of(program, self.measurer.environment, exact=self.exact)
 
-    def task(self, program: Program, share: float = 1, *, specializes: bool = True) -> TuningTask:
+    def task(
+        self, program: RecordedProgram, share: float = 1, *, specializes: bool = True
+    ) -> TuningTask:
         """A search on the CPU, of a program that has a `share` of the budget."""
         scalars = program.dataset.scalars
         constant = constant_copy(program) if specializes else None
@@ -48,7 +50,7 @@ class TuneContext:
         return self.task_in(program, space, space.general, share)
 
     def task_in(
-        self, program: Program, space: Space, unchanged: Draft, share: float = 1
+        self, program: RecordedProgram, space: Space, unchanged: Draft, share: float = 1
     ) -> TuningTask:
         advice = Advice(self.patterns, self.setting(program), share * self.budget.seconds)
         leaderboard = Leaderboard(program, unchanged, self.budget)
@@ -57,7 +59,7 @@ class TuneContext:
         )
 
 
-def constant_copy(program: Program) -> SDFG | None:
+def constant_copy(program: RecordedProgram) -> SDFG | None:
     if not (sizes := recorded_sizes(program)):
         return None
     try:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from dace import SDFG
 
 from tuner.apply import recipe
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
 from tuner.engine.division import divide
@@ -58,7 +58,7 @@ class Candidate:
 
 
 @dataclass(eq=False)
-class Motif:
+class CutoutGroup:
     """Equal cutouts, tuned once through the first of them."""
 
     cutouts: list[Cutout]
@@ -100,7 +100,7 @@ class Exploration:
     def __init__(
         self,
         measurer: Measurer,
-        program: Program,
+        program: RecordedProgram,
         proposer: Proposer,
         effort: Effort,
         budget: Budget,
@@ -108,7 +108,7 @@ class Exploration:
         self.program, self.proposer = program, proposer
         #: The graph that the cutouts' paths refer to, and the steps from the program to it.
         self.sdfg, self.first_steps = program.sdfg, list[recipe.Step]()
-        self.motifs: list[Motif] = []
+        self.motifs: list[CutoutGroup] = []
         self.skipped: dict[Cutout, str] = {}
         self.ran_out = False
         #: What the rewrite raised other than a refusal, each with its region's source lines.
@@ -134,7 +134,7 @@ class Exploration:
             self._bar.set_description("Measuring")
             waiting = collections.deque(self.motifs)
             while waiting and self._go_on():
-                wave: list[Motif] = []
+                wave: list[CutoutGroup] = []
                 search = functools.partial(self._search, waiting, wave)
                 self._until(0.75 * self._reserve, "candidates", search)
                 for motif in wave:
@@ -175,7 +175,7 @@ class Exploration:
         self.ran_out |= self._budget.left < self._reserve
         return not self.ran_out
 
-    def _record(self, cutouts: Sequence[Cutout]) -> list[Motif]:
+    def _record(self, cutouts: Sequence[Cutout]) -> list[CutoutGroup]:
         usable = []
         for cutout in cutouts:
             try:
@@ -191,10 +191,12 @@ class Exploration:
         for group in groups:
             sdfg, dataset = group[0].sdfg, group[0].dataset
             assert dataset is not None
-            motifs.append(Motif(group, Subject(sdfg, dataset, group[0].identity.call(dataset))))
+            motifs.append(
+                CutoutGroup(group, Subject(sdfg, dataset, group[0].identity.call(dataset)))
+            )
         return motifs
 
-    def _profile(self, motifs: list[Motif]) -> None:
+    def _profile(self, motifs: list[CutoutGroup]) -> None:
         requests = [Request(m.subject, {BASELINE: m.subject.sdfg}) for m in motifs]
         effort = Effort(min(3, self._effort.rounds), keep=None)
         measured = self._measurer.measure(requests, effort, "profile", self._go_on)
@@ -211,9 +213,9 @@ class Exploration:
                 self.motifs.append(motif)
         self.motifs.sort(key=lambda motif: -motif.total_ms)
 
-    def _search(self, waiting: collections.deque[Motif], wave: list[Motif]) -> None:
+    def _search(self, waiting: collections.deque[CutoutGroup], wave: list[CutoutGroup]) -> None:
         """Move enough motifs to the wave to keep all cores compiling, and measure their spaces."""
-        proposals: list[tuple[Motif, Any]] = []
+        proposals: list[tuple[CutoutGroup, Any]] = []
         while waiting and len(proposals) < self._build_size:
             wave.append(motif := waiting.popleft())
             proposals += [(motif, config) for config in self.proposer.space(motif.cutouts[0])]
@@ -225,18 +227,18 @@ class Exploration:
         """Under a budget, builds come in smaller lots, so that the deadline is not overrun."""
         return self._measurer.width * (BATCH_SIZE if self._budget.left > 60 else 4)
 
-    def _combinations(self, motif: Motif) -> list[tuple[Motif, Any]]:
+    def _combinations(self, motif: CutoutGroup) -> list[tuple[CutoutGroup, Any]]:
         ranked = [(candidate.config, ratio) for candidate, ratio in motif.ranked()]
         configs = self.proposer._combinations(motif.cutouts[0], ranked) if ranked else []
         return [(motif, config) for config in configs]
 
-    def _measure(self, proposals: list[tuple[Motif, Any]]) -> None:
+    def _measure(self, proposals: list[tuple[CutoutGroup, Any]]) -> None:
         self._bar.total += len(proposals)
         while proposals and self._go_on():
             size = 2 * self._build_size
             lot, proposals = proposals[:size], proposals[size:]
             requests: dict[Subject, Request] = {}
-            waiting: dict[tuple[Subject, str], list[tuple[Motif, Candidate]]] = {}
+            waiting: dict[tuple[Subject, str], list[tuple[CutoutGroup, Candidate]]] = {}
             for motif, config in lot:
                 candidate, sdfg = self._propose(motif, config)
                 if candidate.variant is None or sdfg is None:
@@ -257,7 +259,7 @@ class Exploration:
                         motif.candidates[candidate.key] = candidate
                         self._bar.update()
 
-    def _propose(self, motif: Motif, config: Any) -> tuple[Candidate, SDFG | None]:
+    def _propose(self, motif: CutoutGroup, config: Any) -> tuple[Candidate, SDFG | None]:
         """A candidate, with its graph if that needs measuring."""
         candidate = Candidate(recipe.as_json(config))
         if candidate.key in motif.candidates:
@@ -275,13 +277,13 @@ class Exploration:
         motif.candidates[candidate.key] = candidate
         return candidate, None
 
-    def _pick_winners(self, motifs: list[Motif]) -> None:
+    def _pick_winners(self, motifs: list[CutoutGroup]) -> None:
         """The fastest of many is partly the luckiest, so the best few are measured afresh.
 
         Motifs that get as many rounds are asked for together, so that a cluster can spread them.
         """
-        groups: dict[int, list[Motif]] = {}
-        for motif in filter(Motif.finalists, motifs):
+        groups: dict[int, list[CutoutGroup]] = {}
+        for motif in filter(CutoutGroup.finalists, motifs):
             rounds = max(5, min(_FINAL_ROUNDS, int(100 / motif.baseline.median_ms)))
             groups.setdefault(rounds, []).append(motif)
         for rounds, group in groups.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.cut import Cutout
@@ -15,7 +15,7 @@ from tuner.cutouts.regions import Region
 from tuner.cutouts.roles import call_fingerprint
 from tuner.engine import carried
 from tuner.engine.changes import allowance, entries, is_large
-from tuner.engine.exploration import Exploration, Motif
+from tuner.engine.exploration import CutoutGroup, Exploration
 from tuner.engine.inputs import Origin
 from tuner.engine.selection import Selection
 from tuner.errors import Crash
@@ -115,7 +115,7 @@ def _changes(
 
 def document(
     measurer: Measurer,
-    program: Program,
+    program: RecordedProgram,
     selection: Selection,
     budget: Budget,
     origin: Origin,
@@ -185,7 +185,7 @@ def number(value: np.generic) -> int | str:
     return int(value) if isinstance(value, np.integer) else str(value)
 
 
-def _motif(motif: Motif, transform: str, total_ms: float, suffix: str) -> dict[str, Any]:
+def _motif(motif: CutoutGroup, transform: str, total_ms: float, suffix: str) -> dict[str, Any]:
     places = [
         {"label": c.label + suffix, "source": source(c.region), "execution_count": c.count}
         for c in motif.cutouts

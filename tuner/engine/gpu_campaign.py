@@ -6,7 +6,7 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import protection, recipe
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.cut import evaluate
@@ -64,7 +64,7 @@ class GpuCampaign(Campaign):
     overhead = _NVCC_SECONDS
 
     def __init__(
-        self, context: TuneContext, program: Program, oracle: Oracle, start: Start
+        self, context: TuneContext, program: RecordedProgram, oracle: Oracle, start: Start
     ) -> None:
         sdfg, scalars = program.sdfg, program.dataset.scalars
         # Over constant ranges DaCe computes indices in 32 bits.

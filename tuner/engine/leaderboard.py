@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.identity import Identity
 from tuner.digest import digest
 from tuner.engine.races import Heat, Race
@@ -36,7 +36,7 @@ class Entry:
 class Leaderboard:
     """Timing against the leader keeps batches short, and shows a small gain over it directly."""
 
-    def __init__(self, program: Program, unchanged: Draft, clock: Budget) -> None:
+    def __init__(self, program: RecordedProgram, unchanged: Draft, clock: Budget) -> None:
         self.program, self._clock = program, clock
         self._identities: dict[Draft, Identity] = {}
         self._by_draft: dict[Draft, Entry] = {}

@@ -5,12 +5,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.apply.motifs import call_instead
 from tuner.cutouts import blocks, probes
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.pieces import Piece
-from tuner.cutouts.probes import Site
+from tuner.cutouts.probes import ProbeSite
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import Liveness, assigned_symbols
 from tuner.errors import Illegal, TunerError
@@ -26,7 +26,7 @@ class Motif:
     """Equal pieces, how often each ran, and the first as a program with recorded inputs."""
 
     counts: dict[Piece, int]
-    program: Program
+    program: RecordedProgram
 
     @property
     def pieces(self) -> list[Piece]:
@@ -38,7 +38,7 @@ class Motif:
 
 
 def record(
-    measurer: Measurer, program: Program, division: Division
+    measurer: Measurer, program: RecordedProgram, division: Division
 ) -> tuple[list[Motif], dict[Piece, str]]:
     """The motifs that run, and the other pieces, each with the reason. Uses up `division.sdfg`.
 
@@ -50,9 +50,9 @@ def record(
     paths = {block: path for path, block in blocks.walk(sdfg)}
     liveness = functools.cache(Liveness)
 
-    def site(block: object, *, with_data: bool) -> Site:
+    def site(block: object, *, with_data: bool) -> ProbeSite:
         region = Region(block)
-        return Site(Cutout(region, paths[block], liveness(region.sdfg)), with_data)
+        return ProbeSite(Cutout(region, paths[block], liveness(region.sdfg)), with_data)
 
     # A counter inside a copy would make it a function of its own.
     counters = [[site(nested.parent, with_data=False) for nested in each] for each in calls]
@@ -74,8 +74,10 @@ def record(
             skipped |= dict.fromkeys(group, "it never ran on these inputs")
         else:
             counts = {piece: c.cutout.count for piece, c in zip(group, each, strict=True)}
-            motifs.append(Motif(counts, Program(measurer, group[0].sdfg, dataset, whole=False)))
-    Program.time_together(measurer, [motif.program for motif in motifs])
+            motifs.append(
+                Motif(counts, RecordedProgram(measurer, group[0].sdfg, dataset, whole=False))
+            )
+    RecordedProgram.time_together(measurer, [motif.program for motif in motifs])
     for motif in list(motifs):
         try:
             motif.program.check_it_runs()
@@ -85,7 +87,9 @@ def record(
     return sorted(motifs, key=lambda motif: -motif.total_ms), skipped
 
 
-def _run(measurer: Measurer, program: Program, division: Division, sites: list[Site]) -> None:
+def _run(
+    measurer: Measurer, program: RecordedProgram, division: Division, sites: list[ProbeSite]
+) -> None:
     fixed = program.dataset.scalars.keys() - assigned_symbols(program.sdfg)
     instrumented = probes.instrument(division.sdfg, sites, fixed)
     with measurer.turn, tempfile.TemporaryDirectory(dir=measurer.scratch) as folder:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from dace import SDFG
 
-from tuner.apply.confirm import LONG_MS, Program, Rival, Verdict, cannot_be_tuned
+from tuner.apply.confirm import LONG_MS, RecordedProgram, Rival, Verdict, cannot_be_tuned
 from tuner.dataset import Dataset, keep
 from tuner.engine import arrays
 from tuner.engine.inputs import Inputs
@@ -42,7 +42,7 @@ class Oracle:
         self,
         measurer: Measurer,
         budget: Budget,
-        program: Program,
+        program: RecordedProgram,
         given: Inputs,
         function: Any = None,
     ) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.dataset import Dataset
 from tuner.engine import inputs
 from tuner.engine.leaderboard import Entry
@@ -32,7 +32,7 @@ def general_branch(measurer: Measurer, task: TuningTask, seconds: float) -> Entr
 
 def best_at_other_sizes(
     measurer: Measurer,
-    program: Program,
+    program: RecordedProgram,
     sizes: Mapping[str, int],
     reference: Entry,
     rivals: Sequence[Entry],
@@ -59,7 +59,7 @@ def best_at_other_sizes(
     return min(scores, key=scores.__getitem__)
 
 
-def _seconds_needed(program: Program, reference: Entry, rivals: Sequence[Entry]) -> float:
+def _seconds_needed(program: RecordedProgram, reference: Entry, rivals: Sequence[Entry]) -> float:
     """About how long the programs run, if their time grows with the cube of the sizes."""
     effort = _effort(program, reference, rivals)
     runs = 2 + effort.rounds * (1 + effort.settled)
@@ -67,7 +67,7 @@ def _seconds_needed(program: Program, reference: Entry, rivals: Sequence[Entry])
     return runs * each * sum(factor**3 for factor in _FACTORS)
 
 
-def _effort(program: Program, reference: Entry, rivals: Sequence[Entry]) -> Effort:
+def _effort(program: RecordedProgram, reference: Entry, rivals: Sequence[Entry]) -> Effort:
     """A rival that is far ahead needs little more than the check of its outputs."""
     is_clear = min(entry.cost for entry in rivals) < reference.cost / 2
     is_long = program.median_ms * reference.cost > 100
@@ -75,7 +75,9 @@ def _effort(program: Program, reference: Entry, rivals: Sequence[Entry]) -> Effo
     return Effort(rounds, keep=None, settled=not is_long)
 
 
-def _datasets(measurer: Measurer, program: Program, sizes: Mapping[str, int]) -> Iterator[Dataset]:
+def _datasets(
+    measurer: Measurer, program: RecordedProgram, sizes: Mapping[str, int]
+) -> Iterator[Dataset]:
     """Random data at odd sizes. Index arrays and free strides cannot be made up."""
     sdfg = program.sdfg
     extents = [extent for desc in sdfg.arrays.values() for extent in desc.shape]

@@ -7,7 +7,7 @@ from typing import Any
 from dace import SDFG
 
 from tuner.apply import recipe
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.cut import Cutout, call_symbols
 from tuner.cutouts.footprint import local_symbols
 from tuner.cutouts.regions import Region
@@ -21,7 +21,7 @@ from tuner.measure.measurer import Measurer
 from tuner.measure.toolchain import Toolchain
 
 
-class Plan:
+class BuildPlan:
     """The configurations of each cutout, kept in the build cache.
 
     They follow from the program's sizes alone, since a recording would need a device.
@@ -58,7 +58,7 @@ def configurations(proposer: Proposer, cutout: Cutout) -> list[Any]:
 class _Planned:
     """A tuner held to a plan, wherever its space is still what it was then."""
 
-    def __init__(self, tuner: Proposer, plan: Plan, notes: list[str]) -> None:
+    def __init__(self, tuner: Proposer, plan: BuildPlan, notes: list[str]) -> None:
         self._tuner, self._plan, self._notes = tuner, plan, notes
         self._held: set[str] = set()
 
@@ -82,11 +82,11 @@ class _Planned:
 
 
 def follow_plan(
-    measurer: Measurer, program: Program, tuner: Proposer, transform: str, notes: list[str]
+    measurer: Measurer, program: RecordedProgram, tuner: Proposer, transform: str, notes: list[str]
 ) -> Proposer:
     """What proposes a run's candidates: the tuner, or the list that was built ahead for it."""
     fingerprint, values = program.identity.fingerprint, program.dataset.scalars
-    plan = Plan(measurer.builder, program.sdfg, fingerprint, values, transform)
+    plan = BuildPlan(measurer.builder, program.sdfg, fingerprint, values, transform)
     if not plan.lists:
         return tuner
     own = measurer.builder.toolchain

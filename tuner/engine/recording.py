@@ -9,12 +9,12 @@ from typing import Any
 
 from dace import SDFG
 
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts import probes
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.footprint import device_footprint
 from tuner.cutouts.likeness import likeness
-from tuner.cutouts.probes import Site
+from tuner.cutouts.probes import ProbeSite
 from tuner.cutouts.usage import assigned_symbols
 from tuner.dataset import Dataset
 from tuner.errors import describe
@@ -27,7 +27,10 @@ _BUILT_AHEAD = 16
 
 
 def record(
-    measurer: Measurer, program: Program, cutouts: Sequence[Cutout], divided: SDFG | None = None
+    measurer: Measurer,
+    program: RecordedProgram,
+    cutouts: Sequence[Cutout],
+    divided: SDFG | None = None,
 ) -> tuple[list[list[Cutout]], dict[Cutout, str]]:
     """The cutouts that ran, in groups of equal ones; and the others, each with the reason.
 
@@ -50,12 +53,12 @@ def record(
         key = key_before_running(cutout, program.dataset.scalars, fixed)
         if key is not None and leaders.setdefault(key, cutout) is not cutout:
             follows[cutout] = leaders[key]
-        sites.append(Site(cutout, with_data=cutout not in follows))
+        sites.append(ProbeSite(cutout, with_data=cutout not in follows))
     _run(attempt, sites, fixed, skipped)
 
     # A leader in a branch that was not taken has no data for those that follow it.
     orphans = [c for c, leader in follows.items() if c.count and leader.dataset is None]
-    _run(attempt, [Site(cutout, with_data=True) for cutout in orphans], fixed, skipped)
+    _run(attempt, [ProbeSite(cutout, with_data=True) for cutout in orphans], fixed, skipped)
 
     groups: dict[str, list[Cutout]] = {}
     for cutout in sorted(cutouts, key=lambda cutout: cutout.dataset is None):
@@ -77,8 +80,8 @@ def key_before_running(cutout: Cutout, values: dict[str, Any], fixed: set[str]) 
 
 
 def _run(
-    attempt: Callable[[list[Site], set[str]], str | None],
-    sites: list[Site],
+    attempt: Callable[[list[ProbeSite], set[str]], str | None],
+    sites: list[ProbeSite],
     fixed: set[str],
     skipped: dict[Cutout, str],
 ) -> None:
@@ -90,11 +93,15 @@ def _run(
         skipped[sites[0].cutout] = f"its inputs cannot be recorded: {reason}"
     elif reason is not None:
         for half in (sites[: len(sites) // 2], sites[len(sites) // 2 :]):
-            _run(attempt, [Site(s.cutout, s.with_data) for s in half], fixed, skipped)
+            _run(attempt, [ProbeSite(s.cutout, s.with_data) for s in half], fixed, skipped)
 
 
 def _attempt(
-    measurer: Measurer, program: Program, sdfg: SDFG, sites: list[Site], fixed: set[str]
+    measurer: Measurer,
+    program: RecordedProgram,
+    sdfg: SDFG,
+    sites: list[ProbeSite],
+    fixed: set[str],
 ) -> str | None:
     try:
         instrumented = probes.instrument(sdfg, sites, fixed)

@@ -13,7 +13,7 @@ from dace import SDFG
 from tuner import dace_quirks
 from tuner.apply import guard, protection
 from tuner.apply.checked import check_calls
-from tuner.apply.confirm import Program, Verdict
+from tuner.apply.confirm import RecordedProgram, Verdict
 from tuner.engine import findings, motifs
 from tuner.engine.account import Account
 from tuner.engine.campaign import Campaign, too_short
@@ -86,7 +86,7 @@ def carry_out(
     first = start.on_gpu if start else sdfg
     with open_measurer(first, executor=executor, tolerances=options.rules.tolerances) as measurer:
         path = reports.prepare_path(report_path, sdfg.name)
-        program = Program(
+        program = RecordedProgram(
             measurer, sdfg, given.dataset(sdfg, measurer.scratch), start and start.stand_in
         )
         rules = options.rules.bound_to(program.sdfg, program.dataset.scalars)
@@ -117,7 +117,7 @@ class _Run:
     """It can be stopped at any point, and still has a right program and an account of itself."""
 
     def __init__(
-        self, context: TuneContext, program: Program, oracle: Oracle, start: Start | None
+        self, context: TuneContext, program: RecordedProgram, oracle: Oracle, start: Start | None
     ) -> None:
         self._context, self._is_large = context, start is None and partition.is_large(program.sdfg)
         #: Whether the tree of the whole program goes first, and its graph is not searched whole.

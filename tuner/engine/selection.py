@@ -22,7 +22,7 @@ from tuner.cutouts.cut import Cutout
 from tuner.cutouts.likeness import likeness, sliced_fingerprint
 from tuner.cutouts.terms import IDENTIFIER
 from tuner.dataset import Dataset
-from tuner.engine.exploration import NO_OPTIONS, Exploration, Motif
+from tuner.engine.exploration import NO_OPTIONS, CutoutGroup, Exploration
 from tuner.engine.signed import SignedCheck
 from tuner.errors import Illegal, describe
 from tuner.search.budget import Budget
@@ -52,7 +52,7 @@ def select(
     )
     notes: list[str] = []
 
-    def confirmed(motifs: list[Motif]) -> tuple[SDFG, list[Step], Verdict]:
+    def confirmed(motifs: list[CutoutGroup]) -> tuple[SDFG, list[Step], Verdict]:
         changes = [change for motif in motifs for change in _changes(exploration, motif, notes)]
         sdfg, steps = _assemble(exploration, transform, changes, notes)
         if not steps:
@@ -98,13 +98,13 @@ def _why_untried(exploration: Exploration, budget: Budget) -> str:
     return f"nothing was tried: {why}"
 
 
-def _saving(motif: Motif) -> float:
+def _saving(motif: CutoutGroup) -> float:
     assert motif.winner is not None and motif.winner.outcome is not None
     return motif.total_ms * (1 - motif.winner.outcome.ratio)
 
 
 def _changes(
-    exploration: Exploration, motif: Motif, notes: list[str]
+    exploration: Exploration, motif: CutoutGroup, notes: list[str]
 ) -> Iterator[tuple[Cutout, Any]]:
     """For each occurrence the configuration that makes the winner, whatever its names."""
     winner, (first, *others) = motif.winner, motif.cutouts
@@ -158,7 +158,7 @@ def _assemble(
     while True:
         sdfg, steps = dace_quirks.clone(exploration.sdfg), list(exploration.first_steps)
         places = regions.by_path(sdfg, [cutout.region for cutout, _ in changes])
-        editor, refused, spoilt = recipe.Editor(sdfg), set(), set()
+        editor, refused, spoilt = recipe.Replayer(sdfg), set(), set()
         for cutout, config in changes:
             try:
                 region = places[cutout.path]

@@ -8,7 +8,7 @@ import numpy as np
 from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.apply.confirm import Program, Verdict
+from tuner.apply.confirm import RecordedProgram, Verdict
 from tuner.dataset import Dataset
 from tuner.engine.inputs import Inputs
 from tuner.measure.kernel import Kernel
@@ -31,7 +31,11 @@ class SignedCheck:
     """
 
     def __init__(
-        self, measurer: Measurer, program: Program, given: Inputs, runs_as: SDFG | None = None
+        self,
+        measurer: Measurer,
+        program: RecordedProgram,
+        given: Inputs,
+        runs_as: SDFG | None = None,
     ) -> None:
         self._measurer, self._program, self._given = measurer, program, given
         self._original = program.sdfg if runs_as is None else runs_as

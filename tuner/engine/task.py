@@ -10,7 +10,7 @@ from typing import Any
 from dace import AllocationLifetime
 
 from tuner.apply import guard
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.regions import Region
@@ -33,7 +33,7 @@ _WORTH_KEEPING_ARRAYS = 1.15
 _PATIENCE = 200
 
 
-def recorded_sizes(program: Program) -> dict[str, int]:
+def recorded_sizes(program: RecordedProgram) -> dict[str, int]:
     return {name: int(program.dataset.scalars[name]) for name in guard.size_symbols(program.sdfg)}
 
 

@@ -8,7 +8,7 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import recipe
-from tuner.apply.confirm import LONG_MS, Lead, Program
+from tuner.apply.confirm import LONG_MS, Lead, RecordedProgram
 from tuner.cutouts.regions import Region
 from tuner.engine.selection import Selection
 from tuner.measure import machine
@@ -26,7 +26,7 @@ _SECONDS, _RUNS = 30, 8
 
 
 def compare_with_dace(
-    measurer: Measurer, program: Program, chosen: Selection, budget: Budget
+    measurer: Measurer, program: RecordedProgram, chosen: Selection, budget: Budget
 ) -> None:
     """Add the lead over the best pipeline to a confirmed gain, if the budget leaves time."""
     if chosen.verdict.reason or machine.uses_gpu(chosen.sdfg) or partition.is_large(program.sdfg):
@@ -37,7 +37,7 @@ def compare_with_dace(
         chosen.verdict = replace(chosen.verdict, over_dace=lead)
 
 
-def _lead(measurer: Measurer, program: Program, chosen: Selection) -> Lead | None:
+def _lead(measurer: Measurer, program: RecordedProgram, chosen: Selection) -> Lead | None:
     graphs, names = {}, {}
     for name in BASELINES:
         with contextlib.suppress(Exception):  # DaCe's pipelines fail on some programs.

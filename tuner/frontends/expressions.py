@@ -19,7 +19,7 @@ from tuner.frontends import (
     syntax,
 )
 from tuner.frontends import operands as ops
-from tuner.frontends.findings import Function
+from tuner.frontends.findings import ParseAttempt
 from tuner.frontends.operands import Operand
 
 _INTRINSICS: dict[str, Any] = {
@@ -38,7 +38,7 @@ class Refusal(TunerError):
 
 
 class ExpressionParser(ProgramVisitor):
-    function: Function
+    function: ParseAttempt
     #: The last expression that is a view in NumPy and became a copy here.
     last_copied_view: ast.AST | None = None
 

@@ -41,7 +41,7 @@ class Findings:
 
 
 @dataclass
-class Function:
+class ParseAttempt:
     """One attempt, shared by the parsers of the function and of the maps in it."""
 
     findings: Findings

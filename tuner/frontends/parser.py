@@ -24,10 +24,10 @@ from tuner.frontends import (
 )
 from tuner.frontends import operands as ops
 from tuner.frontends.expressions import ExpressionParser
-from tuner.frontends.findings import Function
+from tuner.frontends.findings import ParseAttempt
 from tuner.frontends.operands import Operand
 
-current_function: contextvars.ContextVar[Function] = contextvars.ContextVar("current_function")
+current_function: contextvars.ContextVar[ParseAttempt] = contextvars.ContextVar("current_function")
 _OPERATOR_NAMES = {sign: name for name, sign in augassign_ops.items()}
 
 

@@ -30,7 +30,7 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
     """
     function = program.f if isinstance(program, DaceProgram) else program
     copies = {name: _as_argument(value, sdfg.arrays.get(name)) for name, value in values.items()}
-    scope = _Scope(copies)
+    scope = _Bindings(copies)
     parameters = inspect.signature(function).parameters
     call = inspect.BoundArguments(
         inspect.signature(function), {n: v for n, v in copies.items() if n in parameters}
@@ -67,7 +67,7 @@ def _as_argument(value: Any, desc: Any) -> Any:
     return value.item() if desc is None or is_weak(desc) else value
 
 
-class _Scope:
+class _Bindings:
     """Gives functions numbers for their symbols, and copies for their global arrays."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:

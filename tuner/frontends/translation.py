@@ -16,7 +16,7 @@ from dace.frontend.python.parser import DaceProgram
 from tuner.frontends import library, ordering, syntax
 from tuner.frontends import operands as ops
 from tuner.frontends.expressions import Refusal
-from tuner.frontends.findings import Findings, Function, ParseAgain
+from tuner.frontends.findings import Findings, ParseAgain, ParseAttempt
 from tuner.frontends.parser import PythonParser, current_function
 
 # DaCe has no hooks for any of this, so its names are replaced while a function is parsed.
@@ -70,7 +70,7 @@ def _generate_mended(program: DaceProgram, args: Any, kwargs: Any, simplify: Any
         mock.patch.object(astutils, "function_to_ast", read),
     ):
         while True:
-            function = Function(findings, weak)
+            function = ParseAttempt(findings, weak)
             token, printed = current_function.set(function), io.StringIO()
             try:
                 with contextlib.redirect_stdout(printed):

@@ -23,7 +23,7 @@ from tuner.ir.windows import Window
 _ON_THE_HOST = ("Default", "Sequential", "CPU_Multicore")
 
 
-class Dataflow:
+class StateLifter:
     def __init__(self, state: SDFGState, lift_nested: Callable[[Frame], list[Statement]]) -> None:
         self._state, self._lift_nested = state, lift_nested
         self._children = in_order(state)

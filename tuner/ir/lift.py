@@ -23,7 +23,7 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.ir import dtypes, python_code
 from tuner.ir import expressions as ex
-from tuner.ir.dataflow import Dataflow
+from tuner.ir.dataflow import StateLifter
 from tuner.ir.expressions import Expr, Index, Load, as_index, cast, index
 from tuner.ir.frames import Frame, Lifting, counted, counter, dtype_of, is_downward
 from tuner.ir.functions import PURE_FUNCTIONS
@@ -193,14 +193,14 @@ class _ControlFlow:
 
     def _block(self, block: Any) -> list[Statement]:
         if isinstance(block, SDFGState):
-            return Dataflow(block, _function).lift(self._frame)
+            return StateLifter(block, _function).lift(self._frame)
         if isinstance(block, BreakBlock | ContinueBlock | ReturnBlock):
             if type(block) not in self._flags:
                 raise Illegal(f"{block.label} jumps out of a loop, but is in none")
             return [Assign(self._flags[type(block)], _TRUE)]
         if isinstance(block, LoopRegion):
             statements = self._counted(block) or self._while(block)
-            self._frame.shared.note_source(statements, Region(block.sdfg, block).source_lines())
+            self._frame.shared.note_source(statements, Region(block).source_lines())
             return statements
         if isinstance(block, ConditionalBlock):
             rest: list[Statement] = []

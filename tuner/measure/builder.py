@@ -17,7 +17,7 @@ from tuner.measure.cache import BuildCache
 from tuner.measure.harness import Source
 from tuner.measure.kernel import Kernel
 from tuner.measure.toolchain import Toolchain
-from tuner.measure.units import Part, Units
+from tuner.measure.units import UnitMember, Units
 from tuner.outcome import Outcome
 from tuner.search.deadline import POLL_SECONDS
 
@@ -118,7 +118,7 @@ class Builder:
         host_size = _even_size(alone.count(False), 1, _UNIT_SIZE)
         device_size = _even_size(len(alone), *_DEVICE_UNIT_SIZES)
         started: set[str] = set()
-        units: dict[object, tuple[list[Part], Callable[[], None]]] = {}
+        units: dict[object, tuple[list[UnitMember], Callable[[], None]]] = {}
         for code in codes:
             toolchain, source, gpu = self._toolchain(code.alone), code.source, code.gpu
             sources.append(source)
@@ -134,8 +134,8 @@ class Builder:
             flags = self._header_flags(toolchain, gpu=gpu) + (["-O1"] if code.saves_data else [])
             command = (toolchain.executable, *toolchain.flags, *flags)
             is_alone = code.alone or not source.shareable or bool(source.library_flags)
-            part = Part(source, command, alone=is_alone)
-            parts: list[Part] = []
+            part = UnitMember(source, command, alone=is_alone)
+            parts: list[UnitMember] = []
             if source.device_code:
                 group, size = (source.device_group, toolchain.key), device_size
                 task = functools.partial(self._units.device, parts, toolchain.nvcc)

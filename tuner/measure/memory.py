@@ -12,7 +12,7 @@ from tuner.measure import outputs
 _MARGIN = 512
 
 
-class Array:
+class WorkerArray:
     """An argument's memory, its content before a run, and the content that a run must leave."""
 
     def __init__(self, buffer: Buffer, tolerances: outputs.Tolerances) -> None:
@@ -92,7 +92,7 @@ class Array:
         return values
 
 
-class DeviceArray(Array):
+class DeviceArray(WorkerArray):
     """All three copies are CuPy arrays. Only a doubtful result comes to the host."""
 
     @property

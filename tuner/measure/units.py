@@ -24,7 +24,7 @@ _COMPILE_SECONDS = 1800
 
 
 @dataclass(frozen=True)
-class Part:
+class UnitMember:
     """A program, and how to compile its host code."""
 
     source: Source
@@ -49,10 +49,10 @@ class Units:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGTERM)
 
-    def host(self, parts: Sequence[Part]) -> None:
+    def host(self, parts: Sequence[UnitMember]) -> None:
         self._link(parts, [], {})
 
-    def device(self, parts: Sequence[Part], tool: nvcc.Nvcc) -> None:
+    def device(self, parts: Sequence[UnitMember], tool: nvcc.Nvcc) -> None:
         """One call of nvcc serves all. Host code that cannot share a unit is linked apart."""
         if not parts:
             return
@@ -72,7 +72,7 @@ class Units:
                     return self._blame(parts, output, lambda rest: self.device(rest, tool))
                 log += output
             usages = {s.key: nvcc.usage(log, s.name if len(parts) > 1 else "") for s in sources}
-            groups: dict[object, list[Part]] = {}
+            groups: dict[object, list[UnitMember]] = {}
             for part in parts:
                 groups.setdefault(part.source.key if part.alone else part.command, []).append(part)
             objects = [str(folder / "unit.o"), str(folder / "linked.o"), *tool.link_flags]
@@ -91,7 +91,7 @@ class Units:
                 self._cache.publish(Path(library), {source.key: None})
 
     def _link(
-        self, parts: Sequence[Part], objects: list[str], usages: Mapping[str, Usage | None]
+        self, parts: Sequence[UnitMember], objects: list[str], usages: Mapping[str, Usage | None]
     ) -> None:
         sources = [part.source for part in parts]
         with tempfile.TemporaryDirectory(dir=self._scratch) as name:
@@ -107,7 +107,10 @@ class Units:
                 self._halve(parts, output, lambda half: self._link(half, objects, usages))
 
     def _blame(
-        self, parts: Sequence[Part], output: str, retry: Callable[[Sequence[Part]], None]
+        self,
+        parts: Sequence[UnitMember],
+        output: str,
+        retry: Callable[[Sequence[UnitMember]], None],
     ) -> None:
         """Drop the programs that the errors name, as each halving costs a whole call of nvcc."""
         errors = re.findall(r".*(?:\berror\b|\bfatal\b).*", output)
@@ -120,7 +123,10 @@ class Units:
         retry([part for part in parts if not named[part.source.key]])
 
     def _halve(
-        self, parts: Sequence[Part], output: str, retry: Callable[[Sequence[Part]], None]
+        self,
+        parts: Sequence[UnitMember],
+        output: str,
+        retry: Callable[[Sequence[UnitMember]], None],
     ) -> None:
         if len(parts) == 1:
             return self._fail(parts[0].source, output)

@@ -53,7 +53,7 @@ class Worker:
 
     def __init__(self, progress: int) -> None:
         self._progress = progress
-        self._arrays: dict[str, memory.Array] = {}
+        self._arrays: dict[str, memory.WorkerArray] = {}
         self._scalars: dict[str, np.ndarray] = {}
         self._loaded: dict[str, _Loaded] = {}
         self._on_device = self._has_results = False
@@ -68,7 +68,7 @@ class Worker:
         self._free_temporaries()
         self._on_device = flushed_bytes > 0 or any(b.on_gpu for b in dataset.buffers.values())
         self._arrays = {
-            name: (memory.DeviceArray if buffer.on_gpu else memory.Array)(buffer, tolerances)
+            name: (memory.DeviceArray if buffer.on_gpu else memory.WorkerArray)(buffer, tolerances)
             for name, buffer in dataset.buffers.items()
         }
         self._has_results = dataset.has_results

@@ -17,7 +17,7 @@ from tuner.cutouts.pieces import Piece
 from tuner.cutouts.regions import Path, Region
 from tuner.errors import Illegal
 from tuner.patterns.clusters import MOST_WEIGHT, Unit, clusters
-from tuner.transforms.graph.nests.model import Copy, Item, Nest, Plan
+from tuner.transforms.graph.nests.model import Copy, Item, LiftedState, Nest
 from tuner.transforms.graph.split import hazards, numbers, splittable
 
 #: Above this many maps, library nodes and copies, a program is tuned motif by motif.
@@ -159,7 +159,7 @@ def _item_unit(state: SDFGState, item: Item) -> Unit:
     return Unit(weight, label, frozenset(names), frozenset(names - kept))
 
 
-def _groups(plan: Plan, before: set[str], after: set[str]) -> list[list[int]]:
+def _groups(plan: LiftedState, before: set[str], after: set[str]) -> list[list[int]]:
     """The clusters of a state in an order in which they can run.
 
     Those that share a temporary with the blocks `before` come first, and with those `after` last.

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.regions import Region
 from tuner.cutouts.traits import Traits, traits
 from tuner.digest import digest
@@ -64,7 +64,7 @@ class Setting:
     machine: str
 
     @staticmethod
-    def of(program: Program, environment: Mapping[str, Any], *, exact: bool) -> "Setting":
+    def of(program: RecordedProgram, environment: Mapping[str, Any], *, exact: bool) -> "Setting":
         buffers = program.dataset.buffers.values()
         return Setting(
             without_names(traits(Region(program.sdfg))),

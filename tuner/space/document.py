@@ -30,9 +30,9 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Entry:
+class DocumentNode:
     #: Text, a list of entries, or a tuple of the keys and values of a mapping. None if left empty.
-    content: "str | list[Entry] | tuple[tuple[Entry, Entry], ...] | None"
+    content: "str | list[DocumentNode] | tuple[tuple[DocumentNode, DocumentNode], ...] | None"
     #: The file and line, or the keys that lead here.
     place: str
     is_quoted: bool = False
@@ -67,19 +67,19 @@ class Entry:
             raise self.fault(f"unknown {what} {self.text()!r:.60}. {suggestion(name, valid)}")
         return known[name]
 
-    def items(self) -> list["Entry"]:
+    def items(self) -> list["DocumentNode"]:
         """A list. One item may stand without brackets."""
         if self.content is None:
             raise self._expected("a list")
         return self.content if isinstance(self.content, list) else [self]
 
-    def pairs(self) -> tuple[tuple["Entry", "Entry"], ...]:
+    def pairs(self) -> tuple[tuple["DocumentNode", "DocumentNode"], ...]:
         if not isinstance(self.content, tuple):
             raise self._expected("lines of the form 'key: value'")
         return self.content
 
-    def fields(self, valid: Collection[str]) -> dict[str, "Entry"]:
-        found: dict[str, Entry] = {}
+    def fields(self, valid: Collection[str]) -> dict[str, "DocumentNode"]:
+        found: dict[str, DocumentNode] = {}
         for key, value in self.pairs():
             if (name := key.word("key", valid)) in found:
                 raise key.fault(f"the key '{name}' is given twice. Remove one.")
@@ -111,7 +111,7 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     return f"Choose from, nearest first: {', '.join(ranked)}." if ranked else "There is none."
 
 
-def from_file(path: Path) -> Entry:
+def from_file(path: Path) -> DocumentNode:
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -134,7 +134,7 @@ def from_file(path: Path) -> Entry:
     return _Tree(str(path)).of_node(root, 0)
 
 
-def from_mapping(mapping: Mapping[str, Any]) -> Entry:
+def from_mapping(mapping: Mapping[str, Any]) -> DocumentNode:
     return _Tree("space").of_value(mapping, "space", 0)
 
 
@@ -193,29 +193,34 @@ class _Tree:
         self._entries += 1
         _check_size(place, depth, self._entries)
 
-    def of_node(self, node: yaml.Node, depth: int) -> Entry:
+    def of_node(self, node: yaml.Node, depth: int) -> DocumentNode:
         place = f"{self._name}, line {node.start_mark.line + 1}"
         self._count(place, depth)
         if isinstance(node, yaml.ScalarNode):
-            return Entry(node.value if node.value or node.style else None, place, bool(node.style))
+            return DocumentNode(
+                node.value if node.value or node.style else None, place, bool(node.style)
+            )
         if isinstance(node, yaml.SequenceNode):
-            return Entry([self.of_node(item, depth + 1) for item in node.value], place)
+            return DocumentNode([self.of_node(item, depth + 1) for item in node.value], place)
         pairs = ((self.of_node(k, depth + 1), self.of_node(v, depth + 1)) for k, v in node.value)
-        return Entry(tuple(pairs), place)
+        return DocumentNode(tuple(pairs), place)
 
-    def of_value(self, value: Any, place: str, depth: int) -> Entry:
+    def of_value(self, value: Any, place: str, depth: int) -> DocumentNode:
         self._count(place, depth)
         if isinstance(value, Mapping):
             pairs = (
-                (Entry(str(key), place), self.of_value(item, f"{place}[{key!r:.40}]", depth + 1))
+                (
+                    DocumentNode(str(key), place),
+                    self.of_value(item, f"{place}[{key!r:.40}]", depth + 1),
+                )
                 for key, item in value.items()
             )
-            return Entry(tuple(pairs), place)
+            return DocumentNode(tuple(pairs), place)
         if isinstance(value, list | tuple | range) or np.ndim(value) > 0:
             items = [self.of_value(v, f"{place}[{i}]", depth + 1) for i, v in enumerate(value)]
-            return Entry(items, place)
+            return DocumentNode(items, place)
         if value is None:
-            return Entry("null", place)
+            return DocumentNode("null", place)
         if isinstance(value, str | os.PathLike | int | float | np.generic):
-            return Entry(str(value), place, isinstance(value, str))
+            return DocumentNode(str(value), place, isinstance(value, str))
         raise TunerError(f"{place}: a space holds plain values, not a {type(value).__name__}.")

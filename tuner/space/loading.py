@@ -12,7 +12,7 @@ from typing import Any
 from tuner.errors import TunerError
 from tuner.space import document, parameters
 from tuner.space.constraints import Constraint
-from tuner.space.document import Entry, spelling, suggestion
+from tuner.space.document import DocumentNode, spelling, suggestion
 from tuner.space.parameters import CHOICES, CUSTOM, PARAMETERS, TUNERS
 from tuner.space.quantities import number, seconds
 from tuner.space.rules import Rules
@@ -64,10 +64,10 @@ def _locate(space: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
-def _rules(root: Entry) -> Rules:
+def _rules(root: DocumentNode) -> Rules:
     _check_version(root)
     given = {key: entry for key, entry in root.fields(_KEYS).items() if not entry.is_null}
-    nothing = Entry((), root.place)
+    nothing = DocumentNode((), root.place)
     include, exclude = _selection(given.get("regions", nothing))
     return Rules(
         budget=given["budget"].read(seconds) if "budget" in given else None,
@@ -83,7 +83,7 @@ def _rules(root: Entry) -> Rules:
     )
 
 
-def _check_version(root: Entry) -> None:
+def _check_version(root: DocumentNode) -> None:
     """Before all else, since a newer format may have keys that are unknown here."""
     for key, value in root.pairs():
         if spelling(key.text()) == "format_version":
@@ -95,7 +95,7 @@ def _check_version(root: Entry) -> None:
                 )
 
 
-def _whole(entry: Entry, name: str, domain: range) -> int:
+def _whole(entry: DocumentNode, name: str, domain: range) -> int:
     value = entry.read(number)
     if not isinstance(value, int) or value not in domain:
         raise entry.fault(
@@ -104,7 +104,7 @@ def _whole(entry: Entry, name: str, domain: range) -> int:
     return value
 
 
-def _tolerances(entry: Entry) -> dict[int, float]:
+def _tolerances(entry: DocumentNode) -> dict[int, float]:
     found = {}
     for name, value in entry.fields(BYTES).items():
         found[BYTES[name]] = tolerance = float(value.read(number))
@@ -113,7 +113,7 @@ def _tolerances(entry: Entry) -> dict[int, float]:
     return found
 
 
-def _selection(entry: Entry) -> tuple[list[Entry], list[Entry]]:
+def _selection(entry: DocumentNode) -> tuple[list[DocumentNode], list[DocumentNode]]:
     """What is included and what is excluded. A plain list is the first."""
     given = entry.fields(("include", "exclude")) if entry.is_mapping else {"include": entry}
     include, exclude = (given[k].items() if k in given else [] for k in ("include", "exclude"))
@@ -122,7 +122,7 @@ def _selection(entry: Entry) -> tuple[list[Entry], list[Entry]]:
     return include, exclude
 
 
-def _forbidden(entry: Entry) -> frozenset[str]:
+def _forbidden(entry: DocumentNode) -> frozenset[str]:
     include, exclude = (
         {TUNERS.get(name, name) for e in side for name in [e.word("tuner", [*CHOICES, *TUNERS])]}
         for side in _selection(entry)
@@ -138,7 +138,7 @@ def _usual_name(name: str) -> str:
     return spelling(name) if spelling(name) in PARAMETERS else name
 
 
-def _values(entry: Entry) -> dict[str, tuple[Any, ...]]:
+def _values(entry: DocumentNode) -> dict[str, tuple[Any, ...]]:
     found: dict[str, tuple[Any, ...]] = {}
     counts: dict[str, list[int]] = collections.defaultdict(list)
     for key, listed in entry.pairs():
@@ -170,7 +170,7 @@ def _values(entry: Entry) -> dict[str, tuple[Any, ...]]:
     return found
 
 
-def _value(entry: Entry, name: str, parameter: Parameter) -> Any:
+def _value(entry: DocumentNode, name: str, parameter: Parameter) -> Any:
     if parameter.transform == CUSTOM:
         return _json(entry)
     if isinstance(parameter.domain, range):
@@ -183,7 +183,7 @@ def _value(entry: Entry, name: str, parameter: Parameter) -> Any:
     return order
 
 
-def _json(entry: Entry) -> Any:
+def _json(entry: DocumentNode) -> Any:
     if entry.is_mapping:
         found = {key.text(): _json(value) for key, value in entry.pairs()}
         if len(found) < len(entry.pairs()):
@@ -200,7 +200,7 @@ def _json(entry: Entry) -> Any:
         return words.get(text.casefold(), text)
 
 
-def _constraints(entry: Entry) -> dict[str, tuple[Constraint, ...]]:
+def _constraints(entry: DocumentNode) -> dict[str, tuple[Constraint, ...]]:
     if len(entry.items()) > MOST_CONSTRAINTS:
         raise entry.fault(f"a space may have at most {MOST_CONSTRAINTS} constraints.")
     found: dict[str, tuple[Constraint, ...]] = {}
@@ -232,11 +232,11 @@ def _check_types(constraint: Constraint, named: Mapping[str, Parameter]) -> None
     constraint.holds(dict.fromkeys(constraint.names, 1) | samples)
 
 
-def _selector(entry: Entry) -> Selector:
+def _selector(entry: DocumentNode) -> Selector:
     if not entry.is_mapping:
         if source := re.fullmatch(r"(.+\.\w+):([\d\s,\-\u2013]+)", entry.text()):
             return Selector(
-                entry.place, file=source[1], lines=_lines(Entry(source[2], entry.place))
+                entry.place, file=source[1], lines=_lines(DocumentNode(source[2], entry.place))
             )
         return Selector(entry.place, label=entry.text())
     given = entry.fields(("label", "file", "lines", "writes"))
@@ -248,7 +248,7 @@ def _selector(entry: Entry) -> Selector:
     return Selector(entry.place, lines=lines, **texts)
 
 
-def _lines(entry: Entry) -> tuple[range, ...]:
+def _lines(entry: DocumentNode) -> tuple[range, ...]:
     spans = []
     for item in entry.items():
         for text in item.text().split(","):

@@ -17,7 +17,7 @@ from dace.sdfg.state import LoopRegion
 from tuner.errors import Illegal
 from tuner.space.parts import Part
 from tuner.transforms.graph.nests.lift import lift
-from tuner.transforms.graph.nests.model import Access, Item, Nest, Op
+from tuner.transforms.graph.nests.model import BoxAccess, Item, Nest, Op
 
 #: Outside all maps, `Default` is one of the others.
 _PARALLEL = (ScheduleType.Default, ScheduleType.CPU_Multicore, ScheduleType.GPU_Device)
@@ -78,7 +78,7 @@ def _item(sdfg: SDFG, item: Item, around: str, shared: Set[str]) -> Iterator[str
         yield f"{around}{ports} {sorted(_code(item.node))}"
 
 
-def _access(sdfg: SDFG, access: Access, shared: Set[str]) -> str:
+def _access(sdfg: SDFG, access: BoxAccess, shared: Set[str]) -> str:
     """The name of a map's own array says nothing."""
     desc = sdfg.arrays[access.data]
     own = f"{tuple(desc.shape)} {tuple(desc.strides)} {desc.storage} {desc.lifetime}"

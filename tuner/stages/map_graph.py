@@ -6,7 +6,7 @@ from tuner.cutouts.regions import Region, top_level_maps
 from tuner.cutouts.signature import map_signature
 from tuner.cutouts.usage import Liveness
 from tuner.transforms.graph.nests.lift import lift
-from tuner.transforms.graph.nests.model import Nest, Plan
+from tuner.transforms.graph.nests.model import LiftedState, Nest
 
 
 class MapGraph:
@@ -30,5 +30,5 @@ class MapGraph:
             for i, n in enumerate(order)
         }
 
-    def plan(self) -> Plan:
+    def plan(self) -> LiftedState:
         return replace(self._plan, items=list(self._plan.items))

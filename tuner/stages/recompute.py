@@ -11,7 +11,7 @@ from tuner.errors import Illegal
 from tuner.stages.draft import Editor
 from tuner.stages.inlining import inlinable, is_repeated, is_spread, legal_part
 from tuner.stages.map_graph import MapGraph
-from tuner.transforms.graph.nests.model import Access, Nest
+from tuner.transforms.graph.nests.model import BoxAccess, Nest
 from tuner.transforms.graph.prices import price
 
 #: How many of the likeliest intermediates are tried in memory at each step.
@@ -79,7 +79,7 @@ def _uses(
                     yield user, tuple(map(sum, pairs))
 
 
-def _shift(access: Access) -> _Shift:
+def _shift(access: BoxAccess) -> _Shift:
     return tuple(int(index.as_coeff_Add()[0]) for index in access.index)
 
 

@@ -10,7 +10,7 @@ from tuner.errors import Illegal
 from tuner.stages.draft import Editor
 from tuner.stages.map_graph import MapGraph
 from tuner.transforms.graph.fuse_on_the_fly import inline
-from tuner.transforms.graph.nests.model import Plan
+from tuner.transforms.graph.nests.model import LiftedState
 from tuner.transforms.graph.snapshot import take_snapshots
 
 
@@ -39,7 +39,7 @@ def _lets_more_fuse(region: Region) -> bool:
             sdfg.remove_data(name, validate=False)
 
 
-def _inlined(plan: Plan, producers: Iterable[nodes.MapEntry], private: set[str]) -> int:
+def _inlined(plan: LiftedState, producers: Iterable[nodes.MapEntry], private: set[str]) -> int:
     count = len(plan.items)
     for entry in producers:
         with contextlib.suppress(Illegal):

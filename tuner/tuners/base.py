@@ -15,13 +15,13 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import guard, recipe
-from tuner.apply.confirm import Program
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.cut import Cutout, find_cutouts
 from tuner.cutouts.regions import Kind, Region
 from tuner.cutouts.signature import map_signature
 from tuner.engine import building
 from tuner.engine import inputs as arguments
-from tuner.engine.exploration import Exploration, Motif, Proposer
+from tuner.engine.exploration import CutoutGroup, Exploration, Proposer
 from tuner.engine.findings import findings
 from tuner.engine.plan import follow_plan
 from tuner.engine.restricted import LEFT_OUT, Restricted
@@ -86,7 +86,7 @@ class CutoutTuner:
         self._keep_to(load_space(space))
         self._inputs = None if inputs is None else arguments.accept(sdfg, inputs)
         self._superseded = arguments.remembered(sdfg)
-        self._motifs: list[Motif] | None = None
+        self._motifs: list[CutoutGroup] | None = None
 
     def cutouts(self, kind: Kind | None = None) -> list[Cutout]:
         """The regions to tune: each top-level `"map"`, `"state"`, `"loop"` or `"program"`.
@@ -149,7 +149,9 @@ class CutoutTuner:
         inputs, name = self._current_inputs(), transform_name(self)
         with self._open_measurer(self.sdfg) as measurer:
             path = reports.prepare_path(report_path, self.sdfg.name)
-            program = Program(measurer, self.sdfg, inputs.dataset(self.sdfg, measurer.scratch))
+            program = RecordedProgram(
+                measurer, self.sdfg, inputs.dataset(self.sdfg, measurer.scratch)
+            )
             restricted = self._restricted(self, self.sdfg, program.dataset.scalars, doubts)
             proposer = follow_plan(measurer, program, restricted, name, notes)
             exploration = Exploration(measurer, program, proposer, effort, clock)

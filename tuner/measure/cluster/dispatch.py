@@ -22,7 +22,15 @@ from tuner.errors import TunerError, describe
 from tuner.measure import machine
 from tuner.measure.cluster import node
 from tuner.measure.cluster.engines import Engine, Grain, Spread, engine_for
-from tuner.measure.cluster.messages import Failure, Missing, NeedsCode, Order, Reply, Result, pack
+from tuner.measure.cluster.messages import (
+    BatchResult,
+    Failure,
+    Missing,
+    NeedsCode,
+    Order,
+    Reply,
+    pack,
+)
 from tuner.measure.cluster.roster import Roster
 from tuner.measure.cluster.terms import Terms
 from tuner.measure.outputs import Tolerances
@@ -116,7 +124,7 @@ class Cluster:
 
     def run(
         self, parcels: Sequence[Parcel], stage: str, go_on: Callable[[], bool]
-    ) -> Iterator[tuple[Parcel, Result]]:
+    ) -> Iterator[tuple[Parcel, BatchResult]]:
         """Results as they come. Batches are sent in order, for as long as `go_on()` holds."""
         waiting, open_parcels = collections.deque(parcels), set(parcels)
         self._rounds += 1
@@ -131,7 +139,7 @@ class Cluster:
             parcel = flight.parcel
             if parcel not in open_parcels:  # Left behind by a caller that stopped listening.
                 continue
-            if reply is None or not isinstance(reply.content, Result):
+            if reply is None or not isinstance(reply.content, BatchResult):
                 waiting.appendleft(parcel)
                 continue
             open_parcels.remove(parcel)

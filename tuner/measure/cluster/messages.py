@@ -28,7 +28,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Result:
+class BatchResult:
     outcomes: dict[str, Outcome]
     #: Whether the baseline ran.
     ran: bool
@@ -73,7 +73,7 @@ class Member:
 @dataclass(frozen=True)
 class Reply:
     sender: Member
-    content: Result | Missing | NeedsCode | Failure | None
+    content: BatchResult | Missing | NeedsCode | Failure | None
 
 
 def pack(content: object) -> bytes:

@@ -22,13 +22,13 @@ from tuner.measure.batch import run_batch
 from tuner.measure.builder import Builder, Code
 from tuner.measure.cluster import graphs, mpi
 from tuner.measure.cluster.messages import (
+    BatchResult,
     Failure,
     Member,
     Missing,
     NeedsCode,
     Order,
     Reply,
-    Result,
     unpack,
 )
 from tuner.measure.cluster.terms import Terms
@@ -67,7 +67,7 @@ def greet(message: bytes) -> Reply:
 def work(message: bytes, files: Mapping[str, np.ndarray]) -> Reply:
     """Keep the recordings, then build and time a batch."""
 
-    def act(terms: Terms, order: Order) -> Result | Missing | NeedsCode:
+    def act(terms: Terms, order: Order) -> BatchResult | Missing | NeedsCode:
         dataset = _fetch(terms, order.dataset, files)
         return dataset if isinstance(dataset, Missing) else _run(terms, order, dataset)
 
@@ -80,11 +80,11 @@ def forget(run: str) -> None:
 
 
 def _answer(
-    message: bytes, act: Callable[[Terms, Order], Result | Missing | NeedsCode | None]
+    message: bytes, act: Callable[[Terms, Order], BatchResult | Missing | NeedsCode | None]
 ) -> Reply:
     """A failure is a reply too, so that an exception always means trouble with the engine."""
     host, folder = socket.gethostname(), ""
-    content: Result | Missing | NeedsCode | Failure | None
+    content: BatchResult | Missing | NeedsCode | Failure | None
     try:
         folder = str(machine.private_folder())
         terms, order = unpack(message)
@@ -122,7 +122,7 @@ def _fetch(terms: Terms, dataset: Dataset, files: Mapping[str, np.ndarray]) -> D
     return Missing(missing) if missing else dataset.moved_to(shelf.folder)
 
 
-def _run(terms: Terms, order: Order, dataset: Dataset) -> Result | NeedsCode:
+def _run(terms: Terms, order: Order, dataset: Dataset) -> BatchResult | NeedsCode:
     own_devices = device.devices()[:1] if terms.gpu else []
     locks = Path(terms.lock_folders.get(socket.gethostname(), machine.private_folder()))
     locks = locks if os.access(locks, os.W_OK) else machine.private_folder()
@@ -143,7 +143,7 @@ def _run(terms: Terms, order: Order, dataset: Dataset) -> Result | NeedsCode:
                 outcomes, ran = run_batch(runner, dataset, baseline, entries, order.effort)
                 runner.stop()
         kernels = {n: replace(k, library="") for n, k in entries.items() if isinstance(k, Kernel)}
-        return Result(outcomes, ran, kernels, builder.built, time.monotonic() - start)
+        return BatchResult(outcomes, ran, kernels, builder.built, time.monotonic() - start)
 
 
 def _import_environments(codes: list[Code]) -> None:

@@ -15,7 +15,7 @@ from tuner.transforms.graph.nests import affine, reshape
 from tuner.transforms.graph.nests.affine import ONE, ZERO, Expr
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
-from tuner.transforms.graph.nests.model import Item, Nest, Plan, fresh, substituted
+from tuner.transforms.graph.nests.model import Item, LiftedState, Nest, fresh, substituted
 from tuner.transforms.transform import Parameter, Transform, any_device
 
 #: All blocks must be on the device at once, and each multiprocessor is sure to hold only one.
@@ -54,7 +54,7 @@ def is_small(kernel: Region) -> bool:
     return not dace.symbolic.issymbolic(count) and bool(count < MOST_BLOCKS * MOST_THREADS)
 
 
-def _threads(plan: Plan, item: Item) -> float:
+def _threads(plan: LiftedState, item: Item) -> float:
     """How many iterations a kernel has; infinite for what cannot be a part."""
     if not isinstance(item, Nest) or item.limits or not item.is_pure:
         return math.inf
@@ -69,7 +69,7 @@ def _threads(plan: Plan, item: Item) -> float:
     return int(math.prod(counts)) if fits else math.inf
 
 
-def _fused(plan: Plan, run: list[Item], threads: int) -> Nest:
+def _fused(plan: LiftedState, run: list[Item], threads: int) -> Nest:
     taken = set().union(*(reshape.taken_names(plan, item) for item in run))
     parts = [_flat(item, fresh("thread", taken)) for item in run if isinstance(item, Nest)]
     scope = nodes.Map("fused_kernels", [], [], ScheduleType.GPU_Device)

@@ -13,7 +13,14 @@ from tuner.transforms.graph.nests import affine, buffers, dependence, reshape
 from tuner.transforms.graph.nests.affine import ONE, ZERO, Bounds, Expr
 from tuner.transforms.graph.nests.lift import lift, numbered_maps
 from tuner.transforms.graph.nests.lower import lower
-from tuner.transforms.graph.nests.model import Item, Nest, Plan, fresh, locals_in, substituted
+from tuner.transforms.graph.nests.model import (
+    Item,
+    LiftedState,
+    Nest,
+    fresh,
+    locals_in,
+    substituted,
+)
 from tuner.transforms.transform import Transform, any_device
 
 #: Extents may differ by a halo of this many points.
@@ -34,7 +41,7 @@ def fuse_siblings(region: Region, groups: Sequence[Sequence[int]]) -> None:
     lower(plan)
 
 
-def check(plan: Plan, entries: Sequence[nodes.MapEntry]) -> list[Expr]:
+def check(plan: LiftedState, entries: Sequence[nodes.MapEntry]) -> list[Expr]:
     """The extents of the kernel that these would make."""
     nests = [plan.nest(entry) for entry in entries]
     if len(nests) < 2:
@@ -61,7 +68,7 @@ def check(plan: Plan, entries: Sequence[nodes.MapEntry]) -> list[Expr]:
     return extents
 
 
-def join(plan: Plan, entries: Sequence[nodes.MapEntry]) -> None:
+def join(plan: LiftedState, entries: Sequence[nodes.MapEntry]) -> None:
     extents = check(plan, entries)
     nests = [plan.nest(entry) for entry in entries]
     taken = set().union(*(reshape.taken_names(plan, nest) for nest in nests))

@@ -13,7 +13,7 @@ from tuner.transforms.graph.nests.affine import ONE, ZERO
 from tuner.transforms.graph.nests.buffers import rewrite_accesses
 from tuner.transforms.graph.nests.dependence import owned_sums, require_reorderable
 from tuner.transforms.graph.nests.lift import nest_or_shell
-from tuner.transforms.graph.nests.model import Access, Nest, fresh
+from tuner.transforms.graph.nests.model import BoxAccess, Nest, fresh
 
 
 def share_out(region: Region) -> None:
@@ -49,7 +49,7 @@ def without_needless_atomics(nest: Nest) -> Nest:
     """Mark the sums of which each iteration has its own. In a loop DaCe no longer sees that."""
     owned = owned_sums(nest)
 
-    def mark(access: Access) -> Access:
+    def mark(access: BoxAccess) -> BoxAccess:
         return replace(access, nonatomic=True) if access.wcr and access.data in owned else access
 
     return nest.with_body([rewrite_accesses(item, mark) for item in nest.body])

@@ -14,7 +14,7 @@ from tuner.transforms.gpu import grid, kernels
 from tuner.transforms.graph.nests.affine import ONE, ZERO
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
-from tuner.transforms.graph.nests.model import Copy, Item, Nest, Op, Plan
+from tuner.transforms.graph.nests.model import Copy, Item, LiftedState, Nest, Op
 from tuner.transforms.graph.to_maps import as_maps
 from tuner.transforms.transform import Transform, any_device
 
@@ -40,7 +40,7 @@ def to_kernels(region: Region, config: Mapping[str, bool]) -> None:
                 grid.fit(region.state, item.entry)
 
 
-def _as_kernels(plan: Plan, item: Item, reductions: bool) -> list[Item]:
+def _as_kernels(plan: LiftedState, item: Item, reductions: bool) -> list[Item]:
     state = plan.state
     descs = [state.sdfg.arrays[access.data] for access in item.accesses]
     if isinstance(item, Nest):

@@ -15,7 +15,15 @@ from tuner.transforms.graph.atomics import drop_atomics
 from tuner.transforms.graph.nests import affine, buffers, dependence, reshape
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
-from tuner.transforms.graph.nests.model import Access, Item, Nest, Op, Plan, fresh, substituted
+from tuner.transforms.graph.nests.model import (
+    BoxAccess,
+    Item,
+    LiftedState,
+    Nest,
+    Op,
+    fresh,
+    substituted,
+)
 from tuner.transforms.transform import Parameter, Transform, never_exact
 
 _NEUTRAL = {dace.dtypes.ReductionType.Sum: "0", dace.dtypes.ReductionType.Product: "1"}
@@ -56,7 +64,7 @@ def accumulate(region: Region, reorder: bool) -> None:
         drop_atomics(scope.edges(), {total.root for total in sums})
 
 
-def _invariant_sums(inner: Nest) -> list[Access]:
+def _invariant_sums(inner: Nest) -> list[BoxAccess]:
     """The accumulations of a nest that all its iterations make into one element."""
     found = {}
     for total in inner.iteration:
@@ -72,22 +80,22 @@ def _invariant_sums(inner: Nest) -> list[Access]:
     return list(found.values())
 
 
-def _redirect(item: Item, total: Access, target: Access) -> Item:
+def _redirect(item: Item, total: BoxAccess, target: BoxAccess) -> Item:
     summed = replace(target, write=True, wcr=total.wcr, nonatomic=True)
     return buffers.rewrite_accesses(item, lambda a: summed if a.root == total.root else a)
 
 
-def _plain(access: Access, *, write: bool) -> Access:
+def _plain(access: BoxAccess, *, write: bool) -> BoxAccess:
     return replace(access, write=write, wcr=None, nonatomic=False)
 
 
-def _in_registers(plan: Plan, nest: Nest) -> Nest:
+def _in_registers(plan: LiftedState, nest: Nest) -> Nest:
     body: list[Item] = []
     own = set(nest.locals)
     for item in nest.body:
         after = []
         for total in _invariant_sums(item) if isinstance(item, Nest) else []:
-            register = Access.scalar(plan.new_scalar(total.data), write=True)
+            register = BoxAccess.scalar(plan.new_scalar(total.data), write=True)
             own.add(register.data)
             body.append(Op.assignment(register, _plain(total, write=False)))
             after.append(Op.assignment(_plain(total, write=True), _plain(register, write=False)))
@@ -96,7 +104,7 @@ def _in_registers(plan: Plan, nest: Nest) -> Nest:
     return nest.with_body(body, locals=frozenset(own))
 
 
-def _neutral(plan: Plan, total: Access) -> str | None:
+def _neutral(plan: LiftedState, total: BoxAccess) -> str | None:
     """Code for a value that does not change the total."""
     kind, dtype = detect_reduction_type(total.wcr), plan.state.sdfg.arrays[total.data].dtype
     if kind in _EXTREMES and dtype in (dace.float32, dace.float64):
@@ -107,7 +115,7 @@ def _neutral(plan: Plan, total: Access) -> str | None:
     return _NEUTRAL.get(kind)
 
 
-def _start(plan: Plan, total: Access, target: Access) -> Op:
+def _start(plan: LiftedState, total: BoxAccess, target: BoxAccess) -> Op:
     """Set a partial result to a value that does not change the total."""
     neutral = _neutral(plan, total)
     if neutral is None:
@@ -116,7 +124,7 @@ def _start(plan: Plan, total: Access, target: Access) -> Op:
     return Op(tasklet, (("__dst", _plain(target, write=True)),))
 
 
-def _partial_sums(plan: Plan, nest: Nest) -> Nest:
+def _partial_sums(plan: LiftedState, nest: Nest) -> Nest:
     nest = reshape.two_levels(plan, nest, _PARTIAL_SUM)
     (inner,) = nest.body
     assert isinstance(inner, Nest)
@@ -125,7 +133,7 @@ def _partial_sums(plan: Plan, nest: Nest) -> Nest:
         raise Illegal("the map's iterations add into changing elements")
     before, after, item = [], [], reshape.in_sequence(inner)
     for total in totals:
-        register = Access.scalar(plan.new_scalar(total.data), write=True)
+        register = BoxAccess.scalar(plan.new_scalar(total.data), write=True)
         before.append(_start(plan, total, register))
         after.append(Op.assignment(total, _plain(register, write=False)))
         item = _redirect(item, total, register)
@@ -152,7 +160,7 @@ def simd_reductions(region: Region, lanes: int) -> None:
 
 
 def _with_lanes(
-    plan: Plan, top: Nest, nest: Nest, lanes: int, outer: frozenset[str], changed: list[Nest]
+    plan: LiftedState, top: Nest, nest: Nest, lanes: int, outer: frozenset[str], changed: list[Nest]
 ) -> Nest:
     body: list[Item] = []
     own, visible = set(nest.locals), outer | nest.locals
@@ -176,7 +184,7 @@ def _with_lanes(
 
 
 def _spread(
-    plan: Plan, top: Nest, loop: Nest, totals: list[Access], lanes: int, own: set[str]
+    plan: LiftedState, top: Nest, loop: Nest, totals: list[BoxAccess], lanes: int, own: set[str]
 ) -> list[Item]:
     taken = reshape.taken_names(plan, top)
     param, (first, last, _) = loop.params[-1], loop.ranges[-1]

@@ -18,11 +18,11 @@ from tuner.transforms.graph.nests.dependence import require_reorderable
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import (
-    Access,
+    BoxAccess,
     Item,
+    LiftedState,
     Nest,
     Op,
-    Plan,
     fresh,
     locals_in,
     ops_in,
@@ -86,7 +86,7 @@ def inside_out_maps(sdfg: dace.SDFG, nest: Nest) -> list[Nest]:
     return found
 
 
-def _blocked(plan: Plan, top: Nest, nest: Nest, dim: int, size: int) -> Nest:
+def _blocked(plan: LiftedState, top: Nest, nest: Nest, dim: int, size: int) -> Nest:
     require_reorderable(nest)
     param = nest.params[dim]
     if nest.ranges[dim][2] != 1 or any(param in params_in(item) for item in nest.body):
@@ -112,12 +112,12 @@ def _blocked(plan: Plan, top: Nest, nest: Nest, dim: int, size: int) -> Nest:
     return Nest(nest.entry, params, bounds, jammed.body, jammed.locals, nest.limits, nest.crossing)
 
 
-def _maybe(accesses: Sequence[Access]) -> tuple[Access, ...]:
+def _maybe(accesses: Sequence[BoxAccess]) -> tuple[BoxAccess, ...]:
     return tuple(replace(access, dynamic=True) for access in accesses)
 
 
 class _Blocker:
-    def __init__(self, plan: Plan, param: str, within: Bounds, size: int) -> None:
+    def __init__(self, plan: LiftedState, param: str, within: Bounds, size: int) -> None:
         self.plan, self.param, self.within, self.size = plan, param, within, affine.parse(size)
 
     def sink(self, nest: Nest) -> Nest:
@@ -138,7 +138,7 @@ class _Blocker:
             if len(using) > 1 or any(self._can_enter(part[0]) for part in using)
         }
 
-        def change(access: Access) -> Access:
+        def change(access: BoxAccess) -> BoxAccess:
             if access.data not in wide:
                 return access
             position: Expr = affine.parse(self.param) - self.within[0]

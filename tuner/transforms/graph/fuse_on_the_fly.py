@@ -17,11 +17,11 @@ from tuner.transforms.graph.nests.affine import Expr
 from tuner.transforms.graph.nests.lift import lift, numbered_maps
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import (
-    Access,
+    BoxAccess,
     Item,
+    LiftedState,
     Nest,
     Op,
-    Plan,
     locals_in,
     ops_in,
     params_in,
@@ -52,12 +52,12 @@ def fuse_on_the_fly(region: Region, producers: Sequence[int]) -> None:
     lower(plan)
 
 
-def last_first(plan: Plan, entries: Sequence[nodes.MapEntry]) -> list[nodes.MapEntry]:
+def last_first(plan: LiftedState, entries: Sequence[nodes.MapEntry]) -> list[nodes.MapEntry]:
     """The order to inline in. All reads of a value are then in sight, and it is computed once."""
     return sorted(entries, key=lambda entry: -plan.items.index(plan.nest(entry)))
 
 
-def inline(plan: Plan, entry: nodes.MapEntry, private: set[str]) -> None:
+def inline(plan: LiftedState, entry: nodes.MapEntry, private: set[str]) -> None:
     """Inline one producer into all its consumers, or leave the plan's items as they are."""
     producer = plan.nest(entry)
     stores = _stores(producer, private)
@@ -80,7 +80,7 @@ def inline(plan: Plan, entry: nodes.MapEntry, private: set[str]) -> None:
     plan.items = earlier + [fused.get(item, item) for item in needed] + rest
 
 
-def _stores(producer: Nest, private: set[str]) -> dict[str, Access]:
+def _stores(producer: Nest, private: set[str]) -> dict[str, BoxAccess]:
     """The producer's one write to each of its outputs."""
     if not producer.is_pure or producer.limits or not producer.is_rectangular:
         raise Illegal(f"map '{producer.entry.label}' has side effects or irregular bounds")
@@ -104,7 +104,7 @@ def _stores(producer: Nest, private: set[str]) -> dict[str, Access]:
     return stores
 
 
-def _solve(producer: Nest, store: Access, load: Access) -> dict[str, Expr]:
+def _solve(producer: Nest, store: BoxAccess, load: BoxAccess) -> dict[str, Expr]:
     """The iteration of the producer that stores the element which `load` reads."""
     values = {}
     for stored, loaded in zip(store.index, load.index, strict=True):
@@ -123,7 +123,7 @@ def _solve(producer: Nest, store: Access, load: Access) -> dict[str, Expr]:
     return values
 
 
-def _fuse(plan: Plan, producer: Nest, stores: dict[str, Access], consumer: Item) -> Nest:
+def _fuse(plan: LiftedState, producer: Nest, stores: dict[str, BoxAccess], consumer: Item) -> Nest:
     name = min(stores)
     if not isinstance(consumer, Nest) or any(a.root in stores for _, a in consumer.limits):
         raise Illegal(f"'{name}' is read by something other than the body of a map")
@@ -158,9 +158,9 @@ def _covers(written: affine.Bounds, read: affine.Bounds, whole: affine.Bounds) -
 
 
 def _recompute(
-    plan: Plan,
+    plan: LiftedState,
     producer: Nest,
-    stores: dict[str, Access],
+    stores: dict[str, BoxAccess],
     nest: Nest,
     added: list[tuple[Nest, Item]],
 ) -> Nest:
@@ -169,7 +169,7 @@ def _recompute(
     prologue: list[Item] = []
     own = set(nest.locals)
 
-    def load(access: Access) -> Access:
+    def load(access: BoxAccess) -> BoxAccess:
         if access.root not in stores:
             return access
         values = _solve(producer, stores[access.root], access)
@@ -180,7 +180,7 @@ def _recompute(
             own.update(scalars.values(), (arrays[name] for name in producer.locals))
             for item in substituted(producer.body, values, arrays):
                 prologue.append(_store_to(item, scalars))
-        return Access.scalar(instances[key][access.root], write=False)
+        return BoxAccess.scalar(instances[key][access.root], write=False)
 
     body: list[Item] = []
     for item in nest.body:
@@ -199,7 +199,7 @@ def _recompute(
 
 def _store_to(item: Item, scalars: dict[str, str]) -> Item:
     return buffers.rewrite_accesses(
-        item, lambda a: Access.scalar(scalars[a.data], write=True) if a.data in scalars else a
+        item, lambda a: BoxAccess.scalar(scalars[a.data], write=True) if a.data in scalars else a
     )
 
 

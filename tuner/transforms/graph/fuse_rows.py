@@ -14,7 +14,7 @@ from tuner.transforms.graph.nests import buffers, dependence, reshape
 from tuner.transforms.graph.nests.coverage import is_written_first
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
-from tuner.transforms.graph.nests.model import Nest, Plan
+from tuner.transforms.graph.nests.model import LiftedState, Nest
 from tuner.transforms.transform import Parameter, Transform
 
 _PERSISTENT = AllocationLifetime.Persistent
@@ -36,7 +36,7 @@ def fuse_rows(region: Region, depth: int) -> None:
     lower(plan)
 
 
-def _private(region: Region, plan: Plan) -> set[str]:
+def _private(region: Region, plan: LiftedState) -> set[str]:
     """Also the temporaries that outlive the state, but are filled anew, piece by piece."""
     sdfg, liveness = region.sdfg, Liveness(region.sdfg)
     private = liveness.private(region)
@@ -51,7 +51,7 @@ def _private(region: Region, plan: Plan) -> set[str]:
     }
 
 
-def fuse(plan: Plan, private: set[str], depth: int, *, related_only: bool = True) -> bool:
+def fuse(plan: LiftedState, private: set[str], depth: int, *, related_only: bool = True) -> bool:
     """Fuse the items of a plan, which may be the body of a nest. Returns whether any were."""
     originals = {}
     solvers = [item for item in plan.items if isinstance(item, Nest) and _is_solver(item)]

@@ -12,8 +12,8 @@ from tuner.transforms.graph.nests import affine, buffers, dependence
 from tuner.transforms.graph.nests.lift import lift, numbered_maps
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import (
+    LiftedState,
     Nest,
-    Plan,
     locals_in,
     params_in,
     substituted,
@@ -47,7 +47,7 @@ def fuse_subgraph(region: Region, groups: Sequence[Sequence[int]]) -> None:
     lower(plan)
 
 
-def merge(plan: Plan, kept: nodes.MapEntry, absorbed: nodes.MapEntry) -> None:
+def merge(plan: LiftedState, kept: nodes.MapEntry, absorbed: nodes.MapEntry) -> None:
     """Merge two nests under the first one's entry, or leave the plan's items as they are."""
     host, guest = plan.nest(kept), plan.nest(absorbed)
     aligned = _align(plan, host, guest)
@@ -64,7 +64,7 @@ def merge(plan: Plan, kept: nodes.MapEntry, absorbed: nodes.MapEntry) -> None:
     plan.items[start : stop + 1] = [*before, merged, *(i for i in between if i not in before)]
 
 
-def _align(plan: Plan, host: Nest, guest: Nest) -> Nest:
+def _align(plan: LiftedState, host: Nest, guest: Nest) -> Nest:
     """The guest, written in the host's parameters."""
     if host.entry.map.schedule != guest.entry.map.schedule:
         raise Illegal("the maps have different schedules")

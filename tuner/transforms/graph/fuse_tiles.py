@@ -13,7 +13,7 @@ from tuner.errors import Illegal
 from tuner.transforms.graph.nests import affine, buffers, dependence, rows
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
-from tuner.transforms.graph.nests.model import Access, Item, Nest, Plan
+from tuner.transforms.graph.nests.model import BoxAccess, Item, LiftedState, Nest
 from tuner.transforms.graph.nests.rows import Pass
 from tuner.transforms.transform import Transform
 
@@ -55,13 +55,13 @@ def widest_halo(region: Region) -> int:
     return 0
 
 
-def _analyse(region: Region) -> tuple[Plan, list[_Group]]:
+def _analyse(region: Region) -> tuple[LiftedState, list[_Group]]:
     plan = lift(region.state, loops=True)
     private = Liveness(region.sdfg).private(region)
     return plan, [group for run in _runs(plan) for group in _groups(plan, run, private)]
 
 
-def _runs(plan: Plan) -> list[dict[Item, Pass]]:
+def _runs(plan: LiftedState) -> list[dict[Item, Pass]]:
     """The maps that follow each other, once other items have moved before them where they may."""
     runs: list[dict[Item, Pass]] = [{}]
     items: list[Item] = []
@@ -80,7 +80,7 @@ def _runs(plan: Plan) -> list[dict[Item, Pass]]:
     return runs
 
 
-def _groups(plan: Plan, run: dict[Item, Pass], private: set[str]) -> list[_Group]:
+def _groups(plan: LiftedState, run: dict[Item, Pass], private: set[str]) -> list[_Group]:
     """From the front, the longest stretches that fuse."""
     items, start, groups = list(run), 0, []
     while start < len(items):
@@ -95,7 +95,7 @@ def _groups(plan: Plan, run: dict[Item, Pass], private: set[str]) -> list[_Group
     return groups
 
 
-def _group(plan: Plan, items: list[Item], passes: list[Pass], private: set[str]) -> _Group:
+def _group(plan: LiftedState, items: list[Item], passes: list[Pass], private: set[str]) -> _Group:
     outside = {a.root for item in plan.items if item not in items for a in item.accesses}
     intermediates = {
         name
@@ -118,7 +118,7 @@ def _group(plan: Plan, items: list[Item], passes: list[Pass], private: set[str])
     return _Group(items, passes, intermediates, list(halos.values()))
 
 
-def _can_wrap(plan: Plan, name: str, passes: Sequence[Pass]) -> bool:
+def _can_wrap(plan: LiftedState, name: str, passes: Sequence[Pass]) -> bool:
     desc = plan.state.sdfg.arrays[name]
     users = [p for p in passes if name in p.reaches]
     return (
@@ -129,11 +129,11 @@ def _can_wrap(plan: Plan, name: str, passes: Sequence[Pass]) -> bool:
     )
 
 
-def _sweep(plan: Plan, group: _Group) -> list[Item]:
+def _sweep(plan: LiftedState, group: _Group) -> list[Item]:
     lags = [right for _, right in rows.lags(group.passes)]
     rings = {name: _ring(plan, name, group.passes, lags) for name in sorted(group.intermediates)}
 
-    def wrapped(access: Access) -> Access:
+    def wrapped(access: BoxAccess) -> BoxAccess:
         if access.data not in rings:
             return access
         ring, arrays = rings[access.data], plan.state.sdfg.arrays
@@ -155,7 +155,7 @@ def _sweep(plan: Plan, group: _Group) -> list[Item]:
     return [chunks.count_threads, chunks.in_parallel(loop, list(rings.values()))]
 
 
-def _ring(plan: Plan, name: str, passes: Sequence[Pass], lags: Sequence[int]) -> str:
+def _ring(plan: LiftedState, name: str, passes: Sequence[Pass], lags: Sequence[int]) -> str:
     """A buffer for as many rows as lie between the newest and the oldest one in use."""
     used = [
         offset - lag

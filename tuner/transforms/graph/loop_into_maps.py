@@ -13,7 +13,7 @@ from tuner.transforms.graph.nests import affine, dependence, functions, reshape
 from tuner.transforms.graph.nests.affine import Bounds
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
-from tuner.transforms.graph.nests.model import Form, Item, Nest, Op, Plan
+from tuner.transforms.graph.nests.model import Form, Item, LiftedState, Nest, Op
 from tuner.transforms.graph.to_maps import as_maps
 from tuner.transforms.transform import Parameter, Transform
 
@@ -36,7 +36,7 @@ def loop_into_maps(region: Region, depth: int) -> None:
         graph.add_edge(*ends, edge.data)
     graph.remove_node(loop)
     graph.start_block = graph.node_id(target if is_first else start)
-    lower(Plan(target, [result], {}, {}))
+    lower(LiftedState(target, [result], {}, {}))
 
 
 def can_move(region: Region) -> bool:
@@ -46,7 +46,7 @@ def can_move(region: Region) -> bool:
         return False
 
 
-def loop_body(region: Region) -> tuple[Plan, Bounds, Form]:
+def loop_body(region: Region) -> tuple[LiftedState, Bounds, Form]:
     """A counting loop's one state, fit to stand inside a map; its range and direction."""
     loop = region.block
     bounds, form = functions.loop_range(loop)
@@ -104,7 +104,7 @@ def _outlives(region: Region, variable: str) -> bool:
     return mentions(sdfg)
 
 
-def _one_nest(plan: Plan, private: set[str]) -> Nest:
+def _one_nest(plan: LiftedState, private: set[str]) -> Nest:
     """The body's one map, with the scalars that are computed before it moved inside."""
     before, nest = plan.items[:-1], next(reversed(plan.items), None)
     if not isinstance(nest, Nest) or nest.limits:

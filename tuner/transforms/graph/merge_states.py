@@ -13,7 +13,7 @@ from tuner.transforms.graph.nests.coverage import is_written_first
 from tuner.transforms.graph.nests.functions import is_plain
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
-from tuner.transforms.graph.nests.model import Plan
+from tuner.transforms.graph.nests.model import LiftedState
 from tuner.transforms.transform import Transform, any_device
 
 
@@ -68,7 +68,7 @@ def _absorb_successors(graph: Any, state: SDFGState, analyses: AnalysisCache) ->
     return plan is not None
 
 
-def _keep_allocated(plan: Plan, shared: set[str]) -> None:
+def _keep_allocated(plan: LiftedState, shared: set[str]) -> None:
     """DaCe allocates what several states use once, but what one state uses in each execution."""
     state = plan.state
     exposed = {node.data for node in state.data_nodes() if is_exposed(state, node)}

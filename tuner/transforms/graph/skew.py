@@ -14,7 +14,7 @@ from tuner.transforms.graph.loop_into_maps import loop_body
 from tuner.transforms.graph.nests import affine, reshape, rows
 from tuner.transforms.graph.nests.affine import ONE, Expr
 from tuner.transforms.graph.nests.lower import lower
-from tuner.transforms.graph.nests.model import Item, Nest, Op, Plan, fresh
+from tuner.transforms.graph.nests.model import Item, LiftedState, Nest, Op, fresh
 from tuner.transforms.graph.nests.rows import Pass
 from tuner.transforms.transform import LARGEST, Parameter, Transform
 
@@ -72,7 +72,7 @@ def skew(region: Region, config: Mapping[str, int]) -> None:
 class Body:
     """A loop's body as passes, and as tasklets that each thread repeats into scalars of its own."""
 
-    plan: Plan
+    plan: LiftedState
     last_step: Expr
     parts: list[Pass | Op]
     scalars: set[str]

@@ -14,7 +14,7 @@ from tuner.transforms.graph.nests.affine import Bounds
 from tuner.transforms.graph.nests.dependence import owning_dimension
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
-from tuner.transforms.graph.nests.model import Access, Item, Nest, Op, Plan
+from tuner.transforms.graph.nests.model import BoxAccess, Item, LiftedState, Nest, Op
 from tuner.transforms.transform import Transform
 
 
@@ -34,7 +34,7 @@ def snapshot_slices(region: Region, config: None = None) -> None:
     lower(plan)
 
 
-def take_snapshots(plan: Plan) -> bool:
+def take_snapshots(plan: LiftedState) -> bool:
     """Add the copies to a plan, in which maps keep their entries. Returns whether it needed any."""
     sdfg, items = plan.state.sdfg, plan.items
     changing = assigned_symbols(sdfg)
@@ -61,10 +61,10 @@ def _is_regular(nest: Nest) -> bool:
     return ascends and nest.is_rectangular and nest.is_pure and not nest.limits
 
 
-def _with_snapshots(plan: Plan, nest: Nest, arrays: set[str]) -> list[Item]:
+def _with_snapshots(plan: LiftedState, nest: Nest, arrays: set[str]) -> list[Item]:
     """The copies of the slices that a map reads from `arrays`, and the map reading those."""
     copies: list[Item] = []
-    snapshots: dict[Access, Access] = {}
+    snapshots: dict[BoxAccess, BoxAccess] = {}
     # Only the tasklets of the body itself are certain to read in every iteration.
     readers = [op for op in nest.body if isinstance(op, Op) and op.is_python]
     for read in dict.fromkeys(access for op in readers for access in op.accesses):
@@ -81,7 +81,7 @@ def _with_snapshots(plan: Plan, nest: Nest, arrays: set[str]) -> list[Item]:
     return [*copies, nest.with_body(body)] if copies else [nest]
 
 
-def _slice_dimensions(plan: Plan, nest: Nest, read: Access) -> dict[str, int] | None:
+def _slice_dimensions(plan: LiftedState, nest: Nest, read: BoxAccess) -> dict[str, int] | None:
     """For a read of a slice of lower rank than the map: the dimension along each parameter."""
     used = [p for p in nest.params if any(p in affine.names(e) for e in read.index)]
     dims = {p: d for p in used if (d := owning_dimension([read], p, nest.params)) is not None}
@@ -89,10 +89,10 @@ def _slice_dimensions(plan: Plan, nest: Nest, read: Access) -> dict[str, int] | 
     return dims if len(dims) == len(used) < min(len(nest.params), rank) else None
 
 
-def _new_snapshot(plan: Plan, read: Access, dims: list[int]) -> Access:
+def _new_snapshot(plan: LiftedState, read: BoxAccess, dims: list[int]) -> BoxAccess:
     """It is as long as the array, not as the map's range, which may vary or be negative."""
     if not dims:
-        return Access.scalar(plan.new_scalar(read.data), write=False)
+        return BoxAccess.scalar(plan.new_scalar(read.data), write=False)
     name = buffers.new_buffer(plan, read.data, [affine.iterations(read.whole[d]) for d in dims])
     offset = plan.state.sdfg.arrays[read.data].offset
     return buffers.element(plan, name, [read.index[d] + offset[d] for d in dims], read)

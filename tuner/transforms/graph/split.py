@@ -13,7 +13,7 @@ from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import drop_unused, fill
-from tuner.transforms.graph.nests.model import Copy, Item, Nest, Plan
+from tuner.transforms.graph.nests.model import Copy, Item, LiftedState, Nest
 from tuner.transforms.transform import Transform
 
 
@@ -49,7 +49,7 @@ def split(region: Region, config: Sequence[Mapping[str, Any]]) -> dict[SDFGState
     return parts
 
 
-def splittable(state: SDFGState) -> Plan:
+def splittable(state: SDFGState) -> LiftedState:
     for node in state.data_nodes():
         if node.desc(state.sdfg).lifetime == dace.AllocationLifetime.State:
             raise Illegal(f"'{node.data}' lives only as long as its state")
@@ -59,7 +59,7 @@ def splittable(state: SDFGState) -> Plan:
     return plan
 
 
-def numbers(plan: Plan) -> dict[Item, int]:
+def numbers(plan: LiftedState) -> dict[Item, int]:
     """Each item's number, whatever the order in which the state's nodes were added."""
     position = {node: index for index, node in enumerate(Dataflow(plan.state).order())}
 
@@ -87,7 +87,7 @@ def hazards(items: Sequence[Item]) -> Iterator[tuple[Item, Item]]:
         writer |= dict.fromkeys(writes, item)
 
 
-def _groups(plan: Plan, groups: Sequence[Sequence[int]]) -> list[list[Item]]:
+def _groups(plan: LiftedState, groups: Sequence[Sequence[int]]) -> list[list[Item]]:
     if sorted(n for group in groups for n in group) != list(range(len(plan.items))):
         raise Illegal(f"the groups do not hold each of the state's {len(plan.items)} items once")
     place = {number: index for index, group in enumerate(groups) for number in group}
@@ -100,13 +100,13 @@ def _groups(plan: Plan, groups: Sequence[Sequence[int]]) -> list[list[Item]]:
     return members
 
 
-def _split(plan: Plan, groups: list[list[Item]], symbols: dict[str, Any]) -> list[SDFGState]:
+def _split(plan: LiftedState, groups: list[list[Item]], symbols: dict[str, Any]) -> list[SDFGState]:
     old, graph = plan.state, plan.state.parent_graph
     start = graph.start_block
     states = [SDFGState(f"{old.label}_part{index}", old.sdfg) for index in range(len(groups))]
     for state, items in zip(states, groups, strict=True):
         graph.add_node(state, ensure_unique_name=True)
-        fill(Plan(state, items, plan.views, {}), symbols)
+        fill(LiftedState(state, items, plan.views, {}), symbols)
     blocks.replace(graph, [old], states, start)
     return states
 

@@ -13,11 +13,11 @@ from tuner.transforms.graph.nests import affine, buffers, reshape
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import (
-    Access,
+    BoxAccess,
     Item,
+    LiftedState,
     Nest,
     Op,
-    Plan,
     descend,
     fresh,
     params_in,
@@ -107,7 +107,9 @@ def _free(loop: Nest) -> list[Op]:
     return free
 
 
-def _split(plan: Plan, loop: Nest, head: Sequence[Op], name: str, own: set[str]) -> list[Nest]:
+def _split(
+    plan: LiftedState, loop: Nest, head: Sequence[Op], name: str, own: set[str]
+) -> list[Nest]:
     """The map and the loop. The buffers between them are added to `own`."""
     (param,), (bounds,) = loop.params, loop.ranges
     rest = [item for item in loop.body if item not in head]
@@ -119,7 +121,7 @@ def _split(plan: Plan, loop: Nest, head: Sequence[Op], name: str, own: set[str])
     stored = {value: buffers.new_buffer(plan, value, [length]) for value in passed}
     own.update(stored.values())
 
-    def change(access: Access) -> Access:
+    def change(access: BoxAccess) -> BoxAccess:
         if access.data not in stored:
             return access
         return buffers.element(plan, stored[access.data], [affine.parse(param) - bounds[0]], access)

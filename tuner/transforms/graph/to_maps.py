@@ -14,12 +14,12 @@ from tuner.transforms.graph.nests.dependence import conflict, require_reorderabl
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import (
-    Access,
+    BoxAccess,
     Copy,
     Item,
+    LiftedState,
     Nest,
     Op,
-    Plan,
     fresh,
     ops_in,
     substituted,
@@ -43,7 +43,7 @@ def to_maps(region: Region, config: None = None) -> None:
     lower(replace(plan, items=items))
 
 
-def as_maps(plan: Plan) -> list[Item]:
+def as_maps(plan: LiftedState) -> list[Item]:
     result: list[Item] = []
     for item in plan.items:
         if isinstance(item, Copy):
@@ -57,18 +57,18 @@ def as_maps(plan: Plan) -> list[Item]:
     return result
 
 
-def _long(access: Access) -> list[int]:
+def _long(access: BoxAccess) -> list[int]:
     return [dim for dim, bounds in enumerate(access.ranges) if affine.iterations(bounds) != 1]
 
 
-def _same_shape(one: Access, dims: list[int], two: Access) -> bool:
+def _same_shape(one: BoxAccess, dims: list[int], two: BoxAccess) -> bool:
     return len(dims) == len(_long(two)) and all(
         affine.equal(affine.iterations(one.ranges[a]), affine.iterations(two.ranges[b]))
         for a, b in zip(dims, _long(two), strict=True)
     )
 
 
-def _space(plan: Plan, item: Item, access: Access) -> dict[int, tuple[str, Bounds]]:
+def _space(plan: LiftedState, item: Item, access: BoxAccess) -> dict[int, tuple[str, Bounds]]:
     taken = taken_names(plan, item)
     return {
         dim: (fresh(f"__e{dim}", taken), (affine.ZERO, affine.iterations(bounds) - 1, affine.ONE))
@@ -77,7 +77,7 @@ def _space(plan: Plan, item: Item, access: Access) -> dict[int, tuple[str, Bound
     }
 
 
-def _element(access: Access, params: list[str]) -> Access:
+def _element(access: BoxAccess, params: list[str]) -> BoxAccess:
     index = list(access.index)
     for dim, param in zip(_long(access), params, strict=True):
         index[dim] += affine.parse(param) * access.ranges[dim][2]
@@ -94,12 +94,12 @@ def _map(ranges: dict[str, Bounds], op: Op, origin: dace.dtypes.DebugInfo | None
     return nest
 
 
-def _on_host(plan: Plan, item: Item) -> bool:
+def _on_host(plan: LiftedState, item: Item) -> bool:
     storages = {plan.state.sdfg.arrays[access.data].storage for access in item.accesses}
     return dace.StorageType.GPU_Global not in storages
 
 
-def _copy(plan: Plan, copy: Copy) -> list[Item]:
+def _copy(plan: LiftedState, copy: Copy) -> list[Item]:
     source, target = copy.source, copy.target
     arrays = plan.state.sdfg.arrays
     if (
@@ -114,7 +114,7 @@ def _copy(plan: Plan, copy: Copy) -> list[Item]:
     return [_map(ranges, op, None)]
 
 
-def _reduction(plan: Plan, op: Op) -> list[Item]:
+def _reduction(plan: LiftedState, op: Op) -> list[Item]:
     node, (source, target) = op.node, op.accesses
     space = _space(plan, op, source)
     axes = range(len(source.ranges)) if node.axes is None else node.axes

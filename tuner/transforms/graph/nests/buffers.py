@@ -10,11 +10,11 @@ from tuner.transforms.graph.nests import affine, code
 from tuner.transforms.graph.nests.affine import Bounds, Expr
 from tuner.transforms.graph.nests.dependence import owning_dimension, same_iteration
 from tuner.transforms.graph.nests.model import (
-    Access,
+    BoxAccess,
     Item,
+    LiftedState,
     Nest,
     Op,
-    Plan,
     descend,
     locals_in,
     ops_in,
@@ -24,7 +24,7 @@ from tuner.transforms.graph.nests.model import (
 _STACK_BYTES = 128 * 2**10
 
 
-def rewrite_accesses(item: Item, change: Callable[[Access], Access]) -> Item:
+def rewrite_accesses(item: Item, change: Callable[[BoxAccess], BoxAccess]) -> Item:
     if isinstance(item, Nest):
         limits = tuple((name, change(access)) for name, access in item.limits)
         return item.with_body([rewrite_accesses(i, change) for i in item.body], limits=limits)
@@ -32,7 +32,7 @@ def rewrite_accesses(item: Item, change: Callable[[Access], Access]) -> Item:
     return replace(item, ports=tuple((name, change(access)) for name, access in item.ports))
 
 
-def copy_locals(plan: Plan, names: Iterable[str]) -> dict[str, str]:
+def copy_locals(plan: LiftedState, names: Iterable[str]) -> dict[str, str]:
     """A new array like each of the given ones, by the old one's name."""
     sdfg = plan.state.sdfg
     return {
@@ -41,7 +41,7 @@ def copy_locals(plan: Plan, names: Iterable[str]) -> dict[str, str]:
     }
 
 
-def is_certain_write(op: Op, connector: str, access: Access) -> bool:
+def is_certain_write(op: Op, connector: str, access: BoxAccess) -> bool:
     return (
         access.write
         and access.is_plain
@@ -50,7 +50,7 @@ def is_certain_write(op: Op, connector: str, access: Access) -> bool:
     )
 
 
-def shrink(plan: Plan, nest: Nest, private: set[str]) -> Nest:
+def shrink(plan: LiftedState, nest: Nest, private: set[str]) -> Nest:
     """Turn into scalars the private arrays of which each iteration uses one element of its own."""
     others = {a.root for item in plan.items if item is not nest for a in item.accesses}
     names = {a.data for a in nest.iteration if a.write} & private
@@ -67,17 +67,19 @@ def shrink(plan: Plan, nest: Nest, private: set[str]) -> Nest:
         ):
             scalars[name] = plan.new_scalar(name)
 
-    def change(access: Access) -> Access:
+    def change(access: BoxAccess) -> BoxAccess:
         if access.data not in scalars:
             return access
-        scalar = Access.scalar(scalars[access.data], write=access.write)
+        scalar = BoxAccess.scalar(scalars[access.data], write=access.write)
         return replace(scalar, wcr=access.wcr, nonatomic=access.nonatomic)
 
     body = [rewrite_accesses(item, change) for item in nest.body]
     return nest.with_body(body, locals=nest.locals | set(scalars.values()))
 
 
-def new_buffer(plan: Plan, like: str, shape: Sequence[Expr], order: Sequence[int] = ()) -> str:
+def new_buffer(
+    plan: LiftedState, like: str, shape: Sequence[Expr], order: Sequence[int] = ()
+) -> str:
     """An array for one iteration: on the stack if small enough at any size, else on the heap."""
     sdfg = plan.state.sdfg
     strides, size = [affine.ONE] * len(shape), affine.ONE
@@ -103,7 +105,7 @@ def new_buffer(plan: Plan, like: str, shape: Sequence[Expr], order: Sequence[int
     return str(name)
 
 
-def shrink_to_buffers(plan: Plan, nest: Nest, private: set[str]) -> Nest:
+def shrink_to_buffers(plan: LiftedState, nest: Nest, private: set[str]) -> Nest:
     """Give each iteration its own slice of the private arrays that no other iteration shares."""
     others = {a.root for item in plan.items if item is not nest for a in item.accesses}
     names = {a.data for a in nest.iteration if a.write} & private
@@ -117,7 +119,7 @@ def shrink_to_buffers(plan: Plan, nest: Nest, private: set[str]) -> Nest:
     return nest
 
 
-def _is_fixed(uses: Sequence[Access], dim: int) -> bool:
+def _is_fixed(uses: Sequence[BoxAccess], dim: int) -> bool:
     """Whether an iteration uses one index of a dimension, such as that of a map further out."""
     return all(affine.equal(e, uses[0].index[dim]) for a in uses for e in a.ranges[dim][:2])
 
@@ -144,13 +146,13 @@ def accessed_by_element(nest: Nest, name: str, *, gathers: bool = False) -> bool
     )
 
 
-def _is_gather(op: Op, connector: str, access: Access) -> bool:
+def _is_gather(op: Op, connector: str, access: BoxAccess) -> bool:
     """DaCe gives the indices in the code to the box's long dimensions, whatever the others are."""
     long = sum(not affine.equal(first, last) for first, last, _ in access.ranges)
     return not access.write and long > 0 and code.index_counts(op.node, connector) == {long}
 
 
-def _keep_dimensions(plan: Plan, nest: Nest, name: str, kept: list[int]) -> Nest:
+def _keep_dimensions(plan: LiftedState, nest: Nest, name: str, kept: list[int]) -> Nest:
     sizes = [affine.iterations(bounds) for bounds in box_of(plan, name)]
     # The dimension that the innermost loops run along goes last.
     depth = dict.fromkeys(kept, 0)
@@ -162,7 +164,7 @@ def _keep_dimensions(plan: Plan, nest: Nest, name: str, kept: list[int]) -> Nest
     order = sorted(range(len(kept)), key=lambda position: depth[kept[position]])
     buffer = new_buffer(plan, name, [sizes[dim] for dim in kept], order)
 
-    def change(access: Access) -> Access:
+    def change(access: BoxAccess) -> BoxAccess:
         if access.data != name:
             return access
         index = [access.index[dim] - access.whole[dim][0] for dim in kept]
@@ -179,18 +181,20 @@ def _keep_dimensions(plan: Plan, nest: Nest, name: str, kept: list[int]) -> Nest
     return nest.with_body(body, locals=nest.locals | {buffer})
 
 
-def box_of(plan: Plan, name: str) -> tuple[Bounds, ...]:
+def box_of(plan: LiftedState, name: str) -> tuple[Bounds, ...]:
     shape = plan.state.sdfg.arrays[name].shape
     return tuple((affine.ZERO, affine.parse(size) - 1, affine.ONE) for size in shape)
 
 
-def element(plan: Plan, buffer: str, index: Sequence[Expr], like: Access) -> Access:
+def element(plan: LiftedState, buffer: str, index: Sequence[Expr], like: BoxAccess) -> BoxAccess:
     """An access of the same kind to one element of a buffer."""
     ranges, whole = tuple((e, e, affine.ONE) for e in index), box_of(plan, buffer)
-    return Access(buffer, ranges, like.write, whole, buffer, wcr=like.wcr, nonatomic=like.nonatomic)
+    return BoxAccess(
+        buffer, ranges, like.write, whole, buffer, wcr=like.wcr, nonatomic=like.nonatomic
+    )
 
 
-def forward_stores(plan: Plan, nest: Nest) -> Nest:
+def forward_stores(plan: LiftedState, nest: Nest) -> Nest:
     """Where an iteration reads an element that it has just written, pass the value in a scalar."""
     body, own, inner = list(nest.body), set(nest.locals), locals_in(nest)
     position = 0
@@ -207,17 +211,17 @@ def forward_stores(plan: Plan, nest: Nest) -> Nest:
                 continue
             name = plan.new_scalar(access.data)
             own.add(name)
-            load = Access.scalar(name, write=False)
+            load = BoxAccess.scalar(name, write=False)
             for reader in readers:
                 body[reader] = _redirect(body[reader], access, load)
             ports = list(op.ports)
-            ports[port] = (connector, Access.scalar(name, write=True))
+            ports[port] = (connector, BoxAccess.scalar(name, write=True))
             op = body[position - 1] = replace(op, ports=tuple(ports))
             body.insert(position, Op.assignment(access, load))
     return nest.with_body(body, locals=frozenset(own))
 
 
-def _readers(body: list[Item], start: int, store: Access) -> list[int]:
+def _readers(body: list[Item], start: int, store: BoxAccess) -> list[int]:
     """The tasklets that read the stored element before its array is written again."""
     found = []
     for position in range(start, len(body)):
@@ -229,14 +233,14 @@ def _readers(body: list[Item], start: int, store: Access) -> list[int]:
     return found
 
 
-def _redirect(item: Item, store: Access, load: Access) -> Item:
+def _redirect(item: Item, store: BoxAccess, load: BoxAccess) -> Item:
     return rewrite_accesses(item, lambda access: load if _loads(access, store) else access)
 
 
-def _loads(access: Access, store: Access) -> bool:
+def _loads(access: BoxAccess, store: BoxAccess) -> bool:
     is_read = not access.write and access.is_plain
     return is_read and access.data == store.data and _same_index(access, store)
 
 
-def _same_index(one: Access, two: Access) -> bool:
+def _same_index(one: BoxAccess, two: BoxAccess) -> bool:
     return all(map(affine.equal, one.index, two.index))

@@ -6,10 +6,10 @@ from dataclasses import replace
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.affine import ONE, ZERO, Bounds
 from tuner.transforms.graph.nests.buffers import is_certain_write
-from tuner.transforms.graph.nests.model import Access, Item, Nest, Op
+from tuner.transforms.graph.nests.model import BoxAccess, Item, Nest, Op
 
 #: Boxes around the reads of older values, and boxes that are certainly written in full.
-_Summary = tuple[list[Access], list[Access]]
+_Summary = tuple[list[BoxAccess], list[BoxAccess]]
 
 
 def is_written_first(items: Sequence[Item], name: str) -> bool:
@@ -23,8 +23,8 @@ def is_written_first(items: Sequence[Item], name: str) -> bool:
 
 
 def _in_order(items: Sequence[Item], name: str) -> _Summary:
-    exposed: list[Access] = []
-    written: list[Access] = []
+    exposed: list[BoxAccess] = []
+    written: list[BoxAccess] = []
     for item in items:
         if any(access.data == name for access in item.accesses):
             reads, writes = _nest(item, name) if isinstance(item, Nest) else _single(item, name)
@@ -64,7 +64,7 @@ def _nest(nest: Nest, name: str) -> _Summary:
     return reads, writes
 
 
-def _unfed(read: Access, writes: Sequence[Access], nest: Nest, param: str) -> Bounds:
+def _unfed(read: BoxAccess, writes: Sequence[BoxAccess], nest: Nest, param: str) -> Bounds:
     """The iterations in which no earlier one has written what is read."""
     first, last, _ = bounds = nest.dimensions[param]
     for write in writes if nest.form in ("up", "down") else ():
@@ -83,7 +83,7 @@ def _unfed(read: Access, writes: Sequence[Access], nest: Nest, param: str) -> Bo
     return bounds
 
 
-def _joined(boxes: list[Access], new: Access) -> list[Access]:
+def _joined(boxes: list[BoxAccess], new: BoxAccess) -> list[BoxAccess]:
     """The boxes and a new one, which grows by those that continue it along one dimension."""
     for old in reversed(boxes):
         for dim, (a, b) in enumerate(zip(old.ranges, new.ranges, strict=True)):

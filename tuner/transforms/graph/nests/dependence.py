@@ -7,10 +7,10 @@ import dace
 
 from tuner.errors import Illegal
 from tuner.transforms.graph.nests import affine
-from tuner.transforms.graph.nests.model import Access, Item, Nest
+from tuner.transforms.graph.nests.model import BoxAccess, Item, Nest
 
 
-def conflict(one: Access, two: Access) -> bool:
+def conflict(one: BoxAccess, two: BoxAccess) -> bool:
     """Whether two accesses may touch one element, at least one of them writing."""
     if one.root != two.root or not (one.write or two.write):
         return False
@@ -27,7 +27,9 @@ def ordered(one: Item, two: Item) -> bool:
     return any(conflict(a, b) for a in one.accesses for b in two.accesses)
 
 
-def owning_dimension(accesses: Sequence[Access], param: str, params: Iterable[str]) -> int | None:
+def owning_dimension(
+    accesses: Sequence[BoxAccess], param: str, params: Iterable[str]
+) -> int | None:
     """A dimension in which all accesses use one index that tells `param`'s values apart."""
     first, others = accesses[0], set(params) - {param}
     if any(access.data != first.data for access in accesses):
@@ -42,7 +44,7 @@ def owning_dimension(accesses: Sequence[Access], param: str, params: Iterable[st
     return None
 
 
-def same_iteration(accesses: Sequence[Access], nest: Nest) -> bool:
+def same_iteration(accesses: Sequence[BoxAccess], nest: Nest) -> bool:
     """Whether accesses in a nest's body can meet only within one iteration."""
     return all(
         affine.equal(bounds[0], bounds[1])
@@ -51,7 +53,9 @@ def same_iteration(accesses: Sequence[Access], nest: Nest) -> bool:
     )
 
 
-def crossing_conflict(first: Iterable[Access], second: Iterable[Access], nest: Nest) -> str | None:
+def crossing_conflict(
+    first: Iterable[BoxAccess], second: Iterable[BoxAccess], nest: Nest
+) -> str | None:
     """An array through which one group's iterations may meet other iterations of the second."""
     second = list(second)
     for a in first:
@@ -62,7 +66,7 @@ def crossing_conflict(first: Iterable[Access], second: Iterable[Access], nest: N
     return None
 
 
-def _overlap(a: Access, b: Access, nest: Nest) -> bool:
+def _overlap(a: BoxAccess, b: BoxAccess, nest: Nest) -> bool:
     for param, bounds in zip(nest.params[::-1], nest.ranges[::-1], strict=True):
         a, b = a.over(param, bounds), b.over(param, bounds)
     return conflict(a, b)

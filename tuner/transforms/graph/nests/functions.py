@@ -22,13 +22,13 @@ from tuner.transforms.graph.nests.buffers import rewrite_accesses
 from tuner.transforms.graph.nests.code import variables
 from tuner.transforms.graph.nests.coverage import is_written_first
 from tuner.transforms.graph.nests.model import (
-    Access,
+    BoxAccess,
     Copy,
     Form,
     Item,
+    LiftedState,
     Nest,
     Op,
-    Plan,
     locals_in,
     params_in,
     substituted,
@@ -130,7 +130,7 @@ def is_plain(edge: Any) -> bool:
     return edge.data.is_unconditional() and not edge.data.assignments
 
 
-def opened(op: Op, lift: Callable[[SDFGState], Plan]) -> list[Item]:
+def opened(op: Op, lift: Callable[[SDFGState], LiftedState]) -> list[Item]:
     """A nested SDFG's contents in its parent's names; the op itself if they cannot be lifted."""
     inner, outer = op.node.sdfg, op.node.sdfg.parent_sdfg
     # DaCe's validation sees to it that the other arrays equal the parent's.
@@ -160,7 +160,7 @@ def opened(op: Op, lift: Callable[[SDFGState], Plan]) -> list[Item]:
             values |= {f"<{param}>": affine.parse(param) for param in entry.map.params}
         wholes = {access.data: access.whole for access in op.accesses}
 
-        def outside(access: Access) -> Access:
+        def outside(access: BoxAccess) -> BoxAccess:
             return replace(access, whole=wholes.get(access.data, access.whole))
 
         items = substituted(tuple(body), values, arrays)
@@ -184,7 +184,7 @@ def _accumulates(sdfg: SDFG, name: str) -> bool:
     return any(e.data.data == name and e.data.wcr for s in sdfg.states() for e in s.edges())
 
 
-def _blocks(graph: Any, lift: Callable[[SDFGState], Plan], liveness: Liveness) -> list[Item]:
+def _blocks(graph: Any, lift: Callable[[SDFGState], LiftedState], liveness: Liveness) -> list[Item]:
     blocks = ordered_blocks(graph)
     if len(graph.edges()) != len(blocks) - 1 or not all(map(is_plain, graph.edges())):
         raise Illegal("not a straight line")
@@ -219,7 +219,7 @@ def _is_own(loop: LoopRegion, body: list[Item], name: str, liveness: Liveness) -
     )
 
 
-def scoped_items(plan: Plan) -> list[Item]:
+def scoped_items(plan: LiftedState) -> list[Item]:
     """A state's items, fit to stand inside a map."""
     if plan.views or plan.marked:
         raise Illegal("the state has views or zeroed arrays")

@@ -21,10 +21,12 @@ from tuner.transforms.graph import allocation
 from tuner.transforms.graph.nests import affine, functions
 from tuner.transforms.graph.nests.affine import Bounds
 from tuner.transforms.graph.nests.coverage import is_written_first
-from tuner.transforms.graph.nests.model import Access, Copy, Item, Nest, Op, Plan, Port
+from tuner.transforms.graph.nests.model import BoxAccess, Copy, Item, LiftedState, Nest, Op, Port
 
 
-def lift(state: SDFGState, *, loops: bool = False, analyses: AnalysisCache | None = None) -> Plan:
+def lift(
+    state: SDFGState, *, loops: bool = False, analyses: AnalysisCache | None = None
+) -> LiftedState:
     """List a state's items in the order in which DaCe would generate their code.
 
     With `loops`, nested SDFGs inside maps are opened if they hold only states and plain loops.
@@ -80,7 +82,7 @@ class _Lifter:
         for scope, members in self.members.items():
             self.members[scope] = list(dict.fromkeys(members))
 
-    def plan(self) -> Plan:
+    def plan(self) -> LiftedState:
         marked, sdfg = {}, self.state.sdfg
         aliased = self.analyses.fact(aliased_arguments, sdfg)
         if any(map(opaque.own_tiles, self.state.edges())):
@@ -102,7 +104,7 @@ class _Lifter:
         items = self._items(None)
         if marked and (idle := marked.keys() - {a.data for i in items for a in i.accesses}):
             raise Illegal(f"'{min(idle)}' is zeroed or instrumented where nothing uses it")
-        return Plan(self.state, items, self.views, marked)
+        return LiftedState(self.state, items, self.views, marked)
 
     def _bind(self, view: nodes.AccessNode) -> None:
         edge = utils.get_view_edge(self.state, view)
@@ -217,7 +219,7 @@ class _Lifter:
         end = path[-1].dst if write else path[0].src
         return str(end.data if isinstance(end, nodes.AccessNode) else edge.data.data)
 
-    def _access(self, name: str, memlet: Memlet, write: bool, subset: Any = None) -> Access:
+    def _access(self, name: str, memlet: Memlet, write: bool, subset: Any = None) -> BoxAccess:
         whole = box(dace.subsets.Range.from_array(self.arrays[name]))
         if subset is None:
             subset = memlet.subset if memlet.data == name else memlet.other_subset
@@ -225,7 +227,7 @@ class _Lifter:
         root = name
         while root in self.views:
             root = self.views[root].data
-        return Access(
+        return BoxAccess(
             data=name,
             ranges=whole if subset is None or is_tiled else box(subset),
             write=write,
@@ -265,7 +267,7 @@ class _Lifter:
 _COPY_SOURCES = (nodes.AccessNode, nodes.EntryNode)
 
 
-def _certain(access: Access) -> Access:
+def _certain(access: BoxAccess) -> BoxAccess:
     """A copy always happens, whatever its memlet says."""
     return replace(access, dynamic=False, volume=affine.ONE)
 

@@ -19,12 +19,12 @@ from tuner.transforms.graph.allocation import make_scoped
 from tuner.transforms.graph.nests import affine, functions
 from tuner.transforms.graph.nests.memlets import feed_scratch, hull, memlet_of
 from tuner.transforms.graph.nests.model import (
-    Access,
+    BoxAccess,
     Copy,
     Item,
+    LiftedState,
     Nest,
     Op,
-    Plan,
     Port,
     descend,
     params_in,
@@ -38,7 +38,7 @@ class Inexpressible(RuntimeError):
     """A refusal that leaves a graph half built, whereas `Illegal` promises an untouched one."""
 
 
-def lower(plan: Plan) -> None:
+def lower(plan: LiftedState) -> None:
     """Replace the contents of the plan's state, and drop the transients that fell out of use."""
     state, sdfg = plan.state, plan.state.sdfg
     _require_sound_bounds(plan)
@@ -53,7 +53,7 @@ def lower(plan: Plan) -> None:
         sdfg.reset_cfg_list()
 
 
-def fill(plan: Plan, symbols: dict[str, Any]) -> None:
+def fill(plan: LiftedState, symbols: dict[str, Any]) -> None:
     """Put the items into the plan's state, which is empty and knows these symbols."""
     try:
         _Scope(plan, set(), symbols).fill(plan.items)
@@ -61,7 +61,7 @@ def fill(plan: Plan, symbols: dict[str, Any]) -> None:
         raise Inexpressible(f"the rewritten state cannot be expressed: {error}") from None
 
 
-def _require_sound_bounds(plan: Plan) -> None:
+def _require_sound_bounds(plan: LiftedState) -> None:
     """A rewrite may keep the bounds on which DaCe can fail, but may not add any."""
     nests = [inner for item in plan.items for inner in descend(item) if isinstance(inner, Nest)]
     fragile = dace_quirks.fragile_sums(e for n in nests for bounds in n.ranges for e in bounds)
@@ -105,7 +105,7 @@ class _Scope:
     """Places the items of the top level or of one map."""
 
     def __init__(
-        self, plan: Plan, seen: set[Any], symbols: dict[str, Any], nest: Nest | None = None
+        self, plan: LiftedState, seen: set[Any], symbols: dict[str, Any], nest: Nest | None = None
     ) -> None:
         #: The types of the symbols that have a value here.
         self.symbols = symbols | dict.fromkeys(params_in(nest) if nest else (), dace.int64)
@@ -215,7 +215,7 @@ class _Scope:
     def _function(self, nest: Nest) -> Op:
         """A loop or a call as a nested SDFG."""
         sdfg, state, symbols = functions.skeleton(nest, self.state.sdfg, self.symbols)
-        _Scope(Plan(state, [], {}, {}), self.seen, dict(sdfg.symbols)).fill(nest.body)
+        _Scope(LiftedState(state, [], {}, {}), self.seen, dict(sdfg.symbols)).fill(nest.body)
         drop_unused(sdfg)
         feed_scratch(state, lambda _: True)
         ports = [
@@ -269,7 +269,7 @@ class _Scope:
                 self.state.add_edge(last, connector, self.exit, f"IN_{number}", memlet_of(access))
         return end
 
-    def _channel(self, node: nodes.Node, access: Access) -> int:
+    def _channel(self, node: nodes.Node, access: BoxAccess) -> int:
         key = (access.data, access.write, access.wcr)
         if key not in self.channels:
             self.channels[key] = len(self.channels)

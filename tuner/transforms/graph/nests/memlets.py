@@ -8,10 +8,10 @@ import dace
 from dace import Memlet, SDFGState, nodes
 
 from tuner.transforms.graph.nests import affine
-from tuner.transforms.graph.nests.model import Access
+from tuner.transforms.graph.nests.model import BoxAccess
 
 
-def memlet_of(access: Access) -> Memlet:
+def memlet_of(access: BoxAccess) -> Memlet:
     return Memlet(
         data=access.data,
         subset=dace.subsets.Range(list(access.ranges)),
@@ -22,7 +22,7 @@ def memlet_of(access: Access) -> Memlet:
     )
 
 
-def hull(accesses: Sequence[Access]) -> Access:
+def hull(accesses: Sequence[BoxAccess]) -> BoxAccess:
     """A box around them all. It ends with the array, or DaCe would warn of a block at the edge."""
     access, ranges = functools.reduce(_union, accesses), []
     for bounds, whole in zip(access.ranges, access.whole, strict=True):
@@ -35,7 +35,7 @@ def hull(accesses: Sequence[Access]) -> Access:
     return replace(access, ranges=tuple(ranges), dynamic=access.dynamic or is_cut)
 
 
-def _union(one: Access, two: Access) -> Access:
+def _union(one: BoxAccess, two: BoxAccess) -> BoxAccess:
     ranges = []
     for a, b, whole in zip(one.ranges, two.ranges, one.whole, strict=True):
         low, high = affine.difference(a[0], b[0]), affine.difference(a[1], b[1])

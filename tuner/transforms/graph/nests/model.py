@@ -15,7 +15,7 @@ from tuner.transforms.graph.nests.affine import ONE, ZERO, Bounds, Expr
 
 
 @dataclass(frozen=True)
-class Access:
+class BoxAccess:
     """A read or write of a box of one array."""
 
     data: str
@@ -31,9 +31,9 @@ class Access:
     dynamic: bool = False
 
     @staticmethod
-    def scalar(name: str, *, write: bool) -> "Access":
+    def scalar(name: str, *, write: bool) -> "BoxAccess":
         only = ((ZERO, ZERO, ONE),)
-        return Access(name, only, write, only, name)
+        return BoxAccess(name, only, write, only, name)
 
     @property
     def is_point(self) -> bool:
@@ -45,7 +45,7 @@ class Access:
         return self.is_point and not self.dynamic and self.wcr is None and self.data == self.root
 
     @property
-    def certain(self) -> "Access":
+    def certain(self) -> "BoxAccess":
         """As a part of a copy of one element, which always happens whatever its memlet says."""
         return replace(self, dynamic=False, volume=ONE)
 
@@ -53,7 +53,7 @@ class Access:
     def index(self) -> tuple[Expr, ...]:
         return tuple(first for first, _, _ in self.ranges)
 
-    def substituted(self, values: Mapping[str, Expr], arrays: Mapping[str, str]) -> "Access":
+    def substituted(self, values: Mapping[str, Expr], arrays: Mapping[str, str]) -> "BoxAccess":
         return replace(
             self,
             data=arrays.get(self.data, self.data),
@@ -63,7 +63,7 @@ class Access:
         )
 
     @functools.lru_cache(maxsize=65536)  # noqa: B019 - small values, shared between plans
-    def over(self, param: str, bounds: Bounds) -> "Access":
+    def over(self, param: str, bounds: Bounds) -> "BoxAccess":
         """A box around all that this access touches as `param` runs through its bounds."""
         ranges, uses, exact = [], 0, bounds[2] == 1
         for (first, last, step), whole in zip(self.ranges, self.whole, strict=True):
@@ -83,7 +83,7 @@ class Access:
             dynamic=self.dynamic or not counted or uses > 1 or (uses == 1 and not exact),
         )
 
-    def without(self, symbols: set[str]) -> "Access":
+    def without(self, symbols: set[str]) -> "BoxAccess":
         """This access seen from where the given symbols have no value."""
         if not symbols:
             return self
@@ -99,7 +99,7 @@ class Access:
 Form = Literal["map", "up", "down", "call"]
 
 #: A connector and the access made through it.
-Port = tuple[str, Access]
+Port = tuple[str, BoxAccess]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,12 +116,12 @@ class Op:
     shares_scratch: bool = False
 
     @staticmethod
-    def assignment(target: Access, source: Access) -> "Op":
+    def assignment(target: BoxAccess, source: BoxAccess) -> "Op":
         tasklet = nodes.Tasklet("assign", {"__src": None}, {"__dst": None}, "__dst = __src")
         return Op(tasklet, (("__src", source), ("__dst", target)))
 
     @property
-    def accesses(self) -> tuple[Access, ...]:
+    def accesses(self) -> tuple[BoxAccess, ...]:
         return tuple(access for _, access in self.ports)
 
     @property
@@ -150,13 +150,13 @@ class Op:
 class Copy:
     """A copy between two arrays, outside every map."""
 
-    source: Access
-    target: Access
+    source: BoxAccess
+    target: BoxAccess
     memlet: Memlet
     is_pure = True
 
     @property
-    def accesses(self) -> tuple[Access, ...]:
+    def accesses(self) -> tuple[BoxAccess, ...]:
         return self.source, self.target
 
 
@@ -174,7 +174,7 @@ class Nest:
     #: Values read from arrays for use in `ranges`.
     limits: tuple[Port, ...] = ()
     #: A tighter description of `accesses` than the body gives, where one is known.
-    summary: tuple[Access, ...] | None = None
+    summary: tuple[BoxAccess, ...] | None = None
     #: Only a map's iterations are independent. A loop runs "up" or "down" its one range, and a
     #: "call" has no range and runs its body once, as a function.
     form: Form = "map"
@@ -197,12 +197,12 @@ class Nest:
         return dict(zip(self.params, self.ranges, strict=True))
 
     @functools.cached_property
-    def iteration(self) -> tuple[Access, ...]:
+    def iteration(self) -> tuple[BoxAccess, ...]:
         """What one iteration does to arrays outside the nest."""
         return tuple(a for item in self.body for a in item.accesses if a.data not in self.locals)
 
     @functools.cached_property
-    def crossing(self) -> tuple[Access, ...]:
+    def crossing(self) -> tuple[BoxAccess, ...]:
         """What all iterations together do to them."""
         if self.summary is not None:
             return self.summary
@@ -222,7 +222,7 @@ class Nest:
         return tuple(found)
 
     @property
-    def accesses(self) -> tuple[Access, ...]:
+    def accesses(self) -> tuple[BoxAccess, ...]:
         return self.crossing + tuple(access for _, access in self.limits)
 
     @functools.cached_property
@@ -259,7 +259,7 @@ Item = Op | Copy | Nest
 
 
 @dataclass
-class Plan:
+class LiftedState:
     """One state's items in an order in which they may run."""
 
     state: SDFGState

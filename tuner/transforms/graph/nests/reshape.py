@@ -10,7 +10,7 @@ from dace import nodes
 
 from tuner.transforms.graph.nests import affine, dependence
 from tuner.transforms.graph.nests.affine import Bounds
-from tuner.transforms.graph.nests.model import Item, Nest, Plan, fresh, symbols_in
+from tuner.transforms.graph.nests.model import Item, LiftedState, Nest, fresh, symbols_in
 
 
 def split(nest: Nest, outer: Sequence[str]) -> Nest:
@@ -47,7 +47,7 @@ def collapse(nest: Nest) -> Nest:
 
 
 def strip(
-    plan: Plan, nest: Nest, param: str, size: int, others: Iterable[str] = ()
+    plan: LiftedState, nest: Nest, param: str, size: int, others: Iterable[str] = ()
 ) -> tuple[str, Bounds, Bounds]:
     """Cut a dimension into strips: the name and bounds of their starts, and one strip's bounds."""
     first, last, step = nest.dimensions[param]
@@ -59,7 +59,7 @@ def strip(
     return name, (first, last, step * size), (start, end, step)
 
 
-def two_levels(plan: Plan, nest: Nest, size: int) -> Nest:
+def two_levels(plan: LiftedState, nest: Nest, size: int) -> Nest:
     """A map over the first dimension, with the rest inside; or over strips of the only one."""
     if len(nest.params) > 1:
         return split(nest, nest.params[:1])
@@ -68,7 +68,7 @@ def two_levels(plan: Plan, nest: Nest, size: int) -> Nest:
     return nest.with_body([inner], params=(name,), ranges=(starts,), locals=frozenset())
 
 
-def taken_names(plan: Plan, item: Item) -> set[str]:
+def taken_names(plan: LiftedState, item: Item) -> set[str]:
     sdfg = plan.state.sdfg
     return symbols_in(item) | plan.state.defined_symbols().keys() | sdfg.arrays.keys()
 

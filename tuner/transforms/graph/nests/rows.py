@@ -19,7 +19,15 @@ from tuner.transforms.graph.nests import affine, reshape
 from tuner.transforms.graph.nests.affine import ONE, ZERO, Expr
 from tuner.transforms.graph.nests.dependence import require_reorderable
 from tuner.transforms.graph.nests.functions import is_sealed
-from tuner.transforms.graph.nests.model import Access, Item, Nest, Op, Plan, fresh, symbols_in
+from tuner.transforms.graph.nests.model import (
+    BoxAccess,
+    Item,
+    LiftedState,
+    Nest,
+    Op,
+    fresh,
+    symbols_in,
+)
 
 _DECLARATION = 'extern "C" int omp_get_max_threads() noexcept;'
 _THREADS = """#ifdef _OPENMP
@@ -63,7 +71,7 @@ class Pass:
         ((first, last, _),) = self.nest.ranges
         return first + self.origin, last + self.origin
 
-    def between(self, plan: Plan, lows: Sequence[Expr], highs: Sequence[Expr]) -> Nest:
+    def between(self, plan: LiftedState, lows: Sequence[Expr], highs: Sequence[Expr]) -> Nest:
         """The iterations whose row is at least all of `lows` and at most all of `highs`."""
         first, last = self.ends
         values = _max(first, *lows) - self.origin, _min(last, *highs) - self.origin
@@ -73,7 +81,7 @@ class Pass:
         return _with_range(plan, nest, *values)
 
 
-def _with_range(plan: Plan, nest: Nest, first: Expr, last: Expr) -> Nest:
+def _with_range(plan: LiftedState, nest: Nest, first: Expr, last: Expr) -> Nest:
     """A map of one dimension, after a tasklet that computes its bounds.
 
     In a map's own range, DaCe is slow on long expressions and fails on some.
@@ -85,8 +93,8 @@ def _with_range(plan: Plan, nest: Nest, first: Expr, last: Expr) -> Nest:
     }
     code = "\n".join(f"{end} = {value}" for end, value in values.items())
     tasklet = nodes.Tasklet("bounds", {}, dict.fromkeys(values), code)
-    ports = tuple((end, Access.scalar(name, write=True)) for end, name in scalars.items())
-    limits = tuple((f"__{name}", Access.scalar(name, write=False)) for name in scalars.values())
+    ports = tuple((end, BoxAccess.scalar(name, write=True)) for end, name in scalars.items())
+    limits = tuple((f"__{name}", BoxAccess.scalar(name, write=False)) for name in scalars.values())
     low, high = (affine.parse(name) for name, _ in limits)
     bounded = replace(nest, ranges=((low, high, ONE),), limits=limits)
     once = {fresh("once", reshape.taken_names(plan, nest) | set(symbols)): (ZERO, ZERO, ONE)}
@@ -111,13 +119,13 @@ def row_dimension(desc: dace.data.Data) -> int:
     return len(desc.shape) - 1 if is_fortran else 0
 
 
-def require_signed(plan: Plan, symbols: Set[str]) -> None:
+def require_signed(plan: LiftedState, symbols: Set[str]) -> None:
     types = plan.state.defined_symbols()
     if any(types[name].to_string().startswith("uint") for name in types.keys() & symbols):
         raise Illegal("rows before the first cannot be counted with unsigned numbers")
 
 
-def as_pass(plan: Plan, item: Item) -> Pass:
+def as_pass(plan: LiftedState, item: Item) -> Pass:
     """A map along the rows that it writes, or a map or tasklet that writes only one row."""
     sdfg = plan.state.sdfg
     if isinstance(item, Op) and isinstance(item.node, nodes.Tasklet):
@@ -148,7 +156,7 @@ def as_pass(plan: Plan, item: Item) -> Pass:
     else:
         raise Illegal(f"the map does not write '{store.data}' row by row")
 
-    def reach(access: Access) -> Reach | None:
+    def reach(access: BoxAccess) -> Reach | None:
         first, last, _ = access.ranges[row_dimension(sdfg.arrays[access.data])]
         low, high = affine.difference(first, row), affine.difference(last, row)
         return None if low is None or high is None else Reach(low, high, access.write)
@@ -187,7 +195,7 @@ def lags(passes: Sequence[Pass]) -> list[tuple[int, int]]:
 class Chunks:
     """The rows of some passes, cut into equal chunks of whole strips, one for each thread."""
 
-    plan: Plan
+    plan: LiftedState
     first: Expr
     strips: Expr
     height: int
@@ -197,7 +205,7 @@ class Chunks:
     count_threads: Op
 
     @staticmethod
-    def of(plan: Plan, passes: Sequence[Pass], height: int, least: int) -> "Chunks":
+    def of(plan: LiftedState, passes: Sequence[Pass], height: int, least: int) -> "Chunks":
         """Chunks of at least `least` rows."""
         taken = set().union(*(reshape.taken_names(plan, item) for item in plan.items))
         names = tuple(fresh(name, taken) for name in ("chunk", "strips", "strip", "__chunks"))
@@ -206,7 +214,7 @@ class Chunks:
         strips = _max(dace.symbolic.int_ceil(rows, each), -(-max(least, 1) // height))
         ask = nodes.Tasklet("threads", {}, {"__count": None}, _THREADS, dace.Language.CPP)
         ask.side_effects, ask.code_global = False, CodeBlock(_DECLARATION, dace.Language.CPP)
-        count = Access.scalar(plan.new_scalar("threads", dace.int64), write=True)
+        count = BoxAccess.scalar(plan.new_scalar("threads", dace.int64), write=True)
         return Chunks(plan, _min(*firsts), strips, height, names, Op(ask, (("__count", count),)))
 
     @property

@@ -10,7 +10,7 @@ from tuner.errors import Illegal
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.buffers import rewrite_accesses
 from tuner.transforms.graph.nests.lift import box
-from tuner.transforms.graph.nests.model import Access, Item, Nest, Plan, ops_in
+from tuner.transforms.graph.nests.model import BoxAccess, Item, LiftedState, Nest, ops_in
 
 
 def slice_dims(sdfg: SDFG, view: str, name: str, memlet: Memlet) -> list[int | None]:
@@ -33,7 +33,7 @@ def slice_dims(sdfg: SDFG, view: str, name: str, memlet: Memlet) -> list[int | N
     return [dict(zip(own, kept, strict=True)).get(dim) for dim in range(len(desc.shape))]
 
 
-def without_views(plan: Plan, item: Item) -> Item:
+def without_views(plan: LiftedState, item: Item) -> Item:
     """A nest whose tasklets use arrays directly instead of through slices of them."""
     if not isinstance(item, Nest):
         return item
@@ -45,14 +45,14 @@ def without_views(plan: Plan, item: Item) -> Item:
     return item
 
 
-def _bypass(plan: Plan, nest: Nest, view: str) -> Item:
+def _bypass(plan: LiftedState, nest: Nest, view: str) -> Item:
     sdfg, base = plan.state.sdfg, plan.views[view]
     dims, window = slice_dims(sdfg, view, base.data, base), box(base.subset)
     if any(step != 1 for _, _, step in window) or any(o != 0 for o in sdfg.arrays[view].offset):
         raise Illegal(f"'{view}' has a step or an offset")
     whole = box(Range.from_array(sdfg.arrays[base.data]))
 
-    def direct(access: Access) -> Access:
+    def direct(access: BoxAccess) -> BoxAccess:
         if access.data != view:
             return access
         shifts = dict(zip(dims, access.index, strict=True))
