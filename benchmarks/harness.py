@@ -98,25 +98,32 @@ def agree(reference, other, inputs):
     return True
 
 
-def interleaved(programs, inputs, rounds=9):
-    """Median milliseconds of each compiled program. Each timed call follows one of its own.
+def interleaved(programs, inputs, rounds=9, seconds=0):
+    """Median milliseconds of each compiled program, over at least these rounds and seconds.
 
-    Where the arrays lie can move a time by a third, so each round has new ones.
+    Each timed call follows one of its own, and what that changed is restored. Where the arrays lie
+    can move a time by a third, so each round has new ones.
     """
-    times = {name: [] for name in programs}
-    for _ in range(rounds):
-        working = copy.deepcopy(inputs)
+    times, end = {name: [] for name in programs}, time.perf_counter() + seconds
+    changed = _changed(next(iter(programs.values())), inputs)
+    while rounds > 0 or time.perf_counter() < end:
+        rounds, working = rounds - 1, copy.deepcopy(inputs)
         for name, program in programs.items():
             call = program.construct_arguments(**working)
             for _ in range(2):
-                for key, value in inputs.items():
-                    if isinstance(value, np.ndarray):
-                        working[key][...] = value
+                for key in changed:
+                    working[key][...] = inputs[key]
                 start = time.perf_counter()
                 program.fast_call(*call)
                 elapsed = time.perf_counter() - start
             times[name].append(1e3 * elapsed)
     return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def _changed(program, inputs):
+    after = copy.deepcopy(inputs)
+    program(**after)
+    return [name for name, value in inputs.items() if not np.array_equal(value, after[name])]
 
 
 def save(name, results):

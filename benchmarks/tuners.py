@@ -30,7 +30,7 @@ def judge(original, inputs, runs):
     """For each `(sdfg, report)`: its speed and its results beside the untouched program's."""
     reference = compiled(original)
     changed = {name: compiled(sdfg) for name, (sdfg, r) in runs.items() if r.data["applied"]}
-    times = interleaved({"untouched": reference} | changed, inputs, rounds=21)
+    times = interleaved({"untouched": reference} | changed, inputs, rounds=5, seconds=5)
     others = [resized(original, inputs, factor, seed) for seed, factor in enumerate((0.3, 1.1))]
     rows = {}
     for name, (_, report) in runs.items():

@@ -78,11 +78,11 @@ def baselines(original, inputs):
     return found
 
 
-def versus(rivals, tuned, inputs):
+def versus(rivals, tuned, inputs, seconds=2):
     """The best rival's name and time, and ours. Rivals that are far behind leave after a heat."""
     heat = interleaved(rivals, inputs, rounds=1)
     finalists = {name: rivals[name] for name in rivals if heat[name] < 3 * min(heat.values())}
-    times = interleaved(finalists | {"tuned": tuned}, inputs, rounds=21)
+    times = interleaved(finalists | {"tuned": tuned}, inputs, rounds=5, seconds=seconds)
     best = min(finalists, key=times.get)
     return best, times[best], times["tuned"]
 
@@ -97,7 +97,7 @@ def measure(program, make_inputs, library=None):
             export_patterns(library)
         result.sdfg.save("tuned.sdfg")
         tuned, rivals = compiled(dace.SDFG.from_file("tuned.sdfg")), baselines(original, inputs)
-        best, theirs, ours = versus(rivals, tuned, inputs)
+        best, theirs, ours = versus(rivals, tuned, inputs, seconds=6)
         row = {
             "baseline": best,
             "baseline ms": round(theirs, 3),

@@ -24,6 +24,8 @@ _PROCESSES = 3
 LONG_MS = 100
 #: With one round in each of the first processes, every ratio must be below this.
 _BEYOND_DOUBT = 0.8
+#: Further processes also measure a gain whose interval ends this many times higher than it starts.
+_VAGUE = 1.2
 _FIRST_LOOK = Effort(2, keep=None)
 
 
@@ -162,7 +164,7 @@ class RecordedProgram:
         """It must be clearly faster than this program, and no slower than the rival.
 
         `variant` is the tuned program's key, if that is known. Once `has_time` fails, a gain
-        beyond doubt needs no further process.
+        beyond doubt needs no further process, unless there is a rival.
         """
         measurer, name = self._measurer, variant or self.identity.variant(tuned)
         request = Request(self.running, {name: tuned} | ({rival.key: rival.sdfg} if rival else {}))
@@ -172,9 +174,16 @@ class RecordedProgram:
         effort = Effort(self._rounds, keep=None, settled=self.running_ms <= LONG_MS)
         medians: list[float] = []
         measurer.runner.prepare(_PROCESSES)
-        while not (ratios and _is_gain(ratios, medians)) or (
-            len(medians) < _PROCESSES and has_time()
-        ):
+
+        def needs_more() -> bool:
+            if not (ratios and _is_gain(ratios, medians)):
+                return True
+            if len(medians) < _PROCESSES:
+                return rival is not None or has_time()
+            low, high = significance.median_interval(to_rival or ratios)
+            return high > _VAGUE * low and len(medians) < 2 * _PROCESSES and has_time()
+
+        while needs_more():
             hopeless = ratios and statistics.median(ratios) > (
                 1.1 if len(medians) < _PROCESSES else significance.GAIN_RATIO
             )

@@ -272,8 +272,7 @@ class Campaign:
             return Selection(sdfg, Verdict(f"it does not survive saving: {describe(error)}"))
 
         def has_time() -> bool:
-            """A close call against a rival needs every process."""
-            return rival is not None or self.budget.left > program.confirmation_seconds
+            return self.budget.left > program.confirmation_seconds
 
         verdict = program.confirm(reloaded, f"saved {name}", rival, has_time)
         if rival is None and self.floor.best:
