@@ -1,8 +1,12 @@
 """What a draft remembers of the transforms that were attempted on it."""
 
 import dace
+import pytest
+from dace.sdfg.graph import NodeNotFoundError
+from dace.sdfg.validation import InvalidSDFGError
 from programs import N, f64
 
+from tuner.errors import describe
 from tuner.search.strategies import Point
 from tuner.stages.draft import Draft
 
@@ -36,3 +40,10 @@ def test_a_crash_is_kept_and_the_stage_goes_on_without_it(no_transform_crashes):
     # Without this, the test would fail like any other in which a transform crashes.
     assert len(no_transform_crashes) == 2
     no_transform_crashes.clear()
+
+
+def test_an_error_that_cannot_find_its_place_still_gives_its_message():
+    error = InvalidSDFGError("two blocks have one name", dace.SDFG("empty"), 3)
+    with pytest.raises(NodeNotFoundError):
+        str(error)
+    assert describe(error) == "InvalidSDFGError: two blocks have one name"

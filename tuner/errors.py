@@ -18,7 +18,11 @@ def describe(error: BaseException) -> str:
     """An exception as a reason fit for a report."""
     if isinstance(error, Illegal | TunerError):
         return str(error)
-    return f"{type(error).__name__}: {error}"[:2000]
+    try:
+        text = str(error)
+    except Exception:  # DaCe's errors look up their place in a graph, which may not be there.
+        text = getattr(error, "message", "")
+    return f"{type(error).__name__}: {text}"[:2000]
 
 
 @dataclass(frozen=True)
