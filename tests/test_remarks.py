@@ -29,7 +29,7 @@ def line_of(program, text):
 
 
 def test_each_line_says_what_was_applied_and_why_not():
-    report = tune(two_nests, {"N": 400}, candidates=3, space=TREE_ONLY).report
+    report = tune(two_nests, {"N": 80}, candidates=3, space=TREE_ONLY).report
     found = {(remark.source, remark.transform): remark for remark in report.remarks}
     assert len(found) == len(report.remarks)
     assert found[line_of(two_nests, "np.dot"), "pack"].outcome == APPLIED

@@ -86,6 +86,8 @@ def _copied(sdfg: SDFG, members: list[nodes.Node], edges: list[Any]) -> SDFG:
         raise Illegal("a part that stays closed uses a constant array or a structure")
     for name in sorted(used):
         require_plain(sdfg.arrays[name])
+        if "." in name:
+            raise Illegal(f"a part that stays closed uses {name}, a member of a structure")
         inner.arrays[name] = sdfg.arrays[name].clone()
     for name, (desc, value) in sdfg.constants_prop.items():
         inner.add_constant(name, value, desc.clone())

@@ -159,7 +159,7 @@ class Frame:
 
     def window(self, name: str) -> Window:
         """Of an array that is no view. Its sizes are those that it has at this place."""
-        desc = self.sdfg.arrays.get(name)
+        desc = self.sdfg.arrays.get(name.partition(".")[0])
         is_constant = name in self.constants and (desc is None or desc.transient)
         if name not in self.windows:
             self.windows[name] = self._table(name) if is_constant else self._declare(name, desc)
