@@ -82,12 +82,11 @@ def _copied(sdfg: SDFG, members: list[nodes.Node], edges: list[Any]) -> SDFG:
         ends = copies[edge.src], edge.src_conn, copies[edge.dst], edge.dst_conn
         state.add_edge(*ends, copy.deepcopy(edge.data))
     used = {n.data for n in state.data_nodes()} | {e.data.data for e in edges if e.data.data}
-    if not used <= sdfg.arrays.keys() or not used.isdisjoint(sdfg.constants):
+    # Unlike `keys()`, the set leaves out the members of structures.
+    if not used <= set(sdfg.arrays) or not used.isdisjoint(sdfg.constants):
         raise Illegal("a part that stays closed uses a constant array or a structure")
     for name in sorted(used):
         require_plain(sdfg.arrays[name])
-        if "." in name:
-            raise Illegal(f"a part that stays closed uses {name}, a member of a structure")
         inner.arrays[name] = sdfg.arrays[name].clone()
     for name, (desc, value) in sdfg.constants_prop.items():
         inner.add_constant(name, value, desc.clone())
