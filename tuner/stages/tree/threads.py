@@ -21,12 +21,13 @@ def share_among_threads(plan: Plan) -> None:
     limit = plan.choose("work for threads", _limits([s for s in plan.sites() if _is_open(s)]))
     for site in plan.sites():
         least = max(limit, 0 if site.path[1:] else WORTH_WAKING)
-        if not _has_computed_count(site):
+        is_computed = _has_computed_count(site)
+        if not is_computed:
             least = int(min(least, site.work / 4))
             if site.work <= limit or not _is_open(site):
                 continue
         if plan.trial("parallelise", site.path, least) and (
-            _has_computed_count(site) or site.sizes.value(spare_work(site.loop, site.scope)) > least
+            is_computed or site.sizes.value(spare_work(site.loop, site.scope)) > least
         ):
             is_certain = site.work > max(_WORTH_THREADS) and not site.scope.loops
             if plan.choose("threads", [True] if is_certain else [True, False], site):
