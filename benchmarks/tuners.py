@@ -26,32 +26,29 @@ def load(name):
     return program.to_sdfg(), make_inputs(np.random.default_rng(0))
 
 
-def judge(original, inputs, runs):
-    """For each `(sdfg, report)`: its speed and its results beside the untouched program's."""
-    reference = compiled(original)
-    changed = {name: compiled(sdfg) for name, (sdfg, r) in runs.items() if r.data["applied"]}
-    times = interleaved({"untouched": reference} | changed, inputs, rounds=5, seconds=5)
-    others = [resized(original, inputs, factor, seed) for seed, factor in enumerate((0.3, 1.1))]
-    rows = {}
-    for name, (_, report) in runs.items():
-        summary = report.data["summary"]
-        rows[name] = {key: summary[key] for key in ("candidates", "built", "seconds")}
-        rows[name]["confirmed"] = round(report.speedup, 2)
-        if name in changed:
-            rows[name]["measured"] = round(times["untouched"] / times[name], 2)
-            rows[name]["right"] = all(agree(reference, changed[name], i) for i in [inputs, *others])
-    return rows
+def judge(original, inputs, sdfg, report):
+    """A result's speed and outputs beside the untouched program's, right after its run."""
+    summary = report.data["summary"]
+    row = {key: summary[key] for key in ("candidates", "built", "seconds")}
+    row["confirmed"] = round(report.speedup, 2)
+    if report.data["applied"]:
+        reference, tuned = compiled(original), compiled(sdfg)
+        times = interleaved({"untouched": reference, "tuned": tuned}, inputs, rounds=5, seconds=4)
+        others = [resized(original, inputs, factor, seed) for seed, factor in enumerate((0.3, 1.1))]
+        row["measured"] = round(times["untouched"] / times["tuned"], 2)
+        row["right"] = all(agree(reference, tuned, each) for each in [inputs, *others])
+    return row
 
 
 def all_tuners(name):
     original, inputs = load(name)
-    runs = {}
+    rows = {}
     for tuner_class in TUNERS:
         with cold_store():
             sdfg = copy.deepcopy(original)
-            runs[tuner_class.__name__] = sdfg, tuner_class(sdfg, inputs).optimize(apply=True)
-    with cold_store():
-        return judge(original, inputs, runs)
+            report = tuner_class(sdfg, inputs).optimize(apply=True)
+            rows[tuner_class.__name__] = judge(original, inputs, sdfg, report)
+    return rows
 
 
 def transferred(source, target):
@@ -61,7 +58,7 @@ def transferred(source, target):
         learnt.optimize()
         sdfg = copy.deepcopy(original)
         report = tuner.transfer(sdfg, learnt, k=5, inputs=inputs)
-        return judge(original, inputs, {"MapFusionTuner": (sdfg, report)})
+        return {"MapFusionTuner": judge(original, inputs, sdfg, report)}
 
 
 def main():

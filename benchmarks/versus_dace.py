@@ -90,13 +90,15 @@ def versus(rivals, tuned, inputs, seconds=2):
 def measure(program, make_inputs, library=None):
     original, inputs = program.to_sdfg(), make_inputs(np.random.default_rng(0))
     with cold_store():
+        # The machine's speed drifts, so as little as possible comes between the two timings.
+        rivals = baselines(original, inputs)
         start = time.perf_counter()
         result = tune(original, inputs, budget=BUDGET)
         seconds = time.perf_counter() - start
         if library:
             export_patterns(library)
         result.sdfg.save("tuned.sdfg")
-        tuned, rivals = compiled(dace.SDFG.from_file("tuned.sdfg")), baselines(original, inputs)
+        tuned = compiled(dace.SDFG.from_file("tuned.sdfg"))
         best, theirs, ours = versus(rivals, tuned, inputs, seconds=6)
         row = {
             "baseline": best,

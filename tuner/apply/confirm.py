@@ -181,7 +181,8 @@ class RecordedProgram:
             if len(medians) < _PROCESSES:
                 return rival is not None or has_time()
             low, high = significance.median_interval(to_rival or ratios)
-            return high > _VAGUE * low and len(medians) < 2 * _PROCESSES and has_time()
+            is_vague = high > _VAGUE * low and not self.is_slow
+            return is_vague and len(medians) < 2 * _PROCESSES and has_time()
 
         while needs_more():
             hopeless = ratios and statistics.median(ratios) > (

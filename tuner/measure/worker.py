@@ -192,13 +192,18 @@ def _alarm(seconds: float) -> Iterator[None]:
 
 def _keep_freed_memory() -> None:
     """Whether a temporary below 32 MiB costs page faults in each call depends on all that the
-    process allocated before. A gain must not rest on those, unless the user's settings fix them."""
+    process allocated before. A gain must not rest on those, unless the user's settings fix them.
+
+    Nor must it rest on small pages: a heap that has held NumPy's arrays keeps their huge ones.
+    """
     libc = ctypes.CDLL(None)
     is_set = any(name.startswith("MALLOC_") for name in os.environ)
     is_set |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
     if hasattr(libc, "mallopt") and not is_set:
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        with contextlib.suppress(MemoryError):
+            _ = [np.empty(2**24, np.uint8) for _ in range(64)]  # Never touched, so never resident.
 
 
 def serve(channel: int, progress: int) -> None:
