@@ -57,7 +57,7 @@ def test_a_later_run_builds_only_its_recording_and_whole_programs(monkeypatch):
         program = RecordedProgram(
             measurer, sdfg, edited._current_inputs().dataset(sdfg, measurer.scratch)
         )
-        proposer = follow_plan(measurer, program, edited, "custom:Combining", notes)
+        proposer = follow_plan(measurer, program, edited, notes)
     (cutout,) = edited.cutouts()
     assert (proposer.space(cutout), proposer._combinations(cutout, [])) == (["fast"], ["late"])
     assert "are not those built ahead" in notes[-1]

@@ -9,8 +9,8 @@ from tuner.apply import guard
 from tuner.apply.recipe import Step, replay
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region, address_of
-from tuner.engine import changes, findings
-from tuner.engine.listing import listing
+from tuner.engine.explain import changes
+from tuner.engine.explain.listing import listing
 from tuner.search.budget import Budget
 
 
@@ -130,8 +130,8 @@ def test_a_very_large_graph_is_neither_copied_nor_listed(monkeypatch):
 
 
 def test_in_a_large_program_a_tuner_shows_each_winner_in_its_cutout(monkeypatch):
-    monkeypatch.setattr(findings, "is_large", lambda sdfg: True)
-    monkeypatch.setattr(findings, "allowance", lambda budget: Budget(None))
+    monkeypatch.setattr(changes, "is_large", lambda sdfg, most=None: most is None)
+    monkeypatch.setattr(changes, "_SECONDS_FOR_REGIONS", 600)
     report = CodeTuner(slow_scale(), scale_inputs()).optimize()
     (entry,) = report.data["changes"]
     assert [entry["label"]] == list(report)

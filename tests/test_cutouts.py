@@ -21,7 +21,7 @@ from tuner.cutouts.identity import Identity
 from tuner.cutouts.probes import COUNTERS
 from tuner.cutouts.steering import steering_arguments
 from tuner.engine import inputs
-from tuner.engine.recording import record
+from tuner.engine.recording import Recorder
 from tuner.measure.batch import Effort
 from tuner.measure.measurer import BASELINE, Request, Subject, open_measurer
 
@@ -110,7 +110,7 @@ def recorded(sdfg, given, kind):
         program = RecordedProgram(
             measurer, sdfg, inputs.check(sdfg, given).dataset(sdfg, measurer.scratch)
         )
-        groups, skipped = record(measurer, program, find_cutouts(sdfg, kind))
+        groups, skipped = Recorder(measurer, program).record(find_cutouts(sdfg, kind))
         found = []
         for first, *_ in groups:
             buffers = first.dataset.buffers.items()

@@ -14,7 +14,7 @@ from tuner import TunerError
 from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.cut import find_cutouts
 from tuner.engine import inputs
-from tuner.engine.recording import record
+from tuner.engine.recording import Recorder
 from tuner.measure import device
 from tuner.measure import measurer as measuring
 from tuner.measure.batch import Effort
@@ -103,7 +103,7 @@ def test_a_kernel_in_a_loop_is_recorded_with_the_data_of_its_visit():
         program = RecordedProgram(
             measurer, sdfg, inputs.check(sdfg, given).dataset(sdfg, measurer.scratch)
         )
-        ((cutout,),), skipped = record(measurer, program, find_cutouts(sdfg, "map"))
+        ((cutout,),), skipped = Recorder(measurer, program).record(find_cutouts(sdfg, "map"))
         assert (cutout.count, skipped) == (8, {})
         recorded = np.fromfile(cutout.dataset.buffers["gpu_a"].file)
         np.testing.assert_array_equal(recorded, given["a"].ravel())

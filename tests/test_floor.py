@@ -12,7 +12,8 @@ from running import compiled, outputs
 from workloads import sparse_iteration
 
 from tuner import TunerError, tune
-from tuner.engine import arrays, campaign, floor, inputs, oracle
+from tuner.engine import arrays, floor, inputs, oracle
+from tuner.engine.scheduler import TaskScheduler
 from tuner.frontends import reference
 from tuner.transforms.graph import storage
 
@@ -37,7 +38,7 @@ def let_auto_optimize_write(code, monkeypatch):
 
 @pytest.fixture
 def only_the_floor(monkeypatch):
-    monkeypatch.setattr(campaign.Campaign, "run", campaign.Campaign.settle)
+    monkeypatch.setattr(TaskScheduler, "search", lambda *_: None)
     monkeypatch.setattr(oracle, "_FIRST_RUN", 2 / 900)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("TUNER_REPEAT_SIDE_EFFECTS", "1")

@@ -27,7 +27,7 @@ from tuner import (
 from tuner.apply import recipe
 from tuner.apply.guard import ALL_TRANSFORMS, with_constant_sizes
 from tuner.cutouts.canonical import fingerprint
-from tuner.engine.gpu_campaign import Start
+from tuner.engine.tasks.gpu_program import Start
 from tuner.measure import device
 from tuner.search.strategies import Point
 from tuner.stages import kernel_shapes

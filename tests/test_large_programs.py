@@ -14,7 +14,7 @@ from tuner.apply.confirm import RecordedProgram, Verdict
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region
 from tuner.engine.floor import Floor
-from tuner.engine.motif_campaign import MotifCampaign
+from tuner.engine.tasks.staged import StagedTask
 from tuner.patterns import partition
 
 pytestmark = pytest.mark.usefixtures("graph_route_only")
@@ -119,10 +119,14 @@ def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, mo
 
 
 def test_ctrl_c_keeps_the_first_confirmed_result(anything_is_large, monkeypatch):
-    def interrupt(campaign, active):
-        raise KeyboardInterrupt
+    propose = StagedTask.propose
 
-    monkeypatch.setattr(MotifCampaign, "_round", interrupt)
+    def interrupt(task, *rest):
+        if task.batches:
+            raise KeyboardInterrupt
+        return propose(task, *rest)
+
+    monkeypatch.setattr(StagedTask, "propose", interrupt)
     original = model()
     result = run(original, candidates=None)
     assert "interrupted" in str(result.report) and result.report.data["applied"]

@@ -17,7 +17,7 @@ from tuner.apply.guard import ALL_TRANSFORMS, specialize
 from tuner.apply.protection import is_protected, protect
 from tuner.cutouts.identity import Identity
 from tuner.cutouts.regions import Region
-from tuner.engine.gpu_campaign import Start
+from tuner.engine.tasks.gpu_program import Start
 
 N, M = (dace.symbol(name, dace.int64) for name in "NM")
 

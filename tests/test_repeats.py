@@ -19,7 +19,8 @@ from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region, address_of, top_level_maps
-from tuner.engine import changes, division
+from tuner.engine import division
+from tuner.engine.explain import changes
 from tuner.measure import measurer as measuring
 from tuner.measure.builder import Builder
 from tuner.patterns import partition

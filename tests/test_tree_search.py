@@ -13,7 +13,7 @@ from trees import tree
 from tuner import apply_report, tune
 from tuner.apply import guard, recipe
 from tuner.cutouts.canonical import fingerprint
-from tuner.engine.motif_campaign import MotifCampaign
+from tuner.engine.tasks.motifs import MotifTasks
 from tuner.patterns import partition
 from tuner.reporting.recipes import flattened
 from tuner.search.strategies import ROUTE, Guided, Knob, Point
@@ -168,7 +168,7 @@ def test_a_tuned_tree_is_right_at_other_sizes_and_for_overlapping_arguments():
 
 def test_a_large_program_is_searched_whole_before_its_motifs(monkeypatch):
     monkeypatch.setattr(partition, "_LARGE", 0)
-    monkeypatch.setattr(MotifCampaign, "run", lambda _: None)
+    monkeypatch.setattr(MotifTasks, "open_tasks", lambda _: [])
     sdfg = gram.to_sdfg()
     result = tune(sdfg, random_inputs(sdfg, N=150, M=64), budget=3000, candidates=4)
     data = result.report.data

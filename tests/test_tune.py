@@ -21,11 +21,12 @@ from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import walk
 from tuner.engine import inputs as arguments
-from tuner.engine.account import still_slow
-from tuner.engine.campaign import Campaign
+from tuner.engine.explain.insights import still_slow
+from tuner.engine.explain.profile import Spot, profile, symptoms
 from tuner.engine.leaderboard import Entry
 from tuner.engine.other_sizes import best_at_other_sizes
-from tuner.engine.profile import Spot, profile, symptoms
+from tuner.engine.scheduler import TaskScheduler
+from tuner.engine.tasks.whole_program import WholeProgram
 from tuner.measure.measurer import open_measurer
 from tuner.search.strategies import Point
 from tuner.stages.draft import Draft
@@ -144,14 +145,14 @@ def test_exact_reorders_no_sum_and_uses_no_vector_math():
 
 
 def test_ctrl_c_returns_the_best_confirmed_program(monkeypatch):
-    search = Campaign._round
+    search = TaskScheduler._round
 
-    def interrupt_after_one_round(campaign):
-        search(campaign)
-        campaign.settle()
+    def interrupt_after_one_round(scheduler, task_set, *rest):
+        search(scheduler, task_set, *rest)
+        scheduler._selector.settle(task_set)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Campaign, "_round", interrupt_after_one_round)
+    monkeypatch.setattr(TaskScheduler, "_round", interrupt_after_one_round)
     result = tune(fixed_chain)
     assert "interrupted" in str(result.report)
     assert bool(result.report.data["applied"]) == (result.report.speedup > 1)
@@ -159,13 +160,13 @@ def test_ctrl_c_returns_the_best_confirmed_program(monkeypatch):
 
 
 def test_a_budget_for_one_candidate_is_used(monkeypatch):
-    begin = Campaign.open
+    begin = WholeProgram.open
 
-    def slowly(campaign, **options):
-        begin(campaign, **options)
-        campaign.pace = 700
+    def slowly(whole, *rest):
+        begin(whole, *rest)
+        whole.pace = 700
 
-    monkeypatch.setattr(Campaign, "open", slowly)
+    monkeypatch.setattr(WholeProgram, "open", slowly)
     report = tune(fixed_chain, budget=3000, candidates=2).report
     assert report.data["summary"]["candidates"] == 2
 

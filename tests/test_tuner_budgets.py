@@ -32,7 +32,7 @@ def test_the_reason_why_nothing_was_tried():
         (TransformTuner(sdfg, sizes, transform="loop_into_maps"), "no region of the kind"),
     ):
         assert why in result(tuner).partition("nothing was tried: ")[2]
-    assert "a budget of 0.001 s is too short" in result(Refusing(sdfg, sizes), budget=0.001)
+    assert "the budget of 0.001 s ran out" in result(Refusing(sdfg, sizes), budget=0.001)
 
 
 @pytest.mark.parametrize("stuck", ["space", "rewrite"])
@@ -56,4 +56,4 @@ def test_a_program_that_never_ends_is_stopped():
     sdfg.add_state_after(sdfg.sink_nodes()[0]).add_tasklet(
         "hang", {}, {}, code, dace.Language.CPP, side_effects=True
     )
-    assert "too short" in result(Refusing(sdfg, {"N": 8}), budget=4)
+    assert "ran out in the phase 'recording'" in result(Refusing(sdfg, {"N": 8}), budget=4)

@@ -6,7 +6,6 @@ import typing as _typing
 if _typing.TYPE_CHECKING:
     from tuner.api.parsing import to_sdfg
     from tuner.api.replay import apply_report
-    from tuner.api.transfer import transfer
     from tuner.api.tune import tune
     from tuner.apply.checked import load
     from tuner.errors import Illegal, TunerError
@@ -23,6 +22,7 @@ if _typing.TYPE_CHECKING:
     from tuner.tuners.subgraph_fusion import SubgraphFusionTuner
 
     OnTheFlyMapFusionTuner = MapFusionTuner
+    transfer = CutoutTuner.transfer
 else:
 
     def __getattr__(name: str) -> object:
@@ -55,7 +55,7 @@ _HOMES = {
     "import_patterns": "tuner.patterns.library:import_patterns",
     "load": "tuner.apply.checked:load",
     "to_sdfg": "tuner.api.parsing:to_sdfg",
-    "transfer": "tuner.api.transfer:transfer",
+    "transfer": "tuner.tuners.base:CutoutTuner.transfer",
     "tune": "tuner.api.tune:tune",
 }
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from dace import SDFG
 
-from tuner.api.from_tuners import report_space
 from tuner.apply import guard
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.cut import find_cutouts
 from tuner.cutouts.regions import Region
 from tuner.cutouts.traits import similarity, traits
+from tuner.engine import carried
 from tuner.errors import Illegal, TunerError
 from tuner.patterns import library
 from tuner.patterns.advice import following
@@ -22,13 +22,13 @@ from tuner.patterns.pattern import Pattern, without_names
 from tuner.reporting.recipes import flattened
 from tuner.reporting.report import Report
 from tuner.search.strategies import Point
-from tuner.space.inheritance import inherited
 from tuner.space.parameters import CHOICES
 from tuner.stages.draft import Draft, Editor
 from tuner.stages.gpu_stages import GpuSpace
 from tuner.stages.stages import Space
 from tuner.tuners import teachers
-from tuner.tuners.replay import replayed
+from tuner.tuners.from_reports import rules_for
+from tuner.tuners.replay import is_of_tune, replayed
 
 #: The steps of a recipe that is one of DaCe's pipelines.
 _PIPELINE = {"dace_pipeline", "pin_atomics", "gpu_auto_optimize", "allocate_once"}
@@ -36,15 +36,16 @@ _PIPELINE = {"dace_pipeline", "pin_atomics", "gpu_auto_optimize", "allocate_once
 
 def migrated(sdfg: SDFG, report: Report, tuners: Iterable[teachers.Own]) -> list[Step]:
     """No steps if the report has no answers to go by."""
-    entries = report.data.get("patterns", [])
-    if entries and entries[0].get("tuner") != "tune":
+    if report.data.get("patterns") and not is_of_tune(report):
         return _from_records(sdfg, report, tuners)
+    if any(step["transform"].startswith("custom:") for step in report.data["confirmed"]):
+        return []
     return _Migration(sdfg, report).recipe(sdfg, _steps(report.data["confirmed"]))
 
 
 def _from_records(sdfg: SDFG, report: Report, tuners: Iterable[teachers.Own]) -> list[Step]:
     """A tuner's best pattern, for each region in which it had a winner."""
-    tuner, records = teachers.teacher(sdfg, report, tuners)
+    ((tuner, records),) = teachers.of(sdfg, report, tuners)
     best = sorted((each for each in records if not each.rank), key=lambda each: each.ratio)
     won = {p["label"] for c in report.data["cutouts"] if c["winner"] for p in c["occurrences"]}
     transform = report.data["patterns"][0]["transform"]
@@ -65,13 +66,13 @@ class _Migration:
     """Runs the stages of `tune` with a report's answers, and with its transforms alone."""
 
     def __init__(self, sdfg: SDFG, report: Report) -> None:
-        entries, origin = report.data.get("patterns", []), str(report.path)
+        entries, origin = carried.of_stages(report.data), str(report.path)
         self._patterns = library.parse([entry.get("pattern") for entry in entries], origin)
         self._exact = any(entry.get("exact") for entry in entries)
         symbols = report.data["program"]["symbols"]
         self._sizes = {name: value for name, value in symbols.items() if isinstance(value, int)}
         used = {step["transform"] for step in flattened(report.data["confirmed"])}
-        rules = inherited(report_space(report), sdfg, origin)
+        rules = rules_for(sdfg, report)
         rules = replace(rules, forbidden=rules.forbidden | (set(CHOICES) - used))
         self._rules = rules.bound_to(sdfg, self._sizes)
 

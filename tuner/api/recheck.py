@@ -5,13 +5,12 @@ from typing import Any
 
 from dace import SDFG
 
-from tuner.api.from_tuners import report_space
 from tuner.apply.confirm import RecordedProgram, Verdict
 from tuner.dataset import Dataset
 from tuner.engine import inputs as arguments
-from tuner.engine.gpu_campaign import Start
 from tuner.engine.inputs import Inputs
 from tuner.engine.signed import SignedCheck
+from tuner.engine.tasks.gpu_program import Start
 from tuner.errors import Illegal, TunerError
 from tuner.measure import machine
 from tuner.measure.batch import Effort
@@ -20,7 +19,7 @@ from tuner.reporting.recipes import flattened
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
-from tuner.space.inheritance import inherited
+from tuner.tuners.from_reports import rules_for
 
 #: The check may take this long, and the time of this many runs of the untouched program.
 _SECONDS, _RUNS = 180, 20
@@ -46,7 +45,7 @@ def fault_in(sdfg: SDFG, result: SDFG, report: Report, given: Inputs | None) -> 
 def _compare(
     sdfg: SDFG, result: SDFG, report: Report, given: Inputs | None, budget: Budget
 ) -> str | None:
-    tolerances = inherited(report_space(report), sdfg, str(report.path)).tolerances
+    tolerances = rules_for(sdfg, report).tolerances
     with open_measurer(result, tolerances=tolerances) as measurer:
         given = given or arguments.remembered(sdfg)
         given = (given or arguments.accept(sdfg, _symbols(sdfg, report))).completed(sdfg)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,12 +12,17 @@ from dace.frontend.python.parser import DaceProgram
 
 from tuner.api import parsing
 from tuner.engine import inputs as arguments
-from tuner.engine.run import Result, TuneOptions, carry_out
+from tuner.engine.region_search import RegionSearch
+from tuner.engine.region_tuner import warn_of
+from tuner.engine.run import TuningJob
+from tuner.engine.tasks.staged import StagedSearch
+from tuner.engine.tuning import Result, carry_out
 from tuner.errors import TunerError
-from tuner.measure import machine
 from tuner.search.strategies import make_strategy
 from tuner.space.loading import SpaceSource, load_space
-from tuner.tuners.base import check_count, check_limits, check_program
+from tuner.tuners import teachers
+from tuner.tuners.base import CutoutTuner
+from tuner.tuners.checks import check_count, check_limits, check_program, wants_gpu
 
 _BUDGET = 120
 
@@ -40,6 +45,7 @@ def tune(
     strategy: Any = None,
     seed: int | None = None,
     space: SpaceSource = None,
+    tuners: Iterable[type[CutoutTuner] | CutoutTuner] = (),
     executor: Executor | None = None,
     candidates: int | None = None,
     patterns: bool = True,
@@ -59,6 +65,8 @@ def tune(
     :param strategy: `"guided"` (the default), `"random"`, `"exhaustive"`, `"optuna"`, or an Optuna
         sampler.
     :param space: The name of a search space that ships, a YAML file, or the content of one.
+    :param tuners: Your own tuners, as classes or instances. They go first, and the search goes on
+        from their winners.
     :param executor: Where candidates are built and timed; by default on this machine.
     :param candidates: The most programs to try, the unchanged one included; in a large program,
         for each motif.
@@ -66,7 +74,8 @@ def tune(
     """
     given_here = {"budget": budget, "exact": exact, "strategy": strategy, "seed": seed}
     rules = replace(load_space(space), **{n: v for n, v in given_here.items() if v is not None})
-    _, clock = check_limits(1, True, _BUDGET if rules.budget is None else rules.budget, None)
+    effort, clock = check_limits(12, True, _BUDGET if rules.budget is None else rules.budget, None)
+    own = teachers.check_own(tuners)
     if not isinstance(rules.seed, int | None):
         raise TunerError(f"seed must be an integer, not {seed!r}.")
     for name, flag in (("exact", rules.exact or False), ("patterns", patterns)):
@@ -74,34 +83,28 @@ def tune(
             raise TunerError(f"{name} must be True or False, not {flag!r:.60}.")
     if candidates is not None:
         check_count("candidates", candidates)
-    search = ("guided" if rules.strategy is None else rules.strategy, rules.seed or 0)
-    make_strategy(*search)
+    named = ("guided" if rules.strategy is None else rules.strategy, rules.seed or 0)
+    make_strategy(*named)
     if isinstance(program, Parsed):
         sdfg, function = program.sdfg, program.function
     else:
         sdfg, inputs = parsing.parse(program, inputs)
         function = None if program is sdfg else program
     check_program(sdfg)
-    options = TuneOptions(
+    on_gpu = wants_gpu(sdfg, device, bool(rules.exact))
+    search = StagedSearch(
         rules,
-        clock,
-        lambda: make_strategy(*search),
-        on_gpu=wants_gpu(sdfg, device, bool(rules.exact)),
+        lambda: make_strategy(*named),
         # The knobs of a restricted space have other options, and its winners are second best.
         patterns=None if patterns and rules.is_open else (),
         limit=math.inf if candidates is None else candidates,
-        function=function,
     )
+    joined = [teachers.instance(each, sdfg)._retargeted(sdfg, rules) for each in own]
+    for tuner in joined:
+        tuner._check_space(sdfg, applies=True)
+    searches = [RegionSearch(tuner, effort) for tuner in joined]
     given = arguments.fallback(sdfg) if inputs is None else arguments.check(sdfg, inputs)
-    return carry_out(options, sdfg, given, executor, report_path)
-
-
-def wants_gpu(sdfg: SDFG, device: Any, exact: bool) -> bool:
-    if device not in (None, "cpu", "gpu"):
-        raise TunerError(f"device must be 'cpu' or 'gpu', not {device!r:.60}.")
-    is_there = machine.uses_gpu(sdfg)
-    if is_there and device == "cpu":
-        raise TunerError(f"{sdfg.name} has kernels or arrays on a GPU, so device cannot be 'cpu'.")
-    if exact and (is_there or device == "gpu"):
-        raise TunerError("exact=True is for the CPU: on a GPU, threads add in no fixed order.")
-    return is_there or device == "gpu"
+    job = TuningJob(sdfg, given, rules, clock, executor, report_path, function=function)
+    result = carry_out(job, search, searches, on_gpu=on_gpu)
+    warn_of(doubt for each in searches for doubt in each.doubts)
+    return result

@@ -66,7 +66,8 @@ class Verdict:
 class RecordedProgram:
     """A program with its inputs. One that cannot run as it is `runs_as` another graph.
 
-    One that is not `whole` was cut out of another, and may share a translation unit.
+    One that was `cut` out of another comes with its identity, is not copied, and may share a
+    translation unit.
     """
 
     def __init__(
@@ -76,17 +77,18 @@ class RecordedProgram:
         dataset: Dataset,
         runs_as: SDFG | None = None,
         *,
-        whole: bool = True,
+        cut: Identity | None = None,
     ) -> None:
-        self.sdfg, self._measurer = dace_quirks.clone(sdfg), measurer
-        self.identity, self.whole = Identity(self.sdfg, whole=whole), whole
+        self.sdfg, self._measurer = sdfg if cut else dace_quirks.clone(sdfg), measurer
+        self.identity, self.whole = cut or Identity(self.sdfg), cut is None
         key = self.identity.call(dataset)
-        self.subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, whole)
+        self.subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, self.whole)
         self._request = Request(self.subject, {BASELINE: self.subject.sdfg})
         #: What runs in its place once it has retired, and the time of that.
         self._stand_in: tuple[Subject, float] | None = None
         #: Whether its one run was stopped, so that `median_ms` is a lower bound.
         self.was_stopped = False
+        self._outcome: Outcome | None = None
 
     @property
     def dataset(self) -> Dataset:
@@ -101,10 +103,20 @@ class RecordedProgram:
     @staticmethod
     def time_together(measurer: Measurer, programs: Sequence["RecordedProgram"]) -> None:
         """Build and time several at once, which is quicker than asking each for its time."""
-        for _ in measurer.measure(
-            [program._request for program in programs], _FIRST_LOOK, "program"
-        ):
-            pass
+        by_subject = {program.subject: program for program in programs}
+        requests = [program._request for program in programs]
+        for subject, found in measurer.measure(requests, _FIRST_LOOK, "program"):
+            by_subject[subject]._outcome = found.get(BASELINE)
+
+    @property
+    def outcome(self) -> Outcome:
+        """Of the program itself. It is run for this, unless its time has been set."""
+        if self._outcome is None and self.is_timed:
+            return Outcome("ok", None, (self.median_ms,), (self.median_ms,))
+        if self._outcome is None:
+            self.time_together(self._measurer, [self])
+        assert self._outcome is not None
+        return self._outcome
 
     def check_it_runs(self) -> None:
         _ = self.median_ms
@@ -115,10 +127,9 @@ class RecordedProgram:
 
     @functools.cached_property
     def median_ms(self) -> float:
-        *_, (_, found) = self._measurer.measure([self._request], _FIRST_LOOK, "program")
-        if not found[BASELINE].ok:
-            raise cannot_be_tuned(found[BASELINE])
-        return found[BASELINE].median_ms
+        if not self.outcome.ok:
+            raise cannot_be_tuned(self.outcome)
+        return self.outcome.median_ms
 
     def retire(self, stand_in: Rival, milliseconds: float) -> None:
         """Never run this program again. Its dataset must have its results by now."""

@@ -60,7 +60,7 @@ def _text(found: dict[str, Any], kind: str) -> str:
         )
         for cutout in found["cutouts"]
     ]
-    head = ("Region", "Share", "Runs", "Each (ms)", "ProgramFile")
+    head = ("Region", "Share", "Runs", "Each (ms)", "Source")
     lines = [columns([head, *rows], "<>>><") if rows else f"No {kind} was timed."]
     lines += [f"Skipped {each['label']}: {each['reason']:.200}" for each in found["skipped"]]
     total = sum(cutout["median_ms"] * cutout["execution_count"] for cutout in found["cutouts"])

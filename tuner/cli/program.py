@@ -19,7 +19,7 @@ from tuner.engine.inputs import Unguessable, argument_names, check
 from tuner.errors import TunerError
 from tuner.files import arrays, functions, sdfgs
 from tuner.reporting.progress import announce
-from tuner.tuners.base import check_program
+from tuner.tuners.checks import check_program
 
 
 @dataclass(frozen=True)

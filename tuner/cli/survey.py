@@ -6,31 +6,24 @@ from typing import Any
 from dace import SDFG
 
 from tuner.apply.confirm import RecordedProgram
-from tuner.cutouts.cut import Cutout, find_cutouts
+from tuner.cutouts.cut import find_cutouts
 from tuner.cutouts.regions import Kind
 from tuner.engine import inputs as arguments
-from tuner.engine.recording import record
-from tuner.errors import describe
-from tuner.measure.batch import Effort
-from tuner.measure.measurer import BASELINE, Measurer, Request, Subject, open_measurer
+from tuner.engine.recording import Recorder, usable
+from tuner.engine.workload import Place
+from tuner.measure.measurer import open_measurer
 
 
 def survey(sdfg: SDFG, inputs: Mapping[str, Any], kind: Kind) -> dict[str, Any]:
     """The regions, hottest first, and those that could not be timed, as JSON."""
-    given = arguments.check(sdfg, inputs)
+    given, skipped = arguments.check(sdfg, inputs), dict[Place, str]()
     with open_measurer(sdfg) as measurer:
         program = RecordedProgram(measurer, sdfg, given.dataset(sdfg, measurer.scratch))
-        usable, skipped = [], {}
-        for cutout in find_cutouts(sdfg, kind):
-            try:
-                _ = cutout.identity
-                usable.append(cutout)
-            except Exception as error:
-                skipped[cutout] = describe(error)
-        groups, unrecorded = record(measurer, program, usable)
-        times = _times(measurer, groups, skipped)
+        cutouts = usable(find_cutouts(sdfg, kind), skipped)
+        groups = Recorder(measurer, program).workloads(cutouts, skipped)
         whole = {"name": sdfg.name, "inputs": given.origin, "median_ms": program.median_ms}
-    total = sum(ms * cutout.count for cutout, ms in times.items())
+    times = {cutout: each.program.median_ms for each, group in groups.items() for cutout in group}
+    total = sum(each.total_ms for each in groups)
     timed = [
         {
             "label": cutout.label,
@@ -41,26 +34,5 @@ def survey(sdfg: SDFG, inputs: Mapping[str, Any], kind: Kind) -> dict[str, Any]:
         }
         for cutout, ms in sorted(times.items(), key=lambda pair: -pair[1] * pair[0].count)
     ]
-    reasons = [{"label": c.label, "reason": why} for c, why in (skipped | unrecorded).items()]
+    reasons = [{"label": place.label, "reason": why} for place, why in skipped.items()]
     return {"program": whole, "cutouts": timed, "skipped": reasons}
-
-
-def _times(
-    measurer: Measurer, groups: list[list[Cutout]], skipped: dict[Cutout, str]
-) -> dict[Cutout, float]:
-    """Equal cutouts are timed once, under the key with which a tuner will find that time."""
-    subjects = {
-        Subject(first.sdfg, first.dataset, first.identity.call(first.dataset)): [first, *others]
-        for first, *others in groups
-        if first.dataset is not None
-    }
-    requests = [Request(subject, {BASELINE: subject.sdfg}) for subject in subjects]
-    times: dict[Cutout, float] = {}
-    for subject, outcomes in measurer.measure(requests, Effort(3, keep=None), "profile"):
-        for outcome in outcomes.values():
-            if outcome.ok:
-                times |= dict.fromkeys(subjects[subject], outcome.median_ms)
-            else:
-                reason = f"it does not run on its own ({outcome.status}): {outcome.reason}"
-                skipped |= dict.fromkeys(subjects[subject], reason)
-    return times

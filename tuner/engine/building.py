@@ -12,11 +12,13 @@ from tuner.cutouts import regions
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.identity import Identity
 from tuner.cutouts.usage import assigned_symbols
-from tuner.engine import findings
-from tuner.engine.exploration import NO_OPTIONS, Candidate, Proposer, variant
+from tuner.engine.explain import report
 from tuner.engine.inputs import Inputs
+from tuner.engine.leaderboard import Candidate
 from tuner.engine.plan import BuildPlan, configurations
-from tuner.engine.recording import key_before_running
+from tuner.engine.recording import NO_OPTIONS, key_before_running, usable
+from tuner.engine.tasks.proposed import Proposer, key_of, rewritten
+from tuner.engine.workload import Place
 from tuner.errors import TunerError, describe
 from tuner.measure import host_arch, machine
 from tuner.measure.builder import Builder, Job
@@ -25,7 +27,6 @@ from tuner.measure.measurer import BASELINE, uses_events
 from tuner.measure.toolchain import Toolchain, environment
 from tuner.outcome import Outcome
 from tuner.reporting.progress import progress_bar
-from tuner.reporting.report import FORMAT_VERSION
 from tuner.search.budget import Budget
 
 #: Graphs per core that are held in memory and built at once.
@@ -51,7 +52,8 @@ class _EqualCutouts:
 
     cutouts: list[Cutout]
     configs: list[Any]
-    candidates: dict[str, Candidate] = field(default_factory=dict)
+    #: By the key of each configuration, that of its graph; or why it gave none.
+    variants: dict[str, str | Outcome] = field(default_factory=dict)
     kernels: dict[str, Kernel | Outcome] = field(default_factory=dict)
 
 
@@ -68,7 +70,7 @@ class Building:
         self._origin, self._gpu_events = inputs.origin, uses_events(sdfg, measurement)
         self._fingerprint = Identity(sdfg).fingerprint
         self._plan = BuildPlan(builder, sdfg, self._fingerprint, inputs.values, transform)
-        self._skipped: dict[Cutout, str] = {}
+        self._skipped: dict[Place, str] = {}
 
     def run(self, tuner: Proposer, cutouts: Sequence[Cutout], clock: Budget) -> dict[str, Any]:
         """Returns the report's content."""
@@ -87,7 +89,9 @@ class Building:
                     bar.update(sum(len(done.configs) for done in groups[:number]) - bar.n)
                     lot = []
         # The baselines of these are built all the same, since a measuring run times them.
-        self._skipped |= {c: NO_OPTIONS for g in groups if not g.configs for c in g.cutouts}
+        self._skipped |= {
+            Place.of(c): NO_OPTIONS for g in groups if not g.configs for c in g.cutouts
+        }
         groups = [group for group in groups if group.configs]
         lists = {group.cutouts[0].label: group.configs for group in groups}
         self._plan.save(lists, self._builder.toolchain.host_arch)
@@ -96,14 +100,7 @@ class Building:
     def _groups(self, tuner: Proposer, cutouts: Sequence[Cutout]) -> list[_EqualCutouts]:
         sizes, groups = self._plan.sizes, dict[object, _EqualCutouts]()
         fixed = sizes.keys() - assigned_symbols(self._sdfg)
-        for cutout in cutouts:
-            try:
-                if not tuner._has_options(cutout) or not cutout.identity:
-                    self._skipped[cutout] = NO_OPTIONS
-                    continue
-            except Exception as error:
-                self._skipped[cutout] = describe(error)
-                continue
+        for cutout in usable(cutouts, self._skipped, tuner._has_options):
             key = key_before_running(cutout, sizes, fixed) or cutout
             if key in groups:
                 groups[key].cutouts.append(cutout)
@@ -118,61 +115,48 @@ class Building:
         gpu = toolchain.nvcc.arch if machine.uses_gpu(self._sdfg) else None
         statuses = [c["status"] for cutout in cutouts for c in cutout["candidates"]]
         targets = " and ".join(filter(None, [gpu, toolchain.host_arch])) or "this machine"
-        return {
-            "format_version": FORMAT_VERSION,
-            "program": {
-                "name": self._sdfg.name,
-                "fingerprint": self._fingerprint,
-                "inputs": self._origin,
-                "symbols": {n: findings.number(v) for n, v in self._plan.sizes.items()},
-                "median_ms": None,
-            },
-            "environment": environment(toolchain, gpu, gpu_events=self._gpu_events),
-            "summary": {
-                "candidates": len(statuses),
-                "built": self._builder.built,
-                "seconds": round(clock.spent, 3),
-                "phases": {name: round(seconds, 3) for name, seconds in clock.phases.items()},
-                "speedup": 1.0,
-                "speedup_interval": [1.0, 1.0],
-                "result": f"{statuses.count('built')} built for {targets}, none measured",
-                "notes": [],
-            },
-            "cutouts": cutouts,
-            "skipped": [findings.skip(cutout, why) for cutout, why in self._skipped.items()],
-            "confirmed": [],
-            "applied": [],
+        skipped = [report.skip(place, reason) for place, reason in self._skipped.items()]
+        machine_fields = environment(toolchain, gpu, gpu_events=self._gpu_events)
+        data = report.outline(clock, cutouts, skipped, machine_fields, self._builder.built)
+        data["program"] = {
+            "name": self._sdfg.name,
+            "fingerprint": self._fingerprint,
+            "inputs": self._origin,
+            "symbols": report.symbols(self._plan.sizes),
+            "median_ms": None,
         }
+        data["summary"]["result"] = f"{statuses.count('built')} built for {targets}, none measured"
+        return data
 
     def _entry(self, group: _EqualCutouts) -> dict[str, Any]:
-        places = [
-            {"label": c.label, "source": findings.source(c.region), "execution_count": None}
-            for c in group.cutouts
-        ]
         address = regions.address_of(group.cutouts[0].region)
 
-        def row(key: str, config: Any, steps: list[Step], result: Kernel | Outcome) -> Any:
-            outcome = result if isinstance(result, Outcome) else Outcome("built")
-            return findings.candidate(key, config, steps, outcome) | findings.usage(result)
+        def candidate(key: str, config: Any, steps: list[Step], made: str | Outcome) -> Candidate:
+            result = made if isinstance(made, Outcome) else group.kernels[made]
+            if isinstance(result, Outcome):
+                return Candidate(key, config, steps, result)
+            return Candidate(key, config, steps, Outcome("built"), usage=result.usage)
 
-        rows = [row(BASELINE, None, [], group.kernels[BASELINE])]
-        for key, candidate in group.candidates.items():
-            result = candidate.outcome or group.kernels[str(candidate.variant)]
-            steps = [Step(self._transform, address, candidate.config)]
-            rows.append(row(key, candidate.config, steps, result))
-        more = {"share": None, "occurrences": places, "winner": None, "candidates": rows}
-        return places[0] | more
+        configs = {key_of(config): config for config in group.configs}
+        rows = [candidate(BASELINE, None, [], BASELINE)] + [
+            candidate(key, config, [Step(self._transform, address, config)], group.variants[key])
+            for key, config in configs.items()
+        ]
+        return report.cutout(list(map(Place.of, group.cutouts)), rows)
 
 
 def _graphs(tuner: Proposer, group: _EqualCutouts) -> dict[str, SDFG]:
     """A group's distinct graphs, the baseline first."""
-    graphs = {BASELINE: group.cutouts[0].sdfg}
-    for candidate in map(Candidate, group.configs):
-        group.candidates[candidate.key] = candidate
+    cutout = group.cutouts[0]
+    graphs = {BASELINE: cutout.sdfg}
+    for config in group.configs:
         try:
-            candidate.variant, sdfg = variant(tuner, group.cutouts[0], candidate.config)
+            key = cutout.identity.variant(sdfg := rewritten(tuner, cutout, config))
         except Exception as error:
-            candidate.outcome = Outcome("illegal", describe(error))
+            group.variants[key_of(config)] = Outcome("illegal", describe(error))
         else:
-            graphs.setdefault(candidate.variant, sdfg)
+            key = group.variants[key_of(config)] = (
+                BASELINE if key == cutout.identity.unchanged else key
+            )
+            graphs.setdefault(key, sdfg)
     return graphs

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.engine.exploration import CutoutGroup, Exploration
-from tuner.transforms.transform import Transform
+from tuner.engine.region_tuner import RegionTuner
+from tuner.engine.tasks.proposed import ProposedTask
 
 
 @dataclass(frozen=True)
@@ -27,53 +27,46 @@ class Verbatim:
     config: str
 
 
-def patterns(rounds: Iterable[Exploration]) -> list[dict[str, Any]]:
-    """A report's `patterns`: an entry for each working candidate."""
-    entries = []
-    for exploration in rounds:
-        tuner: Any = exploration.proposer
-        while not hasattr(tuner, "_pattern"):
-            tuner = tuner._tuner  # A stand-in keeps its tuner there.
-        name = type(tuner).__name__
-        is_built_in = isinstance(tuner.rewrite, Transform)
-        origin = {
-            "tuner": name,
-            "transform": tuner.rewrite.name if is_built_in else f"custom:{name}",
-        }
-        for motif in exploration.motifs:
-            # A finished run is worth its report even where a pattern cannot be written down.
-            with contextlib.suppress(Exception):
-                entries += [
-                    origin | {"rank": e.rank, "ratio": e.ratio, "pattern": _encode(e.pattern)}
-                    for e in learnt(tuner, motif)
-                ]
-    return entries
+def entries(tuner: RegionTuner, tasks: Iterable[ProposedTask]) -> list[dict[str, Any]]:
+    """For a report's `patterns`: one for each working candidate."""
+    origin, found = {"tuner": type(tuner).__name__, "transform": tuner._transform}, []
+    for task in filter(ProposedTask.ranked, tasks):
+        # A finished run is worth its report even where a pattern cannot be written down.
+        with contextlib.suppress(Exception):
+            region = task.cutouts[0].fresh_copy()[1]
+            found += [
+                origin
+                | {"rank": n, "ratio": cost, "pattern": _encode(tuner._pattern(region, config))}
+                for n, (config, cost) in enumerate(task.ranked())
+            ]
+    return found
 
 
-def learnt(tuner: Any, motif: CutoutGroup, most: int | None = None) -> list[PatternRecord]:
-    ranked = motif.ranked()[:most]
-    region = motif.cutouts[0].fresh_copy()[1] if ranked else None
-    return [
-        PatternRecord(rank, ratio, tuner._pattern(region, candidate.config))
-        for rank, (candidate, ratio) in enumerate(ranked)
-    ]
+#: The name of a tuner's class, which is empty in the oldest reports, and that of its transform.
+Teacher = tuple[str, str]
+#: In place of a tuner's name, for the patterns of the stages.
+TUNE = "tune"
 
 
-def read(data: Mapping[str, Any]) -> tuple[set[tuple[str, str]], list[PatternRecord]]:
-    """A report's records, and the names of the tuners and transforms behind them.
-
-    Raises `ValueError` if an entry is damaged.
-    """
+def read(data: Mapping[str, Any]) -> dict[Teacher, list[PatternRecord]]:
+    """The records of each tuner in a report. Raises `ValueError` if an entry is damaged."""
     if "patterns" not in data:
         return _from_candidates(data)
-    origins, records = set(), []
+    found: dict[Teacher, list[PatternRecord]] = {}
     for index, entry in enumerate(data["patterns"]):
+        if entry.get("tuner") == TUNE:
+            continue
         for key, kinds in _FIELDS.items():
             if not isinstance(entry.get(key), kinds):
                 raise ValueError(f"patterns[{index}] has no usable '{key}'")
-        origins.add((entry["tuner"], entry["transform"]))
-        records.append(PatternRecord(entry["rank"], entry["ratio"], _decode(entry["pattern"])))
-    return origins, records
+        record = PatternRecord(entry["rank"], entry["ratio"], _decode(entry["pattern"]))
+        found.setdefault((entry["tuner"], entry["transform"]), []).append(record)
+    return found
+
+
+def of_stages(data: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A report's other entries, which each hold a `Pattern`."""
+    return [entry for entry in data.get("patterns", []) if entry.get("tuner") == TUNE]
 
 
 _FIELDS: dict[str, Any] = {
@@ -85,17 +78,17 @@ _FIELDS: dict[str, Any] = {
 }
 
 
-def _from_candidates(data: Mapping[str, Any]) -> tuple[set[tuple[str, str]], list[PatternRecord]]:
+def _from_candidates(data: Mapping[str, Any]) -> dict[Teacher, list[PatternRecord]]:
     """A report without patterns still tells which nodes each cutout had."""
-    origins, records = set(), []
+    found: dict[Teacher, list[PatternRecord]] = {}
     for cutout in data["cutouts"]:
         working = [c for c in cutout["candidates"] if c["status"] == "ok" and c["recipe"]]
         for rank, candidate in enumerate(sorted(working, key=lambda c: c["ratio"])):
-            origins |= {("", step["transform"]) for step in candidate["recipe"]}
-            step = candidate["recipe"][0]
-            pattern = Verbatim(step["address"]["check"], json.dumps(step["config"]))
-            records.append(PatternRecord(rank, candidate["ratio"], pattern))
-    return origins, records
+            for step in candidate["recipe"]:
+                pattern = Verbatim(step["address"]["check"], json.dumps(step["config"]))
+                record = PatternRecord(rank, candidate["ratio"], pattern)
+                found.setdefault(("", step["transform"]), []).append(record)
+    return found
 
 
 def _encode(pattern: Hashable) -> Any:

@@ -6,9 +6,9 @@ import math
 from dace import AllocationLifetime
 
 from tuner.apply.confirm import Rival
+from tuner.engine.context import TuneContext
 from tuner.engine.leaderboard import Entry
-from tuner.engine.task import TuningTask
-from tuner.search.budget import Budget
+from tuner.engine.tasks.staged import StagedTask
 from tuner.search.deadline import OutOfTime, within
 
 #: The parts of the budget that one pipeline, and all together, may take to apply.
@@ -20,13 +20,12 @@ _REPEATABLE = 0.1
 
 
 class Floor:
-    def __init__(self, task: TuningTask, budget: Budget) -> None:
-        self._task, self._budget = task, budget
+    def __init__(self, context: TuneContext, task: StagedTask) -> None:
+        self._task, self._budget, self._notes = task, context.budget, context.notes
         #: How long each pipeline took to apply.
         self._seconds: dict[str, float] = {}
-        self.notes: list[str] = []
 
-    def apply(self, share: float = ALL_PIPELINES) -> list[Entry]:
+    def apply(self, share: float) -> list[Entry]:
         """The pipelines, as far as their share of the budget and the limit on candidates allow."""
         task, budget = self._task, self._budget
         space = task.space
@@ -35,7 +34,7 @@ class Floor:
                 break
             spent = sum(self._seconds.values())
             if spent > (_ENOUGH if len(task.baselines) > 1 else share) * budget.seconds:
-                self.notes.append(f"DaCe's {name} was left out, as the stronger ones took long")
+                self._notes.append(f"DaCe's {name} was left out, as the stronger ones took long")
                 space.drop(name)
                 continue
             started = budget.spent
@@ -44,7 +43,7 @@ class Floor:
                 if draft := within(limit, functools.partial(space.baseline, name, space.general)):
                     task.add_pipeline(name, draft)
             except OutOfTime:
-                self.notes.append(
+                self._notes.append(
                     f"DaCe's {name} was stopped after {budget.spent - started:.1f} s, which was "
                     "its part of the budget"
                 )
@@ -70,6 +69,13 @@ class Floor:
         """The fastest pipeline that is right, even if the untouched program is faster."""
         working = [(n, e) for n, e in self._task.baselines.items() if e.cost < math.inf]
         return min(working, key=lambda pair: pair[1].cost, default=None)
+
+    @property
+    def rival(self) -> Rival | None:
+        """The best pipeline, unless the untouched program is as fast."""
+        if (best := self.best) is None or best[1].cost >= 1:
+            return None
+        return Rival(best[0], best[1].draft.sdfg, best[1].key)
 
     @property
     def seconds(self) -> float:

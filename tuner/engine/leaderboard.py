@@ -1,16 +1,20 @@
-"""Race whole programs against the best one so far."""
+"""Race a task's programs against the best one so far."""
 
 import math
+import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from tuner.apply.confirm import RecordedProgram
+from tuner.apply.recipe import Step
 from tuner.cutouts.identity import Identity
 from tuner.digest import digest
 from tuner.engine.races import Heat, Race
 from tuner.errors import describe
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import Request, Subject
+from tuner.measure.kernel import Kernel, Usage
+from tuner.measure.measurer import BASELINE, Request, Subject
 from tuner.outcome import Outcome
 from tuner.search import significance
 from tuner.search.budget import Budget
@@ -33,17 +37,48 @@ class Entry:
     seconds: float | None = None
 
 
-class Leaderboard:
-    """Timing against the leader keeps batches short, and shows a small gain over it directly."""
+@dataclass(frozen=True)
+class Candidate:
+    """A row of the report."""
 
-    def __init__(self, program: RecordedProgram, unchanged: Draft, clock: Budget) -> None:
-        self.program, self._clock = program, clock
-        self._identities: dict[Draft, Identity] = {}
-        self._by_draft: dict[Draft, Entry] = {}
-        self._subjects: dict[Entry, Subject] = {}
+    key: str
+    config: Any
+    steps: list[Step]
+    outcome: Outcome
+    cost: float = math.inf
+    seconds: float | None = None
+    #: Registers and spills, where nvcc has told them.
+    usage: Usage | None = None
+
+
+class Leaderboard:
+    """Timing against the leader keeps batches short, and shows a small gain over it directly.
+
+    `heat` is the effort for new entries. By default it follows from the leader's time.
+    """
+
+    def __init__(
+        self, program: RecordedProgram, unchanged: Draft, clock: Budget, heat: Effort | None = None
+    ) -> None:
+        self.program, self._clock, self._heat = program, clock, heat
+        self._identities: dict[Draft, Identity] = {unchanged.history[0]: program.identity}
+        self._by_draft = weakref.WeakKeyDictionary[Draft, Entry]()
+        #: The leader with its data, and all that has been built beside any leader.
+        self._subject: tuple[Entry, Subject] | None = None
+        self._kernels: dict[str, Kernel | Outcome] = {}
         self.entries: dict[str, Entry] = {}
-        self.unchanged = self.leader = self.entry(unchanged, "baseline")
+        self.unchanged = self.leader = self.entry(unchanged, BASELINE)
         self.leader.cost = 1.0
+
+    def candidate(self, entry: Entry, config: Any, steps: list[Step]) -> Candidate:
+        """For the unchanged program, or one that has an outcome."""
+        kernel = self._kernels.get(entry.key)
+        if entry is self.unchanged:
+            kernel = self.program.subject.kernels.get(BASELINE)
+        outcome = self.program.outcome if entry is self.unchanged else entry.outcome
+        assert outcome is not None
+        usage = kernel.usage if isinstance(kernel, Kernel) else None
+        return Candidate(entry.label, config, steps, outcome, entry.cost, entry.seconds, usage)
 
     def entry(self, draft: Draft, label: str) -> Entry:
         """The one entry for this graph."""
@@ -80,8 +115,8 @@ class Leaderboard:
 
     def _race(self, entries: Sequence[Entry]) -> Race[None]:
         leader_ms = self.program.median_ms * self.leader.cost
-        limit = max(1.0, 4 * leader_ms / 1e3)
-        heat = Effort(max(1, min(12, int(_HEAT_MS / leader_ms))), limit)
+        rounds = max(1, min(12, int(_HEAT_MS / leader_ms)))
+        heat = self._heat or Effort(rounds, max(1.0, 4 * leader_ms / 1e3))
         for entry, outcome in (yield from self.compare(entries, heat, "race")).items():
             self._note(entry, outcome)
         bar = significance.GAIN_RATIO * self.leader.cost
@@ -93,7 +128,7 @@ class Leaderboard:
             return
         finalists = ranked[:2]
         rounds = max(5, min(15, int(300 / leader_ms)))
-        final = Effort(rounds, limit, keep=1, settled=leader_ms < 100)
+        final = Effort(rounds, heat.timeout, keep=1, settled=leader_ms < 100)
         again = yield from self.compare(finalists, final, "final")
         for entry, outcome in again.items():
             entry.cost = outcome.ratio * self.leader.cost
@@ -101,8 +136,14 @@ class Leaderboard:
         winners = [e for e, o in again.items() if o.ok and significance.is_likely_gain(o.ratios)]
         self.leader = min(winners, key=lambda e: e.cost, default=self.leader)
 
-    def rate(self, entry: Entry, effort: Effort, stage: str) -> Race[None]:
+    @property
+    def time_limit(self) -> float:
+        """Seconds for one run of a program that may be as slow as the unchanged one."""
+        return max(1.0, 3 * self.program.running_ms / 1e3)
+
+    def rate(self, entry: Entry, stage: str) -> Race[None]:
         """Measure one that is not to lead."""
+        effort = Effort(6, self.time_limit, keep=None, settled=True)
         self._note(entry, (yield from self.compare([entry], effort, stage))[entry])
 
     def _note(self, entry: Entry, outcome: Outcome) -> None:
@@ -113,10 +154,20 @@ class Leaderboard:
         self, entries: Sequence[Entry], effort: Effort, stage: str
     ) -> Race[dict[Entry, Outcome]]:
         """Outcomes relative to the leader."""
-        program, leader = self.program, self.leader
-        if leader not in self._subjects:
-            self._subjects[leader] = program.variant(leader.draft.sdfg, leader.key)
-        request = Request(self._subjects[leader], {e.key: e.draft.sdfg for e in entries})
-        limit = effort.timeout or max(1.0, 3 * program.running_ms / 1e3)
-        found = yield Heat(request, replace(effort, timeout=limit), stage)
+        subject = self._leading_subject()
+        request = Request(subject, {entry.key: entry.draft.sdfg for entry in entries})
+        found = yield Heat(request, effort, stage)
+        self._kernels |= subject.kernels
         return {entry: found[entry.key] for entry in entries}
+
+    def _leading_subject(self) -> Subject:
+        program, leader = self.program, self.leader
+        if self._subject is None or self._subject[0] is not leader:
+            if leader is self.unchanged:
+                self._subject = leader, program.subject
+            else:
+                subject = program.variant(leader.draft.sdfg, leader.key)
+                built = self._kernels | {BASELINE: self._kernels.get(leader.key)}
+                subject.kernels = {key: kernel for key, kernel in built.items() if kernel}
+                self._subject = leader, subject
+        return self._subject[1]

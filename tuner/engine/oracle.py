@@ -11,6 +11,7 @@ from dace import SDFG
 from tuner.apply.confirm import LONG_MS, RecordedProgram, Rival, Verdict, cannot_be_tuned
 from tuner.dataset import Dataset, keep
 from tuner.engine import arrays
+from tuner.engine.context import TuneContext
 from tuner.engine.inputs import Inputs
 from tuner.engine.signed import SignedCheck
 from tuner.errors import TunerError, describe
@@ -18,10 +19,9 @@ from tuner.frontends.reference import python_results
 from tuner.measure import outputs, reference
 from tuner.measure.batch import SLOW_MS
 from tuner.measure.kernel import Kernel
-from tuner.measure.measurer import BASELINE, Measurer, Request, Subject
+from tuner.measure.measurer import BASELINE, Request, Subject
 from tuner.measure.runner import WorkerDied
 from tuner.outcome import Outcome
-from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
 
 UNTOUCHED = "the untouched program"
@@ -39,18 +39,12 @@ class Oracle:
     """`function` is the Python function or `@dace.program` that the program was parsed from."""
 
     def __init__(
-        self,
-        measurer: Measurer,
-        budget: Budget,
-        program: RecordedProgram,
-        given: Inputs,
-        function: Any = None,
+        self, context: TuneContext, program: RecordedProgram, given: Inputs, function: Any = None
     ) -> None:
-        self._measurer, self._budget, self._program = measurer, budget, program
-        self._given, self._function = given, function
+        self._measurer, self._budget, self._notes = context.measurer, context.budget, context.notes
+        self._program, self._given, self._function = program, given, function
         #: In words, for the report.
         self.name = UNTOUCHED
-        self.notes: list[str] = []
 
     def build(self, pipelines: Sequence[Rival]) -> None:
         self._measurer.runner.prepare(1)
@@ -84,7 +78,7 @@ class Oracle:
         if verdict.reason is None and (small := self._at_smaller_size(tuned)) and not small.ok:
             return Verdict(f"at smaller sizes: {small.status}: {small.reason}")
         if verdict.reason is None and self._smaller and not self._smaller.runs:
-            self.notes.append(
+            self._notes.append(
                 f"{UNTOUCHED} does not run on a corner of the inputs, so the result was checked at "
                 "the given sizes alone"
             )
@@ -191,7 +185,7 @@ class Oracle:
             results = within(min(60, self._seconds(_PYTHON)), run)
         except Exception as error:
             why = "it takes too long" if isinstance(error, OutOfTime) else describe(error)
-            self.notes.append(f"the results were not compared with Python's: {why:.200}")
+            self._notes.append(f"the results were not compared with Python's: {why:.200}")
             return None
         files = {}
         for name, result in results.items():

@@ -7,7 +7,7 @@ from tuner.apply.confirm import RecordedProgram
 from tuner.dataset import Dataset
 from tuner.engine import inputs
 from tuner.engine.leaderboard import Entry
-from tuner.engine.task import TuningTask
+from tuner.engine.tasks.staged import StagedTask
 from tuner.errors import TunerError
 from tuner.measure.batch import Effort
 from tuner.measure.measurer import Measurer, Request
@@ -17,7 +17,7 @@ _FACTORS = (0.5, 1.2)
 _WORST_RATIO = 1.05
 
 
-def general_branch(measurer: Measurer, task: TuningTask, seconds: float) -> Entry:
+def general_branch(measurer: Measurer, task: StagedTask, seconds: float) -> Entry:
     """The best program with symbolic sizes. It is run at other sizes if that fits in `seconds`."""
     fastest = task.fastest_at_any_size()
     safe = [task.leaderboard.unchanged, *task.baselines.values()]

@@ -14,7 +14,7 @@ from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import assigned_symbols
 from tuner.dataset import Dataset
 from tuner.digest import digest
-from tuner.engine.exploration import Proposer
+from tuner.engine.tasks.proposed import Proposer
 from tuner.measure import host_arch, machine
 from tuner.measure.builder import Builder
 from tuner.measure.measurer import Measurer
@@ -60,7 +60,7 @@ class _Planned:
 
     def __init__(self, tuner: Proposer, plan: BuildPlan, notes: list[str]) -> None:
         self._tuner, self._plan, self._notes = tuner, plan, notes
-        self._held: set[str] = set()
+        self._transform, self._held = tuner._transform, set[str]()
 
     def space(self, cutout: Cutout) -> Iterable[Any]:
         listed = self._plan.lists.get(cutout.label)
@@ -82,11 +82,11 @@ class _Planned:
 
 
 def follow_plan(
-    measurer: Measurer, program: RecordedProgram, tuner: Proposer, transform: str, notes: list[str]
+    measurer: Measurer, program: RecordedProgram, tuner: Proposer, notes: list[str]
 ) -> Proposer:
     """What proposes a run's candidates: the tuner, or the list that was built ahead for it."""
     fingerprint, values = program.identity.fingerprint, program.dataset.scalars
-    plan = BuildPlan(measurer.builder, program.sdfg, fingerprint, values, transform)
+    plan = BuildPlan(measurer.builder, program.sdfg, fingerprint, values, tuner._transform)
     if not plan.lists:
         return tuner
     own = measurer.builder.toolchain

@@ -6,7 +6,7 @@ from typing import Any
 from tuner.apply import recipe
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.regions import Region
-from tuner.engine.exploration import Proposer
+from tuner.engine.tasks.proposed import Proposer
 from tuner.errors import Illegal
 from tuner.space import parameters
 from tuner.space.rules import Rules
@@ -21,11 +21,9 @@ class Restricted:
     What the user should hear of goes to `doubts`, since warnings are off while a run goes on.
     """
 
-    def __init__(
-        self, tuner: Proposer, transform: str, rules: Rules, doubts: list[str], *, adds: bool
-    ) -> None:
-        self._doubts, self._unknown = doubts, set[str]()
-        self._tuner, self._transform, self._rules, self._adds = tuner, transform, rules, adds
+    def __init__(self, tuner: Proposer, rules: Rules, doubts: list[str], *, adds: bool) -> None:
+        self._doubts, self._unknown, self._transform = doubts, set[str](), tuner._transform
+        self._tuner, self._rules, self._adds = tuner, rules, adds
 
     def space(self, cutout: Cutout) -> list[Any]:
         own = [recipe.as_json(config) for config in self._tuner.space(cutout)]

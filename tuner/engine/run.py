@@ -1,234 +1,113 @@
-"""Carry out a search from start to end: choose the campaign, run it, and write its report."""
+"""The one flow behind `tune`, `optimize` and `transfer`, which differ only in their tasks."""
 
 import contextlib
-import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
+import dace
 from dace import SDFG
 
-from tuner import dace_quirks
-from tuner.apply import guard, protection
-from tuner.apply.checked import check_calls
-from tuner.apply.confirm import RecordedProgram, Verdict
-from tuner.engine import findings, motifs
-from tuner.engine.account import Account
-from tuner.engine.campaign import Campaign, too_short
-from tuner.engine.context import TuneContext, constant_copy
-from tuner.engine.gpu_campaign import GpuCampaign, Start
-from tuner.engine.inputs import Inputs, Origin
-from tuner.engine.motif_account import MotifAccount
-from tuner.engine.motif_campaign import MotifCampaign
+from tuner.apply import guard
+from tuner.apply.confirm import RecordedProgram
+from tuner.engine.context import TuneContext
+from tuner.engine.explain.report import build_report
+from tuner.engine.inputs import Inputs
 from tuner.engine.oracle import Oracle
-from tuner.engine.selection import Selection
-from tuner.errors import TunerError, describe
-from tuner.measure.measurer import open_measurer
-from tuner.patterns import library, partition
-from tuner.patterns.division import divide
-from tuner.patterns.pattern import Pattern
+from tuner.engine.scheduler import TaskScheduler
+from tuner.engine.selection import Selector
+from tuner.engine.tasks.gpu_program import Start
+from tuner.engine.tasks.task_set import TaskSet
+from tuner.measure.measurer import Measurer, open_measurer
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
-from tuner.search.strategies import Strategy
 from tuner.space.inheritance import as_document
 from tuner.space.rules import Rules
-from tuner.stages.stages import TREE
 
-#: A confirmation that is under way may overrun the budget by this part of it.
-_GRACE = 0.07
-#: Of the time to search a large program, this part is for its loop tree, and the rest for motifs.
-_FOR_THE_TREE = 0.6
-#: A large program that takes over this part of the budget to lift is left to its motifs.
-_FOR_LIFTING = 0.15
-#: One that takes over this part gets no copy with constant sizes, which would double every build.
-_FOR_TWO_TREES = 0.01
+Tasks = TypeVar("Tasks", bound=TaskSet[Any])
 
 
 @dataclass(frozen=True)
-class Result:
-    """The tuned program, which is an unchanged copy where nothing gained, and its report."""
+class TuningJob:
+    """What a caller gives to every kind of run."""
 
     sdfg: SDFG
-    report: Report
-
-    def _repr_html_(self) -> str:
-        return self.report._repr_html_()
-
-
-@dataclass(frozen=True)
-class TuneOptions:
-    """What a caller asks for. The rest is as in `TuneContext`."""
-
+    inputs: Inputs
     rules: Rules
     budget: Budget
-    strategy: Callable[[], Strategy | None]
-    on_gpu: bool
-    #: None for those of the store, which then also gets the new ones.
-    patterns: Sequence[Pattern] | None
-    limit: float = math.inf
-    hints: int = 3
+    executor: Executor | None = None
+    report_path: str | os.PathLike[str] | None = None
+    measurement: dace.InstrumentationType | None = None
     #: The function or `@dace.program` that the program was parsed from.
     function: Any = None
 
 
-def carry_out(
-    options: TuneOptions,
-    sdfg: SDFG,
-    given: Inputs,
-    executor: Executor | None,
-    report_path: str | os.PathLike[str] | None,
-) -> Result:
-    start, clock = Start.of(sdfg) if options.on_gpu else None, options.budget
-    first = start.on_gpu if start else sdfg
-    with open_measurer(first, executor=executor, tolerances=options.rules.tolerances) as measurer:
-        path = reports.prepare_path(report_path, sdfg.name)
-        program = RecordedProgram(
-            measurer, sdfg, given.dataset(sdfg, measurer.scratch), start and start.stand_in
-        )
-        rules = options.rules.bound_to(program.sdfg, program.dataset.scalars)
-        known = library.stored(measurer.store) if options.patterns is None else options.patterns
-        context = TuneContext(
-            measurer, clock, rules, options.strategy, known, options.limit, options.hints
-        )
-        with clock.phase("headers"), measurer.turn:
-            # Slow once after installing, which must not pass for the cost of every build.
-            measurer.builder.toolchain.header_flags()
-        run = _Run(
-            context, program, Oracle(measurer, clock, program, given, options.function), start
-        )
-        run.until_deadline()
-        learnt = run.account.campaign.patterns(clock.seconds if run.is_finished else 0)
-        chosen, data = run.findings(given.origin)
-        origin = {"tuner": "tune", "exact": context.exact}
-        data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
-        data["space"] = as_document(options.rules)
-        versions = guard.versions(data["confirmed"])
-        report = reports.write(data, path, chosen.sdfg, versions)
-        if options.patterns is None and not measurer.was_disturbed:
-            library.keep(measurer.store, learnt)
-        return Result(check_calls(chosen.sdfg), report)
-
-
-class _Run:
+class Run:
     """It can be stopped at any point, and still has a right program and an account of itself."""
 
-    def __init__(
-        self, context: TuneContext, program: RecordedProgram, oracle: Oracle, start: Start | None
-    ) -> None:
-        self._context, self._is_large = context, start is None and partition.is_large(program.sdfg)
-        #: Whether the tree of the whole program goes first, and its graph is not searched whole.
-        self._prefers_tree = self._is_large or (
-            not start and partition.has_many_loops(program.sdfg)
-        )
-        if start:
-            self._whole: Campaign = GpuCampaign(context, program, oracle, start)
-        else:
-            # Each motif of a large program gets its own constant sizes.
-            task = context.task(program, specializes=not self._prefers_tree)
-            self._whole = Campaign(context, task, oracle)
-        self.account: Account | MotifAccount = Account(self._whole)
-        self._insights: dict[str, Any] = {"gains": [], "still_slow": []}
-        self.is_finished = False
+    def __init__(self, job: TuningJob, measurer: Measurer, start: Start | None) -> None:
+        self.job, self.context = job, TuneContext(measurer, job.budget)
+        self._path = reports.prepare_path(job.report_path, job.sdfg.name)
+        dataset = job.inputs.dataset(job.sdfg, measurer.scratch)
+        self.program = RecordedProgram(measurer, job.sdfg, dataset, start and start.stand_in)
+        self.oracle = Oracle(self.context, self.program, job.inputs, job.function)
+        self.selector = Selector(self.context, self.program, self.oracle)
+        self.scheduler = TaskScheduler(self.context, self.selector)
+        self.task_sets: list[TaskSet[Any]] = []
 
-    def until_deadline(self) -> None:
-        budget, notes = self._context.budget, self._whole.notes
+    def add(self, task_set: Tasks) -> Tasks:
+        self.task_sets.append(task_set)
+        return task_set
+
+    def search(self, task_set: TaskSet[Any], share: float = 1) -> None:
+        """Search for a share of the time that is left, and confirm the winners."""
+        self.scheduler.search(task_set, share)
+        self.selector.settle(task_set)
+
+    def until_deadline(self, work: Callable[[], None]) -> bool:
+        """Returns whether the work came to its end."""
+        budget = self.job.budget
         try:
-            within(budget.left + _GRACE * budget.seconds, self._search)
-            with contextlib.suppress(OutOfTime):
-                within(budget.left, lambda: self._insights.update(self.account.insights()))
+            within(budget.overtime, work)
         except OutOfTime:
-            notes.append(f"the budget of {budget.seconds:g} s ran out in the phase '{budget.last}'")
-        except KeyboardInterrupt:
-            if not self._whole.program.is_timed:
-                raise
-            notes.append("interrupted: this is the best program confirmed until then")
-
-    def _search(self) -> None:
-        has_tree = self._prefers_tree and self._lift()
-        self._whole.open(before_tree=has_tree)
-        if has_tree and not self._is_large:
-            self._whole.run_tree(1)
-            self._whole.settle()
-            self.is_finished = True
-            return
-        if self._is_large:
-            if has_tree:
-                self._whole.run_tree(_FOR_THE_TREE)
-            self._whole.settle()
-            if self._context.budget.left < self._whole.settling:
-                self._whole.notes.append(too_short(self._context.budget))
-                return
-            self._divide()
-        campaign = self.account.campaign
-        campaign.run()
-        if campaign.result is self._whole.result and self._whole.has_own_result:
-            self.account = Account(self._whole)
-        self.is_finished = True
-
-    def _lift(self) -> bool:
-        """Whether the tree holds a large program as a whole. Its cost grows only with the size."""
-        space, budget = self._whole.task.space, self._context.budget
-
-        def lift() -> None:
-            with budget.phase("lifting"):
-                start = budget.spent
-                if TREE in space.routes:
-                    has_time = budget.spent - start < _FOR_TWO_TREES * budget.seconds
-                    space.keep_to_tree(constant_copy(self._whole.program) if has_time else None)
-
-        try:
-            within(_FOR_LIFTING * budget.seconds, lift)
-        except OutOfTime:
+            self.scheduler.stop_because(
+                f"the budget of {budget.seconds:g} s ran out in the phase '{budget.last}'"
+            )
             return False
-        return TREE in space.routes
+        return True
 
-    def _divide(self) -> None:
-        """Go on with the motifs, if the program can be cut into such."""
-        context, program = self._context, self._whole.program
-        try:
-            with context.budget.phase("divide"):
-                division = divide(program.sdfg, program.dataset.scalars, context.rules)
-            with context.budget.phase("recording"):
-                found, skipped = motifs.record(context.measurer, program, division)
-        except TunerError:
-            raise
-        except Exception as error:
-            note = f"the program is large, but is searched as a whole: {describe(error)}"
-            self._whole.notes.append(note)
-        else:
-            campaign = MotifCampaign(context, self._whole, division, found)
-            self.account = MotifAccount(campaign, division.skipped | skipped)
-
-    def findings(self, origin: Origin) -> tuple[Selection, dict[str, Any]]:
-        """The result, and the report's content."""
-        account, whole = self.account, self._whole
-        notes = list(dict.fromkeys([*whole.floor.notes, *whole.oracle.notes, *whole.notes]))
-        chosen = replace(account.campaign.result, notes=notes)
-        if not chosen.steps:
-            chosen.sdfg = dace_quirks.clone(chosen.sdfg)
-            protection.keep_atomics_out(chosen.sdfg)
-        cutouts = account.cutouts()
-        is_tried = any(each["candidates"][1:] for each in [*cutouts, *Account(whole).cutouts()])
-        if not is_tried:
-            why = "no transform changes this program, within the space and the limit on candidates"
-            why = whole.notes[-1] if whole.notes else why
-            chosen.verdict = Verdict(f"nothing was tried: {why}")
-        data = findings.document(
-            whole.measurer,
-            whole.program,
-            chosen,
-            whole.budget,
-            origin,
-            cutouts,
-            account.skipped(),
-            applied=True,
-            changes=account.changes(),
+    def describe(self, shown: list[TaskSet[Any]], *, applied: bool) -> dict[str, Any]:
+        """The report's content, with the cutouts of the `shown` sets."""
+        result, why_untried = self.selector.result, None
+        if not any(task_set.is_tried for task_set in self.task_sets):
+            why_untried = self.scheduler.shortage or self.task_sets[-1].why_untried
+        data = build_report(
+            self.context, self.program, result, self.task_sets, shown, why_untried, applied=applied
         )
-        data["summary"] |= {"oracle": whole.oracle.name, "tried": is_tried}
-        data["crashes"] = findings.crashes(account.crashes())
-        data["remarks"] = findings.remarks(account.remarks())
-        return chosen, data | account.baselines() | self._insights
+        data["program"]["inputs"] = self.job.inputs.origin
+        if self.job.inputs.origin == "random":
+            data["summary"]["notes"].append(
+                "tuned on seeded random data, since no inputs were given"
+            )
+        data["summary"]["oracle"] = self.oracle.name
+        return data | {"space": as_document(self.job.rules)}
+
+    def write(self, data: dict[str, Any]) -> Report:
+        versions = guard.versions(data["confirmed"])
+        return reports.write(data, self._path, self.selector.result.sdfg, versions)
+
+
+@contextlib.contextmanager
+def open_run(job: TuningJob, start: Start | None = None) -> Iterator[Run]:
+    """`start` is how the program is first run on a GPU, if it is tuned for one."""
+    with open_measurer(
+        start.on_gpu if start else job.sdfg,
+        job.measurement,
+        executor=job.executor,
+        tolerances=job.rules.tolerances,
+    ) as measurer:
+        yield Run(job, measurer, start)

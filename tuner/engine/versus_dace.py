@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from dataclasses import replace
 
 from dace import SDFG
 
@@ -10,13 +9,13 @@ from tuner import dace_quirks
 from tuner.apply import recipe
 from tuner.apply.confirm import LONG_MS, Lead, RecordedProgram
 from tuner.cutouts.regions import Region
-from tuner.engine.selection import Selection
+from tuner.engine.context import TuneContext
+from tuner.engine.tasks.task_set import Selection
 from tuner.measure import machine
 from tuner.measure.batch import Effort
 from tuner.measure.measurer import Measurer, Request
 from tuner.patterns import partition
 from tuner.reporting.headline import NO_PIPELINE
-from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
 from tuner.transforms import TRANSFORMS
 from tuner.transforms.graph.dace_pipelines import BASELINES
@@ -25,16 +24,16 @@ from tuner.transforms.graph.dace_pipelines import BASELINES
 _SECONDS, _RUNS = 30, 8
 
 
-def compare_with_dace(
-    measurer: Measurer, program: RecordedProgram, chosen: Selection, budget: Budget
-) -> None:
-    """Add the lead over the best pipeline to a confirmed gain, if the budget leaves time."""
-    if chosen.verdict.reason or machine.uses_gpu(chosen.sdfg) or partition.is_large(program.sdfg):
-        return
-    seconds = min(budget.left, _SECONDS + _RUNS * program.median_ms / 1e3)
-    with contextlib.suppress(OutOfTime), budget.phase("DaCe's pipelines"):
-        lead = within(seconds, lambda: _lead(measurer, program, chosen))
-        chosen.verdict = replace(chosen.verdict, over_dace=lead)
+def lead_over_dace(
+    context: TuneContext, program: RecordedProgram, chosen: Selection
+) -> Lead | None:
+    """For a confirmed gain. None if the budget leaves no time."""
+    if machine.uses_gpu(chosen.sdfg) or partition.is_large(program.sdfg):
+        return None
+    seconds = min(context.budget.left, _SECONDS + _RUNS * program.median_ms / 1e3)
+    with contextlib.suppress(OutOfTime), context.budget.phase("DaCe's pipelines"):
+        return within(seconds, lambda: _lead(context.measurer, program, chosen))
+    return None
 
 
 def _lead(measurer: Measurer, program: RecordedProgram, chosen: Selection) -> Lead | None:

@@ -5,6 +5,9 @@ import math
 import time
 from collections.abc import Iterator
 
+#: A confirmation that is under way may overrun the budget by this part of it.
+_GRACE = 0.07
+
 
 class Budget:
     def __init__(self, seconds: float | None) -> None:
@@ -31,3 +34,8 @@ class Budget:
     @property
     def left(self) -> float:
         return self.seconds - self.spent
+
+    @property
+    def overtime(self) -> float:
+        """The seconds until all work is stopped."""
+        return self.left + _GRACE * self.seconds

@@ -49,8 +49,8 @@ class Space:
     ) -> None:
         self._rules = (rules or Rules()).bound_to(sdfg, symbols).with_sizes(symbols).within(sdfg)
         self.general = Draft(sdfg)
-        may_specialize = constant is not None and self._rules.allows("specialize")
-        self.constant = Draft(constant) if may_specialize else None
+        self.constant: Draft | None = None
+        self.specialize(constant)
         self._exact = exact
         self._tree = TreeStage(symbols, self._rules, is_exact=exact)
         has_sums = any(isinstance(n, nodes.LibraryNode) for n, _ in sdfg.all_nodes_recursive())
@@ -93,9 +93,7 @@ class Space:
         may_lift = self._rules.allows("loop_tree")
         return (GRAPH, TREE) if may_lift and self._tree.can_hold(self.general) else (GRAPH,)
 
-    def keep_to_tree(self, constant: SDFG | None) -> None:
-        """For a large program, whose graph is rewritten piece by piece."""
-        self.routes = (TREE,)
+    def specialize(self, constant: SDFG | None) -> None:
         if constant is not None and self._rules.allows("specialize"):
             self.constant = Draft(constant)
 

@@ -15,8 +15,8 @@ from tuner.reporting import report as reports
 from tuner.reporting.recipes import flattened
 from tuner.reporting.report import Report
 from tuner.transforms.transform import Rewrite
-from tuner.tuners.base import check_program, transform_name
-from tuner.tuners.teachers import Own
+from tuner.tuners.checks import check_program
+from tuner.tuners.teachers import Own, instance, missing
 
 
 def report_for(sdfg: SDFG, report: Report | str | os.PathLike[str]) -> Report:
@@ -38,13 +38,13 @@ def transforms_for(sdfg: SDFG, report: Report, tuners: Iterable[Own]) -> dict[st
     """The built-in ones and those of the user's tuners. Refuses a recipe that needs another."""
     transforms: dict[str, Rewrite] = dict(ALL_TRANSFORMS)
     for given in tuners:
-        tuner = given(sdfg) if isinstance(given, type) else given
-        transforms[transform_name(tuner)] = tuner.rewrite
+        tuner = instance(given, sdfg)
+        transforms[tuner._transform] = tuner.rewrite
     needed = {step["transform"] for step in flattened(report.data["confirmed"])}
     for name in sorted(needed - transforms.keys()):
         if not name.startswith("custom:"):
             raise TunerError(f"The report uses the unknown transform '{name}'. Upgrade dace-tuner.")
-        raise TunerError(f"The report uses your own tuner: in Python, pass tuners=[{name[7:]}].")
+        raise missing(name.removeprefix("custom:"))
     return transforms
 
 

@@ -15,7 +15,7 @@ from tuner.cutouts.regions import Region, address_of, at
 from tuner.dace_quirks import clone
 from tuner.errors import Illegal, TunerError
 from tuner.space.loading import SpaceSource
-from tuner.tuners.base import CutoutTuner, transform_name
+from tuner.tuners.base import CutoutTuner
 
 
 class TransformTuner(CutoutTuner):
@@ -46,7 +46,7 @@ class TransformTuner(CutoutTuner):
             return True
         # Constraints need the sizes, which are not known yet.
         rules = replace(self._rules, constraints={})
-        configs = rules.configs(transform_name(self), self._space, cutout.region)
+        configs = rules.configs(self._transform, self._space, cutout.region)
         return any(self._applies(cutout.fresh_copy()[1], config) for config in configs)
 
     def _match(self, region: Region, pattern: Any) -> list[Any]:

@@ -1,25 +1,32 @@
-"""The search over one program, and the recipes that come of it. Its caller sets the pace."""
+"""A task whose candidates come from the stages of `tune`."""
 
 import collections
 import itertools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dace import AllocationLifetime
 
+from tuner import dace_quirks
 from tuner.apply import guard
 from tuner.apply.confirm import RecordedProgram
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.regions import Region
-from tuner.engine.leaderboard import Entry, Leaderboard
+from tuner.engine.context import TuneContext
+from tuner.engine.leaderboard import Candidate, Entry, Leaderboard
 from tuner.engine.races import Race
-from tuner.measure.batch import Effort
-from tuner.patterns.advice import WarmStart
-from tuner.patterns.pattern import Choice, Pattern
-from tuner.search.strategies import Knob, Point
+from tuner.engine.tasks.task import TuningTask
+from tuner.engine.workload import Workload
+from tuner.errors import Crash
+from tuner.patterns.advice import Advice, WarmStart
+from tuner.patterns.pattern import Choice, Pattern, Setting
+from tuner.remarks import Remark
+from tuner.search.strategies import Knob, Point, Strategy
+from tuner.space.rules import Rules
 from tuner.stages.draft import Draft
 from tuner.stages.stages import Space
 from tuner.store import PASSING
@@ -33,19 +40,48 @@ _WORTH_KEEPING_ARRAYS = 1.15
 _PATIENCE = 200
 
 
-def recorded_sizes(program: RecordedProgram) -> dict[str, int]:
-    return {name: int(program.dataset.scalars[name]) for name in guard.size_symbols(program.sdfg)}
+@dataclass(frozen=True)
+class StagedSearch:
+    """How `tune` walks through the stages, whether of a whole program or of each motif."""
+
+    rules: Rules
+    #: Makes the strategy that follows the advice; without one, only the advice is tried.
+    strategy: Callable[[], Strategy] | None
+    #: None stands for those of the store.
+    patterns: Sequence[Pattern] | None
+    #: The most programs to measure, the unchanged one included, and the most patterns among them.
+    limit: float = math.inf
+    hints: int = 3
+    #: The part of the budget that one task can count on.
+    share: float = 1
+
+    @property
+    def exact(self) -> bool:
+        return bool(self.rules.exact)
+
+    def setting(self, context: TuneContext, program: RecordedProgram) -> Setting:
+        return Setting.of(program, context.measurer.environment, exact=self.exact)
 
 
-class TuningTask:
-    """At most `limit` programs are measured, the unchanged one included."""
+class StagedTask(TuningTask):
+    """The default `space` is that of the CPU, and the default `unchanged` its starting point."""
+
+    least_batch = 6
 
     def __init__(
-        self, space: Space, leaderboard: Leaderboard, strategy: WarmStart, limit: float
+        self,
+        context: TuneContext,
+        workload: Workload,
+        search: StagedSearch,
+        space: Space | None = None,
+        unchanged: Draft | None = None,
     ) -> None:
-        self.space, self.leaderboard, self.program = space, leaderboard, leaderboard.program
-        self._strategy, self._limit = strategy, limit
-        self.sizes = recorded_sizes(self.program)
+        program, scalars = workload.program, workload.program.dataset.scalars
+        space = space or Space(program.sdfg, None, scalars, exact=search.exact, rules=search.rules)
+        super().__init__(workload, Leaderboard(program, unchanged or space.general, context.budget))
+        self._context, self.space, self._limit = context, space, search.limit
+        self.begin_with(search)
+        self.sizes = {name: int(scalars[name]) for name in guard.size_symbols(program.sdfg)}
         self.points: dict[Entry, Point] = {}
         #: DaCe's own pipelines, by name.
         self.baselines: dict[str, Entry] = {}
@@ -53,6 +89,31 @@ class TuningTask:
         self._has_pipelines = True
         self._made: dict[Point, Entry] = {}
         self._tried: dict[str, set[Any]] = collections.defaultdict(set)
+
+    def begin_with(self, search: StagedSearch) -> None:
+        """Take its strategy and its patterns."""
+        setting = search.setting(self._context, self.program)
+        advice = Advice(search.patterns or (), setting, search.share * self._context.budget.seconds)
+        self._strategy = WarmStart(
+            advice, search.strategy() if search.strategy else None, search.hints
+        )
+
+    def specialize(self) -> None:
+        """Make the candidates from a copy with the recorded sizes as constants."""
+        try:
+            constant = (
+                guard.with_constant_sizes(self.program.sdfg, self.sizes) if self.sizes else None
+            )
+            if constant is not None:
+                dace_quirks.validate(constant)
+        except Exception:  # DaCe cannot substitute into every graph; the search goes on without.
+            return
+        self.space.specialize(constant)
+
+    @property
+    def promise(self) -> float:
+        """Each further candidate is less likely to win."""
+        return self.remaining_ms / (1 + len(self.points))
 
     @property
     def room(self) -> float:
@@ -154,7 +215,7 @@ class TuningTask:
 
     def time_symbolic_variant(self, entry: Entry) -> Race[None]:
         if entry.outcome is None and entry is not self.leaderboard.unchanged:
-            yield from self.leaderboard.rate(entry, Effort(6, keep=None, settled=True), "twin")
+            yield from self.leaderboard.rate(entry, "any size")
 
     def fast_branch(self) -> Entry | None:
         """The best program with constant sizes, unless the leader does as well without them."""
@@ -184,6 +245,25 @@ class TuningTask:
             "general": [step.to_json() for step in general.draft.steps],
         }
         return Step("specialize", regions.address_of(Region(self.program.sdfg)), config)
+
+    def candidates(self) -> list[Candidate]:
+        board = self.leaderboard
+        return [
+            board.candidate(
+                e, {"sizes": self.sizes if self.is_constant(e) else None}, e.draft.steps
+            )
+            for e in board.entries.values()
+            if e.outcome is not None or e is board.unchanged
+        ]
+
+    def remarks(self, kept: Entry | None) -> Iterator[Remark]:
+        yield from (kept or self.leaderboard.unchanged).draft.remarks
+        entries = self.leaderboard.entries.values()
+        for draft in dict.fromkeys(draft for entry in entries for draft in entry.draft.history):
+            yield from (remark.as_lost for remark in draft.own_remarks)
+
+    def crashes(self) -> list[Crash]:
+        return [crash for e in self.leaderboard.entries.values() for crash in e.draft.crashes]
 
     def pattern(self, budget: float) -> Pattern | None:
         """The best point, for later searches. `budget` is what this one was allowed."""

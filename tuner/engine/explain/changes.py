@@ -14,7 +14,10 @@ from tuner import dace_quirks
 from tuner.apply import guard, protection, recipe
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
-from tuner.engine.listing import listing
+from tuner.engine.context import TuneContext
+from tuner.engine.explain.listing import listing
+from tuner.engine.tasks.task import TuningTask
+from tuner.engine.tasks.task_set import Selection
 from tuner.reporting.recipes import branch_labels, outline
 from tuner.search.budget import Budget
 from tuner.search.deadline import within
@@ -22,6 +25,8 @@ from tuner.transforms.transform import Rewrite
 
 #: No further step is run again after this long, and one that is running gets as long again.
 _SECONDS = 1.0
+#: The same for all regions of a large program together.
+_SECONDS_FOR_REGIONS = 5.0
 #: In a graph with more nodes, no step is run again only to see what it did alone. A map with one
 #: statement has about four.
 _LARGE = 500
@@ -29,6 +34,23 @@ _LARGE = 500
 _TOO_LARGE = 2000
 #: The most steps with a difference of their own, and the most lines and columns in a difference.
 _STEPS, _LINES, _COLUMNS = 50, 200, 240
+
+
+def of_result(
+    context: TuneContext, program: SDFG, result: Selection, labels: Mapping[TuningTask, str]
+) -> list[dict[str, Any]]:
+    """Those of the whole program; for motifs and in a large program, those of each winner."""
+    winners = [winner for winner in result.winners if winner.task in labels]
+    has_regions = any(not winner.task.program.whole for winner in winners)
+    has_motifs = any(step.transform == "motifs" for step in result.steps)
+    by_region = has_motifs or (has_regions and is_large(program))
+    # A run that has used up its budget still gets a few differences.
+    most = _SECONDS_FOR_REGIONS if by_region else _SECONDS
+    budget = Budget(min(most, max(context.budget.left, most / 4)))
+    show = functools.partial(entries, transforms=context.transforms, budget=budget)
+    if not by_region:
+        return show(program.name, program, result.steps, after=result.sdfg)
+    return [e for w in winners for e in show(labels[w.task], w.task.program.sdfg, w.steps)]
 
 
 def entries(
@@ -64,11 +86,6 @@ def entries(
             bare = None if after is None or protection.is_protected(after) else after
             _fill(found[0], before, steps, bare, transforms, budget)
     return found
-
-
-def allowance(budget: Budget) -> Budget:
-    """The time for a run's differences. A run that has used up its own still gets a few."""
-    return Budget(min(_SECONDS, max(budget.left, _SECONDS / 4)))
 
 
 def is_large(sdfg: SDFG, most: int = _LARGE) -> bool:

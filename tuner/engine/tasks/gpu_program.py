@@ -1,4 +1,4 @@
-"""A run of `tune` on a GPU, where a batch takes as long to compile for one program as for many."""
+"""A whole program on a GPU, where a batch takes as long to compile for one program as for many."""
 
 from dataclasses import dataclass
 
@@ -12,11 +12,13 @@ from tuner.cutouts import regions
 from tuner.cutouts.cut import evaluate
 from tuner.cutouts.probes import span
 from tuner.cutouts.regions import Region
-from tuner.engine.campaign import Campaign
-from tuner.engine.context import TuneContext, constant_copy
+from tuner.engine.context import TuneContext
 from tuner.engine.leaderboard import Entry
 from tuner.engine.oracle import Oracle
-from tuner.engine.profile import Spot
+from tuner.engine.tasks.staged import StagedSearch, StagedTask
+from tuner.engine.tasks.task_set import Selection
+from tuner.engine.tasks.whole_program import WholeProgram
+from tuner.engine.workload import Workload
 from tuner.errors import Illegal, TunerError
 from tuner.measure import machine
 from tuner.search.strategies import Point
@@ -60,58 +62,64 @@ class Start:
         return Start(moved, (step,) if is_stranded else ())
 
 
-class GpuCampaign(Campaign):
+class GpuProgram(WholeProgram):
     overhead = _NVCC_SECONDS
 
     def __init__(
-        self, context: TuneContext, program: RecordedProgram, oracle: Oracle, start: Start
+        self,
+        context: TuneContext,
+        program: RecordedProgram,
+        search: StagedSearch,
+        start: Start,
+        base: Selection | None = None,
     ) -> None:
-        sdfg, scalars = program.sdfg, program.dataset.scalars
-        # Over constant ranges DaCe computes indices in 32 bits.
-        is_huge = any(
-            (evaluate(span(desc), sdfg.constants | scalars) or 0) >= 2**31
-            for desc in sdfg.arrays.values()
-        )
-        constant = None if is_huge else constant_copy(program)
-        space = GpuSpace(sdfg, constant, scalars, rules=context.rules)
-        moved = Draft(start.on_gpu, space.general, "moving to the GPU", start.steps)
-        task = context.task_in(program, space, moved if start.steps else space.general)
-        super().__init__(context, task, oracle)
+        self._start = start
+        super().__init__(context, program, search, base)
         if start.steps:
-            self.notes.append(
+            context.notes.append(
                 "the program cannot run as it is, so the baseline has each of its maps as a kernel"
             )
 
-    def open(self, *, before_tree: bool = False) -> None:
+    def _task(self, workload: Workload, search: StagedSearch) -> StagedTask:
+        sdfg, scalars, start = self.program.sdfg, self.program.dataset.scalars, self._start
+        space = GpuSpace(sdfg, None, scalars, rules=search.rules)
+        moved = Draft(start.on_gpu, space.general, "moving to the GPU", start.steps)
+        task = StagedTask(self.context, workload, search, space, moved if start.steps else None)
+        # Over constant ranges DaCe computes indices in 32 bits.
+        sizes = [evaluate(span(desc), sdfg.constants | scalars) for desc in sdfg.arrays.values()]
+        if all((size or 0) < 2**31 for size in sizes):
+            task.specialize()
+        return task
+
+    def open(self, oracle: Oracle, share: float) -> None:
         """DaCe's pipelines wait for the first round, as each batch costs a call of nvcc."""
         with self.budget.phase("baseline"):
-            self.oracle.establish([])
+            oracle.establish([])
         if machine.uses_gpu(self.program.sdfg):
             self.overhead = min(self.overhead, self.budget.phases["baseline"])
         self.pace = 1.5 + 4 * self.program.median_ms / 1e3
 
-    def _entrants(self, size: int, deadline: float, spots: list[Spot]) -> list[Entry]:
+    def entrants(self, task: StagedTask, count: int, deadline: float) -> list[Entry]:
         """The first round is a full one too, as whatever is built later costs another batch."""
-        is_first = not self.task.points
-        new = super()._entrants(size, deadline, spots)
-        new += self.task.pipelines(lambda: self.budget.spent < deadline + self.overhead)
-        if is_first and self.task.room > 1:
-            new.append(self.task.symbolic_variant(Point()))
-            count = int(min(size - len(new), self.task.room - 1))
-            new += self.task.propose(count, lambda: self.budget.spent < deadline)
+        new = super().entrants(task, count, deadline)
+        new += task.pipelines(lambda: self.budget.spent < deadline + self.overhead)
+        if not task.batches and task.room > 1:
+            new.append(task.symbolic_variant(Point()))
+            rest = int(min(count - len(new), task.room - 1))
+            new += task.propose(rest, lambda: self.budget.spent < deadline)
         return new
 
     @property
-    def _explaining(self) -> float:
+    def held_back(self) -> float:
         return 0
 
     @property
     def _has_time_for_symbolic_variant(self) -> bool:
-        return self.budget.left > self._reserve + self.overhead
+        return self.budget.left > self.reserve + self.overhead
 
     @property
-    def _reserve(self) -> float:
-        return super()._reserve + _STARTING_SECONDS
+    def reserve(self) -> float:
+        return super().reserve + _STARTING_SECONDS
 
     @property
     def _is_worth_profiling(self) -> bool:

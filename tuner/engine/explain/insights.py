@@ -1,0 +1,125 @@
+"""Further measurements of a result of `tune`: each stage's gain, and what is still slow."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tuner.cutouts.regions import Region
+from tuner.digest import digest
+from tuner.engine import races
+from tuner.engine.explain.profile import Spot, profile, symptoms
+from tuner.engine.leaderboard import Entry
+from tuner.engine.tasks.motifs import MotifTasks
+from tuner.engine.tasks.task import Winner
+from tuner.engine.tasks.whole_program import WholeProgram
+from tuner.measure.batch import Effort
+
+#: Maps below this share of the time are not worth a mention.
+_NOTEWORTHY = 0.05
+_CONSTANT_SIZES = "constant sizes, behind a run-time test"
+
+
+def insights(task_set: WholeProgram | MotifTasks) -> Iterator[tuple[str, Any]]:
+    """Fields of the report, one after another, as far as the budget allows."""
+    base, gains = task_set.base, []
+    if base.steps:
+        gains.append(_gain("your tuners", [s.transform for s in base.steps], base.verdict.speedup))
+    if isinstance(task_set, MotifTasks):
+        yield "gains", gains + list(map(_gain_of_motif, task_set.accepted.values()))
+        yield "still_slow", still_slow(_spots_of_motifs(task_set))
+        return
+    yield "gains", gains + _gains_of_stages(task_set)
+    after = _spots(task_set, task_set.confirmed)
+    yield "still_slow", still_slow((spot, spot.share) for spot in after)
+    before = [] if task_set.program.is_retired else _spots(task_set, task_set.leaderboard.unchanged)
+    yield "profile", {"before": _profile(before), "after": _profile(after)}
+
+
+def _gain(what: str, transforms: Iterable[str], gain: float | None) -> dict[str, Any]:
+    return {"what": what, "transforms": sorted(set(transforms)), "gain": gain}
+
+
+def _gains_of_stages(whole: WholeProgram) -> list[dict[str, Any]]:
+    """Each stage with its gain over the stages before it; unknown if time is short."""
+    leaderboard, program, history = whole.leaderboard, whole.program, whole.confirmed.draft.history
+    if history[0] is not whole.task.space.general:
+        history = [whole.task.space.general, *history]
+    entries = [leaderboard.entry(d, f"up to: {d.stage or 'constant sizes'}") for d in history]
+    times: dict[Entry, float] = {}
+    timed = entries
+    if program.is_retired:
+        # Until DaCe's pipeline has run, a stage is about as slow as the untouched program.
+        timed = [e for e in entries if any(s.transform == "dace_pipeline" for s in e.draft.steps)]
+        times[leaderboard.unchanged] = 1 / leaderboard.leader.cost
+    rounds = 1 if program.is_slow else 3
+    # A stage runs once more than it has rounds, in about half the unchanged program's time.
+    runs = (rounds + 1) / 2 * program.running_ms / 1e3
+    seconds = len(entries) * (0.5 * whole.pace + runs)
+    if len(entries) > 1 and whole.budget.left > seconds + whole.overhead:
+        with whole.budget.phase("explain"):
+            effort = Effort(rounds, leaderboard.time_limit, keep=None)
+            outcomes = races.alone(whole.measurer, leaderboard.compare(timed, effort, "explain"))
+        times |= {entry: outcome.ratio for entry, outcome in outcomes.items() if outcome.ok}
+    return [
+        _gain(
+            draft.stage or _CONSTANT_SIZES,
+            [step.transform for step in draft.own_steps] or ["specialize"],
+            times[old] / times[new] if old in times and new in times else None,
+        )
+        for draft, (old, new) in zip(history[1:], itertools.pairwise(entries), strict=True)
+    ]
+
+
+def _gain_of_motif(winner: Winner) -> dict[str, Any]:
+    """Of the motif alone."""
+    draft = winner.entry.draft
+    is_constant = draft.history[0] is not winner.task.leaderboard.unchanged.draft
+    stages = [_CONSTANT_SIZES] * is_constant + [each.stage for each in draft.history[1:]]
+    return _gain(
+        f"in {winner.task.workload.places[0].label}, {'; '.join(stages)}",
+        [step.transform for step in [*draft.steps, *winner.steps]],
+        1 / winner.entry.cost,
+    )
+
+
+def _spots(whole: WholeProgram, entry: Entry) -> list[Spot]:
+    seconds = whole.pace + whole.overhead + entry.cost * whole.program.median_ms / 1e3
+    return whole.spots(entry) if whole.budget.left >= seconds else []
+
+
+def _spots_of_motifs(motifs: MotifTasks) -> Iterator[tuple[Spot, float]]:
+    kept = {task: winner.entry for task, winner in motifs.accepted.items()}
+    entries = {task: kept.get(task, task.leaderboard.unchanged) for task in motifs.tasks}
+    times = {task: task.workload.total_ms * entry.cost for task, entry in entries.items()}
+    for task, entry in entries.items():
+        share, program = times[task] / sum(times.values()), task.program
+        if share >= _NOTEWORTHY and motifs.budget.left > 3 * motifs.pace:
+            key = digest(entry.key, program.identity.call(program.dataset))
+            with motifs.budget.phase("profile"):
+                spots = profile(motifs.measurer, entry.draft.sdfg, program.dataset, key)
+            yield from ((spot, spot.share * share) for spot in spots)
+
+
+def still_slow(spots: Iterable[tuple[Spot, float]]) -> list[dict[str, Any]]:
+    """Each spot comes with its share of the whole program's time. Equal findings add up."""
+    found: dict[tuple[str, str], dict[str, Any]] = {}
+    for spot, share in spots:
+        if share < _NOTEWORTHY:
+            continue
+        source = _lines(spot.region)
+        for symptom in symptoms(spot):
+            finding = {"what": symptom, "share": 0, "source": source}
+            found.setdefault((symptom, str(source)), finding)["share"] += share
+    return sorted(found.values(), key=lambda finding: -finding["share"])
+
+
+def _lines(region: Region) -> list[dict[str, Any]]:
+    return [{"file": file, "line": line} for file, line in region.source_lines()]
+
+
+def _profile(spots: list[Spot]) -> list[dict[str, Any]]:
+    return [
+        {"label": entry.label, "source": _lines(spot.region), "ms": spot.milliseconds}
+        for spot in spots
+        if (entry := spot.region.map_entry) is not None
+    ]

@@ -1,0 +1,75 @@
+"""What a tuner learnt on one program, as candidates for the regions of another."""
+
+import json
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from tuner.apply.guard import size_symbols
+from tuner.cutouts.cut import Cutout
+from tuner.cutouts.likeness import likeness
+from tuner.cutouts.regions import Region, check_of
+from tuner.engine.carried import PatternRecord, Verbatim
+from tuner.engine.region_tuner import RegionTuner
+
+
+class Matcher:
+    """Stands in for a tuner: its space holds only the `k` best patterns that match a region."""
+
+    def __init__(self, tuner: RegionTuner, records: Iterable[PatternRecord], k: int) -> None:
+        self._tuner, self._k, self._transform = tuner, k, tuner._transform
+        self._spaces: dict[Cutout, list[Any]] = {}
+        self._seen: set[str] = set()
+        self._earlier: set[str] = set()
+        #: For each kind of cutout, the patterns that gave its first one a configuration.
+        self._useful: dict[Hashable, list[Hashable]] = {}
+        best = sorted((each for each in records if each.rank < k), key=lambda each: each.ratio)
+        self._patterns: list[Hashable] = list(dict.fromkeys(each.pattern for each in best))
+
+    def begin_round(self) -> None:
+        self._earlier = set(self._seen)
+
+    def is_new(self, cutout: Cutout) -> bool:
+        """Whether no earlier round had this code."""
+        try:
+            key = cutout.identity.fingerprint
+        except Exception:  # The recorder reports why it cannot be cut out.
+            key = cutout.label
+        self._seen.add(key)
+        return key not in self._earlier
+
+    def space(self, cutout: Cutout) -> list[Any]:
+        if self._transform == "specialize":  # The sizes in a pattern are the other program's.
+            return list(self._tuner.space(cutout))
+        if cutout not in self._spaces:
+            _, region = cutout.fresh_copy()
+            kind, useful = self._kind_of(cutout), dict[Hashable, None]()
+            configs: dict[str, Any] = {}
+            for pattern in self._useful.get(kind, self._patterns):
+                for config in self._match(region, pattern) if len(configs) < self._k else ():
+                    if json.dumps(config) not in configs:
+                        configs[json.dumps(config)], useful[pattern] = config, None
+            self._useful.setdefault(kind, list(useful))
+            self._spaces[cutout] = list(configs.values())[: self._k]
+        return self._spaces[cutout]
+
+    def _kind_of(self, cutout: Cutout) -> Hashable:
+        """Equal cutouts match alike, unless the space leaves out a part of one."""
+        return cutout if self._tuner._left_out else likeness(cutout).fingerprint
+
+    def _match(self, region: Region, pattern: Hashable) -> list[Any]:
+        if isinstance(pattern, Verbatim):
+            return [json.loads(pattern.config)] if check_of(region) == pattern.check else []
+        return self._tuner._match(region, pattern)
+
+    def rewrite(self, region: Region, config: Any) -> None:
+        self._tuner.rewrite(region, config)
+
+    def _has_options(self, cutout: Cutout) -> bool:
+        if self._transform == "specialize":
+            is_original = not cutout.path and not self._earlier
+            return bool(self._patterns and is_original and size_symbols(cutout.sdfg))
+        kind = self._kind_of(cutout)
+        return bool(self._useful[kind] if kind in self._useful else self.space(cutout))
+
+    def _combinations(self, cutout: Cutout, ranked: list[tuple[Any, float]]) -> list[Any]:
+        return []

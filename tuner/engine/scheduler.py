@@ -1,0 +1,97 @@
+"""Give each batch of candidates to the tasks with the most left to gain, within the budget."""
+
+import functools
+import math
+from typing import Any
+
+from tuner.engine import races
+from tuner.engine.context import TuneContext
+from tuner.engine.leaderboard import Entry
+from tuner.engine.selection import Selector
+from tuner.engine.tasks.task import TuningTask
+from tuner.engine.tasks.task_set import TaskSet
+from tuner.reporting.progress import progress_bar
+from tuner.search.deadline import OutOfTime, within
+
+_CANDIDATES = "candidates"
+
+
+class TaskScheduler:
+    def __init__(self, context: TuneContext, selector: Selector) -> None:
+        self._measurer, self._budget, self._notes = context.measurer, context.budget, context.notes
+        self._selector = selector
+        #: Why a search had to stop before it was done, if one had to.
+        self.shortage: str | None = None
+
+    def search(self, task_set: TaskSet[Any], share: float = 1, rounds: float = math.inf) -> None:
+        """Run rounds until no task has more to try, or a `share` of the time left is used up.
+
+        Time is kept for `Selector.settle`. Leaders that are far ahead are settled on the way.
+        """
+        budget, leaving = self._budget, (1 - share) * self._budget.left if share < 1 else 0
+        tasks, checkpoint = task_set.open_tasks(), task_set.checkpoint * task_set.accepted_cost
+        if tasks and budget.left < task_set.least_seconds:
+            self._cut_short(task_set)
+            return
+        with progress_bar("Searching") as bar:
+            while tasks and rounds > 0:
+                # A round is stopped when it eats into the time for confirming an earlier one.
+                seconds = budget.left - max(leaving, 0.8 * task_set.reserve * task_set.is_at_stake)
+                work = functools.partial(self._round, task_set, tasks, leaving)
+                try:
+                    bar.update(within(seconds, work))
+                except OutOfTime:
+                    self._cut_short(task_set)
+                    return
+                tasks, rounds = task_set.open_tasks(), rounds - 1
+                cost = task_set.cost(task_set.leaders())
+                bar.set_postfix_str(f"about {1 / cost:.2f}x")
+                goes_on = rounds and tasks and all(task.batches for task in tasks)
+                if goes_on and cost < checkpoint and budget.left - leaving > 4 * task_set.reserve:
+                    self._selector.settle(task_set)
+                    checkpoint = task_set.checkpoint * cost
+
+    def _round(self, task_set: TaskSet[Any], tasks: list[TuningTask], leaving: float) -> int:
+        """Propose, build and race one batch. Returns how many programs were new."""
+        budget = self._budget
+        kept = max(task_set.reserve + task_set.held_back, leaving) + task_set.overhead
+        spare = budget.left - kept
+        room = int(min(task_set.batch_size, spare / task_set.pace))
+        # Giving up at once gains nothing, so the first round takes place however short time is.
+        if room < 1 and any(task.batches for task in task_set.tasks):
+            raise OutOfTime
+        deadline, before = budget.spent + spare / 2, budget.phases.get(_CANDIDATES, 0)
+        fair_part = room // len(tasks)
+        entrants: dict[TuningTask, list[Entry]] = {}
+        with budget.phase(_CANDIDATES):
+            for task in tasks:
+                count = max(1, int(min(room, max(fair_part, task.least_batch))))
+                entrants[task] = task_set.entrants(task, count, deadline)
+                task.is_open = bool(entrants[task]) or not task.batches
+                task.batches += 1
+                room -= len(entrants[task])
+                if room < 1 or budget.spent > deadline:
+                    break
+            races.side_by_side(self._measurer, [task.race(new) for task, new in entrants.items()])
+        if count := sum(map(len, entrants.values())):
+            seconds = budget.phases[_CANDIDATES] - before
+            task_set.overhead = min(task_set.overhead, 0.75 * seconds)
+            task_set.pace = max(0.05, (seconds - task_set.overhead) / max(count, 2))
+        return count
+
+    def _cut_short(self, task_set: TaskSet[Any]) -> None:
+        budget = self._budget
+        self.stop_because(
+            f"the search ended after {budget.spent:.0f} s, to leave time for confirming within the "
+            f"budget of {budget.seconds:g} s"
+            if any(task.batches and task.is_tried for task in task_set.tasks)
+            else f"the budget of {budget.seconds:g} s is too short for a search: after "
+            f"{budget.spent:.1f} s, a candidate takes longer to measure and confirm than is left"
+        )
+        untried = sum(not task.batches for task in task_set.tasks)
+        if 0 < untried < len(task_set.tasks):
+            self._notes.append(f"the budget ran out before {untried} regions were tried")
+
+    def stop_because(self, reason: str) -> None:
+        self.shortage = reason
+        self._notes.append(reason)

@@ -1,0 +1,1 @@
+"""Tasks, which each search one cutout, and the sets of them that a program is divided into."""

@@ -1,0 +1,193 @@
+"""A program as one task, with DaCe's pipelines as the least that it may give."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from dace import SDFG
+
+from tuner import dace_quirks
+from tuner.apply.confirm import RecordedProgram
+from tuner.apply.recipe import Step
+from tuner.cutouts import regions
+from tuner.cutouts.regions import Region
+from tuner.engine import races
+from tuner.engine.context import TuneContext
+from tuner.engine.explain.profile import Spot, profile
+from tuner.engine.floor import Floor
+from tuner.engine.leaderboard import Entry
+from tuner.engine.oracle import Oracle
+from tuner.engine.other_sizes import general_branch
+from tuner.engine.tasks.staged import StagedSearch, StagedTask
+from tuner.engine.tasks.task import Winner
+from tuner.engine.tasks.task_set import Selection, TaskSet
+from tuner.engine.workload import Place, Workload
+from tuner.patterns.pattern import Pattern
+from tuner.search.significance import GAIN_RATIO
+from tuner.search.strategies import Knob, Point
+from tuner.stages.stages import GRAPH
+
+#: At most this part of the budget is kept for measuring what each stage bought.
+_EXPLAINING = 0.2
+_PIPELINES = "DaCe's pipelines"
+
+
+class WholeProgram(TaskSet[StagedTask]):
+    def __init__(
+        self,
+        context: TuneContext,
+        program: RecordedProgram,
+        search: StagedSearch,
+        base: Selection | None = None,
+    ) -> None:
+        super().__init__(context, program, base)
+        place = Place.at(program.sdfg.name, Region(program.sdfg).source_lines(), 1)
+        self.task = self._task(Workload(program, [place]), search)
+        self.tasks, self.leaderboard = [self.task], self.task.leaderboard
+        self.floor = Floor(context, self.task)
+        self._spots: dict[Entry, list[Spot]] = {}
+
+    def _task(self, workload: Workload, search: StagedSearch) -> StagedTask:
+        return StagedTask(self.context, workload, search)
+
+    def open(self, oracle: Oracle, share: float) -> None:
+        """Time the untouched program, and the pipelines that a `share` of the budget can apply."""
+        new: list[Entry] = []
+
+        def apply_pipelines() -> None:
+            with self.budget.phase(_PIPELINES):
+                new.extend(self.floor.apply(share))
+
+        with self.budget.phase("first builds"):
+            untouched = self.measurer.job(self.program.subject.sdfg, whole=True)
+            with self.measurer.turn:
+                self.measurer.builder.build([untouched], meanwhile=apply_pipelines)
+            hidden = min(self.measurer.builder.compiler_seconds, self.budget.phases[_PIPELINES])
+            oracle.build(self.floor.rivals)
+        with self.budget.phase("baseline"):
+            oracle.establish(self.floor.rivals)
+            if self.program.is_retired:
+                self.leaderboard.follow_stand_in()
+            races.alone(self.measurer, self.leaderboard.race(new))
+        building = (self.budget.phases["first builds"] + hidden) / (1 + len(new))
+        self.pace = max(0.5, 1.5 * building + 2 * self.program.running_ms / 1e3)
+
+    @property
+    def confirmed(self) -> Entry:
+        """The entry that the accepted winner runs at the recorded sizes."""
+        winner = self.accepted.get(self.task)
+        return winner.entry if winner else self.leaderboard.unchanged
+
+    @property
+    def least_seconds(self) -> float:
+        return self.overhead + self.program.confirmation_seconds + 3 * self.pace
+
+    @property
+    def reserve(self) -> float:
+        replaying = self.floor.seconds if GRAPH in self.task.space.routes else 0
+        estimate = self.program.confirmation_seconds + 6 * self.pace + replaying
+        return max(estimate + self.overhead, self.settling)
+
+    @property
+    def held_back(self) -> float:
+        """For measuring what each stage bought, once the search has had more."""
+        stages = 6 * (self.pace + 2 * self.program.running_ms / 1e3)
+        searched = self.budget.phases.get("candidates", 0)
+        return min(stages, _EXPLAINING * self.budget.seconds, searched / 3)
+
+    def entrants(self, task: StagedTask, count: int, deadline: float) -> list[Entry]:
+        """The first batch has each route's expected best, and DaCe's best at constant sizes."""
+        if not task.batches:
+            new = task.propose(len(task.space.routes), lambda: True)
+            return new + self.floor.at_constant_sizes()
+        is_profiled = count > 2 and task.has_choices and self._is_worth_profiling
+        spots = self.spots(self.leaderboard.leader) if is_profiled else []
+        return task.propose(
+            count, lambda: self.budget.spent < deadline, lambda knob: _weight(knob, spots)
+        )
+
+    def spots(self, entry: Entry) -> list[Spot]:
+        if entry not in self._spots:
+            program = self.program
+            key = entry.key + program.identity.call(program.dataset)
+            with self.budget.phase("profile"):
+                self._spots[entry] = profile(self.measurer, entry.draft.sdfg, program.dataset, key)
+        return self._spots[entry]
+
+    @property
+    def _is_worth_profiling(self) -> bool:
+        return sum(r.kind == "map" for r, _ in regions.walk(self.leaderboard.leader.draft.sdfg)) > 2
+
+    def winners(self) -> list[list[Winner]]:
+        """The leader as a program for any size; failing that, each pipeline that gains."""
+        task = self.task
+        leader, fast = self.leaderboard.leader, task.fast_branch()
+        if self.settled >= {leader, fast or leader}:
+            return []
+        self.settled.add(fast or leader)
+        options = [(leader, leader.draft.steps)]
+        if fast is not None:
+            options = task.options(fast, self._general_branch(fast))
+        options += [(entry, entry.draft.steps) for entry in self._pipelines]
+        names = {entry: name for name, entry in reversed(task.baselines.items())}
+        found = [
+            Winner(task, entry, steps, names.get(entry))
+            for entry, steps in dict(options).items()
+            if entry is not self.leaderboard.unchanged or self.base.steps
+        ]
+        return [found] if found else []
+
+    @property
+    def _pipelines(self) -> list[Entry]:
+        """Those of DaCe's that gain, the best first."""
+        gaining = [entry for entry in self.task.baselines.values() if entry.cost < GAIN_RATIO]
+        return sorted(gaining, key=lambda entry: entry.cost)
+
+    def _general_branch(self, fast: Entry) -> Entry:
+        """The best program with symbolic sizes, among them the fast one's variant and DaCe's."""
+        task = self.task
+        if task.may_add_symbolic_variant and fast in task.points:
+            variant = task.symbolic_variant(
+                task.points[fast] if self._has_time_for_symbolic_variant else Point()
+            )
+            races.alone(self.measurer, task.time_symbolic_variant(variant))
+        needed = self.program.confirmation_seconds + 2 * self.pace + self.overhead
+        return general_branch(self.measurer, task, self.budget.left - needed)
+
+    @property
+    def _has_time_for_symbolic_variant(self) -> bool:
+        return True
+
+    def is_progress(self, winners: Iterable[Winner]) -> bool:
+        """A program that keeps its arrays may follow a pipeline of the same speed."""
+        (entry,) = (winner.entry for winner in winners)
+        if self.base.steps and not self.accepted:
+            return entry.cost < math.inf
+        is_from_floor = self.confirmed in self._pipelines and self.task.is_constant(entry)
+        return entry.cost < self.confirmed.cost / (GAIN_RATIO if is_from_floor else 1)
+
+    def assemble(self, winners: Sequence[Winner]) -> tuple[SDFG, list[Step]]:
+        (winner,) = winners
+        if winner.pipeline:  # It may have taken a third of the budget to apply.
+            return dace_quirks.clone(winner.entry.draft.sdfg), winner.steps
+        return self.replayed(winner.steps)
+
+    def refuse(self, winner: Winner, reason: str) -> None:
+        """A pipeline that is wrong is no rival and no starting point."""
+        if winner.pipeline and winner.entry.outcome and not reason.endswith("faster"):
+            self.leaderboard.disqualify(winner.entry, reason)
+            for name, entry in self.task.baselines.items():
+                if entry is winner.entry:
+                    self.task.space.drop(name)
+
+    def patterns(self, budget: float) -> list[Pattern]:
+        """What won, for later searches. `budget` is what this one was allowed."""
+        pattern = self.task.pattern(budget)
+        return [pattern] if pattern else []
+
+
+def _weight(knob: Knob, spots: list[Spot]) -> float:
+    """The share of time that a knob can affect."""
+    if not knob.lines or not spots:
+        return 1.0
+    lines = [(spot, {line for _, line in spot.region.source_lines()}) for spot in spots]
+    return 0.02 + sum(spot.share for spot, own in lines if own & knob.lines)

@@ -1,0 +1,260 @@
+"""The tasks of `tune`, in their order: the user's tuners, the whole program, and its motifs."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from dace import SDFG
+
+from tuner import dace_quirks
+from tuner.apply import protection
+from tuner.apply.checked import check_calls
+from tuner.apply.confirm import RecordedProgram, Verdict
+from tuner.engine.carried import TUNE
+from tuner.engine.explain.insights import insights
+from tuner.engine.floor import ALL_PIPELINES
+from tuner.engine.region_search import RegionSearch
+from tuner.engine.run import Run, TuningJob, open_run
+from tuner.engine.tasks.gpu_program import GpuProgram, Start
+from tuner.engine.tasks.motifs import MotifTasks
+from tuner.engine.tasks.regions import RegionTasks
+from tuner.engine.tasks.staged import StagedSearch
+from tuner.engine.tasks.task_set import Selection
+from tuner.engine.tasks.whole_program import WholeProgram
+from tuner.errors import Illegal, TunerError, describe
+from tuner.measure.measurer import Request
+from tuner.patterns import library, partition
+from tuner.reporting.report import Report
+from tuner.search.deadline import OutOfTime, within
+from tuner.search.significance import GAIN_RATIO
+from tuner.stages.stages import TREE
+
+#: The user's tuners together get this part of the time that DaCe's pipelines leave.
+_FOR_TUNERS = 0.4
+#: DaCe's pipelines get this part of the budget where a large program's tree comes next.
+_BEFORE_TREE = 0.2
+#: Of the time to search a large program, this part is for its loop tree, and the rest for motifs.
+_FOR_THE_TREE = 0.6
+#: A large program that takes over this part of the budget to lift is left to its motifs.
+_FOR_LIFTING = 0.15
+#: One that takes over this part gets no copy with constant sizes, which would double every build.
+_FOR_TWO_TREES = 0.01
+
+
+@dataclass(frozen=True)
+class Result:
+    """The tuned program, which is an unchanged copy where nothing gained, and its report."""
+
+    sdfg: SDFG
+    report: Report
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
+
+
+def carry_out(
+    job: TuningJob, search: StagedSearch, tuners: Sequence[RegionSearch] = (), *, on_gpu: bool
+) -> Result:
+    """Where `search` has no patterns of its own, it uses the store's and adds to them."""
+    start, uses_store = Start.of(job.sdfg) if on_gpu else None, search.patterns is None
+    if tuners and start and start.on_gpu is not job.sdfg:
+        raise TunerError(
+            f"Tuners work on {job.sdfg.name} as it is, and so cannot join its move to a GPU. "
+            "Call its apply_gpu_transformations() first."
+        )
+    with open_run(job, start) as run:
+        measurer, program = run.context.measurer, run.program
+        search = replace(search, rules=job.rules.bound_to(program.sdfg, program.dataset.scalars))
+        if uses_store:
+            search = replace(search, patterns=library.stored(measurer.store))
+        with job.budget.phase("headers"), measurer.turn:
+            # Slow once after installing, which must not pass for the cost of every build.
+            measurer.builder.toolchain.header_flags()
+        tuning = _Tuning(run, search, tuners, start)
+        is_finished = tuning.until_deadline()
+        learnt = tuning.staged.patterns(job.budget.seconds if is_finished else 0)
+        data = tuning.describe()
+        origin = {"tuner": TUNE, "exact": search.exact}
+        data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
+        data["patterns"] += [entry for each in tuners for entry in each.patterns()]
+        report = run.write(data)
+        if uses_store and not measurer.was_disturbed:
+            library.keep(measurer.store, learnt)
+        sdfg = run.selector.result.sdfg
+        if not run.selector.result.steps:
+            sdfg = dace_quirks.clone(sdfg)
+            protection.keep_atomics_out(sdfg)
+    return Result(check_calls(sdfg), report)
+
+
+class _Tuning:
+    def __init__(
+        self, run: Run, search: StagedSearch, tuners: Sequence[RegionSearch], start: Start | None
+    ) -> None:
+        self._run, self._search, self._tuners, self._start = run, search, tuners, start
+        self._budget, self._selector = run.job.budget, run.selector
+        sdfg = run.program.sdfg
+        self._is_large = start is None and partition.is_large(sdfg)
+        #: Whether the tree of the whole program goes first, and its graph is not searched whole.
+        self._prefers_tree = self._is_large or (start is None and partition.has_many_loops(sdfg))
+        self._untouched = self._whole(run.program)
+        self._last: WholeProgram | MotifTasks = self._untouched
+        first = self._untouched.leaderboard.unchanged.draft
+        self._selector.result = replace(self._selector.result, sdfg=first.sdfg, steps=first.steps)
+        self._selector.floor = self._untouched.floor
+        self._insights: dict[str, Any] = {"gains": [], "still_slow": []}
+
+    def _whole(self, program: RecordedProgram, base: Selection | None = None) -> WholeProgram:
+        context = self._run.context
+        if self._start:
+            return self._run.add(GpuProgram(context, program, self._search, self._start, base))
+        whole = WholeProgram(context, program, self._search, base)
+        if not self._prefers_tree:  # Each motif of a large program gets its own constant sizes.
+            whole.task.specialize()
+        return self._run.add(whole)
+
+    @property
+    def staged(self) -> WholeProgram | MotifTasks:
+        """The set that the report shows: that of the result, or else the last one searched."""
+        source = self._selector.source
+        is_staged = isinstance(source, WholeProgram | MotifTasks)
+        return source if is_staged and self._selector.has_own_result else self._last  # type: ignore[return-value]
+
+    def until_deadline(self) -> bool:
+        """Returns whether the search came to its end."""
+        try:
+            if not self._run.until_deadline(self._search_all):
+                return False
+            with contextlib.suppress(OutOfTime):
+                within(self._budget.left, lambda: self._insights.update(insights(self.staged)))
+        except KeyboardInterrupt:
+            if not self._run.program.is_timed:
+                raise
+            self._run.scheduler.stop_because(
+                "interrupted: this is the best program confirmed until then"
+            )
+            return False
+        return True
+
+    def _search_all(self) -> None:
+        untouched = self._untouched
+        has_tree = self._prefers_tree and self._lift(untouched)
+        untouched.open(self._run.oracle, _BEFORE_TREE if has_tree else ALL_PIPELINES)
+        # With time to spare, the first candidates come before it: they are likely to replace it.
+        is_short = self._budget.left < 4 * untouched.reserve and not has_tree
+        if is_short and untouched.leaderboard.leader.cost < untouched.checkpoint:
+            self._selector.settle(untouched)
+        whole = self._last = self._after_tuners()
+        if whole is not untouched:
+            has_tree = has_tree and self._lift(whole)
+        if has_tree:
+            self._search_tree(whole, _FOR_THE_TREE if self._is_large else 1)
+        elif not self._is_large:
+            self._run.search(whole)
+        self._selector.settle(whole)
+        if not self._selector.has_own_result:
+            self._selector.settle(untouched)
+        if self._is_large:
+            self._search_motifs(whole)
+
+    def _after_tuners(self) -> WholeProgram:
+        """The program with the winners of the user's tuners, unless it does better without."""
+        run, untouched = self._run, self._untouched
+        program, base = run.program, untouched.base
+        for number, search in enumerate(self._tuners):
+            regions = search.add_round(run, program, base)
+            share = _FOR_TUNERS / (len(self._tuners) - _FOR_TUNERS * number)
+            leaving = (1 - share) * self._budget.left
+            with contextlib.suppress(OutOfTime):
+                within(self._budget.left - leaving, lambda: search.prepare(regions))  # noqa: B023
+                run.scheduler.search(regions, 1 - leaving / self._budget.left)
+                program, base = self._with_winners(regions) or (program, base)
+            regions.close()
+        if program is run.program:
+            return untouched
+        rewritten = self._whole(program, base)
+        rewritten.pace = untouched.pace
+        if self._prefers_tree:
+            return rewritten
+        # A rewrite may close a route to ours, so the first candidates of both programs decide.
+        for whole in (rewritten, untouched):
+            run.scheduler.search(whole, rounds=1)
+        is_behind = untouched.task.remaining_ms < GAIN_RATIO * rewritten.task.remaining_ms
+        return untouched if is_behind else rewritten
+
+    def _with_winners(self, regions: RegionTasks) -> tuple[RecordedProgram, Selection] | None:
+        """They need not beat DaCe's pipelines yet, but must be right and speed the program up."""
+        measurer, original = self._run.context.measurer, self._run.program
+        if not (winners := [first for first, *_ in regions.winners()]):
+            return None
+        try:
+            sdfg, steps = regions.assemble(winners)
+            key = original.identity.variant(sdfg)
+            with self._budget.phase("confirm"):
+                outcome = measurer.check(Request(original.running, {key: sdfg}), rounds=5)[key]
+            if not outcome.ok:
+                raise Illegal(f"on the whole program: {outcome.status}: {outcome.reason}")
+            if (milliseconds := outcome.ratio * original.running_ms) > regions.program.median_ms:
+                raise Illegal("the whole program was not faster")
+        except Illegal as reason:
+            self._run.context.notes.append(f"a tuner's winners were not accepted: {reason}")
+            return None
+        program = RecordedProgram(measurer, sdfg, original.dataset)
+        program.median_ms, base = milliseconds, regions.base
+        verdict = Verdict(None, original.median_ms / milliseconds)
+        return program, Selection(sdfg, verdict, base.steps + steps, base.winners + winners)
+
+    def _lift(self, whole: WholeProgram) -> bool:
+        """Whether the tree holds a large program as a whole. Its cost grows only with the size."""
+        space, budget = whole.task.space, self._budget
+
+        def lift() -> None:
+            with budget.phase("lifting"):
+                start = budget.spent
+                if TREE in space.routes:
+                    space.routes = (TREE,)
+                    if budget.spent - start < _FOR_TWO_TREES * budget.seconds:
+                        whole.task.specialize()
+
+        try:
+            within(_FOR_LIFTING * budget.seconds, lift)
+        except OutOfTime:
+            return False
+        return TREE in space.routes
+
+    def _search_tree(self, whole: WholeProgram, share: float) -> None:
+        """Its candidates build far faster than the graph, which only a confirmation needs."""
+        pace, lifting = whole.pace, self._budget.phases["lifting"]
+        if not whole.is_at_stake or self._budget.left > 1.5 * pace + 2 * lifting:
+            whole.pace, whole.settling = min(pace, max(lifting, 0.05)), 1.5 * pace
+            self._run.search(whole, share)
+            whole.pace = pace
+
+    def _search_motifs(self, whole: WholeProgram) -> None:
+        run = self._run
+        if self._budget.left < whole.settling:
+            run.scheduler.stop_because("the budget left no time to divide the program into motifs")
+            return
+        try:
+            motifs = self._last = run.add(MotifTasks(whole, self._search))
+        except TunerError:
+            raise
+        except Exception as error:
+            note = f"the program is large, but is searched as a whole: {describe(error)}"
+            run.context.notes.append(note)
+            run.search(whole)
+            return
+        run.scheduler.search(motifs)
+        motifs.follow()
+        run.search(motifs)
+
+    def describe(self) -> dict[str, Any]:
+        rounds = [each for each in self._run.task_sets if isinstance(each, RegionTasks)]
+        data = self._run.describe([*rounds, self.staged], applied=True)
+        entries = self._untouched.task.baselines
+        timed = {n: e for n, e in entries.items() if e.outcome is not None or e.cost < math.inf}
+        return (
+            data | {"baselines": {n: 1 / e.cost or None for n, e in timed.items()}} | self._insights
+        )
