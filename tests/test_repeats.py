@@ -38,9 +38,7 @@ def everything_gains(monkeypatch):
     """Candidates are still built, checked and run, but no verdict hangs on a clock."""
     monkeypatch.setattr(significance, "GAIN_RATIO", float("inf"))
     monkeypatch.setattr(significance, "is_likely_gain", lambda ratios: True)
-    monkeypatch.setattr(
-        RecordedProgram, "confirm", lambda self, tuned: Verdict(None, 2.0, (2.0, 2.0))
-    )
+    monkeypatch.setattr(RecordedProgram, "confirm", lambda *_: Verdict(None, 2.0, (2.0, 2.0)))
 
 
 @pytest.fixture(autouse=True)

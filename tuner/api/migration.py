@@ -38,7 +38,7 @@ def migrated(sdfg: SDFG, report: Report, tuners: Iterable[teachers.Own]) -> list
     """No steps if the report has no answers to go by."""
     if report.data.get("patterns") and not is_of_tune(report):
         return _from_records(sdfg, report, tuners)
-    if any(step["transform"].startswith("custom:") for step in report.data["confirmed"]):
+    if any(step["transform"].startswith("custom:") for step in flattened(report.data["confirmed"])):
         return []
     return _Migration(sdfg, report).recipe(sdfg, _steps(report.data["confirmed"]))
 
@@ -92,7 +92,7 @@ class _Migration:
 
     def _guarded(self, sdfg: SDFG, config: Mapping[str, Any]) -> list[Step]:
         self._sizes |= config["sizes"]
-        copies = {"fast": guard.with_constant_sizes(sdfg, config["sizes"]), "general": sdfg}
+        copies = guard.branch_starts(sdfg, config)
         branches = {
             name: [step.to_json() for step in self.recipe(inner, _steps(config.get(name, [])))]
             for name, inner in copies.items()

@@ -5,7 +5,7 @@ import inspect
 import io
 import re
 import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dace
@@ -13,6 +13,7 @@ from dace.frontend.python.parser import DaceProgram
 
 from tuner import dace_quirks
 from tuner.apply.checked import check_calls
+from tuner.cutouts.roles import call_fingerprint
 from tuner.engine.inputs import Unguessable, no_such_argument
 from tuner.errors import TunerError, describe
 from tuner.frontends import functions
@@ -55,6 +56,19 @@ def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[
     global_arrays = {n: v for n, v in program.__sdfg_closure__().items() if n in sdfg.arrays}
     constants = given.keys() - set(sdfg.arg_names) - sdfg.symbols.keys()
     return sdfg, global_arrays | defaults | {n: v for n, v in inputs.items() if n not in constants}
+
+
+def parse_for_all(program: Any, sets: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """`parse` for several sets of inputs, which must all give the same SDFG."""
+    (sdfg, first), *others = (parse(program, inputs) for inputs in sets)
+    for number, (other, _) in enumerate(others, 1):
+        if other is not sdfg and call_fingerprint(other) != call_fingerprint(sdfg):
+            raise TunerError(
+                f"inputs[0] and inputs[{number}] give different programs, as an argument without "
+                "an annotation has its type, shape or value compiled in. Annotate it, as in "
+                'a: dace.float64[N] with N = dace.symbol("N").'
+            )
+    return sdfg, [first, *(inputs for _, inputs in others)]
 
 
 def to_sdfg(program: Any, inputs: Mapping[str, Any] | None = None) -> dace.SDFG:

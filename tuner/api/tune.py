@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,7 +37,7 @@ class Parsed:
 
 def tune(
     program: SDFG | DaceProgram | Callable[..., Any] | Parsed,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     budget: float | None = None,
     *,
     device: str | None = None,
@@ -56,7 +56,8 @@ def tune(
     At the deadline, or on Ctrl-C during the search, the best program confirmed so far is returned.
     What is given here goes before what the space says.
 
-    :param inputs: The program's arguments by name, as for the tuners.
+    :param inputs: The program's arguments by name, as for the tuners; or a list of such sets, for
+        a result that is fast on each.
     :param budget: The most seconds to take, by default 120. The search ends sooner when it has
         nothing left to try.
     :param device: `"cpu"` or `"gpu"`; by default where the program runs. A program for the CPU
@@ -85,10 +86,15 @@ def tune(
         check_count("candidates", candidates)
     named = ("guided" if rules.strategy is None else rules.strategy, rules.seed or 0)
     make_strategy(*named)
+    sets: list[Any] = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    if isinstance(inputs, list | tuple) and not (
+        sets and all(isinstance(s, Mapping) for s in sets)
+    ):
+        raise TunerError("inputs must map argument names to values, or list such mappings.")
     if isinstance(program, Parsed):
         sdfg, function = program.sdfg, program.function
     else:
-        sdfg, inputs = parsing.parse(program, inputs)
+        sdfg, sets = parsing.parse_for_all(program, sets)
         function = None if program is sdfg else program
     check_program(sdfg)
     on_gpu = wants_gpu(sdfg, device, bool(rules.exact))
@@ -96,15 +102,17 @@ def tune(
         rules,
         lambda: make_strategy(*named),
         # The knobs of a restricted space have other options, and its winners are second best.
-        patterns=None if patterns and rules.is_open else (),
+        patterns=None if patterns and rules.is_open and rules.extra_memory is None else (),
         limit=math.inf if candidates is None else candidates,
     )
     joined = [teachers.instance(each, sdfg)._retargeted(sdfg, rules) for each in own]
     for tuner in joined:
         tuner._check_space(sdfg, applies=True)
     searches = [RegionSearch(tuner, effort) for tuner in joined]
-    given = arguments.fallback(sdfg) if inputs is None else arguments.check(sdfg, inputs)
+    given, *further = (
+        arguments.fallback(sdfg) if s is None else arguments.check(sdfg, s) for s in sets
+    )
     job = TuningJob(sdfg, given, rules, clock, executor, report_path, function=function)
-    result = carry_out(job, search, searches, on_gpu=on_gpu)
+    result = carry_out(job, search, searches, further, on_gpu=on_gpu)
     warn_of(doubt for each in searches for doubt in each.doubts)
     return result

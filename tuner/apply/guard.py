@@ -1,6 +1,8 @@
 """Specialising a program on its sizes, behind a run-time test."""
 
+import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import dace
@@ -19,7 +21,7 @@ from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
 from tuner.reporting.recipes import flattened
 from tuner.transforms import TRANSFORMS
-from tuner.transforms.transform import Transform, any_device
+from tuner.transforms.transform import Rewrite, Transform, any_device
 
 #: A literal in place of any other type would change the arithmetic around it.
 _INTEGERS = (dace.int32, dace.int64)
@@ -68,19 +70,30 @@ def _substitute(sdfg: SDFG, sizes: Mapping[str, int]) -> None:
                 node.symbol_mapping = {n: v for n, v in mapping.items() if n not in constant}
 
 
-def specialize(region: Region, config: Mapping[str, Any]) -> None:
+def branch_starts(sdfg: SDFG, config: Mapping[str, Any]) -> dict[str, SDFG]:
+    """The two copies of `specialize`, before their recipes."""
+    sizes = config["sizes"] if config.get("constant", True) else {}
+    fast = with_constant_sizes(sdfg, sizes) if sizes else dace_quirks.clone(sdfg)
+    return {"fast": fast, "general": dace_quirks.clone(sdfg)}
+
+
+def specialize(
+    region: Region, config: Mapping[str, Any], transforms: Mapping[str, Rewrite] | None = None
+) -> None:
     """Run a copy with constant `sizes` when the call has them, and a general copy otherwise.
 
-    `fast` and `general` are the recipes for the two copies.
+    `fast` and `general` are the recipes for the two copies. With `"constant": false`, the sizes
+    stay symbols in both.
     """
     sdfg, sizes = region.sdfg, config["sizes"]
     if sdfg.parent is not None or not sizes or not sizes.keys() <= set(size_symbols(sdfg)):
         raise Illegal(f"{sorted(sizes)} are not sizes of a whole program")
     if any(type(value) is not int for value in sizes.values()):
         raise Illegal(f"{sizes} are not whole numbers")
-    copies = {"fast": with_constant_sizes(sdfg, sizes), "general": dace_quirks.clone(sdfg)}
+    copies = branch_starts(sdfg, config)
     for name, inner in copies.items():
-        replay(inner, [Step.from_json(step) for step in config.get(name, [])], TRANSFORMS)
+        steps = [Step.from_json(step) for step in config.get(name, [])]
+        replay(inner, steps, transforms or ALL_TRANSFORMS)
         inner.name = f"{sdfg.name}_{name}"
 
     for name in assigned_symbols(sdfg) & sdfg.symbols.keys() - sdfg.free_symbols:
@@ -96,7 +109,7 @@ def specialize(region: Region, config: Mapping[str, Any]) -> None:
         branch = ControlFlowRegion(name, sdfg)
         choice.add_branch(condition, branch)
         state = branch.add_state(f"run_{name}", is_start_block=True)
-        call_copy(state, inner, as_views=name == "fast")
+        call_copy(state, inner, as_views=name == "fast" and config.get("constant", True))
     sdfg.reset_cfg_list()
 
 
@@ -133,6 +146,15 @@ MOTIFS = Transform(
 
 #: Every transform that a recipe may name. These two run recipes, so `transforms` cannot hold them.
 ALL_TRANSFORMS: dict[str, Transform] = TRANSFORMS | {t.name: t for t in (SPECIALIZE, MOTIFS)}
+
+
+def open_to_additions() -> dict[str, Rewrite]:
+    """`ALL_TRANSFORMS`, such that what is added can also be named inside `specialize`."""
+    known: dict[str, Rewrite] = dict(ALL_TRANSFORMS)
+    known["specialize"] = replace(
+        SPECIALIZE, rewrite=functools.partial(specialize, transforms=known)
+    )
+    return known
 
 
 def versions(steps: list[Any]) -> dict[str, int]:

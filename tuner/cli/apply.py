@@ -16,6 +16,7 @@ from tuner.cli.printing import show
 @click.argument("report", type=options.FILE)
 @options.inputs
 @options.defines
+@options.tuners
 @options.output(required=True)
 @options.as_json
 def apply(
@@ -23,6 +24,7 @@ def apply(
     report: Path,
     inputs: Path | None,
     defines: dict[str, Any],
+    tuners: tuple[str, ...],
     output: Path,
     as_json: bool,
 ) -> None:
@@ -39,19 +41,20 @@ def apply(
     """
     from tuner.api.replay import apply_report, for_mended_function
     from tuner.cli import results
-    from tuner.cli.program import ProgramFile, working
+    from tuner.cli.program import ProgramFile, TunerFile, working
     from tuner.reporting import headline
     from tuner.reporting import report as reports
 
-    source = ProgramFile.named(program)
+    source, own = ProgramFile.named(program), list(map(TunerFile.named, tuners))
     results.check(output, None, None, [source.file, report, inputs])
     saved = reports.read(report)
     with working():
+        classes = [each.load() for each in own]
         parsed, given = source.load(inputs, defines)
         sdfg, saved = parsed.sdfg, for_mended_function(saved, parsed, given)
         with warnings.catch_warnings(record=True) as notes:
             warnings.simplefilter("always", UserWarning)
-            apply_report(sdfg, saved, inputs=given if inputs else None)
+            apply_report(sdfg, saved, inputs=given if inputs else None, tuners=classes)
         for note in notes:
             click.echo(f"Note: {note.message}", err=True)
         if not saved.data["confirmed"] and results.holds_another(output, sdfg):

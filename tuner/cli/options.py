@@ -111,3 +111,10 @@ report = click.option(
 )
 html = click.option("--html", type=HTML_FILE, help="Write the report as one self-contained page.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+tuners = click.option(
+    "--tuner",
+    "tuners",
+    metavar="FILE.py:CLASS",
+    multiple=True,
+    help="A CutoutTuner of your own. It may be given several times.",
+)

@@ -1,4 +1,4 @@
-"""From PROGRAM, `--inputs` and `-D` to an SDFG and its arguments."""
+"""From PROGRAM, `--inputs` and `-D` to an SDFG and its arguments, and from `--tuner` to a class."""
 
 import contextlib
 import ctypes
@@ -19,6 +19,7 @@ from tuner.engine.inputs import Unguessable, argument_names, check
 from tuner.errors import TunerError
 from tuner.files import arrays, functions, sdfgs
 from tuner.reporting.progress import announce
+from tuner.tuners.base import CutoutTuner
 from tuner.tuners.checks import check_program
 
 
@@ -48,6 +49,23 @@ class ProgramFile:
         sdfg, given = parsing.parse(program, _recased(saved, names) | _recased(defines, names))
         check_program(sdfg)
         return Parsed(sdfg, None if program is sdfg else program), dict(given or {})
+
+
+@dataclass(frozen=True)
+class TunerFile:
+    file: Path
+    name: str
+
+    @staticmethod
+    def named(text: str) -> "TunerFile":
+        file, _, name = text.rpartition(":")
+        if not file.lower().endswith(".py") or not name:
+            raise TunerError(f"--tuner takes FILE.py:CLASS, not '{text}'.")
+        return TunerFile(home_expanded(file), name)
+
+    def load(self) -> type[CutoutTuner]:
+        found: type[CutoutTuner] = functions.read_class(self.file, self.name, CutoutTuner)
+        return found
 
 
 def _recased(values: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from tuner.cli.printing import show
     type=click.Choice(["cpu", "gpu"], case_sensitive=False),
     help="What to tune for. Default: where the program runs.",
 )
+@options.tuners
 @options.output()
 @options.report
 @options.html
@@ -31,6 +32,7 @@ def run(
     budget: float | None,
     space: str | None,
     device: str | None,
+    tuners: tuple[str, ...],
     output: Path | None,
     report: Path | None,
     html: Path | None,
@@ -49,17 +51,20 @@ def run(
     """
     from tuner.api.tune import tune
     from tuner.cli import results
-    from tuner.cli.program import ProgramFile, prepare_for, working
+    from tuner.cli.program import ProgramFile, TunerFile, prepare_for, working
     from tuner.space.loading import load_space
 
-    source = ProgramFile.named(program)
+    source, own = ProgramFile.named(program), list(map(TunerFile.named, tuners))
     space_file = None if space is None else options.home_expanded(space)
     results.check(output, report, html, [source.file, inputs, space_file])
     load_space(space)  # A slip in it shows before a long parse.
     with working():
+        classes = [each.load() for each in own]
         parsed, given = source.load(inputs, defines)
         prepare_for(parsed.sdfg, given)
-        result = tune(parsed, given, budget, space=space, device=device, report_path=report)
+        result = tune(
+            parsed, given, budget, space=space, tuners=classes, device=device, report_path=report
+        )
         saved = results.save(result.sdfg, result.report, output, report, html)
     show(*saved.described(), as_json=as_json)
     saved.exit_unless_done()

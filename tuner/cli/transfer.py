@@ -15,6 +15,7 @@ from tuner.cli.printing import show
 @options.inputs
 @options.defines
 @options.budget("no limit")
+@options.tuners
 @options.output()
 @options.report
 @options.html
@@ -25,6 +26,7 @@ def transfer(
     inputs: Path | None,
     defines: dict[str, Any],
     budget: float | None,
+    tuners: tuple[str, ...],
     output: Path | None,
     report: Path | None,
     html: Path | None,
@@ -41,18 +43,21 @@ def transfer(
     """
     import tuner
     from tuner.cli import results
-    from tuner.cli.program import ProgramFile, prepare_for, working
+    from tuner.cli.program import ProgramFile, TunerFile, prepare_for, working
     from tuner.reporting import report as reports
 
-    source = ProgramFile.named(program)
+    source, own = ProgramFile.named(program), list(map(TunerFile.named, tuners))
     results.check(output, report, html, [source.file, earlier, inputs])
     learnt = reports.read(earlier)
     with working():
+        classes = [each.load() for each in own]
         parsed, given = source.load(inputs, defines)
         sdfg = parsed.sdfg
-        own = given or None  # Without any, the report's sizes serve where they fit.
-        prepare_for(sdfg, own)
-        found = tuner.transfer(sdfg, learnt, inputs=own, budget=budget, report_path=report)
+        values = given or None  # Without any, the report's sizes serve where they fit.
+        prepare_for(sdfg, values)
+        found = tuner.transfer(
+            sdfg, learnt, inputs=values, budget=budget, tuners=classes, report_path=report
+        )
         saved = results.save(sdfg, found, output, report, html)
     show(*saved.described(), as_json=as_json)
     saved.exit_unless_done()

@@ -10,6 +10,7 @@ from tuner.apply.confirm import RecordedProgram
 from tuner.apply.recipe import Step
 from tuner.cutouts.identity import Identity
 from tuner.digest import digest
+from tuner.engine.context import TuneContext
 from tuner.engine.races import Heat, Race
 from tuner.errors import describe
 from tuner.measure.batch import Effort
@@ -17,7 +18,6 @@ from tuner.measure.kernel import Kernel, Usage
 from tuner.measure.measurer import BASELINE, Request, Subject
 from tuner.outcome import Outcome
 from tuner.search import significance
-from tuner.search.budget import Budget
 from tuner.stages.draft import Draft
 
 #: The leader runs about this long in a race, so a slow one gets fewer rounds.
@@ -58,9 +58,13 @@ class Leaderboard:
     """
 
     def __init__(
-        self, program: RecordedProgram, unchanged: Draft, clock: Budget, heat: Effort | None = None
+        self,
+        context: TuneContext,
+        program: RecordedProgram,
+        unchanged: Draft,
+        heat: Effort | None = None,
     ) -> None:
-        self.program, self._clock, self._heat = program, clock, heat
+        self.program, self._context, self._heat = program, context, heat
         self._identities: dict[Draft, Identity] = {unchanged.history[0]: program.identity}
         self._by_draft = weakref.WeakKeyDictionary[Draft, Entry]()
         #: The leader with its data, and all that has been built beside any leader.
@@ -147,8 +151,11 @@ class Leaderboard:
         self._note(entry, (yield from self.compare([entry], effort, stage))[entry])
 
     def _note(self, entry: Entry, outcome: Outcome) -> None:
+        memory = self._context.memory
+        if outcome.ok and (reason := memory.objection(self.program, entry.key, entry.draft.sdfg)):
+            outcome = Outcome("illegal", reason)
         entry.outcome, entry.cost = outcome, outcome.ratio * self.leader.cost
-        entry.seconds = self._clock.spent
+        entry.seconds = self._context.budget.spent
 
     def compare(
         self, entries: Sequence[Entry], effort: Effort, stage: str

@@ -71,7 +71,8 @@ class RegionSearch:
     def add_round(self, run: Run, program: RecordedProgram, base: Selection | None) -> RegionTasks:
         """The tasks for the tuner's regions in `program`, which are not recorded yet."""
         context, tuner = run.context, self._tuner
-        if self._proposer is None:
+        is_first = not any(regions in run.task_sets for regions in self._rounds)
+        if self._proposer is None or is_first:
             context.transforms[tuner._transform] = tuner.rewrite
             sizes = program.dataset.scalars
             self._proposer = tuner._restricted(self._matcher, run.job.sdfg, sizes, self.doubts)
@@ -84,7 +85,7 @@ class RegionSearch:
         if self._matcher:
             self._matcher.begin_round()
         regions = RegionTasks(context, program, self._proposer, list(tuner.cutouts()), base)
-        if not self._rounds:
+        if is_first:
             regions.skipped |= dict.fromkeys(map(Place.of, tuner._passed_over()), LEFT_OUT)
         self._rounds.append(run.add(regions))
         return regions

@@ -15,11 +15,14 @@ from tuner.apply.confirm import RecordedProgram
 from tuner.engine.context import TuneContext
 from tuner.engine.explain.report import build_report
 from tuner.engine.inputs import Inputs
+from tuner.engine.memory import MemoryGauge
 from tuner.engine.oracle import Oracle
 from tuner.engine.scheduler import TaskScheduler
 from tuner.engine.selection import Selector
 from tuner.engine.tasks.gpu_program import Start
 from tuner.engine.tasks.task_set import TaskSet
+from tuner.errors import TunerError
+from tuner.measure import machine
 from tuner.measure.measurer import Measurer, open_measurer
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
@@ -50,7 +53,8 @@ class Run:
     """It can be stopped at any point, and still has a right program and an account of itself."""
 
     def __init__(self, job: TuningJob, measurer: Measurer, start: Start | None) -> None:
-        self.job, self.context = job, TuneContext(measurer, job.budget)
+        gauge = MemoryGauge(measurer, job.rules.extra_memory)
+        self.job, self.context = job, TuneContext(measurer, job.budget, gauge)
         self._path = reports.prepare_path(job.report_path, job.sdfg.name)
         dataset = job.inputs.dataset(job.sdfg, measurer.scratch)
         self.program = RecordedProgram(measurer, job.sdfg, dataset, start and start.stand_in)
@@ -82,7 +86,7 @@ class Run:
 
     def describe(self, shown: list[TaskSet[Any]], *, applied: bool) -> dict[str, Any]:
         """The report's content, with the cutouts of the `shown` sets."""
-        result, why_untried = self.selector.result, None
+        result, why_untried, memory = self.selector.result, None, self._extra_memory()
         if not any(task_set.is_tried for task_set in self.task_sets):
             why_untried = self.scheduler.shortage or self.task_sets[-1].why_untried
         data = build_report(
@@ -93,8 +97,20 @@ class Run:
             data["summary"]["notes"].append(
                 "tuned on seeded random data, since no inputs were given"
             )
-        data["summary"]["oracle"] = self.oracle.name
+        data["summary"] |= {"oracle": self.oracle.name, "extra_memory_mib": memory}
         return data | {"space": as_document(self.job.rules)}
+
+    def _extra_memory(self) -> int | None:
+        """None on a GPU, and where the budget leaves no time for the two runs."""
+        result, program, budget = self.selector.result, self.program, self.job.budget
+        if not result.steps:
+            return 0
+        if machine.uses_gpu(result.sdfg) or budget.left < 1 + 2 * program.running_ms / 1e3:
+            return None
+        key, sdfg = result.built or (program.identity.variant(result.sdfg), result.sdfg)
+        with contextlib.suppress(OutOfTime), budget.phase("memory"):
+            return within(budget.left, lambda: self.context.memory.extra_mib(program, key, sdfg))
+        return None
 
     def write(self, data: dict[str, Any]) -> Report:
         versions = guard.versions(data["confirmed"])
@@ -104,10 +120,10 @@ class Run:
 @contextlib.contextmanager
 def open_run(job: TuningJob, start: Start | None = None) -> Iterator[Run]:
     """`start` is how the program is first run on a GPU, if it is tuned for one."""
+    sdfg, tolerances = start.on_gpu if start else job.sdfg, job.rules.tolerances
+    if job.rules.extra_memory is not None and machine.uses_gpu(sdfg):
+        raise TunerError("extra_memory_mib is for the CPU: a GPU's memory is not measured.")
     with open_measurer(
-        start.on_gpu if start else job.sdfg,
-        job.measurement,
-        executor=job.executor,
-        tolerances=job.rules.tolerances,
+        sdfg, job.measurement, executor=job.executor, tolerances=tolerances
     ) as measurer:
         yield Run(job, measurer, start)

@@ -26,7 +26,7 @@ class Selector:
     """`result` is right at any moment, so a run may be stopped at any point."""
 
     def __init__(self, context: TuneContext, program: RecordedProgram, oracle: Oracle) -> None:
-        self._budget, self._notes = context.budget, context.notes
+        self._budget, self._notes, self._memory = context.budget, context.notes, context.memory
         self._program, self._oracle = program, oracle
         self.result = Selection(program.sdfg, Verdict("no candidate beat its baseline"))
         #: The set whose winners came last into the result.
@@ -79,23 +79,33 @@ class Selector:
             steps = [*task_set.base.steps, *steps]
             if self.floor is None:
                 checked.check_rewritten(sdfg, [step.transform for step in steps])
-                verdict = self._oracle.vouch(self._program.confirm(sdfg), sdfg)
+                key, built = self._program.identity.variant(sdfg), sdfg
+                verdict = self._program.confirm(sdfg, key)
             else:
-                verdict = self._verdict_beside_floor(self.floor, sdfg, first.pipeline)
+                key, built = self._protect_and_save(sdfg)
+                verdict = self._verdict_beside_floor(self.floor, key, built, first.pipeline)
+            verdict = self._oracle.vouch(verdict, built)
+            if verdict.reason is None and (
+                why := self._memory.objection(self._program, key, built)
+            ):
+                verdict = Verdict(why)
         except Illegal as reason:
             verdict = Verdict(str(reason))
         self._last_seconds = self._budget.spent - started
         if verdict.reason is None and self._is_behind(task_set, verdict):
             verdict = Verdict("an earlier result was faster")
         if verdict.reason is None:
-            self.result = Selection(sdfg, verdict, steps, [*task_set.base.winners, first, *others])
+            kept = [*task_set.base.winners, first, *others]
+            self.result = Selection(sdfg, verdict, steps, kept, (key, built))
             self.source, task_set.accepted = task_set, winners
             return None
         what = f"the winners of {len(winners)} regions were" if others else None
         what = what or f"candidate {first.entry.label:.200} was"
         self._notes.append(f"{what} not accepted: {verdict.reason}")
         if not self.result.winners:
-            self.result = replace(self.result, verdict=verdict)
+            self.result = replace(
+                self.result, verdict=replace(self.result.verdict, reason=verdict.reason)
+            )
         return verdict.reason
 
     def _is_behind(self, task_set: TaskSet[Any], verdict: Verdict) -> bool:
@@ -106,30 +116,34 @@ class Selector:
             return len(task_set.tasks) > 1 and verdict.interval[1] < standing.interval[0]
         return self.has_own_result and verdict.speedup < standing.speedup
 
-    def _verdict_beside_floor(self, floor: Floor, sdfg: SDFG, pipeline: str | None) -> Verdict:
-        program, rival = self._program, None if pipeline else floor.rival
+    def _protect_and_save(self, sdfg: SDFG) -> tuple[str, SDFG]:
+        """Protects it in place. Returns a key, and it as stock DaCe reads it from a file."""
         try:
-            protection.protect(sdfg, program.sdfg)
-            name = program.identity.variant(sdfg)
-            reloaded = _reloaded(sdfg)
+            protection.protect(sdfg, self._program.sdfg)
+            return f"saved {self._program.identity.variant(sdfg)}", reloaded(sdfg)
         except Exception as error:
-            return Verdict(f"it does not survive saving: {describe(error)}")
+            raise Illegal(f"it does not survive saving: {describe(error)}") from None
+
+    def _verdict_beside_floor(
+        self, floor: Floor, key: str, sdfg: SDFG, pipeline: str | None
+    ) -> Verdict:
+        program, rival = self._program, None if pipeline else floor.rival
 
         def has_time() -> bool:
             return self._budget.left > program.confirmation_seconds
 
-        verdict = program.confirm(reloaded, f"saved {name}", rival, has_time)
+        verdict = program.confirm(sdfg, key, rival, has_time)
         if pipeline:
             verdict = replace(verdict, over_dace=Lead(pipeline))
         elif rival is None and floor.best:
             verdict = replace(
                 verdict, over_dace=Lead(NO_PIPELINE, verdict.speedup, verdict.interval)
             )
-        return self._oracle.vouch(verdict, reloaded)
+        return verdict
 
 
-def _reloaded(sdfg: SDFG) -> SDFG:
+def reloaded(sdfg: SDFG) -> SDFG:
     with dace.config.set_temporary("testing", "deserialize_exception", value=True):
-        reloaded = SDFG.from_json(json.loads(dace.serialize.dumps(sdfg.to_json())))
-    dace_quirks.validate(reloaded)
-    return reloaded
+        again = SDFG.from_json(json.loads(dace.serialize.dumps(sdfg.to_json())))
+    dace_quirks.validate(again)
+    return again

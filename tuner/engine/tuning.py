@@ -11,10 +11,14 @@ from dace import SDFG
 from tuner import dace_quirks
 from tuner.apply import protection
 from tuner.apply.checked import check_calls
-from tuner.apply.confirm import RecordedProgram, Verdict
+from tuner.apply.confirm import RecordedProgram
+from tuner.apply.recipe import Step
+from tuner.engine import several_inputs
 from tuner.engine.carried import TUNE
 from tuner.engine.explain.insights import insights
 from tuner.engine.floor import ALL_PIPELINES
+from tuner.engine.inputs import Inputs
+from tuner.engine.preparation import Preparation
 from tuner.engine.region_search import RegionSearch
 from tuner.engine.run import Run, TuningJob, open_run
 from tuner.engine.tasks.gpu_program import GpuProgram, Start
@@ -23,16 +27,17 @@ from tuner.engine.tasks.regions import RegionTasks
 from tuner.engine.tasks.staged import StagedSearch
 from tuner.engine.tasks.task_set import Selection
 from tuner.engine.tasks.whole_program import WholeProgram
-from tuner.errors import Illegal, TunerError, describe
-from tuner.measure.measurer import Request
+from tuner.errors import TunerError, describe
 from tuner.patterns import library, partition
+from tuner.patterns.pattern import Pattern
 from tuner.reporting.report import Report
 from tuner.search.deadline import OutOfTime, within
 from tuner.search.significance import GAIN_RATIO
+from tuner.space.pins import pinned
 from tuner.stages.stages import TREE
 
-#: The user's tuners together get this part of the time that DaCe's pipelines leave.
-_FOR_TUNERS = 0.4
+#: This part of the budget is kept for putting the results of several sets of inputs together.
+_FOR_COMBINING = 0.2
 #: DaCe's pipelines get this part of the budget where a large program's tree comes next.
 _BEFORE_TREE = 0.2
 #: Of the time to search a large program, this part is for its loop tree, and the rest for motifs.
@@ -55,27 +60,40 @@ class Result:
 
 
 def carry_out(
-    job: TuningJob, search: StagedSearch, tuners: Sequence[RegionSearch] = (), *, on_gpu: bool
+    job: TuningJob,
+    search: StagedSearch,
+    tuners: Sequence[RegionSearch] = (),
+    further: Sequence[Inputs] = (),
+    *,
+    on_gpu: bool,
 ) -> Result:
-    """Where `search` has no patterns of its own, it uses the store's and adds to them."""
-    start, uses_store = Start.of(job.sdfg) if on_gpu else None, search.patterns is None
+    """Where `search` has no patterns of its own, it uses the store's and adds to them.
+
+    With `further` sets of inputs, each set is searched in turn, in its part of the budget.
+    """
+    start, budget = Start.of(job.sdfg) if on_gpu else None, job.budget
     if tuners and start and start.on_gpu is not job.sdfg:
         raise TunerError(
             f"Tuners work on {job.sdfg.name} as it is, and so cannot join its move to a GPU. "
             "Call its apply_gpu_transformations() first."
         )
     with open_run(job, start) as run:
-        measurer, program = run.context.measurer, run.program
-        search = replace(search, rules=job.rules.bound_to(program.sdfg, program.dataset.scalars))
+        measurer, uses_store = run.context.measurer, search.patterns is None
         if uses_store:
             search = replace(search, patterns=library.stored(measurer.store))
-        with job.budget.phase("headers"), measurer.turn:
+        with budget.phase("headers"), measurer.turn:
             # Slow once after installing, which must not pass for the cost of every build.
             measurer.builder.toolchain.header_flags()
-        tuning = _Tuning(run, search, tuners, start)
-        is_finished = tuning.until_deadline()
-        learnt = tuning.staged.patterns(job.budget.seconds if is_finished else 0)
-        data = tuning.describe()
+        runs = [run, *(Run(replace(job, inputs=each), measurer, start) for each in further)]
+        tunings, kept = [], _FOR_COMBINING * budget.seconds
+        for number, each in enumerate(runs):
+            with budget.part((budget.left - kept) / (len(runs) - number) if further else None):
+                tunings.append(_Tuning(each, search, tuners, start))
+                if not tunings[-1].search():
+                    break
+        learnt = [pattern for tuning in tunings for pattern in tuning.learnt]
+        inputs = several_inputs.join(runs, len(tunings)) if further else {}
+        data = tunings[0].describe() | inputs
         origin = {"tuner": TUNE, "exact": search.exact}
         data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
         data["patterns"] += [entry for each in tuners for entry in each.patterns()]
@@ -93,7 +111,13 @@ class _Tuning:
     def __init__(
         self, run: Run, search: StagedSearch, tuners: Sequence[RegionSearch], start: Start | None
     ) -> None:
-        self._run, self._search, self._tuners, self._start = run, search, tuners, start
+        rules = search.rules.bound_to(run.program.sdfg, run.program.dataset.scalars)
+        self._pins: tuple[SDFG, list[Step]] | None = None
+        if rules.pins:
+            with_pins, steps, rules = pinned(run.program.sdfg, rules)
+            self._pins = with_pins, steps
+        self._run, self._search = run, replace(search, rules=rules)
+        self._tuners, self._start = tuners, start
         self._budget, self._selector = run.job.budget, run.selector
         sdfg = run.program.sdfg
         self._is_large = start is None and partition.is_large(sdfg)
@@ -105,6 +129,7 @@ class _Tuning:
         self._selector.result = replace(self._selector.result, sdfg=first.sdfg, steps=first.steps)
         self._selector.floor = self._untouched.floor
         self._insights: dict[str, Any] = {"gains": [], "still_slow": []}
+        self.learnt: list[Pattern] = []
 
     def _whole(self, program: RecordedProgram, base: Selection | None = None) -> WholeProgram:
         context = self._run.context
@@ -116,37 +141,39 @@ class _Tuning:
         return self._run.add(whole)
 
     @property
-    def staged(self) -> WholeProgram | MotifTasks:
+    def _staged(self) -> WholeProgram | MotifTasks:
         """The set that the report shows: that of the result, or else the last one searched."""
         source = self._selector.source
-        is_staged = isinstance(source, WholeProgram | MotifTasks)
-        return source if is_staged and self._selector.has_own_result else self._last  # type: ignore[return-value]
+        if self._selector.has_own_result and isinstance(source, WholeProgram | MotifTasks):
+            return source
+        return self._last
 
-    def until_deadline(self) -> bool:
-        """Returns whether the search came to its end."""
+    def search(self) -> bool:
+        """Returns False after Ctrl-C."""
+        is_finished, goes_on = False, True
         try:
-            if not self._run.until_deadline(self._search_all):
-                return False
-            with contextlib.suppress(OutOfTime):
-                within(self._budget.left, lambda: self._insights.update(insights(self.staged)))
+            if is_finished := self._run.until_deadline(self._search_all):
+                with contextlib.suppress(OutOfTime):
+                    within(self._budget.left, lambda: self._insights.update(insights(self._staged)))
         except KeyboardInterrupt:
             if not self._run.program.is_timed:
                 raise
-            self._run.scheduler.stop_because(
-                "interrupted: this is the best program confirmed until then"
-            )
-            return False
-        return True
+            reason, goes_on = "interrupted: this is the best program confirmed until then", False
+            self._run.scheduler.stop_because(reason)
+        self.learnt = self._staged.patterns(self._budget.seconds if is_finished else 0)
+        return goes_on
 
     def _search_all(self) -> None:
         untouched = self._untouched
         has_tree = self._prefers_tree and self._lift(untouched)
+        for name in untouched.task.space.baseline_names if self._pins else ():
+            untouched.task.space.drop(name)  # Their results would lack the pins.
         untouched.open(self._run.oracle, _BEFORE_TREE if has_tree else ALL_PIPELINES)
         # With time to spare, the first candidates come before it: they are likely to replace it.
         is_short = self._budget.left < 4 * untouched.reserve and not has_tree
         if is_short and untouched.leaderboard.leader.cost < untouched.checkpoint:
             self._selector.settle(untouched)
-        whole = self._last = self._after_tuners()
+        whole = self._last = self._prepared()
         if whole is not untouched:
             has_tree = has_tree and self._lift(whole)
         if has_tree:
@@ -154,57 +181,28 @@ class _Tuning:
         elif not self._is_large:
             self._run.search(whole)
         self._selector.settle(whole)
-        if not self._selector.has_own_result:
+        if not self._selector.has_own_result and not self._pins:
             self._selector.settle(untouched)
         if self._is_large:
             self._search_motifs(whole)
 
-    def _after_tuners(self) -> WholeProgram:
-        """The program with the winners of the user's tuners, unless it does better without."""
-        run, untouched = self._run, self._untouched
-        program, base = run.program, untouched.base
-        for number, search in enumerate(self._tuners):
-            regions = search.add_round(run, program, base)
-            share = _FOR_TUNERS / (len(self._tuners) - _FOR_TUNERS * number)
-            leaving = (1 - share) * self._budget.left
-            with contextlib.suppress(OutOfTime):
-                within(self._budget.left - leaving, lambda: search.prepare(regions))  # noqa: B023
-                run.scheduler.search(regions, 1 - leaving / self._budget.left)
-                program, base = self._with_winners(regions) or (program, base)
-            regions.close()
-        if program is run.program:
+    def _prepared(self) -> WholeProgram:
+        """The program with the pins, and with the user's winners unless it does better without."""
+        run, untouched, preparation = self._run, self._untouched, Preparation(self._run)
+        if self._pins:
+            preparation.pin(*self._pins)
+        preparation.run_tuners(self._tuners)
+        if preparation.program is run.program:
             return untouched
-        rewritten = self._whole(program, base)
+        rewritten = self._whole(preparation.program, preparation.base)
         rewritten.pace = untouched.pace
-        if self._prefers_tree:
+        if self._prefers_tree or self._pins:
             return rewritten
         # A rewrite may close a route to ours, so the first candidates of both programs decide.
         for whole in (rewritten, untouched):
             run.scheduler.search(whole, rounds=1)
         is_behind = untouched.task.remaining_ms < GAIN_RATIO * rewritten.task.remaining_ms
         return untouched if is_behind else rewritten
-
-    def _with_winners(self, regions: RegionTasks) -> tuple[RecordedProgram, Selection] | None:
-        """They need not beat DaCe's pipelines yet, but must be right and speed the program up."""
-        measurer, original = self._run.context.measurer, self._run.program
-        if not (winners := [first for first, *_ in regions.winners()]):
-            return None
-        try:
-            sdfg, steps = regions.assemble(winners)
-            key = original.identity.variant(sdfg)
-            with self._budget.phase("confirm"):
-                outcome = measurer.check(Request(original.running, {key: sdfg}), rounds=5)[key]
-            if not outcome.ok:
-                raise Illegal(f"on the whole program: {outcome.status}: {outcome.reason}")
-            if (milliseconds := outcome.ratio * original.running_ms) > regions.program.median_ms:
-                raise Illegal("the whole program was not faster")
-        except Illegal as reason:
-            self._run.context.notes.append(f"a tuner's winners were not accepted: {reason}")
-            return None
-        program = RecordedProgram(measurer, sdfg, original.dataset)
-        program.median_ms, base = milliseconds, regions.base
-        verdict = Verdict(None, original.median_ms / milliseconds)
-        return program, Selection(sdfg, verdict, base.steps + steps, base.winners + winners)
 
     def _lift(self, whole: WholeProgram) -> bool:
         """Whether the tree holds a large program as a whole. Its cost grows only with the size."""
@@ -252,7 +250,7 @@ class _Tuning:
 
     def describe(self) -> dict[str, Any]:
         rounds = [each for each in self._run.task_sets if isinstance(each, RegionTasks)]
-        data = self._run.describe([*rounds, self.staged], applied=True)
+        data = self._run.describe([*rounds, self._staged], applied=True)
         entries = self._untouched.task.baselines
         timed = {n: e for n, e in entries.items() if e.outcome is not None or e.cost < math.inf}
         return (

@@ -1,4 +1,4 @@
-"""Programs in Python files."""
+"""Programs and tuners in Python files."""
 
 import codecs
 import contextlib
@@ -39,6 +39,20 @@ def read(path: Path, name: str) -> Any:
     close = difflib.get_close_matches(name, names, n=1)
     hint = f"Did you mean '{close[0]}'?" if close else listed
     raise TunerError(f"{path} has no function '{name}'. {hint}")
+
+
+def read_class(path: Path, name: str, base: type) -> Any:
+    """The same for a subclass of `base`."""
+    module = _run(path)
+    own = {
+        each: value
+        for each, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, base) and value is not base
+    }
+    if name not in own:
+        listed = f"It has {', '.join(list(own)[:20])}." if own else "It has none."
+        raise TunerError(f"{path} has no {base.__name__} named '{name}'. {listed}")
+    return own[name]
 
 
 def _is_program(value: Any) -> bool:

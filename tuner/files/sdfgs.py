@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import pickle
 import zlib
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,6 @@ from tuner.errors import TunerError, describe
 from tuner.files import limits
 
 _GZIP = b"\x1f\x8b"
-_CHUNK = 2**20
 
 
 def read(path: Path) -> SDFG:
@@ -81,32 +79,18 @@ def _content(path: Path) -> bytes:
     try:
         with path.open("rb") as raw:
             file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
-            data = bytearray(file.read(_CHUNK))
-            _check_start(path, bytes(data[:256]))
-            size = path.stat().st_size
-            while size <= limits.PROGRAM_BYTES and (chunk := file.read(_CHUNK)):
-                data += chunk
-                size = max(size, len(data))
+            is_small = path.stat().st_size <= limits.PROGRAM_BYTES
+            data = file.read(limits.PROGRAM_BYTES + 1) if is_small else b""
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise TunerError(f"{path} is cut off or damaged: {error}.") from None
     except OSError as error:
         raise TunerError(f"Cannot read {path}: {error.strerror}.") from None
-    if size > limits.PROGRAM_BYTES:
+    if not is_small or len(data) > limits.PROGRAM_BYTES:
         most = limits.in_words(limits.PROGRAM_BYTES)
         raise TunerError(f"{path} holds more than {most}, the limit for an SDFG.")
-    return bytes(data)
-
-
-def _check_start(path: Path, start: bytes) -> None:
-    if not start:
+    if not data:
         raise TunerError(f"{path} is empty.")
-    if start.startswith(pickle.PROTO):
-        raise TunerError(
-            f"{path} is a pickle, which is never loaded, as that can run any code. If you trust "
-            "it, load it with DaCe yourself and save it without use_pickle."
-        )
-    if start.decode(json.detect_encoding(start), "replace").lstrip()[:1] not in "{":
-        raise TunerError(f"{path} is not an SDFG. Give a .sdfg, a .sdfgz or file.py:function.")
+    return data
 
 
 def _parse(path: Path, data: bytes) -> dict[str, Any]:
@@ -114,7 +98,10 @@ def _parse(path: Path, data: bytes) -> dict[str, Any]:
     try:
         document = json.loads(data, object_hook=_without_history)
     except ValueError as error:
-        raise TunerError(f"{path} is cut off or damaged: {error}.") from None
+        raise TunerError(
+            f"{path} is not an SDFG, or is cut off or damaged: {error}. Give a .sdfg, a .sdfgz or "
+            "file.py:function. If it is a pickle, which is never loaded, save it as JSON."
+        ) from None
     except RecursionError:
         raise too_deep from None
     level = [document]

@@ -25,6 +25,8 @@ from tuner.measure.outputs import Tolerances
 _SET_UP_SECONDS = 30
 #: Parameters of glibc's `mallopt`.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+#: An option of `prctl`. Huge pages would round each temporary up to 2 MiB.
+_PR_SET_THP_DISABLE = 41
 
 
 class _Loaded:
@@ -136,6 +138,16 @@ class Worker:
         """Whether other processes held up the samples since the last such request."""
         return self._load.was_disturbed()
 
+    def peak_memory(self, kernel: Kernel) -> int:
+        """The bytes that its first run adds to the process at most, apart from code."""
+        libc = ctypes.CDLL(None)
+        libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)
+        libc.malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from now.
+        before = _resident_bytes("VmRSS") - _resident_bytes("RssFile")
+        self._run(kernel, 0, everything=True)
+        return _resident_bytes("VmHWM") - _resident_bytes("RssFile") - before
+
     def record(self, kernel: Kernel, folder: str, counters: str, length: int) -> list[int]:
         """Run an instrumented program in a folder, and read its exported counters."""
         counts = (ctypes.c_longlong * length).in_dll(ctypes.CDLL(kernel.library), counters)
@@ -178,6 +190,11 @@ class Worker:
     def _free_temporaries(self) -> None:
         if self._on_device:
             memory.release_device_temporaries()
+
+
+def _resident_bytes(field: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition(f"{field}:")[2].split()[0])
 
 
 @contextlib.contextmanager

@@ -31,3 +31,9 @@ def over_untouched(summary: Mapping[str, Any]) -> str:
 
 def gain(summary: Mapping[str, Any]) -> str:
     return ", ".join(filter(None, [over_dace(summary), over_untouched(summary)]))
+
+
+def on_inputs(entry: Mapping[str, Any]) -> str:
+    """For one of several sets of inputs."""
+    sizes = ", ".join(f"{name} = {value}" for name, value in entry["symbols"].items())
+    return f"At {sizes or 'these inputs'}: {gain(entry['gain']) if entry['gain'] else 'not run'}"

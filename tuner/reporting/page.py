@@ -43,6 +43,7 @@ def html(report: "Report") -> str:
         is_measured=program["median_ms"] is not None,
         over_dace=headline.over_dace(data["summary"]),
         over_untouched=headline.over_untouched(data["summary"]),
+        on_inputs=list(map(headline.on_inputs, data.get("inputs", []))),
         comparison=axes.linear(0, max(1, *_compared(data))),
         sides=_sides(data),
         history=_history(data),

@@ -12,10 +12,6 @@ MOST_DEPTH = 100
 #: Sums, products and quotients of numbers within this range are finite.
 _SMALLEST, _LARGEST = 1e-30, 1e30
 _TOO_DEEP = f"is nested more than {MOST_DEPTH} levels deep, which no report is"
-_OTHER_FILES = {
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"(dp"): "a pickle, which is never loaded",
-    (b"\x1f\x8b", b"PK\x03\x04"): "a compressed file",
-}
 
 
 def load(path: Path, schema: dict[str, Any]) -> Any:
@@ -24,15 +20,13 @@ def load(path: Path, schema: dict[str, Any]) -> Any:
         content = b"" if (size := path.stat().st_size) > MOST_BYTES else file.read(MOST_BYTES + 1)
     if max(size, len(content)) > MOST_BYTES:
         raise ValueError(f"is larger than {MOST_BYTES >> 20} MiB, the limit for a report")
-    for starts, kind in _OTHER_FILES.items():
-        if content.startswith(starts):
-            raise ValueError(f"is not a JSON report but {kind}")
     try:
         data = json.loads(content)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except ValueError as error:
-        raise ValueError(f"is not a whole JSON report: {error}") from None
+        why = f"{error}. A compressed file or a pickle is never loaded"
+        raise ValueError(f"is not a whole JSON report: {why}") from None
     return _clean(data, schema, schema["$defs"], ())
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tuner.reporting import estimates
+from tuner.reporting import estimates, headline
 from tuner.reporting.text import columns, places, shorten, visible
 
 _MOST_ROWS = 20
@@ -23,6 +23,9 @@ def table(data: dict[str, Any]) -> str:
     lines += _first(skipped, 5, "skipped regions")
     summary = data["summary"]
     lines += _insights(data)
+    lines += [shorten(headline.on_inputs(each), 400) for each in data.get("inputs", [])]
+    if memory := summary.get("extra_memory_mib"):
+        lines.append(f"Extra memory: {memory} MiB")
     lines += _first([f"Note: {shorten(n, 400)}" for n in summary["notes"]], _MOST_NOTES, "notes")
     lines.append(
         f"{summary['candidates']} candidates, {summary['built']} builds, "
@@ -72,7 +75,6 @@ def _built(data: dict[str, Any]) -> list[tuple[str, ...]]:
 
 
 def _insights(data: dict[str, Any]) -> list[str]:
-    """What only `tune` reports."""
     lines = [
         f"DaCe's {name}: " + (f"{speedup:.2f}x" if speedup else "failed or wrong")
         for name, speedup in data.get("baselines", {}).items()

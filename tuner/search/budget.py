@@ -27,6 +27,17 @@ class Budget:
             own = self.spent - start - (sum(self.phases.values()) - counted)
             self.phases[name] = self.phases.get(name, 0) + own
 
+    @contextlib.contextmanager
+    def part(self, seconds: float | None) -> Iterator[None]:
+        """Within this, the budget is one of `seconds` that starts now. None keeps it whole."""
+        whole = self.seconds, self._start
+        if seconds is not None:
+            self.seconds, self._start = max(seconds, 1e-3), time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds, self._start = whole
+
     @property
     def spent(self) -> float:
         return time.monotonic() - self._start

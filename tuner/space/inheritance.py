@@ -14,7 +14,7 @@ from tuner.space.selectors import Selector
 
 
 def as_document(rules: Rules) -> dict[str, Any]:
-    """A space with these regions, tuners, tolerances and exactness. The rest concerns one run."""
+    """A space with all that a result must keep to. The rest concerns one run."""
     sides = {"include": rules.include, "exclude": rules.exclude}
     fields = {
         "regions": {side: list(map(_entry, each)) for side, each in sides.items() if each},
@@ -22,7 +22,8 @@ def as_document(rules: Rules) -> dict[str, Any]:
         "tolerances": {n: rules.tolerances[s] for n, s in BYTES.items() if s in rules.tolerances},
         "exact": rules.exact,
     }
-    return {key: value for key, value in fields.items() if value}
+    memory = {} if rules.extra_memory is None else {"extra_memory_mib": rules.extra_memory}
+    return {key: value for key, value in fields.items() if value} | memory
 
 
 def _entry(selector: Selector) -> dict[str, Any]:

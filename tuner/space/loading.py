@@ -15,8 +15,9 @@ from tuner.space.constraints import Constraint
 from tuner.space.document import DocumentNode, spelling, suggestion
 from tuner.space.parameters import CHOICES, CUSTOM, PARAMETERS, TUNERS
 from tuner.space.quantities import number, seconds
-from tuner.space.rules import Rules
+from tuner.space.rules import Pin, Rules
 from tuner.space.selectors import Selector
+from tuner.transforms import TRANSFORMS
 from tuner.transforms.transform import Parameter
 
 SpaceSource = str | os.PathLike[str] | Mapping[str, Any] | Rules | None
@@ -27,8 +28,8 @@ MOST_COMBINATIONS = 10_000
 MOST_CONSTRAINTS = 100
 
 _KEYS = (
-    *("format_version", "budget", "strategy", "seed", "exact", "tolerances"),
-    *("tuners", "values", "constraints", "regions"),
+    *("format_version", "budget", "strategy", "seed", "exact", "extra_memory_mib", "tolerances"),
+    *("tuners", "values", "constraints", "regions", "pins"),
 )
 _STRATEGIES = ("guided", "random", "exhaustive", "optuna")
 BYTES = {"float16": 2, "float32": 4, "float64": 8}
@@ -69,17 +70,22 @@ def _rules(root: DocumentNode) -> Rules:
     given = {key: entry for key, entry in root.fields(_KEYS).items() if not entry.is_null}
     nothing = DocumentNode((), root.place)
     include, exclude = _selection(given.get("regions", nothing))
+    pins = (
+        [pin for entry in given["pins"].items() for pin in _pins(entry)] if "pins" in given else []
+    )
     return Rules(
         budget=given["budget"].read(seconds) if "budget" in given else None,
         strategy=given["strategy"].word("strategy", _STRATEGIES) if "strategy" in given else None,
         seed=_whole(given["seed"], "seed", range(2**32)) if "seed" in given else None,
         exact=_TRUTH[given["exact"].word("truth value", _TRUTH)] if "exact" in given else None,
+        extra_memory=_memory(given["extra_memory_mib"]) if "extra_memory_mib" in given else None,
         tolerances=_tolerances(given.get("tolerances", nothing)),
         forbidden=_forbidden(given.get("tuners", nothing)),
         values=_values(given.get("values", nothing)),
         constraints=_constraints(given["constraints"]) if "constraints" in given else {},
         include=tuple(map(_selector, include)),
-        exclude=tuple(map(_selector, exclude)),
+        exclude=(*map(_selector, exclude), *dict.fromkeys(pin.selector for pin in pins)),
+        pins=tuple(pins),
     )
 
 
@@ -102,6 +108,12 @@ def _whole(entry: DocumentNode, name: str, domain: range) -> int:
             f"{name} takes whole numbers from {domain[0]} to {domain[-1]}, not {entry.text()}."
         )
     return value
+
+
+def _memory(entry: DocumentNode) -> float:
+    if (mebibytes := entry.read(number)) < 0:
+        raise entry.fault(f"extra_memory_mib is at least 0, not {entry.text()}.")
+    return mebibytes
 
 
 def _tolerances(entry: DocumentNode) -> dict[int, float]:
@@ -168,6 +180,23 @@ def _values(entry: DocumentNode) -> dict[str, tuple[Any, ...]]:
     if CUSTOM in found and len(counts[CUSTOM]) > 1:
         raise entry.fault(f"give either '{CUSTOM}' or single keys such as '{CUSTOM}_size'.")
     return found
+
+
+def _pins(entry: DocumentNode) -> list[Pin]:
+    """One for each transform that the entry's values belong to, in their order."""
+    given = entry.fields(("region", "values"))
+    if len(given) < 2 or not (values := _values(given["values"])):
+        raise entry.fault("a pin needs a 'region' and 'values', such as {schedule: sequential}.")
+    by_transform: dict[str, dict[str, tuple[Any, ...]]] = {}
+    for name, listed in values.items():
+        transform = PARAMETERS[name].transform if name in PARAMETERS else CUSTOM
+        if transform == CUSTOM or TRANSFORMS[transform].kind != "map":
+            raise entry.fault(f"{name} is no choice for a single map, so it cannot be pinned.")
+        if len(listed) > 1:
+            raise entry.fault(f"a pin takes one value of {name}, not {len(listed)}.")
+        by_transform.setdefault(transform, {})[name] = listed
+    selector = _selector(given["region"])
+    return [Pin(selector, transform, own) for transform, own in by_transform.items()]
 
 
 def _value(entry: DocumentNode, name: str, parameter: Parameter) -> Any:

@@ -32,6 +32,15 @@ class Trespass(Illegal):
 
 
 @dataclass(frozen=True)
+class Pin:
+    """One transform with one value for each of its listed parameters, on the selected maps."""
+
+    selector: Selector
+    transform: str
+    values: Mapping[str, tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
 class Rules:
     """None leaves a setting to the caller or to its default.
 
@@ -42,6 +51,8 @@ class Rules:
     strategy: str | None = None
     seed: int | None = None
     exact: bool | None = None
+    #: The most MiB that a result may take beyond the original's.
+    extra_memory: float | None = None
     #: By the bytes of a floating-point number.
     tolerances: Mapping[int, float] = field(default_factory=dict)
     forbidden: frozenset[str] = frozenset()
@@ -49,7 +60,9 @@ class Rules:
     #: By the transform that they are about.
     constraints: Mapping[str, tuple[Constraint, ...]] = field(default_factory=dict)
     include: tuple[Selector, ...] = ()
+    #: It also holds the selectors of the pins, as no search may change what is pinned.
     exclude: tuple[Selector, ...] = ()
+    pins: tuple[Pin, ...] = ()
     #: The program's sizes, and the keys of its parts that must stay as they are.
     sizes: Mapping[str, Any] | None = None
     left_out: frozenset[Hashable] = frozenset()

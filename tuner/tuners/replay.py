@@ -7,7 +7,7 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import protection, recipe
-from tuner.apply.guard import ALL_TRANSFORMS
+from tuner.apply.guard import open_to_additions
 from tuner.apply.recipe import Step
 from tuner.cutouts.canonical import has_fingerprint
 from tuner.errors import TunerError, describe
@@ -36,7 +36,7 @@ def report_for(sdfg: SDFG, report: Report | str | os.PathLike[str]) -> Report:
 
 def transforms_for(sdfg: SDFG, report: Report, tuners: Iterable[Own]) -> dict[str, Rewrite]:
     """The built-in ones and those of the user's tuners. Refuses a recipe that needs another."""
-    transforms: dict[str, Rewrite] = dict(ALL_TRANSFORMS)
+    transforms = open_to_additions()
     for given in tuners:
         tuner = instance(given, sdfg)
         transforms[tuner._transform] = tuner.rewrite

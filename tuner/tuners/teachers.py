@@ -1,5 +1,6 @@
 """The tuners that a saved report came from, made anew for another program."""
 
+import inspect
 from collections.abc import Callable, Iterable
 
 from dace import SDFG
@@ -18,7 +19,16 @@ BUILT_IN: dict[str, Callable[[SDFG], RegionTuner]] = {}
 
 
 def instance(given: Own, sdfg: SDFG) -> RegionTuner:
-    return given if isinstance(given, RegionTuner) else given(sdfg)
+    if isinstance(given, RegionTuner):
+        return given
+    try:
+        inspect.signature(given).bind(sdfg)
+    except TypeError as error:
+        name = getattr(given, "__name__", "The tuner")
+        raise TunerError(
+            f"{name} needs more than the program ({error}). Pass an instance."
+        ) from None
+    return given(sdfg)
 
 
 def of(

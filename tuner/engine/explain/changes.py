@@ -18,7 +18,7 @@ from tuner.engine.context import TuneContext
 from tuner.engine.explain.listing import listing
 from tuner.engine.tasks.task import TuningTask
 from tuner.engine.tasks.task_set import Selection
-from tuner.reporting.recipes import branch_labels, outline
+from tuner.reporting.recipes import outline
 from tuner.search.budget import Budget
 from tuner.search.deadline import within
 from tuner.transforms.transform import Rewrite
@@ -75,11 +75,11 @@ def entries(
         return found
     # The run's result must not be lost to a graph that cannot be shown, or to a user's rewrite.
     with contextlib.suppress(Exception), dace_quirks.quiet():
-        if [step.transform for step in steps] == ["specialize"]:
+        if [step.transform for step in steps] == ["specialize"] and len(found) == 2:
             config = steps[0].config
             nested = {graph.name: graph for graph in after.all_sdfgs_recursive()} if after else {}
-            starts = (guard.with_constant_sizes(before, config["sizes"]), before)
-            for entry, name, start in zip(found, branch_labels({}), starts, strict=True):
+            starts = guard.branch_starts(before, config).items()
+            for entry, (name, start) in zip(found, starts, strict=True):
                 inner = [Step.from_json(step) for step in config.get(name, [])]
                 _fill(entry, start, inner, nested.get(f"{before.name}_{name}"), transforms, budget)
         elif len(found) == 1:

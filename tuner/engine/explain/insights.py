@@ -23,7 +23,8 @@ def insights(task_set: WholeProgram | MotifTasks) -> Iterator[tuple[str, Any]]:
     """Fields of the report, one after another, as far as the budget allows."""
     base, gains = task_set.base, []
     if base.steps:
-        gains.append(_gain("your tuners", [s.transform for s in base.steps], base.verdict.speedup))
+        what = "the winners of your tuners" if base.winners else "the pins of the space"
+        gains.append(_gain(what, [step.transform for step in base.steps], base.verdict.speedup))
     if isinstance(task_set, MotifTasks):
         yield "gains", gains + list(map(_gain_of_motif, task_set.accepted.values()))
         yield "still_slow", still_slow(_spots_of_motifs(task_set))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.apply.confirm import RecordedProgram
+from tuner.apply.confirm import RecordedProgram, Verdict
 from tuner.cutouts.roles import call_fingerprint
 from tuner.engine.context import TuneContext
 from tuner.engine.explain import changes
@@ -47,27 +47,18 @@ def build_report(
             fields |= {"share": share / task_set.total_ms, "winner": winner and winner.label}
             cutouts.append(fields)
             labels[task] = fields["label"]
-    scalars, arrays = program.dataset.scalars, program.sdfg.arrays
     data = outline(context.budget, cutouts, skipped, measurer.environment, measurer.builder.built)
     data["program"] = {
         "name": program.sdfg.name,
         "fingerprint": program.identity.fingerprint,
         "call_fingerprint": call_fingerprint(program.sdfg),
-        "symbols": symbols(
-            {name: scalars[name] for name in sorted(scalars.keys() - arrays.keys())}
-        ),
+        "symbols": symbols_of(program),
         "median_ms": program.median_ms if program.is_timed else None,
     }
     reason = f"nothing was tried: {why_untried}" if why_untried else verdict.reason
-    lead = verdict.over_dace if verdict.reason is None else None
-    gains = {
-        "speedup": verdict.speedup,
-        "speedup_interval": list(verdict.interval),
-        "speedup_is_bound": program.was_stopped,
-        "over_dace": lead and asdict(lead),
-    }
-    outcome = f"{headline.gain(gains)}, {'applied' if applied else 'not applied'}"
-    data["summary"] |= gains | {
+    gain = gains(program, verdict)
+    outcome = f"{headline.gain(gain)}, {'applied' if applied else 'not applied'}"
+    data["summary"] |= gain | {
         "result": f"no gain: {reason}" if reason else outcome,
         "notes": [*dict.fromkeys(context.notes), *[_DISTURBED] * measurer.was_disturbed],
         "tried": why_untried is None,
@@ -113,6 +104,21 @@ def outline(
         "confirmed": [],
         "applied": [],
     }
+
+
+def gains(program: RecordedProgram, verdict: Verdict) -> dict[str, Any]:
+    lead = verdict.over_dace if verdict.reason is None else None
+    return {
+        "speedup": verdict.speedup,
+        "speedup_interval": list(verdict.interval),
+        "speedup_is_bound": program.was_stopped,
+        "over_dace": lead and asdict(lead),
+    }
+
+
+def symbols_of(program: RecordedProgram) -> dict[str, int | str]:
+    scalars = program.dataset.scalars
+    return symbols({n: scalars[n] for n in sorted(scalars.keys() - program.sdfg.arrays.keys())})
 
 
 def symbols(values: Mapping[str, np.generic]) -> dict[str, int | str]:

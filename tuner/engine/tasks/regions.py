@@ -66,7 +66,7 @@ class RegionTasks(TaskSet[ProposedTask]):
             recorder = Recorder(self.measurer, self.program, self._divided)
             for workload, cutouts in recorder.workloads(wanted, skipped).items():
                 unchanged = Draft(workload.program.sdfg)
-                board = Leaderboard(workload.program, unchanged, self.budget, effort)
+                board = Leaderboard(self.context, workload.program, unchanged, effort)
                 self.tasks.append(ProposedTask(workload, board, cutouts, self._proposer))
         self.skipped = skipped | {p: why for p, why in self.skipped.items() if why != NO_TIME}
         if self.tasks:

@@ -78,7 +78,7 @@ class StagedTask(TuningTask):
     ) -> None:
         program, scalars = workload.program, workload.program.dataset.scalars
         space = space or Space(program.sdfg, None, scalars, exact=search.exact, rules=search.rules)
-        super().__init__(workload, Leaderboard(program, unchanged or space.general, context.budget))
+        super().__init__(workload, Leaderboard(context, program, unchanged or space.general))
         self._context, self.space, self._limit = context, space, search.limit
         self.begin_with(search)
         self.sizes = {name: int(scalars[name]) for name in guard.size_symbols(program.sdfg)}

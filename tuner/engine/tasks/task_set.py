@@ -29,6 +29,8 @@ class Selection:
     verdict: Verdict
     steps: list[Step] = field(default_factory=list)
     winners: list[Winner] = field(default_factory=list)
+    #: The form of it that was confirmed, and the key under which that was built.
+    built: tuple[str, SDFG] | None = None
 
 
 class TaskSet(ABC, Generic[Task]):
