@@ -78,8 +78,8 @@ def request(measurer, variants, n=200, whole=False):
     return Request(Subject(sdfg, dataset, f"scale {n}", whole), variants)
 
 
-def measure(measurer, requests, stage="race", **options):
-    measured = measurer.measure(requests, Effort(2), stage, **options)
+def measure(measurer, requests, stage="race"):
+    measured = measurer.measure(requests, Effort(2), stage)
     return [(name, o.status) for _, outcomes in measured for name, o in outcomes.items()]
 
 
@@ -104,14 +104,14 @@ def test_failures_on_workers_are_outcomes(pool, sent):
     assert pool.submit(int).result() == 0
 
 
-def test_many_whole_programs_travel_but_a_lone_pair_and_late_batches_do_not(pool, sent):
+def test_many_whole_programs_travel_but_a_lone_pair_does_not(pool, sent):
     variants = {"sum": variant("y = x + x;")}
     with open_measurer(scale.to_sdfg(), executor=pool) as measurer:
         requests = [request(measurer, variants, n, whole=True) for n in range(10, 16)]
         assert measure(measurer, requests[:1]) == [("sum", "ok")]
         assert not sent()
-        found = measure(measurer, requests[1:], go_on=lambda: not sent())
-    assert len(found) == len(sent()) in (1, 2, 3)
+        found = measure(measurer, requests[1:])
+    assert len(found) == len(sent()) == 5
 
 
 @pytest.mark.parametrize(
@@ -313,13 +313,13 @@ def test_many_subjects_leave_no_files_open(away, pool):
     assert counts[1] <= counts[0]
 
 
-def test_libraries_do_not_pile_up_and_late_lots_are_not_built(monkeypatch):
+def test_libraries_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(runner, "_MOST_LIBRARIES", 2)
     monkeypatch.setattr(measuring, "_LOT_SIZE", 0)
     with open_measurer(scale.to_sdfg()) as measurer:
-        variants = [{"v": variant(f"double v{k} = x; y = 2 * v{k};")} for k in range(4)]
+        variants = [{"v": variant(f"double v{k} = x; y = 2 * v{k};")} for k in range(3)]
         requests = [request(measurer, each, n) for n, each in enumerate(variants, 10)]
-        assert measure(measurer, requests, go_on=lambda: measurer.batches < 3) == [("v", "ok")] * 3
+        assert measure(measurer, requests) == [("v", "ok")] * 3
         assert measurer.builder.built == 4
         maps = Path(f"/proc/{measurer.runner._process._child.pid}/maps").read_text()
     assert len({line.split()[-1] for line in maps.splitlines() if "/unit-" in line}) == 2

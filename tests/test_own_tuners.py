@@ -93,6 +93,8 @@ def test_a_tuner_that_cannot_join_is_refused():
     for options, message in (
         ({"tuners": Despinner}, "tuners must list"),
         ({"tuners": [Needy]}, "Pass an instance"),
+        ({"tuners": [Despinner, Despinner]}, "Two tuners are called Despinner"),
+        ({"tuners": [Despinner(scale.to_sdfg(), space="quick")], "exact": True}, "Give one space"),
         ({"tuners": [CutoutTuner]}, "must define rewrite"),
         ({"tuners": [Despinner], "space": {"tuners": ["tile"]}}, "leaves out 'custom'"),
         ({"tuners": [Despinner], "device": "gpu"}, "cannot join its move"),

@@ -22,6 +22,7 @@ def test_the_result_has_the_pin_whether_or_not_the_search_gains(candidates):
     result = tune(original, SIZES, budget=3000, candidates=candidates, space=space)
     steps = [(step["transform"], step["config"]) for step in result.report.data["confirmed"]]
     assert steps[:2] == [("permute", [1, 0]), ("schedule", "sequential")]
+    assert result.report.data["summary"]["tried"]
     tuned = [r.map_entry.map for r in regions(result.sdfg, "map") if r.sdfg is result.sdfg]
     (pinned,) = (scope for scope in tuned if scope.params == ["j", "i"])
     assert pinned.schedule == dace.ScheduleType.Sequential

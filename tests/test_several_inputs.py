@@ -11,6 +11,7 @@ from tuner.apply.recipe import Step
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region, address_of
 from tuner.engine import several_inputs
+from tuner.engine.memory import MemoryGauge
 from tuner.reporting import report as reports
 from tuner.search.strategies import Point
 from tuner.stages.stages import TREE, Space
@@ -42,11 +43,22 @@ def test_each_size_gets_its_own_winner():
     assert fingerprint(sdfg) == fingerprint(result.sdfg)
 
 
-def test_a_winner_that_is_wrong_on_another_set_is_not_returned():
-    negative = scale_inputs() | {"a": -np.ones(200)}
+@pytest.mark.parametrize("size", [200, 900])
+def test_a_winner_that_is_wrong_on_another_set_is_in_no_branch(size):
+    negative, other = (scale_inputs(n) | {"a": -np.ones(n)} for n in (size, 901))
     sdfg, _, result = run({"positive only": "y = 2 * fabs(x);"}, [scale_inputs(), negative])
     assert not result.report.data["confirmed"] and "fails on other inputs" in str(result.report)
-    assert_same(sdfg, result.sdfg, negative)
+    assert_same(sdfg, result.sdfg, negative, other)
+
+
+@pytest.mark.parametrize("place", [(several_inputs, "_combine"), (MemoryGauge, "extra_mib")])
+def test_ctrl_c_after_the_searches_keeps_the_result(place, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(*place, interrupt)
+    report = run({"fast": "y = 2 * x;"}, [scale_inputs(200), scale_inputs(300)])[2].report
+    assert report.data["applied"] and "interrupted" in str(report)
 
 
 def test_three_loop_trees_fit_into_one_program():

@@ -10,7 +10,7 @@ import pytest
 from running import assert_same, compiled, random_inputs
 from trees import tree
 
-from tuner import apply_report, tune
+from tuner import apply_report, transfer, tune
 from tuner.apply import guard, recipe
 from tuner.cutouts.canonical import fingerprint
 from tuner.engine.tasks.motifs import MotifTasks
@@ -175,6 +175,8 @@ def test_a_large_program_is_searched_whole_before_its_motifs(monkeypatch):
     assert "loop_tree" in {step["transform"] for step in flattened(data["confirmed"])}
     assert [cutout["label"] for cutout in data["cutouts"]] == [sdfg.name]
     assert "lifting" in data["summary"]["phases"]
+    without_budget = transfer(gram.to_sdfg(), result.report, k=1).data
+    assert "loop_tree" in {step["transform"] for step in flattened(without_budget["confirmed"])}
     assert_same(sdfg, result.sdfg, *(random_inputs(sdfg, N=n, M=64) for n in (150, 3)))
 
 

@@ -4,9 +4,12 @@ import time
 
 import dace
 import pytest
-from programs import scale
+from programs import SLOW, CodeTuner, scale, scale_inputs, slow_scale
 
 from tuner import CutoutTuner, Illegal, TransformTuner
+from tuner.engine.leaderboard import Leaderboard
+from tuner.outcome import Outcome
+from tuner.search.deadline import OutOfTime
 
 
 def result(tuner, **options):
@@ -57,3 +60,17 @@ def test_a_program_that_never_ends_is_stopped():
         "hang", {}, {}, code, dace.Language.CPP, side_effects=True
     )
     assert "ran out in the phase 'recording'" in result(Refusing(sdfg, {"N": 8}), budget=4)
+
+
+def test_a_race_that_is_stopped_before_its_final_still_has_a_winner(monkeypatch):
+    compare = Leaderboard.compare
+
+    def stop_the_final(board, entries, effort, stage):
+        if stage == "final":
+            raise OutOfTime
+        return compare(board, entries, effort, stage)
+
+    monkeypatch.setattr(Leaderboard, "compare", stop_the_final)
+    tuner = CodeTuner(slow_scale(), scale_inputs(), {"less": SLOW.replace("300", "190")})
+    monkeypatch.setattr(Outcome, "ratio", property(lambda _: 0.7))
+    assert tuner.optimize(3, budget=900).data["cutouts"][0]["winner"] == "less"

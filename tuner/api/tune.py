@@ -105,9 +105,7 @@ def tune(
         patterns=None if patterns and rules.is_open and rules.extra_memory is None else (),
         limit=math.inf if candidates is None else candidates,
     )
-    joined = [teachers.instance(each, sdfg)._retargeted(sdfg, rules) for each in own]
-    for tuner in joined:
-        tuner._check_space(sdfg, applies=True)
+    joined = teachers.joining(own, sdfg, rules)
     searches = [RegionSearch(tuner, effort) for tuner in joined]
     given, *further = (
         arguments.fallback(sdfg) if s is None else arguments.check(sdfg, s) for s in sets

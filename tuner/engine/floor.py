@@ -57,9 +57,8 @@ class Floor:
     @property
     def rivals(self) -> list[Rival]:
         """The pipelines that change the program."""
-        named = {entry: name for name, entry in reversed(self._task.baselines.items())}
         return [
-            Rival(named[entry], entry.draft.sdfg, entry.key)
+            Rival(self._task.pipeline_names[entry], entry.draft.sdfg, entry.key)
             for entry in dict.fromkeys(self._task.baselines.values())
             if entry is not self._task.leaderboard.unchanged and entry.outcome is None
         ]

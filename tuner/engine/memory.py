@@ -19,10 +19,18 @@ class MemoryGauge:
     def __init__(self, measurer: Measurer, most_mib: float | None) -> None:
         self._measurer, self._most = measurer, most_mib
 
+    @property
+    def has_cap(self) -> bool:
+        return self._most is not None
+
     def extra_mib(self, program: RecordedProgram, key: str, sdfg: SDFG) -> int | None:
-        """In whole MiB, and never below 0. None if one of the two does not run."""
+        """In whole MiB, and never below 0. None if one of the two does not run.
+
+        Beside a program that is too slow to run again, all of it counts as extra.
+        """
         subject = program.running
-        own, other = self._peak(subject, key, sdfg), self._peak(subject, BASELINE, subject.sdfg)
+        own = self._peak(subject, key, sdfg)
+        other = 0 if program.is_retired else self._peak(subject, BASELINE, subject.sdfg)
         return None if own is None or other is None else max(0, own - other) // _MIB
 
     def objection(self, program: RecordedProgram, key: str, sdfg: SDFG) -> str | None:

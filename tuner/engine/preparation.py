@@ -37,11 +37,11 @@ class Preparation:
         try:
             self.program, self.base = self._checked(sdfg, steps, [])
         except Illegal as reason:
-            raise TunerError(f"The program fails with the pins of the space, {reason}") from None
+            raise TunerError(f"The program fails with the pins of the space: {reason}") from None
         protected = dace_quirks.clone(sdfg)
         protection.protect(protected, self._run.program.sdfg)
         verdict = replace(self.base.verdict, reason="no candidate beat the program with its pins")
-        self._run.selector.result = Selection(protected, verdict, steps)
+        self._run.selector.start_from(Selection(protected, verdict, steps))
 
     def run_tuners(self, tuners: Sequence[RegionSearch]) -> None:
         """Each works on what the one before has left."""
@@ -82,6 +82,9 @@ class Preparation:
             outcome = measurer.check(Request(original.running, {key: sdfg}), rounds=5)[key]
         if not outcome.ok:
             raise Illegal(f"on the whole program: {outcome.status}: {outcome.reason}")
+        fault = self._run.oracle.vouch(Verdict(None), sdfg).reason
+        if fault := fault or self._run.context.memory.objection(original, key, sdfg):
+            raise Illegal(fault)
         program = RecordedProgram(measurer, sdfg, original.dataset)
         program.median_ms = outcome.ratio * original.running_ms
         speedup = original.median_ms / program.median_ms

@@ -57,6 +57,7 @@ class RegionSearch:
             if result.winners:
                 lead = lead_over_dace(run.context, run.program, result)
                 selector.result = replace(result, verdict=replace(result.verdict, over_dace=lead))
+            run.measure_memory()
             run.context.notes.extend(self.doubts)
             data = run.describe(run.task_sets, applied=apply)
             report = run.write(data | {"patterns": self.patterns()})

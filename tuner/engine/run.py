@@ -1,6 +1,7 @@
 """The one flow behind `tune`, `optimize` and `transfer`, which differ only in their tasks."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -62,6 +63,7 @@ class Run:
         self.selector = Selector(self.context, self.program, self.oracle)
         self.scheduler = TaskScheduler(self.context, self.selector)
         self.task_sets: list[TaskSet[Any]] = []
+        self._extra_memory: int | None = None
 
     def add(self, task_set: Tasks) -> Tasks:
         self.task_sets.append(task_set)
@@ -86,8 +88,10 @@ class Run:
 
     def describe(self, shown: list[TaskSet[Any]], *, applied: bool) -> dict[str, Any]:
         """The report's content, with the cutouts of the `shown` sets."""
-        result, why_untried, memory = self.selector.result, None, self._extra_memory()
-        if not any(task_set.is_tried for task_set in self.task_sets):
+        result, why_untried = self.selector.result, None
+        memory = self._extra_memory if result.steps else 0
+        is_pinned = bool(self.job.rules.pins and result.steps)
+        if not is_pinned and not any(task_set.is_tried for task_set in self.task_sets):
             why_untried = self.scheduler.shortage or self.task_sets[-1].why_untried
         data = build_report(
             self.context, self.program, result, self.task_sets, shown, why_untried, applied=applied
@@ -100,17 +104,16 @@ class Run:
         data["summary"] |= {"oracle": self.oracle.name, "extra_memory_mib": memory}
         return data | {"space": as_document(self.job.rules)}
 
-    def _extra_memory(self) -> int | None:
-        """None on a GPU, and where the budget leaves no time for the two runs."""
+    def measure_memory(self) -> None:
+        """Of the result, unless it is for a GPU or the budget leaves no time for two runs."""
         result, program, budget = self.selector.result, self.program, self.job.budget
-        if not result.steps:
-            return 0
-        if machine.uses_gpu(result.sdfg) or budget.left < 1 + 2 * program.running_ms / 1e3:
-            return None
-        key, sdfg = result.built or (program.identity.variant(result.sdfg), result.sdfg)
-        with contextlib.suppress(OutOfTime), budget.phase("memory"):
-            return within(budget.left, lambda: self.context.memory.extra_mib(program, key, sdfg))
-        return None
+        if not result.steps or machine.uses_gpu(result.sdfg):
+            return
+        if budget.overtime > 1 + 2 * program.running_ms / 1e3:
+            key, sdfg = result.built or (program.identity.variant(result.sdfg), result.sdfg)
+            measure = functools.partial(self.context.memory.extra_mib, program, key, sdfg)
+            with contextlib.suppress(OutOfTime), budget.phase("memory"):
+                self._extra_memory = within(budget.overtime, measure)
 
     def write(self, data: dict[str, Any]) -> Report:
         versions = guard.versions(data["confirmed"])

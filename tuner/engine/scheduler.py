@@ -28,10 +28,11 @@ class TaskScheduler:
 
         Time is kept for `Selector.settle`. Leaders that are far ahead are settled on the way.
         """
-        budget, leaving = self._budget, (1 - share) * self._budget.left if share < 1 else 0
+        budget = self._budget
+        leaving = (1 - share) * budget.left if budget.left < math.inf else 0
         tasks, checkpoint = task_set.open_tasks(), task_set.checkpoint * task_set.accepted_cost
         if tasks and budget.left < task_set.least_seconds:
-            self._cut_short(task_set)
+            self._cut_short(task_set, is_last=True)
             return
         with progress_bar("Searching") as bar:
             while tasks and rounds > 0:
@@ -41,7 +42,7 @@ class TaskScheduler:
                 try:
                     bar.update(within(seconds, work))
                 except OutOfTime:
-                    self._cut_short(task_set)
+                    self._cut_short(task_set, is_last=not leaving)
                     return
                 tasks, rounds = task_set.open_tasks(), rounds - 1
                 cost = task_set.cost(task_set.leaders())
@@ -79,15 +80,20 @@ class TaskScheduler:
             task_set.pace = max(0.05, (seconds - task_set.overhead) / max(count, 2))
         return count
 
-    def _cut_short(self, task_set: TaskSet[Any]) -> None:
-        budget = self._budget
-        self.stop_because(
-            f"the search ended after {budget.spent:.0f} s, to leave time for confirming within the "
-            f"budget of {budget.seconds:g} s"
-            if any(task.batches and task.is_tried for task in task_set.tasks)
-            else f"the budget of {budget.seconds:g} s is too short for a search: after "
-            f"{budget.spent:.1f} s, a candidate takes longer to measure and confirm than is left"
-        )
+    def _cut_short(self, task_set: TaskSet[Any], *, is_last: bool) -> None:
+        spent, seconds = self._budget.spent, self._budget.seconds
+        if not is_last:
+            self._notes.append(f"a part of the search had used up its share after {spent:.0f} s")
+        elif any(task.batches and task.is_tried for task in task_set.tasks):
+            self.stop_because(
+                f"the search ended after {spent:.0f} s, to leave time for confirming within the "
+                f"budget of {seconds:g} s"
+            )
+        else:
+            self.stop_because(
+                f"the budget of {seconds:g} s is too short for a search: after {spent:.1f} s, a "
+                "candidate takes longer to measure and confirm than is left"
+            )
         untried = sum(not task.batches for task in task_set.tasks)
         if 0 < untried < len(task_set.tasks):
             self._notes.append(f"the budget ran out before {untried} regions were tried")

@@ -28,13 +28,17 @@ class Selector:
     def __init__(self, context: TuneContext, program: RecordedProgram, oracle: Oracle) -> None:
         self._budget, self._notes, self._memory = context.budget, context.notes, context.memory
         self._program, self._oracle = program, oracle
-        self.result = Selection(program.sdfg, Verdict("no candidate beat its baseline"))
+        self.start_from(Selection(program.sdfg, Verdict("no candidate beat its baseline")))
         #: The set whose winners came last into the result.
         self.source: TaskSet[Any] | None = None
         #: With one, a result keeps the promises of `tune`: it is no slower than DaCe's pipelines,
         #: is protected against overlap and threads, and is confirmed as it is read from a file.
         self.floor: Floor | None = None
         self._last_seconds = 0.0
+
+    def start_from(self, selection: Selection) -> None:
+        """It is the result as long as no winner is accepted."""
+        self.start = self.result = selection
 
     @property
     def has_own_result(self) -> bool:

@@ -1,5 +1,7 @@
 """One result for several sets of inputs, out of a run of `tune` on each."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +19,7 @@ from tuner.engine.run import Run
 from tuner.engine.selection import reloaded
 from tuner.engine.tasks.task_set import Selection
 from tuner.errors import describe
+from tuner.measure.batch import SLOW_MS
 from tuner.measure.measurer import Request
 
 #: A program that is this much slower than a set's own result is still taken to be as fast.
@@ -35,46 +38,49 @@ class _Option:
         return max(_NOISE, *self.ratios)
 
 
-def join(runs: Sequence[Run], searched: int) -> dict[str, Any]:
-    """Make the first run's result one for all, and return the report's `inputs`.
+def join(runs: Sequence[Run]) -> list[Verdict]:
+    """Make the first run's result one for all, and return its gain on each set.
 
-    Only the first `searched` runs took place if the user has interrupted them. The first one's
-    result then stays, as it does when time runs out, since it is right for any input.
+    If time runs out there are none, and the first run's own result stays.
     """
-    first, verdicts = runs[0], list[Verdict | None]()
-    if searched == len(runs) and all(run.program.is_timed for run in runs):
-        with first.job.budget.phase("combining"):
-            first.until_deadline(lambda: verdicts.extend(_combine(runs)))
-    if not verdicts:
-        first.context.notes.append("the result was confirmed on the first set of inputs alone")
-        verdicts = [first.selector.result.verdict, *[None] * len(runs[1:])]
-    return {"inputs": list(map(_described, runs, verdicts))}
+    verdicts: list[Verdict] = []
+    if all(run.program.is_timed for run in runs):
+        with runs[0].job.budget.phase("combining"):
+            runs[0].until_deadline(lambda: verdicts.extend(_combine(runs)))
+    return verdicts
 
 
 def _combine(runs: Sequence[Run]) -> list[Verdict]:
-    """Choose the program that loses least on any set, and return its gains.
+    """Choose the program that loses least on any set.
 
     That is one run's own result, or a choice between all of them by the sizes of a call. The first
     run's also serves all other sizes.
     """
-    results = [run.selector.result for run in runs]
-    options = [_measured(runs, each) for each in results if each.steps]
-    if min((option.loss for option in options), default=0) > _NOISE:
-        choice = _by_sizes(runs)
-        options += [_measured(runs, choice)] if choice else []
-    untouched = Selection(runs[0].program.sdfg, Verdict("no result suits all sets of inputs"))
-    gains = [result.verdict.speedup for result in results]
-    best = min([*options, _Option(untouched, gains)], key=lambda option: option.loss)
+    results, options = [run.selector.result for run in runs], []
+    for run in (run for run in runs if run.selector.result.winners):
+        if (option := _measured(runs, run.selector.result)) is None:
+            run.selector.result = run.selector.start
+            return _combine(runs)
+        options.append(option)
+    is_lacking = min((option.loss for option in options), default=0) > _NOISE
+    if is_lacking and (choice := _by_sizes(runs)) and (option := _measured(runs, choice)):
+        options.append(option)
+    start = runs[0].selector.start
+    ratios = [
+        run.selector.result.verdict.speedup / run.selector.start.verdict.speedup for run in runs
+    ]
+    best = min([*options, _Option(start, ratios)], key=lambda option: option.loss)
     verdicts = [_scaled(r.verdict, ratio) for r, ratio in zip(results, best.ratios, strict=True)]
-    if best.selection.steps:
+    if best.selection is not start:
         runs[0].selector.result = replace(best.selection, verdict=verdicts[0])
-    elif results[0].steps:
-        runs[0].selector.result = untouched
+    elif options:
+        verdict = replace(start.verdict, reason="no result suits all sets of inputs")
+        runs[0].selector.result = replace(start, verdict=verdict)
     return verdicts
 
 
-def _measured(runs: Sequence[Run], selection: Selection) -> _Option:
-    """Its ratio is infinite on a set for which it is wrong."""
+def _measured(runs: Sequence[Run], selection: Selection) -> _Option | None:
+    """None if it is wrong on some set. Its ratio is infinite where it takes too much memory."""
     ratios, sdfg = [], reloaded(selection.sdfg)
     for run in runs:
         own, program = run.selector.result, run.program
@@ -84,14 +90,17 @@ def _measured(runs: Sequence[Run], selection: Selection) -> _Option:
         key, subject = program.identity.variant(sdfg), program.running
         if own.steps:
             subject = program.variant(reloaded(own.sdfg), program.identity.variant(own.sdfg))
-        rounds = 1 if program.running_ms / own.verdict.speedup > 500 else _ROUNDS
+        rounds = 1 if program.running_ms / own.verdict.speedup > SLOW_MS else _ROUNDS
         outcome = run.context.measurer.check(Request(subject, {key: sdfg}), rounds)[key]
-        objection = outcome.reason or run.context.memory.objection(program, key, sdfg)
-        if objection:
-            runs[0].context.notes.append(
-                f"a result fails on other inputs than its own: {objection}"
+        if not outcome.ok and outcome.status != "timeout":
+            note = (
+                f"a result was dropped, as it fails on other inputs than its own: {outcome.reason}"
             )
-        ratios.append(float("inf") if objection else outcome.ratio)
+            runs[0].context.notes.append(note)
+            return None
+        ratios.append(
+            math.inf if run.context.memory.objection(program, key, sdfg) else outcome.ratio
+        )
     return _Option(selection, ratios)
 
 
@@ -140,10 +149,17 @@ def _scaled(verdict: Verdict, ratio: float) -> Verdict:
     return Verdict(None, verdict.speedup / ratio, (low / ratio, high / ratio), lead)
 
 
-def _described(run: Run, verdict: Verdict | None) -> dict[str, Any]:
-    """An entry of the report's `inputs`. Without a verdict, the result was not run on them."""
-    entry = {
-        "symbols": report.symbols_of(run.program),
-        "notes": list(dict.fromkeys(run.context.notes)),
-    }
-    return entry | {"gain": verdict and report.gains(run.program, verdict)}
+def described(runs: Sequence[Run], verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
+    """The report's `inputs`. Without `verdicts`, only the first set has a gain."""
+    if not verdicts:
+        runs[0].context.notes.append("the result was confirmed on the first set of inputs alone")
+    return [
+        {
+            "symbols": report.symbols_of(run.program),
+            "notes": list(dict.fromkeys(run.context.notes)),
+            "gain": verdict and report.gains(run.program, verdict),
+        }
+        for run, verdict in itertools.zip_longest(
+            runs, verdicts or [runs[0].selector.result.verdict]
+        )
+    ]

@@ -1,51 +1,28 @@
-"""The tasks of `tune`, in their order: the user's tuners, the whole program, and its motifs."""
+"""A call of `tune`, from its checked arguments to its result."""
 
-import contextlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import protection
 from tuner.apply.checked import check_calls
-from tuner.apply.confirm import RecordedProgram
-from tuner.apply.recipe import Step
+from tuner.apply.confirm import Verdict
 from tuner.engine import several_inputs
 from tuner.engine.carried import TUNE
-from tuner.engine.explain.insights import insights
-from tuner.engine.floor import ALL_PIPELINES
 from tuner.engine.inputs import Inputs
-from tuner.engine.preparation import Preparation
 from tuner.engine.region_search import RegionSearch
 from tuner.engine.run import Run, TuningJob, open_run
-from tuner.engine.tasks.gpu_program import GpuProgram, Start
-from tuner.engine.tasks.motifs import MotifTasks
-from tuner.engine.tasks.regions import RegionTasks
+from tuner.engine.staged_run import StagedRun
+from tuner.engine.tasks.gpu_program import Start
 from tuner.engine.tasks.staged import StagedSearch
-from tuner.engine.tasks.task_set import Selection
-from tuner.engine.tasks.whole_program import WholeProgram
-from tuner.errors import TunerError, describe
-from tuner.patterns import library, partition
-from tuner.patterns.pattern import Pattern
+from tuner.errors import TunerError
+from tuner.patterns import library
 from tuner.reporting.report import Report
-from tuner.search.deadline import OutOfTime, within
-from tuner.search.significance import GAIN_RATIO
-from tuner.space.pins import pinned
-from tuner.stages.stages import TREE
 
 #: This part of the budget is kept for putting the results of several sets of inputs together.
 _FOR_COMBINING = 0.2
-#: DaCe's pipelines get this part of the budget where a large program's tree comes next.
-_BEFORE_TREE = 0.2
-#: Of the time to search a large program, this part is for its loop tree, and the rest for motifs.
-_FOR_THE_TREE = 0.6
-#: A large program that takes over this part of the budget to lift is left to its motifs.
-_FOR_LIFTING = 0.15
-#: One that takes over this part gets no copy with constant sizes, which would double every build.
-_FOR_TWO_TREES = 0.01
 
 
 @dataclass(frozen=True)
@@ -85,15 +62,22 @@ def carry_out(
             # Slow once after installing, which must not pass for the cost of every build.
             measurer.builder.toolchain.header_flags()
         runs = [run, *(Run(replace(job, inputs=each), measurer, start) for each in further)]
-        tunings, kept = [], _FOR_COMBINING * budget.seconds
-        for number, each in enumerate(runs):
-            with budget.part((budget.left - kept) / (len(runs) - number) if further else None):
-                tunings.append(_Tuning(each, search, tuners, start))
-                if not tunings[-1].search():
-                    break
-        learnt = [pattern for tuning in tunings for pattern in tuning.learnt]
-        inputs = several_inputs.join(runs, len(tunings)) if further else {}
-        data = tunings[0].describe() | inputs
+        begun, verdicts = list[StagedRun](), list[Verdict]()
+        try:
+            for number, each in enumerate(runs):
+                part = (budget.left - _FOR_COMBINING * budget.seconds) / (len(runs) - number)
+                with budget.part(part if further else None):
+                    begun.append(StagedRun(each, search, tuners, start))
+                    begun[-1].search()
+            verdicts = several_inputs.join(runs) if further else []
+            run.measure_memory()
+        except KeyboardInterrupt:
+            if not run.program.is_timed:
+                raise
+            run.scheduler.stop_because("interrupted: this is the best program confirmed until then")
+        inputs = {"inputs": several_inputs.described(runs, verdicts)} if further else {}
+        data = begun[0].describe() | inputs
+        learnt = [pattern for each in begun for pattern in each.patterns()]
         origin = {"tuner": TUNE, "exact": search.exact}
         data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
         data["patterns"] += [entry for each in tuners for entry in each.patterns()]
@@ -105,154 +89,3 @@ def carry_out(
             sdfg = dace_quirks.clone(sdfg)
             protection.keep_atomics_out(sdfg)
     return Result(check_calls(sdfg), report)
-
-
-class _Tuning:
-    def __init__(
-        self, run: Run, search: StagedSearch, tuners: Sequence[RegionSearch], start: Start | None
-    ) -> None:
-        rules = search.rules.bound_to(run.program.sdfg, run.program.dataset.scalars)
-        self._pins: tuple[SDFG, list[Step]] | None = None
-        if rules.pins:
-            with_pins, steps, rules = pinned(run.program.sdfg, rules)
-            self._pins = with_pins, steps
-        self._run, self._search = run, replace(search, rules=rules)
-        self._tuners, self._start = tuners, start
-        self._budget, self._selector = run.job.budget, run.selector
-        sdfg = run.program.sdfg
-        self._is_large = start is None and partition.is_large(sdfg)
-        #: Whether the tree of the whole program goes first, and its graph is not searched whole.
-        self._prefers_tree = self._is_large or (start is None and partition.has_many_loops(sdfg))
-        self._untouched = self._whole(run.program)
-        self._last: WholeProgram | MotifTasks = self._untouched
-        first = self._untouched.leaderboard.unchanged.draft
-        self._selector.result = replace(self._selector.result, sdfg=first.sdfg, steps=first.steps)
-        self._selector.floor = self._untouched.floor
-        self._insights: dict[str, Any] = {"gains": [], "still_slow": []}
-        self.learnt: list[Pattern] = []
-
-    def _whole(self, program: RecordedProgram, base: Selection | None = None) -> WholeProgram:
-        context = self._run.context
-        if self._start:
-            return self._run.add(GpuProgram(context, program, self._search, self._start, base))
-        whole = WholeProgram(context, program, self._search, base)
-        if not self._prefers_tree:  # Each motif of a large program gets its own constant sizes.
-            whole.task.specialize()
-        return self._run.add(whole)
-
-    @property
-    def _staged(self) -> WholeProgram | MotifTasks:
-        """The set that the report shows: that of the result, or else the last one searched."""
-        source = self._selector.source
-        if self._selector.has_own_result and isinstance(source, WholeProgram | MotifTasks):
-            return source
-        return self._last
-
-    def search(self) -> bool:
-        """Returns False after Ctrl-C."""
-        is_finished, goes_on = False, True
-        try:
-            if is_finished := self._run.until_deadline(self._search_all):
-                with contextlib.suppress(OutOfTime):
-                    within(self._budget.left, lambda: self._insights.update(insights(self._staged)))
-        except KeyboardInterrupt:
-            if not self._run.program.is_timed:
-                raise
-            reason, goes_on = "interrupted: this is the best program confirmed until then", False
-            self._run.scheduler.stop_because(reason)
-        self.learnt = self._staged.patterns(self._budget.seconds if is_finished else 0)
-        return goes_on
-
-    def _search_all(self) -> None:
-        untouched = self._untouched
-        has_tree = self._prefers_tree and self._lift(untouched)
-        for name in untouched.task.space.baseline_names if self._pins else ():
-            untouched.task.space.drop(name)  # Their results would lack the pins.
-        untouched.open(self._run.oracle, _BEFORE_TREE if has_tree else ALL_PIPELINES)
-        # With time to spare, the first candidates come before it: they are likely to replace it.
-        is_short = self._budget.left < 4 * untouched.reserve and not has_tree
-        if is_short and untouched.leaderboard.leader.cost < untouched.checkpoint:
-            self._selector.settle(untouched)
-        whole = self._last = self._prepared()
-        if whole is not untouched:
-            has_tree = has_tree and self._lift(whole)
-        if has_tree:
-            self._search_tree(whole, _FOR_THE_TREE if self._is_large else 1)
-        elif not self._is_large:
-            self._run.search(whole)
-        self._selector.settle(whole)
-        if not self._selector.has_own_result and not self._pins:
-            self._selector.settle(untouched)
-        if self._is_large:
-            self._search_motifs(whole)
-
-    def _prepared(self) -> WholeProgram:
-        """The program with the pins, and with the user's winners unless it does better without."""
-        run, untouched, preparation = self._run, self._untouched, Preparation(self._run)
-        if self._pins:
-            preparation.pin(*self._pins)
-        preparation.run_tuners(self._tuners)
-        if preparation.program is run.program:
-            return untouched
-        rewritten = self._whole(preparation.program, preparation.base)
-        rewritten.pace = untouched.pace
-        if self._prefers_tree or self._pins:
-            return rewritten
-        # A rewrite may close a route to ours, so the first candidates of both programs decide.
-        for whole in (rewritten, untouched):
-            run.scheduler.search(whole, rounds=1)
-        is_behind = untouched.task.remaining_ms < GAIN_RATIO * rewritten.task.remaining_ms
-        return untouched if is_behind else rewritten
-
-    def _lift(self, whole: WholeProgram) -> bool:
-        """Whether the tree holds a large program as a whole. Its cost grows only with the size."""
-        space, budget = whole.task.space, self._budget
-
-        def lift() -> None:
-            with budget.phase("lifting"):
-                start = budget.spent
-                if TREE in space.routes:
-                    space.routes = (TREE,)
-                    if budget.spent - start < _FOR_TWO_TREES * budget.seconds:
-                        whole.task.specialize()
-
-        try:
-            within(_FOR_LIFTING * budget.seconds, lift)
-        except OutOfTime:
-            return False
-        return TREE in space.routes
-
-    def _search_tree(self, whole: WholeProgram, share: float) -> None:
-        """Its candidates build far faster than the graph, which only a confirmation needs."""
-        pace, lifting = whole.pace, self._budget.phases["lifting"]
-        if not whole.is_at_stake or self._budget.left > 1.5 * pace + 2 * lifting:
-            whole.pace, whole.settling = min(pace, max(lifting, 0.05)), 1.5 * pace
-            self._run.search(whole, share)
-            whole.pace = pace
-
-    def _search_motifs(self, whole: WholeProgram) -> None:
-        run = self._run
-        if self._budget.left < whole.settling:
-            run.scheduler.stop_because("the budget left no time to divide the program into motifs")
-            return
-        try:
-            motifs = self._last = run.add(MotifTasks(whole, self._search))
-        except TunerError:
-            raise
-        except Exception as error:
-            note = f"the program is large, but is searched as a whole: {describe(error)}"
-            run.context.notes.append(note)
-            run.search(whole)
-            return
-        run.scheduler.search(motifs)
-        motifs.follow()
-        run.search(motifs)
-
-    def describe(self) -> dict[str, Any]:
-        rounds = [each for each in self._run.task_sets if isinstance(each, RegionTasks)]
-        data = self._run.describe([*rounds, self._staged], applied=True)
-        entries = self._untouched.task.baselines
-        timed = {n: e for n, e in entries.items() if e.outcome is not None or e.cost < math.inf}
-        return (
-            data | {"baselines": {n: 1 / e.cost or None for n, e in timed.items()}} | self._insights
-        )

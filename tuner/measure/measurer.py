@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -105,16 +105,11 @@ class Measurer:
         return self._cluster.width if self._cluster else machine.cores()
 
     def measure(
-        self,
-        requests: Sequence[Request],
-        effort: Effort,
-        stage: str,
-        go_on: Callable[[], bool] = lambda: True,
+        self, requests: Sequence[Request], effort: Effort, stage: str
     ) -> Iterator[tuple[Subject, dict[str, Outcome]]]:
         """Each batch's outcomes as they come, stored ones first. Stages do not share timings.
 
-        What is missing is built in large lots, and timed while `go_on()` holds. On a cluster each
-        batch is built where it is timed.
+        What is missing is built in large lots. On a cluster each batch is built where it is timed.
         """
         missing = []
         for request in requests:
@@ -128,7 +123,7 @@ class Measurer:
         here = [r for r in missing if not self._travels(r, is_alone=len(requests) == 1)]
         away = [r for r in missing if self._travels(r, is_alone=len(requests) == 1)]
         for subject, outcomes, ran in itertools.chain(
-            self._measure_here(here, effort, go_on), self._measure_away(away, effort, stage, go_on)
+            self._measure_here(here, effort), self._measure_away(away, effort, stage)
         ):
             asked = next(
                 r for r in missing if r.subject is subject and outcomes.keys() <= {*r.variants}
@@ -198,24 +193,22 @@ class Measurer:
         return count > (1 if is_alone and request.subject.whole else 0)
 
     def _measure_here(
-        self, requests: Sequence[Request], effort: Effort, go_on: Callable[[], bool]
+        self, requests: Sequence[Request], effort: Effort
     ) -> Iterator[tuple[Subject, dict[str, Outcome], bool]]:
         for lot in _lots(requests, _LOT_SIZE * machine.cores()):
-            if not go_on():
-                return
             self.build(lot)
             batches = [
                 (request.subject, list(request.variants)[start : start + BATCH_SIZE])
                 for request in lot
                 for start in range(0, len(request.variants), BATCH_SIZE)
             ]
-            while batches and go_on():
+            while batches:
                 now, batches = batches[: len(self.runners)], batches[len(self.runners) :]
                 for (subject, _), found in zip(now, self._run_all(now, effort), strict=True):
                     yield subject, *found
 
     def _measure_away(
-        self, requests: Sequence[Request], effort: Effort, stage: str, go_on: Callable[[], bool]
+        self, requests: Sequence[Request], effort: Effort, stage: str
     ) -> Iterator[tuple[Subject, dict[str, Outcome], bool]]:
         if self._cluster is None or not requests:
             return
@@ -228,7 +221,7 @@ class Measurer:
             for names in batches:
                 order = functools.partial(self._order, request, names, effort)
                 subjects[Parcel(self._dataset(request.subject), order)] = request.subject
-        for parcel, result in self._cluster.run(list(subjects), stage, go_on):
+        for parcel, result in self._cluster.run(list(subjects), stage):
             subject = subjects[parcel]
             subject.runs &= result.ran
             subject.kernels = result.kernels | subject.kernels

@@ -1,4 +1,4 @@
-"""The tuners that a saved report came from, made anew for another program."""
+"""Tuners for a program, made from users' classes or from the names in a report."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -10,6 +10,7 @@ from tuner.engine.carried import PatternRecord
 from tuner.engine.region_tuner import RegionTuner
 from tuner.errors import TunerError
 from tuner.reporting.report import Report
+from tuner.space.rules import Rules
 
 #: A user's tuner, or its class.
 Own = Callable[[SDFG], RegionTuner] | RegionTuner
@@ -29,6 +30,21 @@ def instance(given: Own, sdfg: SDFG) -> RegionTuner:
             f"{name} needs more than the program ({error}). Pass an instance."
         ) from None
     return given(sdfg)
+
+
+def joining(tuners: Iterable[Own], sdfg: SDFG, rules: Rules) -> list[RegionTuner]:
+    """The user's tuners for a run of `tune` with these rules."""
+    found = [instance(each, sdfg)._retargeted(sdfg, rules) for each in tuners]
+    for tuner in found:
+        name = type(tuner).__name__
+        if tuner._rules is not rules and (rules.exact or not rules.is_open):
+            raise TunerError(f"Both {name} and tune have a space. Give one space, to tune.")
+        if sum(each._transform == f"custom:{name}" for each in found) > 1:
+            raise TunerError(
+                f"Two tuners are called {name}. Recipes know them by their class's name."
+            )
+        tuner._check_space(sdfg, applies=True)
+    return found
 
 
 def of(

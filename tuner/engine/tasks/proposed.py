@@ -23,6 +23,7 @@ from tuner.errors import Crash, Illegal, TunerError, describe
 from tuner.measure.measurer import BASELINE
 from tuner.outcome import Outcome
 from tuner.remarks import REFUSED, Remark, first_line
+from tuner.search.significance import GAIN_RATIO
 from tuner.stages.draft import Draft
 from tuner.transforms.graph.nests.lower import Inexpressible
 
@@ -73,6 +74,7 @@ class ProposedTask(TuningTask):
         self._made: dict[str, tuple[Any, Entry]] = {}
         self._waiting: collections.deque[Any] = collections.deque()
         self._lists = [self._space, self._combinations]
+        self._racing: list[Entry] = []
         self._crashes: list[Crash] = []
 
     @property
@@ -115,7 +117,9 @@ class ProposedTask(TuningTask):
         return self._made[key][1]
 
     def race(self, new: list[Entry]) -> Race[None]:
+        self._racing = new
         yield from self.leaderboard.race(new)
+        self._racing = []
         # A loser never runs again, and a large program has thousands, so their graphs are freed.
         for _, entry in self._made.values():
             if entry is not self.leaderboard.leader:
@@ -141,8 +145,13 @@ class ProposedTask(TuningTask):
         ]
 
     def winning_entry(self, kept: Entry | None) -> Entry | None:
-        """The one that won on the cutout, even if the whole program did not gain from it."""
+        """The one that won on the cutout, even if the whole program did not gain from it.
+
+        Where a race was stopped before its final, the confirmation must do in its place.
+        """
         leader = self.leaderboard.leader
+        ahead = [entry for entry in self._racing if entry.cost < GAIN_RATIO * leader.cost]
+        leader = min(ahead, key=lambda entry: entry.cost, default=leader)
         return None if leader is self.leaderboard.unchanged else leader
 
     @property

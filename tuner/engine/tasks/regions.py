@@ -6,6 +6,7 @@ import copy
 import functools
 import itertools
 import json
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -78,8 +79,17 @@ class RegionTasks(TaskSet[ProposedTask]):
 
     @property
     def batch_size(self) -> int:
-        """Under a budget, builds come in smaller lots, so that the deadline is not overrun."""
-        return 2 * self.measurer.width * (BATCH_SIZE if self.budget.left > 60 else 4)
+        """A round that is stopped is lost. So under a budget the first one is small, and no later
+        one should take over a third of the time that is left."""
+        least, most = 4 * self.measurer.width, 2 * self.measurer.width * BATCH_SIZE
+        if self.budget.left < math.inf and not any(task.batches for task in self.tasks):
+            return least
+        return int(min(most, max(least, self.budget.left / (3 * self.pace))))
+
+    @property
+    def is_at_stake(self) -> bool:
+        """A race that is stopped after its first heat has a winner too."""
+        return True
 
     @property
     def least_seconds(self) -> float:

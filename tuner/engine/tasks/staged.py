@@ -192,6 +192,11 @@ class StagedTask(TuningTask):
         """Under a limit they leave most of the room to our own programs."""
         return self.room > (self._limit // 2 if self._limit < math.inf else 0)
 
+    @property
+    def pipeline_names(self) -> dict[Entry, str]:
+        """Of several pipelines that give the same program, the strongest names it."""
+        return {entry: name for name, entry in reversed(self.baselines.items())}
+
     def add_pipeline(self, name: str, draft: Draft) -> Entry:
         self.baselines[name] = self.leaderboard.entry(draft, f"DaCe's {name}")
         return self.baselines[name]

@@ -64,7 +64,8 @@ class WholeProgram(TaskSet[StagedTask]):
             hidden = min(self.measurer.builder.compiler_seconds, self.budget.phases[_PIPELINES])
             oracle.build(self.floor.rivals)
         with self.budget.phase("baseline"):
-            oracle.establish(self.floor.rivals)
+            # A cap is relative to the untouched program, so under one that keeps running.
+            oracle.establish([] if self.context.memory.has_cap else self.floor.rivals)
             if self.program.is_retired:
                 self.leaderboard.follow_stand_in()
             races.alone(self.measurer, self.leaderboard.race(new))
@@ -128,9 +129,8 @@ class WholeProgram(TaskSet[StagedTask]):
         if fast is not None:
             options = task.options(fast, self._general_branch(fast))
         options += [(entry, entry.draft.steps) for entry in self._pipelines]
-        names = {entry: name for name, entry in reversed(task.baselines.items())}
         found = [
-            Winner(task, entry, steps, names.get(entry))
+            Winner(task, entry, steps, task.pipeline_names.get(entry))
             for entry, steps in dict(options).items()
             if entry is not self.leaderboard.unchanged or self.base.steps
         ]

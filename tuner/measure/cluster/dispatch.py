@@ -122,17 +122,11 @@ class Cluster:
             batches.append([names[start::count] for start in range(count)])
         return batches
 
-    def run(
-        self, parcels: Sequence[Parcel], stage: str, go_on: Callable[[], bool]
-    ) -> Iterator[tuple[Parcel, BatchResult]]:
-        """Results as they come. Batches are sent in order, for as long as `go_on()` holds."""
+    def run(self, parcels: Sequence[Parcel], stage: str) -> Iterator[tuple[Parcel, BatchResult]]:
+        """Results as they come. Batches are sent in order."""
         waiting, open_parcels = collections.deque(parcels), set(parcels)
         self._rounds += 1
         while open_parcels:
-            if waiting and not go_on():
-                open_parcels.difference_update(waiting)
-                waiting.clear()
-                continue
             if self._landed.empty() and self._advance(waiting):
                 continue
             flight, reply = self._land(self._next_landed())

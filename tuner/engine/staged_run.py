@@ -1,0 +1,194 @@
+"""The tasks of `tune` on one set of inputs, in their order: the whole program, then its motifs."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from dace import SDFG
+
+from tuner.apply.confirm import RecordedProgram
+from tuner.apply.recipe import Step
+from tuner.engine.explain.insights import insights
+from tuner.engine.floor import ALL_PIPELINES
+from tuner.engine.preparation import Preparation
+from tuner.engine.region_search import RegionSearch
+from tuner.engine.run import Run
+from tuner.engine.tasks.gpu_program import GpuProgram, Start
+from tuner.engine.tasks.motifs import MotifTasks
+from tuner.engine.tasks.regions import RegionTasks
+from tuner.engine.tasks.staged import StagedSearch
+from tuner.engine.tasks.task_set import Selection
+from tuner.engine.tasks.whole_program import WholeProgram
+from tuner.errors import TunerError, describe
+from tuner.patterns import partition
+from tuner.patterns.pattern import Pattern
+from tuner.search.deadline import OutOfTime, within
+from tuner.search.significance import GAIN_RATIO
+from tuner.space.pins import pinned
+from tuner.stages.stages import TREE
+
+#: DaCe's pipelines get this part of the budget where a large program's tree comes next.
+_BEFORE_TREE = 0.2
+#: Of the time to search a large program, this part is for its loop tree, and the rest for motifs.
+_FOR_THE_TREE = 0.6
+#: A large program that takes over this part of the budget to lift is left to its motifs.
+_FOR_LIFTING = 0.15
+#: One that takes over this part gets no copy with constant sizes, which would double every build.
+_FOR_TWO_TREES = 0.01
+
+
+class StagedRun:
+    def __init__(
+        self, run: Run, search: StagedSearch, tuners: Sequence[RegionSearch], start: Start | None
+    ) -> None:
+        rules = search.rules.bound_to(run.program.sdfg, run.program.dataset.scalars)
+        self._pins: tuple[SDFG, list[Step]] | None = None
+        if rules.pins:
+            with_pins, steps, rules = pinned(run.program.sdfg, rules)
+            self._pins = with_pins, steps
+        self._run, self._search = run, replace(search, rules=rules)
+        self._tuners, self._start = tuners, start
+        self._budget, self._selector = run.job.budget, run.selector
+        sdfg = run.program.sdfg
+        self._is_large = start is None and partition.is_large(sdfg)
+        #: Whether the tree of the whole program goes first, and its graph is not searched whole.
+        self._prefers_tree = self._is_large or (start is None and partition.has_many_loops(sdfg))
+        self._untouched = self._whole(run.program)
+        self._last: WholeProgram | MotifTasks = self._untouched
+        first = self._untouched.leaderboard.unchanged.draft
+        self._selector.start_from(
+            replace(self._selector.result, sdfg=first.sdfg, steps=first.steps)
+        )
+        self._selector.floor = self._untouched.floor
+        self._insights: dict[str, Any] = {}
+        #: The result that those are about, and the seconds of a search that came to its end.
+        self._explained, self._allowed = self._selector.result, 0.0
+
+    def _whole(self, program: RecordedProgram, base: Selection | None = None) -> WholeProgram:
+        context = self._run.context
+        if self._start:
+            return self._run.add(GpuProgram(context, program, self._search, self._start, base))
+        whole = WholeProgram(context, program, self._search, base)
+        if not self._prefers_tree:  # Each motif of a large program gets its own constant sizes.
+            whole.task.specialize()
+        return self._run.add(whole)
+
+    @property
+    def _staged(self) -> WholeProgram | MotifTasks:
+        """The set that the report shows: that of the result, or else the last one searched."""
+        source = self._selector.source
+        is_outranked = isinstance(self._last, MotifTasks) and not self._selector.has_own_result
+        if isinstance(source, WholeProgram | MotifTasks) and not is_outranked:
+            return source
+        return self._last
+
+    def search(self) -> None:
+        if self._run.until_deadline(self._search_all):
+            self._explained, self._allowed = self._selector.result, self._budget.seconds
+            with contextlib.suppress(OutOfTime):
+                within(self._budget.left, lambda: self._insights.update(insights(self._staged)))
+
+    def patterns(self) -> list[Pattern]:
+        return self._staged.patterns(self._allowed)
+
+    def _search_all(self) -> None:
+        untouched = self._untouched
+        has_tree = self._prefers_tree and self._lift(untouched)
+        for name in untouched.task.space.baseline_names if self._pins else ():
+            untouched.task.space.drop(name)  # Their results would lack the pins.
+        untouched.open(self._run.oracle, _BEFORE_TREE if has_tree else ALL_PIPELINES)
+        # With time to spare, the first candidates come before it: they are likely to replace it.
+        is_short = self._budget.left < 4 * untouched.reserve and not has_tree
+        if is_short and untouched.leaderboard.leader.cost < untouched.checkpoint:
+            self._selector.settle(untouched)
+        whole = self._last = self._prepared()
+        if whole is not untouched:
+            has_tree = has_tree and self._lift(whole)
+        if has_tree:
+            self._search_tree(whole, _FOR_THE_TREE if self._is_large else 1)
+        elif not self._is_large:
+            self._run.search(whole)
+        self._selector.settle(whole)
+        if not self._selector.has_own_result and not self._pins:
+            self._selector.settle(untouched)
+        if self._is_large:
+            self._search_motifs(whole)
+
+    def _prepared(self) -> WholeProgram:
+        """The program with the pins, and with the user's winners unless it does better without."""
+        run, untouched, preparation = self._run, self._untouched, Preparation(self._run)
+        if self._pins:
+            preparation.pin(*self._pins)
+        preparation.run_tuners(self._tuners)
+        if preparation.program is run.program:
+            return untouched
+        rewritten = self._whole(preparation.program, preparation.base)
+        rewritten.pace = untouched.pace
+        if self._prefers_tree or self._pins:
+            return rewritten
+        # A rewrite may close a route to ours, so the first candidates of both programs decide.
+        for whole in (rewritten, untouched):
+            run.scheduler.search(whole, rounds=1)
+        is_behind = untouched.task.remaining_ms < GAIN_RATIO * rewritten.task.remaining_ms
+        return untouched if is_behind else rewritten
+
+    def _lift(self, whole: WholeProgram) -> bool:
+        """Whether the tree holds a large program as a whole. Its cost grows only with the size."""
+        space, budget = whole.task.space, self._budget
+
+        def lift() -> None:
+            with budget.phase("lifting"):
+                start = budget.spent
+                if TREE in space.routes:
+                    space.routes = (TREE,)
+                    if budget.spent - start < _FOR_TWO_TREES * budget.seconds:
+                        whole.task.specialize()
+
+        try:
+            within(_FOR_LIFTING * budget.seconds, lift)
+        except OutOfTime:
+            return False
+        return TREE in space.routes
+
+    def _search_tree(self, whole: WholeProgram, share: float) -> None:
+        """Its candidates build far faster than the graph, which only a confirmation needs."""
+        pace, lifting = whole.pace, self._budget.phases["lifting"]
+        if not whole.is_at_stake or self._budget.left > 1.5 * pace + 2 * lifting:
+            whole.pace, whole.settling = min(pace, max(lifting, 0.05)), 1.5 * pace
+            self._run.search(whole, share)
+            whole.pace = pace
+
+    def _search_motifs(self, whole: WholeProgram) -> None:
+        run = self._run
+        if self._budget.left < whole.settling:
+            run.scheduler.stop_because("the budget left no time to divide the program into motifs")
+            return
+        try:
+            motifs = self._last = run.add(MotifTasks(whole, self._search))
+        except TunerError:
+            raise
+        except Exception as error:
+            note = f"the program is large, but is searched as a whole: {describe(error)}"
+            run.context.notes.append(note)
+            run.search(whole)
+            return
+        run.scheduler.search(motifs)
+        motifs.follow()
+        run.search(motifs)
+
+    def describe(self) -> dict[str, Any]:
+        run, result = self._run, self._selector.result
+        if self._pins and not result.steps:
+            run.context.notes.append(
+                "the pins were not applied, as the run ended before their check"
+            )
+        rounds = [each for each in run.task_sets if isinstance(each, RegionTasks)]
+        data = run.describe([*rounds, self._staged], applied=True)
+        entries = self._untouched.task.baselines
+        timed = {n: e for n, e in entries.items() if e.outcome is not None or e.cost < math.inf}
+        data["baselines"] = {name: 1 / entry.cost or None for name, entry in timed.items()}
+        # With several sets of inputs, another program may have become the result.
+        is_explained = result.sdfg is self._explained.sdfg
+        return data | {"gains": [], "still_slow": []} | (self._insights if is_explained else {})
