@@ -44,7 +44,7 @@ def no_transform_crashes(monkeypatch):
 
     def watch(transform, lines, error):
         files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
-        is_planted = any(file.parent == Path(__file__).parent for file in files)
+        is_planted = any(file.is_relative_to(Path(__file__).parent) for file in files)
         is_daces = "dace_pipelines.py" in {f.name for f in files} and "dace" in files[-1].parts
         if not is_planted and not is_daces:
             faults.append(f"{transform}: {''.join(traceback.format_exception(error))}")

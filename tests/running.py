@@ -15,6 +15,7 @@ import numpy as np
 from tuner import dace_quirks
 
 ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
 
 dace_quirks.expose_build_tools()
 

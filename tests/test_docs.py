@@ -49,11 +49,13 @@ def follow(page):
     return run_script(script(page), PATH=path, PYTHONPATH=os.environ.get("PYTHONPATH", ""))
 
 
+@pytest.mark.slow
 def test_the_readme_leads_to_a_program_and_a_page():
     assert re.search(r"^NumPy [\d.]+ ms\ntuned [\d.]+ ms$", follow(README), re.MULTILINE)
     assert "normalize" in Path("page.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(script, PAGES[1:])), ids=lambda page: page.stem)
 def test_a_page_runs(page):
     follow(page)

@@ -135,8 +135,7 @@ class Leaderboard:
         final = Effort(rounds, heat.timeout, keep=1, settled=leader_ms < 100)
         again = yield from self.compare(finalists, final, "final")
         for entry, outcome in again.items():
-            entry.cost = outcome.ratio * self.leader.cost
-            entry.outcome = entry.outcome if outcome.ok else outcome
+            self._note(entry, outcome)
         winners = [e for e, o in again.items() if o.ok and significance.is_likely_gain(o.ratios)]
         self.leader = min(winners, key=lambda e: e.cost, default=self.leader)
 
@@ -151,11 +150,13 @@ class Leaderboard:
         self._note(entry, (yield from self.compare([entry], effort, stage))[entry])
 
     def _note(self, entry: Entry, outcome: Outcome) -> None:
+        """A later timing corrects the cost, and the first one's samples stay for the report."""
         memory = self._context.memory
         if outcome.ok and (reason := memory.objection(self.program, entry.key, entry.draft.sdfg)):
             outcome = Outcome("illegal", reason)
-        entry.outcome, entry.cost = outcome, outcome.ratio * self.leader.cost
-        entry.seconds = self._context.budget.spent
+        entry.cost = outcome.ratio * self.leader.cost
+        if entry.outcome is None or not outcome.ok:
+            entry.outcome, entry.seconds = outcome, self._context.budget.spent
 
     def compare(
         self, entries: Sequence[Entry], effort: Effort, stage: str

@@ -19,7 +19,7 @@ from tuner.engine.inputs import Inputs
 from tuner.engine.memory import MemoryGauge
 from tuner.engine.oracle import Oracle
 from tuner.engine.scheduler import TaskScheduler
-from tuner.engine.selection import Selector
+from tuner.engine.selection import WinnerSelector
 from tuner.engine.tasks.gpu_program import Start
 from tuner.engine.tasks.task_set import TaskSet
 from tuner.errors import TunerError
@@ -60,7 +60,7 @@ class Run:
         dataset = job.inputs.dataset(job.sdfg, measurer.scratch)
         self.program = RecordedProgram(measurer, job.sdfg, dataset, start and start.stand_in)
         self.oracle = Oracle(self.context, self.program, job.inputs, job.function)
-        self.selector = Selector(self.context, self.program, self.oracle)
+        self.selector = WinnerSelector(self.context, self.program, self.oracle)
         self.scheduler = TaskScheduler(self.context, self.selector)
         self.task_sets: list[TaskSet[Any]] = []
         self._extra_memory: int | None = None

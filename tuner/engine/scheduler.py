@@ -7,7 +7,7 @@ from typing import Any
 from tuner.engine import races
 from tuner.engine.context import TuneContext
 from tuner.engine.leaderboard import Entry
-from tuner.engine.selection import Selector
+from tuner.engine.selection import WinnerSelector
 from tuner.engine.tasks.task import TuningTask
 from tuner.engine.tasks.task_set import TaskSet
 from tuner.reporting.progress import progress_bar
@@ -17,7 +17,7 @@ _CANDIDATES = "candidates"
 
 
 class TaskScheduler:
-    def __init__(self, context: TuneContext, selector: Selector) -> None:
+    def __init__(self, context: TuneContext, selector: WinnerSelector) -> None:
         self._measurer, self._budget, self._notes = context.measurer, context.budget, context.notes
         self._selector = selector
         #: Why a search had to stop before it was done, if one had to.
@@ -26,7 +26,7 @@ class TaskScheduler:
     def search(self, task_set: TaskSet[Any], share: float = 1, rounds: float = math.inf) -> None:
         """Run rounds until no task has more to try, or a `share` of the time left is used up.
 
-        Time is kept for `Selector.settle`. Leaders that are far ahead are settled on the way.
+        Time is kept for `WinnerSelector.settle`. Leaders that are far ahead are settled on the way.
         """
         budget = self._budget
         leaving = (1 - share) * budget.left if budget.left < math.inf else 0

@@ -22,7 +22,7 @@ from tuner.reporting.headline import NO_PIPELINE
 _ATTEMPTS = 6
 
 
-class Selector:
+class WinnerSelector:
     """`result` is right at any moment, so a run may be stopped at any point."""
 
     def __init__(self, context: TuneContext, program: RecordedProgram, oracle: Oracle) -> None:
