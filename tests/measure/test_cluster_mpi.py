@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from clusters import assert_nodes_kept_the_rules, events, mpirun, needs_mpirun
 from running import ROOT
 

@@ -48,14 +48,13 @@ class MemoryGauge:
         key = measurer.key("memory", subject.key, name)
         if measurer.store.get(key) is None:
             measurer.build([Request(subject, {name: sdfg})])
-            with (
-                measurer.turn,
-                contextlib.closing(measurer.runner.looser({})) as runner,
-                contextlib.suppress(WorkerDied),
-            ):
-                if isinstance(kernel := subject.kernels[name], Kernel):
-                    runner.use(subject.dataset)
-                    size = runner.call("peak_memory", kernel)
+            if isinstance(kernel := subject.kernels[name], Kernel):
+                with measurer.turn, contextlib.suppress(WorkerDied):
+                    measurer.runner.stop()
+                    measurer.runner.prepare(2)  # The next one starts meanwhile.
+                    measurer.runner.use(subject.dataset)
+                    size = measurer.runner.call("peak_memory", kernel)
                     measurer.store.put({key: Outcome("ok", samples_ms=(size,))})
+                measurer.runner.stop()  # Its heap is no longer fit for timing.
         stored = measurer.store.get(key)
         return None if stored is None else int(stored.samples_ms[0])
