@@ -101,8 +101,8 @@ def agree(reference, other, inputs):
 def interleaved(programs, inputs, rounds=9, seconds=0):
     """Median milliseconds of each compiled program, over at least these rounds and seconds.
 
-    Each timed call follows one of its own, and what that changed is restored. Where the arrays lie
-    can move a time by a third, so each round has new ones.
+    Each timed call follows 10 ms of its own calls, and what those changed is restored. Where the
+    arrays lie can move a time by a third, so each round has new ones.
     """
     times, end = {name: [] for name in programs}, time.perf_counter() + seconds
     changed = _changed(next(iter(programs.values())), inputs)
@@ -110,13 +110,14 @@ def interleaved(programs, inputs, rounds=9, seconds=0):
         rounds, working = rounds - 1, copy.deepcopy(inputs)
         for name, program in programs.items():
             call = program.construct_arguments(**working)
-            for _ in range(2):
+            calls = []
+            while sum(calls[:-1]) < 10 and len(calls) <= 10:
                 for key in changed:
                     working[key][...] = inputs[key]
                 start = time.perf_counter()
                 program.fast_call(*call)
-                elapsed = time.perf_counter() - start
-            times[name].append(1e3 * elapsed)
+                calls.append(1e3 * (time.perf_counter() - start))
+            times[name].append(calls[-1])
     return {name: statistics.median(samples) for name, samples in times.items()}
 
 

@@ -34,8 +34,8 @@ class Effort:
     timeout: float | None = None
     #: Stop once this many candidates stand out; None runs every round.
     keep: int | None = 3
-    #: Run each kernel once more before each of its samples. Whether its temporaries cost page
-    #: faults then depends on itself, as in real use, and not on the kernel that ran before it.
+    #: Run each kernel before each of its samples. What is in the caches, and whether temporaries
+    #: cost page faults, then depends on itself, as in real use, and not on the kernel before it.
     settled: bool = False
 
 

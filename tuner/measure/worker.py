@@ -23,6 +23,8 @@ from tuner.measure.outputs import Tolerances
 #: Seconds that setting a program up may take, whatever the limit for a run. On a device that
 #: includes making a context and loading code.
 _SET_UP_SECONDS = 30
+#: Untimed runs go on until they have taken this long, or there have been this many.
+_SETTLING_MS, _SETTLING_RUNS = 10, 10
 #: Parameters of glibc's `mallopt`.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 #: An option of `prctl`. Huge pages would round each temporary up to 2 MiB.
@@ -130,7 +132,7 @@ class Worker:
             for kernel, limit in zip(kernels, limits, strict=True):
                 os.pwrite(self._progress, kernel.key.encode(), 0)
                 if settled:
-                    self._run(kernel, limit)
+                    self._settle(kernel, limit)
                 times.append(statistics.median(self._run(kernel, limit) for _ in range(repeats)))
         return times
 
@@ -156,6 +158,13 @@ class Worker:
             self._run(kernel, 0, everything=True)
             self.release([])
         return list(counts)
+
+    def _settle(self, kernel: Kernel, limit: float) -> None:
+        """Data that fits in the last cache takes several runs to get there."""
+        elapsed = 0.0
+        for _ in range(_SETTLING_RUNS):
+            if (elapsed := elapsed + self._run(kernel, limit)) > _SETTLING_MS:
+                return
 
     def _run(self, kernel: Kernel, limit: float, *, everything: bool = False) -> float:
         """Restoring and flushing on the device are only queued; the kernel's harness waits."""
