@@ -35,7 +35,7 @@ class RegionSearch:
     ) -> None:
         self._tuner, self._effort, self.rules = tuner, effort, tuner._rules
         self._matcher = None if records is None else Matcher(tuner, records, k)
-        self._proposer: Proposer | None = None
+        self._proposer: Proposer = tuner
         self._rounds: list[RegionTasks] = []
         #: What the user should hear of once the run is over, since warnings are off until then.
         self.doubts: list[str] = []
@@ -73,7 +73,7 @@ class RegionSearch:
         """The tasks for the tuner's regions in `program`, which are not recorded yet."""
         context, tuner = run.context, self._tuner
         is_first = not any(regions in run.task_sets for regions in self._rounds)
-        if self._proposer is None or is_first:
+        if is_first:
             context.transforms[tuner._transform] = tuner.rewrite
             sizes = program.dataset.scalars
             self._proposer = tuner._restricted(self._matcher, run.job.sdfg, sizes, self.doubts)

@@ -1,6 +1,7 @@
 """The base class of all tuners."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
@@ -191,8 +192,8 @@ class CutoutTuner(RegionTuner):
         reports.prepare_path(job.report_path, job.sdfg.name)
         if self._report is None:
             first = self._retargeted(self.sdfg)
-            first._executor, half = job.executor, job.budget.seconds / 2
-            budget = half if half < float("inf") else None
+            first._executor = job.executor
+            budget = job.budget.seconds / 2 if job.budget.seconds < math.inf else None
             self._report = first.optimize(effort.rounds, budget=budget, timeout=effort.timeout)
         records = [each for own in carried.read(self._report.data).values() for each in own]
         search = RegionSearch(self._retargeted(job.sdfg), effort, records, k)
