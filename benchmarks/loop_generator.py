@@ -154,6 +154,7 @@ class _Writer:
         elif self.depth < 2:
             kinds += [self.scratch_matrix, self.recurrence, self.in_place, self.flattened]
             kinds += [self.time_loop, self.while_loop] * (self.indent < 2)
+            kinds += [self.stencils] * 2 * (self.indent < 2 and not self.with_numpy)
             kinds += [self.product, self.product, self.outer_update] * (not self.depth)
             kinds += [self.slices, self.jumps, self.library] * 2 * self.with_numpy
         kind = self.rng.choice(kinds)
@@ -247,6 +248,45 @@ class _Writer:
             self.line(f"{held}[{i}, {j}] = {self.value(f'{name}[{i}{before}, {j}]')}")
         with self.loop("N - 1", 0, 1) as i, self.loop("N") as j:
             self.write(name, f"{name}[{i}{after}, {j}]", f"{held}[{i}, {j}]")
+
+    def stencils(self):
+        """Passes over rows that read the neighbours' results, often in a time loop."""
+        rng = self.rng
+        with contextlib.ExitStack() as stack:
+            if rng.random() < 0.6:
+                stack.enter_context(self.loop(rng.choice(["M", "3", "5"]), is_subscript=False))
+            for _ in range(rng.randint(1, 4)):
+                if rng.random() < 0.15:
+                    self.scalar()
+                rng.choice([self.stencil] * 4 + [self.boundary_row])()
+
+    def stencil(self):
+        rng, name = self.rng, self.rng.choice("tu" if self.latest in "abc" else "abctuv")
+        below, above = (rng.randint(0, 2) for _ in range(2)) if name in self.filled else (0, 0)
+        sources = sorted(n for n in self.filled if RANKS[n] and (n != name or rng.random() < 0.1))
+        with self.loop(f"{below}, N - {above}") as i, contextlib.ExitStack() as stack:
+            j = stack.enter_context(self.loop("N")) if RANKS[name] == 2 else "0"
+
+            def element(array):
+                row = f"{i} + {rng.randint(-below, above)}"
+                return f"{array}[{', '.join([row, j][: RANKS[array]])}]"
+
+            used = [rng.choice(sources), *[self.latest] * 2 * (self.latest in sources)]
+            terms = [*map(element, used), *self.filled & {"s"}]
+            value = " + ".join(f"{0.9 / len(terms):.2f} * {term}" for term in terms)
+            self.write(
+                name,
+                element(name),
+                value,
+                "+=" if name in self.filled and rng.random() < 0.3 else "=",
+            )
+        self.filled.add(name)
+
+    def boundary_row(self):
+        name = self.rng.choice("abc")
+        target, source = self.rng.choice([("0", "1"), ("N - 1", "N - 2"), ("0", "N - 1")])
+        with self.under("if N > 1:"), self.loop("N") as j:
+            self.write(name, f"{name}[{target}, {j}]", f"0.9 * {name}[{source}, {j}]")
 
     def outer_update(self):
         """A step of an elimination, which reads a row and a column of what it changes."""

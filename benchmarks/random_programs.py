@@ -40,7 +40,7 @@ from tuner.measure.kernel import Kernel
 from tuner.measure.toolchain import Toolchain
 from tuner.search.strategies import ROUTE, Point
 from tuner.stages.draft import Draft
-from tuner.stages.stages import TREE, Space
+from tuner.stages.stages import GRAPH, TREE, Space
 from tuner.stages.tree.plan import Plan
 from tuner.stages.tree.schedule import schedule
 from tuner.transforms.graph.dace_pipelines import BASELINES
@@ -125,7 +125,9 @@ def candidates(rng, original, trial):
         constant = guard.with_constant_sizes(original, sizes)
         constant = constant if is_valid(constant) else None
     free = Draft(original).through("any", functools.partial(any_steps, rng), Point())
-    staged = Space(original, constant, ASSUMED, exact=False).build(any_point(rng))
+    staged = Space(original, constant, ASSUMED, exact=False).build(
+        Point({ROUTE: GRAPH}, any_point(rng).pick)
+    )
     trial.faults += [("transform_exceptions", str(c)) for c in free.crashes + staged.crashes]
     found = [(free.sdfg, free.steps), (staged.sdfg, staged.steps)]
     if constant is not None:

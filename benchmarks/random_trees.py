@@ -48,7 +48,7 @@ class Trial:
 
 def any_step(rng, program):
     """One that suits some loop's shape, and is otherwise blind."""
-    steps = [["normalise", [], rng.random() < 0.5], ["fuse", [], rng.random() < 0.8]]
+    steps = [["normalise", [], rng.choice([0, 0, 2, 9])], ["fuse", [], rng.random() < 0.8]]
     steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up")]
     for path, loop, _ in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
@@ -60,7 +60,11 @@ def any_step(rng, program):
         else:
             own += [["vectorise", rng.choice([2, 4, 8])], ["precompute", rng.choice([2, 3])]]
             own += [["selects"]]
+        own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 2
+        if loop.body.has_loops:
+            own += [["skew", rng.choice([2, 3]), rng.choice([1, 1, 2]), -1]] * 2
         if depth > 1:
+            own += [["tile", rng.choice([2, 3])]]
             count = rng.randint(2, depth)
             own += [["interchange", rng.sample(range(count), count)]]
             own += [["panels", rng.choice([2, 3])]]
@@ -78,7 +82,7 @@ def any_steps(rng, program):
     for attempt in range(_ATTEMPTS):
         step = any_step(rng, program)
         if not attempt and rng.random() < 0.85:
-            step = ["normalise", [], rng.random() < 0.5]
+            step = ["normalise", [], rng.choice([0, 0, 2, 9])]
         try:
             changed = run_step(program, *step)
             text = show(changed.body)

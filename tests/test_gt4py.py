@@ -16,8 +16,8 @@ from tuner import TunerError, tune
 from tuner.apply.guard import size_symbols, with_constant_sizes
 from tuner.apply.recipe import Step
 from tuner.cutouts.regions import Region, address_of
-from tuner.search.strategies import Point
-from tuner.stages.stages import Space
+from tuner.search.strategies import ROUTE, Point
+from tuner.stages.stages import GRAPH, Space
 
 if not os.environ.get("TUNER_TEST_GT4PY"):
     pytest.importorskip("gt4py", reason="needs the gt4py extra")
@@ -56,7 +56,9 @@ def test_example(example, capsys):
 def test_the_first_candidate_for_cartesian_stencils_matches_gt4py():
     domain = (37, 21, 7)
     inputs = cartesian.fields(domain)
-    draft = Space(cartesian.program(domain).to_sdfg(**inputs), None, {}, exact=False).build(Point())
+    draft = Space(cartesian.program(domain).to_sdfg(**inputs), None, {}, exact=False).build(
+        Point({ROUTE: GRAPH})
+    )
     assert {"loop_into_maps", "fuse_rows"} <= {step.transform for step in draft.steps}
     with dace.config.set_temporary("compiler", "allow_view_arguments", value=True):
         compiled(draft.sdfg)(**inputs)

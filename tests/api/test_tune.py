@@ -28,9 +28,9 @@ from tuner.engine.other_sizes import best_at_other_sizes
 from tuner.engine.scheduler import TaskScheduler
 from tuner.engine.tasks.whole_program import WholeProgram
 from tuner.measure.measurer import open_measurer
-from tuner.search.strategies import Point
+from tuner.search.strategies import ROUTE, Point
 from tuner.stages.draft import Draft
-from tuner.stages.stages import Space
+from tuner.stages.stages import GRAPH, Space
 
 
 def small(name):
@@ -118,7 +118,9 @@ def test_exact_reorders_no_sum_and_uses_no_vector_math():
 
     with dace_quirks.quiet():
         drafts = [
-            Space(log_sum.to_sdfg(), None, {"N": 99, "M": 999}, exact=exact).build(Point())
+            Space(log_sum.to_sdfg(), None, {"N": 99, "M": 999}, exact=exact).build(
+                Point({ROUTE: GRAPH})
+            )
             for exact in (False, True)
         ]
     loose, exact = ({step.transform for step in draft.steps} for draft in drafts)
@@ -187,7 +189,7 @@ def test_saving_a_result_adds_no_atomics():
     assert "atomic" not in original.generate_code()[0].clean_code and has_atomics(original)
     with dace_quirks.quiet():
         space = Space(original, None, {"N": 10**5}, exact=False)
-        drafts = [dict(space.baselines())["fuse"], space.build(Point())]
+        drafts = [dict(space.baselines())["fuse"], space.build(Point({ROUTE: GRAPH}))]
         assert [has_atomics(draft.sdfg) for draft in drafts] == [False, False]
 
 

@@ -16,9 +16,9 @@ from tuner.cutouts import blocks
 from tuner.cutouts.regions import Region, address_of
 from tuner.patterns import clusters, partition
 from tuner.patterns.division import divide
-from tuner.search.strategies import Point
+from tuner.search.strategies import ROUTE, Point
 from tuner.space.rules import Rules
-from tuner.stages.stages import Space
+from tuner.stages.stages import GRAPH, Space
 
 
 @dace.program
@@ -89,10 +89,10 @@ def rewritten(sdfg, sizes):
         division, rewrites = divide(sdfg, sizes, Rules()), []
         for group in division.groups:
             piece = group[0].sdfg
-            steps = Space(piece, None, sizes, exact=False).build(Point()).steps
+            steps = Space(piece, None, sizes, exact=False).build(Point({ROUTE: GRAPH})).steps
             if own := {n: sizes[n] for n in guard.size_symbols(piece) if n in sizes}:
                 space = Space(piece, guard.with_constant_sizes(piece, own), sizes, exact=False)
-                branches = {"fast": space.build(Point()).steps, "general": steps}
+                branches = {"fast": space.build(Point({ROUTE: GRAPH})).steps, "general": steps}
                 config = {n: [step.to_json() for step in each] for n, each in branches.items()}
                 whole = address_of(Region(piece))
                 steps = [recipe.Step("specialize", whole, config | {"sizes": own})]

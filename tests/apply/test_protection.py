@@ -55,6 +55,16 @@ def test_the_untouched_program_runs_exactly_when_a_written_argument_overlaps():
     assert {branch(0, 24, 0), branch(0, 12, 23), branch(30, 11, 0)} == {"untouched"}
 
 
+def test_the_strides_of_an_array_that_is_never_used_do_not_become_arguments():
+    @dace.program
+    def ignores(a: dace.float64[N], unused: dace.float64[3, M], out: dace.float64[N]):
+        out[:] = a + 1
+
+    protect(tuned := ignores.to_sdfg(), ignores.to_sdfg())
+    assert is_protected(tuned)
+    Identity(ignores.to_sdfg()).check_call(tuned)
+
+
 def test_a_size_that_the_program_is_not_told_does_not_become_an_argument():
     @dace.program
     def gather(x: dace.float64[M], index: dace.int32[N], out: dace.float64[N]):

@@ -27,7 +27,7 @@ from tuner.patterns import library
 from tuner.patterns.advice import Advice
 from tuner.patterns.pattern import Choice, Pattern, Setting, without_names
 from tuner.search.strategies import Point
-from tuner.stages.stages import Space
+from tuner.stages.stages import GRAPH, Space
 from tuner.store import Store, cache_folder
 
 LIBRARY = FIXTURES / "patterns-v1.json"
@@ -62,8 +62,10 @@ def setting(program, size=10**6):
 
 
 def answers(program, point):
+    space = Space(program.to_sdfg(), None, dict.fromkeys("NMPQ", 500), exact=False)
+    space.routes = (GRAPH,)
     with dace_quirks.quiet():
-        Space(program.to_sdfg(), None, dict.fromkeys("NMPQ", 500), exact=False).build(point)
+        space.build(point)
     return {knob.kind: answer for knob, answer in point.answers.items()}
 
 

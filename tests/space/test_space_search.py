@@ -35,12 +35,12 @@ from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region
 from tuner.dataset import Dataset
 from tuner.patterns.division import divide
-from tuner.search.strategies import Point
+from tuner.search.strategies import ROUTE, Point
 from tuner.space.inheritance import as_document, inherited
 from tuner.space.loading import load_space
 from tuner.space.rules import Trespass
 from tuner.stages.gpu_stages import GpuSpace
-from tuner.stages.stages import Space
+from tuner.stages.stages import GRAPH, Space
 
 SMALL, LARGE = {"N": 24, "M": 40}, {"N": 2000, "M": 3000}
 
@@ -112,7 +112,10 @@ def drafts(program, space, count=6, sizes=LARGE, kind=Space, **options):
     sdfg = program if isinstance(program, dace.SDFG) else program.to_sdfg()
     options = {"exact": False} | options if kind is Space else options
     rng = random.Random(0)
-    points = [Point(), *(Point(pick=lambda k: rng.choice(k.options)) for _ in range(count - 1))]
+    points = [
+        Point({ROUTE: GRAPH}),
+        *(Point(pick=lambda k: rng.choice(k.options)) for _ in range(count - 1)),
+    ]
     with dace_quirks.quiet():
         stages = kind(sdfg, None, sizes, rules=load_space(space), **options)
         return [stages.build(point) for point in points]
@@ -232,7 +235,7 @@ def test_a_piece_with_nothing_left_out_gets_constant_sizes_but_no_vector_math_fo
     stages = Space(sdfg, with_constant_sizes(sdfg, {"N": 2000}), LARGE, exact=False, rules=bound)
     assert stages.constant is not None
     assert used(drafts(sdfg, None, 1), "vector_math")
-    assert not used([stages.build(Point())], "vector_math")
+    assert not used([stages.build(Point({ROUTE: GRAPH}))], "vector_math")
 
 
 @pytest.mark.slow
@@ -264,7 +267,9 @@ def test_exact_goes_before_listed_values():
     rules = load_space({"values": values, "tuners": {"exclude": ["accumulate", "fuse_rows"]}})
 
     def knobs(exact):
-        Space(row_sums.to_sdfg(), None, LARGE, exact=exact, rules=rules).build(point := Point())
+        Space(row_sums.to_sdfg(), None, LARGE, exact=exact, rules=rules).build(
+            point := Point({ROUTE: GRAPH})
+        )
         kinds = [knob.kind for knob in point.answers]
         return [kinds.count(kind) for kind in ("start", "tiles", "schedule")]
 
@@ -445,7 +450,7 @@ def test_quick_tries_a_part_of_the_default_and_thorough_more():
 
     def widths(space):
         stages = Space(row_sums.to_sdfg(), None, LARGE, exact=False, rules=load_space(space))
-        stages.build(point := Point())
+        stages.build(point := Point({ROUTE: GRAPH}))
         return next(knob.options for knob in point.answers if knob.kind == "lanes")
 
     assert widths("quick") == (16, 0)

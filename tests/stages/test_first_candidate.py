@@ -8,15 +8,15 @@ from programs import M, N, f64
 from running import assert_same, random_inputs
 
 from tuner.apply.guard import with_constant_sizes
-from tuner.search.strategies import Point
-from tuner.stages.stages import Space
+from tuner.search.strategies import ROUTE, Point
+from tuner.stages.stages import GRAPH, Space
 
 pytestmark = pytest.mark.slow
 
 
 def first(program, **sizes):
     """The first candidate at these sizes, and its answers by kind of knob."""
-    original, point = program.to_sdfg(), Point()
+    original, point = program.to_sdfg(), Point({ROUTE: GRAPH})
     draft = Space(original, with_constant_sizes(original, sizes), sizes, exact=False).build(point)
     assert draft.steps
     assert_same(original, draft.sdfg, random_inputs(original, **sizes))

@@ -5,8 +5,8 @@ import pytest
 from programs import f64
 from running import assert_same, random_inputs
 
-from tuner.search.strategies import Point
-from tuner.stages.stages import Space
+from tuner.search.strategies import ROUTE, Point
+from tuner.stages.stages import GRAPH, Space
 
 
 def first_candidate(strides):
@@ -24,7 +24,9 @@ def first_candidate(strides):
             b[i, k] = t[i, k] * t[39 - i, k]
 
     original = mirrored.to_sdfg()
-    point = Point(pick=lambda knob: "none" if knob.kind == "recompute" else knob.options[0])
+    point = Point(
+        {ROUTE: GRAPH}, pick=lambda knob: "none" if knob.kind == "recompute" else knob.options[0]
+    )
     draft = Space(original, None, {}, exact=False).build(point)
     return original, draft.sdfg, {knob.kind for knob in point.answers}
 

@@ -55,6 +55,24 @@ def relax(a: f64[N], b: f64[N]):
 
 
 @dace.program
+def diffuse(a: f64[N, M], b: f64[N, M]):
+    for _ in range(9):
+        flux = b[1:] * (a[1:] - a[:-1])
+        a[1:-1, 1:] += 0.1 * (flux[1:, 1:] - flux[:-1, :-1])
+
+
+@dace.program
+def sharpen(a: f64[N, M]):
+    t = np.sqrt(a)
+    a[1:-1] = 3 * t[1:-1] - t[2:] - t[:-2]
+
+
+@dace.program
+def flip(a: f64[N, M], b: f64[M, N]):
+    b[:] = a.T + 1
+
+
+@dace.program
 def both_ways(a: f64[N, M], x: f64[M], out: f64[M]):
     out[:] = (a @ x) @ a
 
@@ -70,6 +88,9 @@ def space_of(sdfg, **options):
         (gram, {"distribute", "pack"}),
         (eliminate, {"panels", "cut_triangle", "pack"}),
         (distances, {"wavefront"}),
+        (diffuse, {"skew", "vectorise"}),
+        (sharpen, {"sweep", "vectorise"}),
+        (flip, {"tile", "parallelise"}),
         (relax, {"interchange", "sink", "parallelise", "vectorise"}),
         (both_ways, {"fuse", "jam", "parallelise", "vectorise"}),
     ],
@@ -92,7 +113,7 @@ def test_the_route_is_closed_where_the_tree_may_not_be_used_or_would_open_nothin
         return np.linalg.solve(a, b)
 
     sdfg = gram.to_sdfg()
-    assert space_of(sdfg).routes == space_of(sdfg, exact=True).routes == (GRAPH, TREE)
+    assert space_of(sdfg).routes == space_of(sdfg, exact=True).routes == (TREE, GRAPH)
     assert space_of(sdfg, rules=Rules(forbidden=frozenset({"loop_tree"}))).routes == (GRAPH,)
     assert space_of(solve.to_sdfg()).routes == (GRAPH,)
 
@@ -136,21 +157,23 @@ def test_a_large_product_is_tried_as_loops_and_as_a_call_of_the_blas(monkeypatch
     assert_same(sdfg, draft.sdfg, random_inputs(sdfg, N=5, M=33))
 
 
-@pytest.mark.parametrize(("behind", "is_searched"), [(1.2, True), (3, False)])
-def test_a_route_that_is_not_far_behind_is_searched_too(behind, is_searched):
+@pytest.mark.parametrize(
+    ("tree_cost", "searched"),
+    [(0.9, {TREE}), (1.05, {TREE}), (2, {TREE, GRAPH}), (4, {GRAPH}), (math.inf, {TREE, GRAPH})],
+)
+def test_the_graph_is_searched_only_while_it_is_clearly_ahead(tree_cost, searched):
     def answer(point):
-        route = point.choose(Knob(ROUTE, (GRAPH, TREE)))
+        route = point.choose(Knob(ROUTE, (TREE, GRAPH)))
         point.choose(Knob(f"size on {route}", (1, 2, 3)))
-        point.cost = behind if route == TREE else 1
+        point.cost = tree_cost if route == TREE else 1
         return point
 
     strategy = Guided(0)
     first = [answer(p) for p in itertools.islice(strategy.propose(None, lambda _: 1), 2)]
-    assert [point.route for point in first] == [GRAPH, TREE]
+    assert [point.route for point in first] == [TREE, GRAPH]
     strategy.learn(first)
-    later = [answer(point) for point in strategy.propose(first[0], lambda _: 1)]
-    assert all(point.cost < math.inf for point in later)
-    assert {point.route for point in later} == ({GRAPH, TREE} if is_searched else {GRAPH})
+    best = min(first, key=lambda point: point.cost)
+    assert {answer(point).route for point in strategy.propose(best, lambda _: 1)} == searched
 
 
 @pytest.mark.slow
@@ -204,7 +227,8 @@ def test_a_program_of_many_loops_goes_by_its_tree_alone(monkeypatch):
 
 
 def expected_steps(program, **sizes):
-    plan = Plan(tree(program), sizes, lambda kind, options, about: options[0])
+    """Without sweeps, which bring their own threads."""
+    plan = Plan(tree(program), sizes, lambda kind, options, _: "sweep" not in kind and options[0])
     schedule(plan)
     return [name for name, *_ in plan.steps]
 

@@ -62,7 +62,7 @@ def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
     trials = random_trees.run_trials(range(100), tmp_path, compile_every=10)
     assert [(trial.seed, trial.faults) for trial in trials if trial.faults] == []
     found = random_trees.counts(trials)
-    assert found["programs with each step"].keys() >= {*tree_steps.ON_LOOPS, "normalise", "fuse"}
+    assert found["programs with each step"].keys() >= {*tree_steps.ON_LOOPS, "sweep", "fuse"}
     assert found["compiled"] >= 5
 
 

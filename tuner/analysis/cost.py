@@ -11,7 +11,7 @@ from tuner.ir.tree import Assign, Loop, Names, Schedule, Scope, Statement
 
 #: Stands for a trip count that only the data tells.
 UNKNOWN_COUNT = 16
-_CALL, _DIVISION, _COMPLEX, _LANES = 20, 4, 4, 8
+CALL, DIVISION, _COMPLEX, _LANES = 20, 4, 4, 8
 _SLOW_FUNCTION = re.compile(r"\b(exp|log|a?sin|a?cos|a?tan|pow|erf|sqrt|cbrt|hypot)\w*\(")
 _ESTIMATES: dict[str, Callable[[float, float], float]] = {
     ex.MULTIPLY: lambda a, b: a * b,
@@ -31,7 +31,7 @@ def operations(value: Expr) -> int:
     own = 0
     if isinstance(value, Apply):
         is_call = _SLOW_FUNCTION.search(value.operation)
-        own = _CALL if is_call else _DIVISION if value.operation == ex.DIVIDE else 1
+        own = CALL if is_call else DIVISION if value.operation == ex.DIVIDE else 1
         own *= _COMPLEX if value.dtype in dtypes.COMPLEX else 1
     return own + sum(map(operations, value.operands))
 
@@ -49,6 +49,9 @@ class Sizes:
             if loop.schedule is Schedule.THREADS:
                 own = {loop.variable: 0, **dict.fromkeys(loop.stop.arrays, 1)}
             sizes = Sizes({**sizes._values, **own})
+            for each in loop.body if loop.schedule is Schedule.THREADS else ():
+                if isinstance(each, Assign) and isinstance(each.value, Index):
+                    sizes = Sizes({**sizes._values, each.target.array: sizes.value(each.value)})
         return sizes
 
     def value(self, value: Expr) -> float:

@@ -59,7 +59,9 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     dace_quirks.drop_unused_symbols(sdfg)
     keep_atomics_out(sdfg)
     written = written_arguments(original)
-    arrays = sorted(array_arguments(original), key=lambda name: (name not in written, name))
+    # The compiled program is not told the strides of an array that it never uses.
+    used = written | reads_and_writes(Region(original))[0].intersection(array_arguments(original))
+    arrays = sorted(used, key=lambda name: (name not in written, name))
     may_overlap = len(arrays) > 1 and arrays[0] in written
     if may_overlap and is_stranded(original):
         signature.require_separate_arrays(sdfg)

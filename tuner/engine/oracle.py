@@ -226,6 +226,5 @@ class Oracle:
         if name.startswith("__return"):
             # What the program leaves unwritten is whatever `np.empty` found in Python.
             others = np.where(results == before, results, others)
-        return int(
-            outputs.Expectation(results, before, self._measurer.tolerances).wrong(others).sum()
-        )
+        tolerances = outputs.with_leeway(self._measurer.tolerances)
+        return int(outputs.Expectation(results, before, tolerances).wrong(others).sum())

@@ -15,6 +15,8 @@ from tuner.measure.measurer import Measurer, Request
 _FACTORS = (0.5, 1.2)
 #: A program this much slower than the reference at one size is out, whatever it gains elsewhere.
 _WORST_RATIO = 1.05
+#: A program that takes this part of the reference's time does not lose to it at nearby sizes.
+_FAR_AHEAD = 0.5
 
 
 def general_branch(measurer: Measurer, task: StagedTask, seconds: float) -> Entry:
@@ -22,6 +24,8 @@ def general_branch(measurer: Measurer, task: StagedTask, seconds: float) -> Entr
     fastest = task.fastest_at_any_size()
     safe = [task.leaderboard.unchanged, *task.baselines.values()]
     reference = min(safe, key=lambda entry: entry.cost)
+    if fastest.cost < _FAR_AHEAD * reference.cost:
+        return fastest
     # The other pipelines of DaCe may lead at other sizes if they are close here.
     close = min(1.2 * reference.cost, 2 * fastest.cost)
     rivals = [fastest, *(entry for entry in safe if entry.cost < close)]
@@ -44,7 +48,7 @@ def best_at_other_sizes(
     ratios: dict[Entry, list[float]] = {entry: [] for entry in rivals if entry is not reference}
     if not ratios:
         return reference
-    effort = _effort(program, reference, rivals)
+    effort = _effort(program, reference)
     for dataset in _datasets(measurer, program, sizes):
         subject = program.variant(reference.draft.sdfg, reference.key, dataset)
         request = Request(subject, {entry.key: entry.draft.sdfg for entry in ratios})
@@ -61,18 +65,15 @@ def best_at_other_sizes(
 
 def _seconds_needed(program: RecordedProgram, reference: Entry, rivals: Sequence[Entry]) -> float:
     """About how long the programs run, if their time grows with the cube of the sizes."""
-    effort = _effort(program, reference, rivals)
+    effort = _effort(program, reference)
     runs = 2 + effort.rounds * (1 + effort.settled)
     each = program.median_ms / 1e3 * sum(entry.cost for entry in {reference, *rivals})
     return runs * each * sum(factor**3 for factor in _FACTORS)
 
 
-def _effort(program: RecordedProgram, reference: Entry, rivals: Sequence[Entry]) -> Effort:
-    """A rival that is far ahead needs little more than the check of its outputs."""
-    is_clear = min(entry.cost for entry in rivals) < reference.cost / 2
+def _effort(program: RecordedProgram, reference: Entry) -> Effort:
     is_long = program.median_ms * reference.cost > 100
-    rounds = 1 if is_clear and is_long else 3 if is_clear or is_long else 7
-    return Effort(rounds, keep=None, settled=not is_long)
+    return Effort(3 if is_long else 7, keep=None, settled=not is_long)
 
 
 def _datasets(

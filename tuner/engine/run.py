@@ -23,7 +23,7 @@ from tuner.engine.selection import WinnerSelector
 from tuner.engine.tasks.gpu_program import Start
 from tuner.engine.tasks.task_set import TaskSet
 from tuner.errors import TunerError
-from tuner.measure import machine
+from tuner.measure import machine, outputs
 from tuner.measure.measurer import Measurer, open_measurer
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
@@ -123,7 +123,8 @@ class Run:
 @contextlib.contextmanager
 def open_run(job: TuningJob, start: Start | None = None) -> Iterator[Run]:
     """`start` is how the program is first run on a GPU, if it is tuned for one."""
-    sdfg, tolerances = start.on_gpu if start else job.sdfg, job.rules.tolerances
+    sdfg = start.on_gpu if start else job.sdfg
+    tolerances = {**(outputs.BITWISE if job.rules.exact else {}), **job.rules.tolerances}
     if job.rules.extra_memory is not None and machine.uses_gpu(sdfg):
         raise TunerError("extra_memory_mib is for the CPU: a GPU's memory is not measured.")
     with open_measurer(

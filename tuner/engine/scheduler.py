@@ -14,6 +14,8 @@ from tuner.reporting.progress import progress_bar
 from tuner.search.deadline import OutOfTime, within
 
 _CANDIDATES = "candidates"
+#: Seconds that a leader may wait to be confirmed. Most searches end sooner, and so confirm once.
+_PATIENCE = 20
 
 
 class TaskScheduler:
@@ -34,6 +36,7 @@ class TaskScheduler:
         if tasks and budget.left < task_set.least_seconds:
             self._cut_short(task_set, is_last=True)
             return
+        settled = 0.0
         with progress_bar("Searching") as bar:
             while tasks and rounds > 0:
                 # A round is stopped when it eats into the time for confirming an earlier one.
@@ -48,9 +51,11 @@ class TaskScheduler:
                 cost = task_set.cost(task_set.leaders())
                 bar.set_postfix_str(f"about {1 / cost:.2f}x")
                 goes_on = rounds and tasks and all(task.batches for task in tasks)
-                if goes_on and cost < checkpoint and budget.left - leaving > 4 * task_set.reserve:
+                has_time = budget.left - leaving > 4 * task_set.reserve
+                is_due = budget.spent - settled > max(_PATIENCE, 2 * task_set.settling)
+                if goes_on and cost < checkpoint and has_time and is_due:
                     self._selector.settle(task_set)
-                    checkpoint = task_set.checkpoint * cost
+                    checkpoint, settled = task_set.checkpoint * cost, budget.spent
 
     def _round(self, task_set: TaskSet[Any], tasks: list[TuningTask], leaving: float) -> int:
         """Propose, build and race one batch. Returns how many programs were new."""

@@ -14,12 +14,14 @@ _OTHERS = (
     "deg2rad rad2deg conj real imag gcd lcm IfExpr bool_ int float double complex float16 "
     "py_divmod np_modf np_frexp range"
 )
+#: Gives its argument back, rounded. The transform `keep_rounding` defines it.
+ROUNDED = "tuner_rounded"
 _REAL_FUNCTIONS = _REAL.split()
 _TESTS = ("isnan", "isinf", "isfinite", "signbit", "Eq", "Ne", "Lt", "Le", "Gt", "Ge", "And", "Or")
 #: A Python tasklet can call any C function by name, `rand` for one, so purity needs a list.
 PURE_FUNCTIONS = frozenset(
     [*_REAL_FUNCTIONS, *(f"{name}f" for name in _REAL_FUNCTIONS), *_OTHERS.split(), *_TESTS]
-).union(dtypes.ALL)
+).union(dtypes.ALL, [ROUNDED])
 
 #: The names of types. Without a module they are those of C++, where `float` has 32 bits.
 CASTS = {f"dace.{name}": name for name in dtypes.ALL} | {"dace.bool_": "bool", "bool": "bool"}
@@ -29,7 +31,7 @@ CASTS |= {"int": "int32", "float": "float32", "double": "float64"}
 _OF_C = {*_REAL_FUNCTIONS, "floor", "ceil", "round", "rint", "trunc", "fmod", "copysign"}
 _ON_COMPLEX = {"sqrt", "exp", "log", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh", "conj"}
 _LIKE_FIRST = {"ipow", "reciprocal", "Min", "Max", "int_floor", "int_ceil", "sign", "sign_numpy_2"}
-_LIKE_FIRST |= {"heaviside", "deg2rad", "rad2deg", "gcd", "lcm"}
+_LIKE_FIRST |= {"heaviside", "deg2rad", "rad2deg", "gcd", "lcm", ROUNDED}
 _LIKE_ALL = {"min", "max", "Mod", "PyMod", "CMod", "py_mod", "py_floor"}
 _FIXED = {"sgn": "int32", **dict.fromkeys(_TESTS, "bool")}
 _FIXED |= {f"{name}f": "float32" for name in _REAL_FUNCTIONS}

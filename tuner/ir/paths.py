@@ -26,6 +26,18 @@ def loops(program: Program) -> Iterator[tuple[Path, Loop, Scope]]:
     return within(program.body, (), Scope(program.names))
 
 
+def blocks(program: Program) -> Iterator[tuple[Path, Block, Scope]]:
+    """The last comes first, and each after those inside it."""
+
+    def within(block: Block, path: Path, scope: Scope) -> Iterator[tuple[Path, Block, Scope]]:
+        for position, statement in reversed(list(enumerate(block))):
+            for number, inner in enumerate(statement.blocks):
+                yield from within(inner, (*path, position, number), scope.inside(statement))
+        yield path, block, scope
+
+    return within(program.body, (), Scope(program.names))
+
+
 def statement_at(program: Program, path: Path) -> Statement:
     statement = program.body.statements[path[0]]
     for block, position in zip(path[1::2], path[2::2], strict=True):
@@ -34,19 +46,47 @@ def statement_at(program: Program, path: Path) -> Statement:
 
 
 def rewrite_loop(program: Program, path: Path, rewrite: LoopRewrite) -> Program:
+    def in_place(block: Block, position: int, scope: Scope) -> Block:
+        match block.statements[position:]:
+            case (Loop(schedule=Schedule.SERIAL) as loop, *after):
+                new = rewrite(loop, scope)
+                return Block(
+                    (*block.statements[:position], *new, *after), block.locals + new.locals
+                )
+        raise Illegal("the program has no plain loop at this place")
+
+    return _rewrite_at(program, path, in_place)
+
+
+def rewrite_run(program: Program, path: Path, count: int, rewrite: BlockRewrite) -> Program:
+    """Of `count` statements, as a block with the temporaries that nothing else uses."""
+
+    def in_place(block: Block, position: int, scope: Scope) -> Block:
+        inside = range(position, position + count)
+        if not inside or inside.stop > len(block):
+            raise Illegal("the program has too few statements at this place")
+        own = [n for n, users in block.users().items() if users and all(u in inside for u in users)]
+        new = rewrite(Block(block.statements[position : inside.stop], tuple(own)), scope)
+        statements = (*block.statements[:position], *new, *block.statements[inside.stop :])
+        return Block(statements, (*(n for n in block.locals if n not in own), *new.locals))
+
+    return _rewrite_at(program, path, in_place)
+
+
+def _rewrite_at(
+    program: Program, path: Path, rewrite: Callable[[Block, int, Scope], Block]
+) -> Program:
     def within(block: Block, path: Path, scope: Scope) -> Block:
         position, *rest = path
-        statement = block.statements[position] if position < len(block) else None
-        if statement and rest and rest[0] < len(statement.blocks):
-            inner = list(statement.blocks)
-            inner[rest[0]] = within(inner[rest[0]], tuple(rest[1:]), scope.inside(statement))
-            new = Block((statement.with_blocks(inner),))
-        elif isinstance(statement, Loop) and not rest and statement.schedule is Schedule.SERIAL:
-            new = rewrite(statement, scope)
-        else:
+        if not rest:
+            return rewrite(block, position, scope)
+        statements = list(block)
+        if position >= len(block) or not rest[1:] or rest[0] >= len(statements[position].blocks):
             raise Illegal("the program has no plain loop at this place")
-        before, after = block.statements[:position], block.statements[position + 1 :]
-        return Block((*before, *new, *after), block.locals + new.locals)
+        statement, inner = statements[position], list(statements[position].blocks)
+        inner[rest[0]] = within(inner[rest[0]], tuple(rest[1:]), scope.inside(statement))
+        statements[position] = statement.with_blocks(inner)
+        return replace(block, statements=tuple(statements))
 
     names = program.names.copy()
     return replace(program, body=within(program.body, path, Scope(names)), names=names)

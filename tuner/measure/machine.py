@@ -13,7 +13,6 @@ from pathlib import Path
 import dace
 
 from tuner.errors import TunerError
-from tuner.measure import device
 from tuner.measure.turns import Turn
 
 #: The variables that decide how kernels use threads and memory start with one of these.
@@ -125,8 +124,3 @@ def uses_gpu(sdfg: dace.SDFG) -> bool:
         getattr(node, "schedule", None) in dace.dtypes.GPU_SCHEDULES
         for node, _ in sdfg.all_nodes_recursive()
     )
-
-
-def gpu_name() -> str:
-    """Raises a `TunerError` that names what is missing if no device is usable."""
-    return device.devices()[0].name

@@ -168,6 +168,7 @@ class Measurer:
         }
         if (
             doubted
+            and any(self.tolerances.values())
             and (subject.runs or subject.dataset.has_results)
             and reference.may_reorder_sums(subject.original or subject.sdfg)
             and self.refined(subject) is not subject.dataset

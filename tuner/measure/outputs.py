@@ -8,6 +8,8 @@ import numpy as np
 #: Relative tolerance by the bytes of a floating-point number. Everything else must match exactly.
 Tolerances = Mapping[int, float]
 TOLERANCES: Tolerances = {2: 1e-2, 4: 1e-4, 8: 1e-9}
+#: The same bits. An array in which two runs of the original differ gets the usual tolerance.
+BITWISE: Tolerances = dict.fromkeys(TOLERANCES, 0.0)
 
 #: A result may be off by this many times the largest difference between runs of the original.
 _NOISE = 8
@@ -46,6 +48,11 @@ class Expectation:
         return f"{text}, by up to {errors.max() / (self._largest or 1):.1e} {_RELATIVE}"
 
     def wrong(self, actual: np.ndarray) -> np.ndarray:
+        if self._wants_same_bits and not self.noise:
+            own, expected = _parts(actual), _parts(self.values)
+            is_other = (own != expected) | (np.signbit(own) != np.signbit(expected))
+            differs: np.ndarray = is_other & ~(np.isnan(own) & np.isnan(expected))
+            return differs
         bad = self._beyond(actual, self.values, _NOISE * self.noise)
         if self.precise is None or not self._tolerance or not bad.any():
             return bad
@@ -62,14 +69,20 @@ class Expectation:
             return 0.0
         errors = np.nan_to_num(self._errors(again), nan=0, posinf=0)
         # The last bit of a large number must not loosen the check of the small ones.
-        errors = errors[errors > 1e-3 * self._tolerance * np.abs(_parts(self.values))]
+        least = 0 if self._wants_same_bits else 1e-3 * self._tolerance
+        errors = errors[errors > least * np.nan_to_num(np.abs(_parts(self.values)))]
         largest = float(errors.max()) if errors.size else 0.0
         return largest if largest <= self._rounding else 0.0
 
     @property
     def _tolerance(self) -> float:
         dtype = _parts(self.values).dtype
-        return self.tolerances[dtype.itemsize] if dtype.kind == "f" else 0.0
+        return with_leeway(self.tolerances)[dtype.itemsize] if dtype.kind == "f" else 0.0
+
+    @property
+    def _wants_same_bits(self) -> bool:
+        dtype = _parts(self.values).dtype
+        return dtype.kind == "f" and not self.tolerances[dtype.itemsize]
 
     @property
     def _rounding(self) -> float:
@@ -95,6 +108,11 @@ class Expectation:
     ) -> np.ndarray:
         absolute = allowed + self._tolerance * typical_size(self._results())
         return differing(actual, target, self._tolerance, absolute)
+
+
+def with_leeway(tolerances: Tolerances) -> Tolerances:
+    """For results that cannot have the same bits."""
+    return {size: tolerance or TOLERANCES[size] for size, tolerance in tolerances.items()}
 
 
 def may_be_rounding(mismatch: str) -> bool:

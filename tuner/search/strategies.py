@@ -6,6 +6,7 @@ the earlier answers. The first option of each knob is the one that its author ex
 
 import collections
 import functools
+import itertools
 import logging
 import math
 import random
@@ -19,6 +20,8 @@ from tuner.search.significance import GAIN_RATIO
 
 #: The knob whose answer decides which other knobs there are.
 ROUTE = "route"
+#: The knob whose answer decides whether a candidate has the original's bits.
+ROUNDING = "rounding"
 
 
 @dataclass(frozen=True)
@@ -111,13 +114,15 @@ class Guided:
     """Start from the expected best, which already combines all stages, and climb from there.
 
     Single changes come first, those on hot code before the rest. Changes that gain are combined.
-    Then near misses are tried again and in pairs, since a change may only pay beside another.
-    Each route has its own climb, and one that is not far behind keeps getting a share of a batch.
+    Then the nearest misses are tried in pairs, since a change may only pay beside another.
+    Each route has its own climb. The first goes on unless it is far behind, and another only while
+    it is clearly ahead, as its candidates take longer and its changes seldom gain.
     """
 
     _NEAR_MISS = 1.25
-    _PAIRS = 16
-    _FAR_BEHIND = 1.6
+    _PAIRS = 4
+    _FAR_BEHIND = 3
+    _CLEARLY_AHEAD = 0.9
 
     def __init__(self, seed: int) -> None:
         self._rng = random.Random(seed)
@@ -128,7 +133,6 @@ class Guided:
         self._queues: dict[Any, collections.deque[Move]] = collections.defaultdict(
             collections.deque
         )
-        self._pairs: collections.Counter[Point] = collections.Counter()
         #: The best point of each route.
         self._leaders: dict[Any, Point] = {}
 
@@ -138,20 +142,25 @@ class Guided:
             yield self._expected
         # If nothing has worked yet, the knobs of the expected best are all there is to go by.
         best = best or self._expected
-        for knob in (knob for knob in best.answers if knob.name == ROUTE and weigh(knob) > 0):
-            for route in knob.options[1:]:
-                yield from self._unless_proposed({ROUTE: route})
-        close = [
-            point
-            for route, point in self._leaders.items()
-            if route != best.route and point.cost < self._FAR_BEHIND * best.cost
-        ]
-        climbs = [self._around(origin, weigh) for origin in (best, *close)]
+        decisive = [k for k in best.answers if k.name in (ROUTE, ROUNDING) and weigh(k) > 0]
+        for answers in itertools.product(*(knob.options for knob in decisive)):
+            pairs = zip(decisive, answers, strict=True)
+            yield from self._unless_proposed({k.name: a for k, a in pairs if a != k.options[0]})
+        climbs = [self._around(origin, weigh) for origin in self._origins(best)]
         # In turns, and one at a time, as a point that is made counts as proposed.
         while climbs:
             if point := next(climb := climbs.pop(0), None):
                 climbs.append(climb)
                 yield point
+
+    def _origins(self, best: Point) -> list[Point]:
+        route = next((knob.options[0] for knob in best.answers if knob.name == ROUTE), None)
+        if (first := self._leaders.get(route)) is None or best.route == route:
+            return [best]
+        if first.cost > self._FAR_BEHIND * best.cost:
+            # A first candidate that failed says nothing of its route.
+            return [best] if first.cost < math.inf else [best, first]
+        return [first, best] if best.cost < self._CLEARLY_AHEAD * first.cost else [first]
 
     def _unless_proposed(self, wanted: dict[str, Any]) -> Iterator[Point]:
         if digest(wanted) not in self._proposed:
@@ -177,14 +186,14 @@ class Guided:
         yield from (move for move in moves if move not in self._ratios)
         near = [move for move in moves if self._ratios.get(move, math.inf) < self._NEAR_MISS]
         yield from (move for move in near if self._ratios[move] < 1)
-        while len(near) > 1 and self._pairs[best] < self._PAIRS:
-            self._pairs[best] += 1
-            yield self._rng.choice(near) + self._rng.choice(moves)
+        pairs = [(a, b) for a, b in itertools.combinations(near, 2) if a[0][0] != b[0][0]]
+        pairs.sort(key=lambda pair: self._ratios[pair[0]] * self._ratios[pair[1]])
+        yield from (one + other for one, other in pairs[: self._PAIRS])
 
     def learn(self, points: list[Point]) -> None:
         gains: dict[Any, list[tuple[float, Move]]] = collections.defaultdict(list)
         for point in points:
-            if point.cost < self._leaders.get(point.route, Point()).cost:
+            if point.cost < self._leaders.setdefault(point.route, point).cost:
                 self._leaders[point.route] = point
             if point in self._moves:
                 origin, move = self._moves.pop(point)

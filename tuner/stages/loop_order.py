@@ -1,7 +1,6 @@
 """The stage that arranges each map's loops, starting from what its accesses suggest."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +14,6 @@ from tuner.transforms.graph.block import inside_out_maps
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.model import Nest, Op, descend
-from tuner.transforms.graph.nests.rows import is_final
 from tuner.transforms.graph.nests.strides import Strides, innermost
 from tuner.transforms.graph.split_recurrences import independent_work
 
@@ -26,7 +24,7 @@ _UNKNOWN_EXTENT = 16
 
 def arrange_maps(editor: Editor, symbols: Mapping[str, Any], exact: bool) -> None:
     functions = []
-    for region in itertools.filterfalse(is_final, editor.regions("map")):
+    for region in editor.regions("map"):
         if editor.rules.kept(region):
             continue
         try:

@@ -2,16 +2,18 @@
 
 import contextlib
 import functools
+import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dace import SDFG, nodes
 from dace.libraries.standard import Reduce
 
+from tuner.apply.guard import size_symbols
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
-from tuner.search.strategies import ROUTE, Knob, Point
+from tuner.search.strategies import ROUNDING, ROUTE, Knob, Point
 from tuner.space.rules import Rules
 from tuner.stages.apart import set_apart
 from tuner.stages.draft import Draft, Editor
@@ -25,6 +27,7 @@ from tuner.stages.snapshots import snapshot
 from tuner.stages.sweeps import fuse_stencils, skew_loops
 from tuner.stages.tree.stage import TreeStage
 from tuner.transforms.graph.dace_pipelines import BASELINES
+from tuner.transforms.graph.keep_rounding import PLACES, computes_with
 from tuner.transforms.graph.loop_into_maps import can_move
 from tuner.transforms.graph.vector_math import calls_math
 
@@ -50,9 +53,10 @@ class Space:
         self._rules = (rules or Rules()).bound_to(sdfg, symbols).with_sizes(symbols).within(sdfg)
         self.general = Draft(sdfg)
         self.constant: Draft | None = None
-        self.specialize(constant)
         self._exact = exact
-        self._tree = TreeStage(symbols, self._rules, is_exact=exact)
+        self.specialize(constant)
+        self._sizes = {n: int(v) for n, v in symbols.items() if isinstance(v, numbers.Integral)}
+        self._tree = TreeStage(self._sizes, self._rules, is_exact=exact)
         has_sums = any(isinstance(n, nodes.LibraryNode) for n, _ in sdfg.all_nodes_recursive())
         has_sums |= any(getattr(e.data, "wcr", None) for e, _ in sdfg.all_edges_recursive())
         #: DaCe's pipelines choose reductions and BLAS calls that add in another order.
@@ -67,8 +71,7 @@ class Space:
             "reductions without atomics": self._accumulate,
             "fusion by rows": _fuse_rows,
             "layout of temporaries": _lay_out,
-            "several time steps in one sweep": functools.partial(skew_loops, symbols=symbols),
-            "fusion through rings of rows": fuse_stencils,
+            "several stencils and time steps in one sweep": self._sweep,
             "loop order, blocking, SIMD and threads": functools.partial(
                 arrange_maps, symbols=symbols, exact=exact
             ),
@@ -80,6 +83,8 @@ class Space:
     def build(self, point: Point, *, general: bool = False) -> Draft:
         draft = self.general if general or self.constant is None else self.constant
         stages, routes = self._stages, self.routes
+        if self._exact:
+            draft = draft.through("keeping every rounding", _keep_rounding, point, self._rules)
         if (point.choose(Knob(ROUTE, routes, kind=ROUTE)) if routes[1:] else routes[0]) == TREE:
             draft = self._tree.build(draft, point)
             stages = {"fast libraries": self._link} | {n: stages[n] for n in _AFTER_THE_TREE}
@@ -89,12 +94,15 @@ class Space:
 
     @functools.cached_property
     def routes(self) -> tuple[str, ...]:
-        """A candidate is made by rewriting the graph, or on the loop tree."""
+        """A candidate is made on the loop tree, which is the quicker, or by rewriting the graph."""
         may_lift = self._rules.allows("loop_tree")
-        return (GRAPH, TREE) if may_lift and self._tree.can_hold(self.general) else (GRAPH,)
+        return (TREE, GRAPH) if may_lift and self._tree.can_hold(self.general) else (GRAPH,)
 
     def specialize(self, constant: SDFG | None) -> None:
-        if constant is not None and self._rules.allows("specialize"):
+        sdfg = self.general.sdfg
+        if constant is None or (self._exact and computes_with(sdfg, set(size_symbols(sdfg)))):
+            return
+        if self._rules.allows("specialize"):
             self.constant = Draft(constant)
 
     def baselines(self) -> Iterator[tuple[str, Draft]]:
@@ -164,6 +172,12 @@ class Space:
             if names and editor.choose("ownership", [True, False], region, names[0]):
                 editor.attempt("accumulate", region, not self._exact)
 
+    def _sweep(self, editor: Editor) -> None:
+        """The tree of the whole program does this better, but knows no space's values."""
+        if TREE not in self.routes or not self._rules.is_open:
+            skew_loops(editor, self._sizes)
+            fuse_stencils(editor, self._sizes)
+
     def _vector_math(self, editor: Editor) -> None:
         if (
             not self._exact
@@ -205,6 +219,10 @@ def _remove_varying_arrays(editor: Editor) -> None:
             once = [p for p in free if not is_repeated(graph, p)]
             if config := legal_part(graph, once):
                 editor.attempt("fuse_on_the_fly", region, config)
+
+
+def _keep_rounding(editor: Editor) -> None:
+    editor.attempt("keep_rounding", Region(editor.sdfg), editor.choose(ROUNDING, PLACES))
 
 
 def _prepare(editor: Editor) -> None:

@@ -15,14 +15,13 @@ from tuner.transforms.graph.dace_pipelines import DACE_PIPELINE
 from tuner.transforms.graph.fuse_on_the_fly import FUSE_ON_THE_FLY
 from tuner.transforms.graph.fuse_rows import FUSE_ROWS
 from tuner.transforms.graph.fuse_subgraph import FUSE_SUBGRAPH
-from tuner.transforms.graph.fuse_tiles import FUSE_TILES
+from tuner.transforms.graph.keep_rounding import KEEP_ROUNDING
 from tuner.transforms.graph.layout import LAY_OUT
 from tuner.transforms.graph.loop_into_maps import LOOP_INTO_MAPS
 from tuner.transforms.graph.merge_states import MERGE_STATES
 from tuner.transforms.graph.permute import PERMUTE
 from tuner.transforms.graph.pin_atomics import PIN_ATOMICS
 from tuner.transforms.graph.schedule import OUTLINE, SCHEDULE
-from tuner.transforms.graph.skew import SKEW
 from tuner.transforms.graph.snapshot import SNAPSHOT_SLICES
 from tuner.transforms.graph.split import SPLIT_STATES
 from tuner.transforms.graph.split_recurrences import SPLIT_RECURRENCES
@@ -31,6 +30,7 @@ from tuner.transforms.graph.tile import TILE
 from tuner.transforms.graph.to_maps import TO_MAPS
 from tuner.transforms.graph.vector_math import VECTOR_MATH
 from tuner.transforms.loop_tree import LOOP_TREE
+from tuner.transforms.sweeps import FUSE_TILES, SKEW
 from tuner.transforms.transform import Transform
 
 #: By name. A new transform needs a record in its own file, and a line here.
@@ -58,6 +58,7 @@ TRANSFORMS: dict[str, Transform] = {
         SCHEDULE,
         OUTLINE,
         PIN_ATOMICS,
+        KEEP_ROUNDING,
         ALLOCATE_ONCE,
         VECTOR_MATH,
         DACE_PIPELINE,

@@ -62,7 +62,7 @@ LOOP_TREE = Transform(
     loop_tree,
     summary="Rewrites the whole program as a tree of loops, and makes C++ tasklets of it.",
     kind="program",
-    version=3,
+    version=4,
     exact=lambda cutout, configs: [config for config in configs if config.get("exact")],
     changes_everything=True,
 )

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tuner.errors import Illegal
-from tuner.ir.paths import rewrite_loop
+from tuner.ir.paths import rewrite_loop, rewrite_run
 from tuner.ir.tree import Block, Program
 from tuner.transforms.fusion.fuse import fuse
+from tuner.transforms.fusion.sweep import skew, sweep
 from tuner.transforms.libraries.elementary import cheapen
 from tuner.transforms.libraries.pack import pack
 from tuner.transforms.loops.columns import columns
@@ -22,6 +23,7 @@ from tuner.transforms.loops.precompute import precompute
 from tuner.transforms.loops.selects import selects
 from tuner.transforms.loops.sink import sink
 from tuner.transforms.loops.teams import team_up
+from tuner.transforms.loops.tile import tile
 from tuner.transforms.loops.triangles import cut_triangle
 from tuner.transforms.loops.vectorise import vectorise
 
@@ -39,6 +41,8 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "pack": pack,
     "panels": panels,
     "columns": columns,
+    "tile": tile,
+    "skew": skew,
     "peel": peel,
     "sink": sink,
     "jam": jam,
@@ -48,6 +52,8 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "selects": selects,
     "vectorise": vectorise,
 }
+#: The first option of these is the number of statements.
+ON_RUNS: dict[str, Callable[..., Block]] = {"sweep": sweep}
 
 
 def run_step(program: Program, name: str, path: Sequence[int], *options: Any) -> Program:
@@ -58,5 +64,10 @@ def run_step(program: Program, name: str, path: Sequence[int], *options: Any) ->
         rewrite = ON_LOOPS[name]
         return rewrite_loop(
             program, tuple(path), lambda loop, scope: rewrite(loop, scope, *options)
+        )
+    if name in ON_RUNS and path:
+        count, *rest = options
+        return rewrite_run(
+            program, tuple(path), count, lambda run, scope: ON_RUNS[name](run, scope, *rest)
         )
     raise Illegal(f"the loop tree has no step {name!r} for the place {list(path)}")

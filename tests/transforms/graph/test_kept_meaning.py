@@ -18,8 +18,8 @@ from tuner.apply import recipe
 from tuner.apply.guard import with_constant_sizes
 from tuner.cutouts.canonical import Writer, fingerprint, has_fingerprint
 from tuner.files import sdfgs
-from tuner.search.strategies import Point
-from tuner.stages.stages import Space
+from tuner.search.strategies import ROUTE, Point
+from tuner.stages.stages import GRAPH, Space
 from tuner.transforms import TRANSFORMS
 
 
@@ -161,7 +161,9 @@ def through_member(written, read):
 
 def test_the_stages_pass_over_a_structure():
     with dace_quirks.quiet():
-        draft = Space(through_member("left", "left"), None, {"N": 9}, exact=False).build(Point())
+        draft = Space(through_member("left", "left"), None, {"N": 9}, exact=False).build(
+            Point({ROUTE: GRAPH})
+        )
     assert "pair.left" in draft.sdfg.arrays and not draft.crashes
 
 
@@ -235,7 +237,9 @@ def test_fused_scratch_and_blocks_at_the_edge_draw_no_warning():
     sizes = {"N": 150, "M": 157}
     with dace_quirks.quiet():
         sdfg = down_and_up.to_sdfg()
-        draft = Space(sdfg, with_constant_sizes(sdfg, sizes), sizes, exact=False).build(Point())
+        draft = Space(sdfg, with_constant_sizes(sdfg, sizes), sizes, exact=False).build(
+            Point({ROUTE: GRAPH})
+        )
         columns = after(with_constant_sizes(grow.to_sdfg(), {"N": 19}), "block", "map", [0, 10])
         columns = after(columns, "outline", "map")
     assert {"loop_into_maps", "fuse_rows"} <= {step.transform for step in draft.steps}

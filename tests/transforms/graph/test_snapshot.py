@@ -13,13 +13,13 @@ from tuner import Illegal, TransformTuner
 from tuner.apply import recipe
 from tuner.apply.guard import with_constant_sizes
 from tuner.cutouts.canonical import fingerprint
-from tuner.search.strategies import Point
+from tuner.search.strategies import ROUTE, Point
 from tuner.space.loading import load_space
 from tuner.stages.draft import Draft
 from tuner.stages.inlining import legal_part
 from tuner.stages.map_graph import MapGraph
 from tuner.stages.snapshots import snapshot
-from tuner.stages.stages import Space
+from tuner.stages.stages import GRAPH, Space
 from tuner.transforms import TRANSFORMS
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.model import Nest
@@ -172,7 +172,7 @@ def test_the_stage_asks_nothing_where_no_more_would_fuse():
 def test_the_first_draft_has_snapshots_unless_the_space_leaves_them_no_use(excluded):
     rules = load_space({"tuners": {"exclude": excluded}})
     space = Space(shortest_paths.to_sdfg(), None, {"N": 500}, exact=False, rules=rules)
-    steps = [step.transform for step in space.build(Point()).steps]
+    steps = [step.transform for step in space.build(Point({ROUTE: GRAPH})).steps]
     assert ("snapshot_slices" in steps) == (not excluded)
 
 

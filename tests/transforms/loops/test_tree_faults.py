@@ -76,7 +76,7 @@ INTERPRETED = {
             idx[0] = 0
             a[0, ks[2] - ks[1]] = 5.0
         """,
-        [["normalise", [], True]],
+        [["normalise", [], 9]],
     ),
     "a temporary is read only by one that is never read": (
         """

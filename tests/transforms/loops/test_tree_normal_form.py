@@ -103,7 +103,7 @@ def test_recomputing_goes_through_an_index_table():
             out[m] = flux[at[m]]
 
     assert "flux" in printed(through)
-    assert rewritten(through, ["normalise", [], True]) == lines("""
+    assert rewritten(through, ["normalise", [], 9]) == lines("""
         for m in 0:M:
             out[m] = (a[at[m]] * b[at[m]]) + a[at[m]]
     """)

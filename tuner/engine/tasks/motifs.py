@@ -7,9 +7,9 @@ from dataclasses import replace
 from dace import SDFG
 
 from tuner.apply.confirm import RecordedProgram
-from tuner.apply.motifs import call_instead
 from tuner.apply.recipe import Step
 from tuner.cutouts import blocks
+from tuner.cutouts.calls import call_instead
 from tuner.cutouts.cut import Cutout
 from tuner.cutouts.pieces import Piece
 from tuner.cutouts.probes import ProbeSite

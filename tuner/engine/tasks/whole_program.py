@@ -186,8 +186,12 @@ class WholeProgram(TaskSet[StagedTask]):
 
 
 def _weight(knob: Knob, spots: list[Spot]) -> float:
-    """The share of time that a knob can affect."""
-    if not knob.lines or not spots:
+    """The share of time that a knob can affect, unless that is too little to measure."""
+    if not knob.traits or not spots:
         return 1.0
     lines = [(spot, {line for _, line in spot.region.source_lines()}) for spot in spots]
-    return 0.02 + sum(spot.share for spot, own in lines if own & knob.lines)
+    if knob.lines:
+        share = sum(spot.share for spot, own in lines if own & knob.lines)
+    else:
+        share = max((spot.share for spot, own in lines if not own), default=1)
+    return share if share > 1 - GAIN_RATIO else 0

@@ -12,6 +12,8 @@ from tuner.transforms.loops.sink import is_uniform, sink
 
 #: More operations than this in one jammed loop do not fit the registers.
 _JAMMED_OPERATIONS = 100
+#: With this many operations for each load, a sum gains from lanes even if the loads are strided.
+_WORTH_GATHERING = 8
 
 
 def peel_boundaries(plan: Plan) -> None:
@@ -75,7 +77,9 @@ def jam_loops(plan: Plan) -> None:
     for site in plan.sites():
         loop = site.loop
         inner = [s for s in loop.body if isinstance(s, Loop) and is_uniform(s, loop)]
-        if site.count < 4 or not inner or not all(_is_kernel(each, site) for each in inner):
+        if site.count < 4 or site.is_on_threads or not inner:
+            continue
+        if not all(_is_kernel(each, site) for each in inner):
             continue
         inside = site.scope.inside(loop)
         body = sum(site.sizes.work(s) for each in inner for s in _kernel(each).body)
@@ -157,14 +161,27 @@ def vectorise_loops(plan: Plan) -> None:
         is_small = not loop.count.terms and site.count < 8
         if loop.body.has_loops or site.count < 4 or not plan.trial("vectorise", site.path):
             continue
-        steps = {cost.stride(e, loop.variable, names) for e, _ in site.sizes.elements(loop)}
+        strides = {e: cost.stride(e, loop.variable, names) for e, _ in site.sizes.elements(loop)}
+        steps, loads = set(strides.values()), sum(step != 0 for step in strides.values())
         if reductions := carried(loop, site.scope).reductions:
             options = _lanes(site, {names.arrays[name].dtype for name in reductions})
-            options = [0, *options[:1]] if is_small or not steps <= {0, 1} else options
+            if (not loop.count.terms and site.count <= 8) or not steps <= {0, 1}:
+                is_heavy = site.count > 64 and site.work > _WORTH_GATHERING * loads * site.count
+                options = [options[0], 0] if is_heavy else [0, options[0]]
+        elif steps <= {0, 1}:
+            options = [8, 0] if is_small else [8]
         else:
-            options = [8] if steps <= {0, 1} and not is_small else [8, 0]
+            options = [0, 8] if _is_bound_by_strides(site) else [8, 0]
         if lanes := plan.choose("lanes" if reductions else "simd", options, site):
             plan.attempt("vectorise", site.path, lanes)
+
+
+def _is_bound_by_strides(site: Site) -> bool:
+    """A short block that does next to nothing, or scatters its results and calls no function."""
+    targets = (each.target for each in site.loop.walk() if isinstance(each, Assign))
+    steps = (cost.stride(each, site.loop.variable, site.scope.names) for each in targets)
+    most = cost.CALL if any(step not in (0, 1) for step in steps) else cost.DIVISION
+    return site.count <= 32 and site.work <= most * site.count
 
 
 def _lanes(site: Site, types: set[str]) -> list[int]:

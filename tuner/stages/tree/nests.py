@@ -13,7 +13,7 @@ from tuner.transforms.loops.columns import innermost_loops
 #: Packing needs this many rows, columns and terms to be tried, and is expected to win with more.
 _MAY_PACK, _SHOULD_PACK = 8, 32
 #: About as many elements as a core's own cache holds.
-_IN_CACHE = 60_000
+IN_CACHE = 60_000
 #: The processor follows this many streams through memory at once.
 _FEW_TERMS = 32
 
@@ -55,7 +55,7 @@ def hoist_parallel_loops(plan: Plan) -> None:
         # A sum over rows into a short row streams through memory as it is.
         row = site.sizes.inside(site.loop).work(nest[1])
         is_sum = not carried(site.loop, site.scope).recurrences and (
-            row < _IN_CACHE or site.count > _FEW_TERMS
+            row < IN_CACHE or site.count > _FEW_TERMS
         )
         if plan.choose("parallel loop outermost", [not is_sum, is_sum], site):
             plan.attempt("interchange", site.path, order)
@@ -74,9 +74,27 @@ def block_columns(plan: Plan) -> None:
         ):
             sizes = [size for size in (64, 256, 32, 1024) if size <= width / 2]
             sizes.sort(key=lambda size: size < width / 64)
-            is_large = site.work > 10 * _IN_CACHE
+            is_large = site.work > 10 * IN_CACHE
             if size := plan.choose("columns", [*sizes, 0] if is_large else [0, sizes[0]], site):
                 plan.attempt("columns", site.path, size)
+
+
+def tile_transposes(plan: Plan) -> None:
+    """For a nest that walks one large array along its rows, and another across them."""
+    for site in plan.sites():
+        loop, last = site.loop, site.loop.nest[-1]
+        if last is loop or last.body.has_loops or site.work < 4 * IN_CACHE:
+            continue
+        is_across = any(
+            cost.stride(element, loop.variable, site.scope.names) == 1
+            and (cost.stride(element, last.variable, site.scope.names) or 0) > 1
+            for element, _ in site.sizes.elements(loop)
+        )
+        shortest = min(site.count, site.sizes.inside(loop).count(last))
+        if not is_across or shortest < 64 or not plan.trial("tile", site.path, 16):
+            continue
+        if size := plan.choose("tiles", [16, 0, 8, 64] if shortest >= 256 else [0, 16], site):
+            plan.attempt("tile", site.path, size)
 
 
 def make_panels(plan: Plan) -> None:
@@ -91,7 +109,7 @@ def make_panels(plan: Plan) -> None:
             and carried(site.loop, site.scope).recurrences
             and plan.trial("panels", site.path, 8)
         ):
-            is_large = site.work / site.count > _IN_CACHE
+            is_large = site.work / site.count > IN_CACHE
             if size := plan.choose("panels", [32, 16, 8, 0] if is_large else [0, 8], site):
                 plan.attempt("panels", site.path, size)
 
@@ -109,7 +127,7 @@ def _by_target(site: Site) -> list[int]:
     largest = max(
         (each for each, _ in site.sizes.elements(site.loop)), key=footprint, default=target
     )
-    guide = largest if footprint(largest) > max(_IN_CACHE, 8 * footprint(target)) else target
+    guide = largest if footprint(largest) > max(IN_CACHE, 8 * footprint(target)) else target
     steps = [cost.stride(guide, loop.variable, site.scope.names) or 0 for loop in nest]
     if guide is target and 1 in steps and not steps[0]:
         # A loop that repeats the whole nest is a time loop or a sum over rows, and stays outside.

@@ -8,7 +8,7 @@ from tuner.analysis.cost import Sizes
 from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
 from tuner.ir import paths
-from tuner.ir.tree import Assign, Loop, Path, Program, Scope
+from tuner.ir.tree import Assign, Block, Loop, Path, Program, Schedule, Scope
 from tuner.remarks import REFUSED, Remark
 from tuner.transforms.tree_steps import run_step
 
@@ -34,6 +34,10 @@ class Site:
     def work(self) -> float:
         """Of one pass through the loop."""
         return self.sizes.work(self.loop)
+
+    @property
+    def is_on_threads(self) -> bool:
+        return any(each.schedule is Schedule.THREADS for each in self.scope.loops)
 
     @property
     def is_in_parallel_loop(self) -> bool:
@@ -66,6 +70,11 @@ class Plan:
                 before = self.program
                 yield Site(path, loop, scope, self._sizes.inside(*scope.loops))
                 rewritten = None if self.program is before else path
+
+    def blocks(self) -> Iterator[tuple[Path, Block, Scope, Sizes]]:
+        """Each block of the program as it was at first. A rewrite leaves the later ones' paths."""
+        for path, block, scope in paths.blocks(self.program):
+            yield path, block, scope, self._sizes.inside(*scope.loops)
 
     def trial(self, name: str, path: Path, *options: Any) -> Program | None:
         key = self.program, name, path, repr(options)

@@ -4,18 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuner.ir.printing import show
-from tuner.stages.tree import lanes, nests, threads
+from tuner.stages.tree import lanes, nests, sweeps, threads
 from tuner.stages.tree.plan import Plan
 
 #: The answers of a knob, each with the options of its step, or `None` to leave the step out.
-_Answers = Mapping[Any, tuple[bool, ...] | None]
+_Answers = Mapping[Any, tuple[int, ...] | None]
 
+_RECOMPUTING: _Answers = {"nothing": None, "what is cheap": (9,), "what is read twice": (2,)}
 _FUSION: _Answers = {"all loops": (True,), "outer loops": (False,), "none": None}
 
 
 def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     """The plan starts from a normalised tree."""
-    _on_the_whole(plan, "recomputing", "normalise", {False: None, True: (True,)})
+    _on_the_whole(plan, "recomputing", "normalise", _RECOMPUTING)
     nests.make_panels(plan)
     nests.cut_triangles(plan)
     nests.order_by_stride(plan)
@@ -34,6 +35,9 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     nests.block_columns(plan)
     lanes.peel_boundaries(plan)
     lanes.sink_loops(plan)
+    nests.tile_transposes(plan)
+    sweeps.skew_time_loops(plan)
+    sweeps.sweep_stencils(plan)
     lanes.jam_loops(plan)
     threads.share_among_threads(plan)
     lanes.remove_branches(plan)

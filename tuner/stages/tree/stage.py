@@ -1,7 +1,6 @@
 """Drafts that are made on the loop tree."""
 
 import functools
-import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -35,9 +34,8 @@ _WORTH_BLAS = 24
 class TreeStage:
     """A program is lifted and normalised once, for all candidates with the same library calls."""
 
-    def __init__(self, symbols: Mapping[str, Any], rules: Rules, *, is_exact: bool) -> None:
-        self._sizes = {n: int(v) for n, v in symbols.items() if isinstance(v, numbers.Integral)}
-        self._rules, self._is_exact = rules, is_exact
+    def __init__(self, sizes: Mapping[str, int], rules: Rules, *, is_exact: bool) -> None:
+        self._sizes, self._rules, self._is_exact = sizes, rules, is_exact
         self._tree = functools.cache(self._normalised)
         self._arguments = functools.cache(lambda draft: dace_quirks.argument_symbols(draft.sdfg))
 

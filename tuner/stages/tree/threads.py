@@ -1,6 +1,7 @@
 """Choosing the loops that are shared among threads."""
 
 import math
+from collections.abc import Iterator
 
 from tuner.analysis.dependences import carried
 from tuner.ir.tree import Schedule
@@ -18,8 +19,9 @@ _WORTH_A_REGION = 10_000_000
 
 def share_among_threads(plan: Plan) -> None:
     """The outermost parallel loop of each nest, if it has the work."""
-    limit = plan.choose("work for threads", _limits([s for s in plan.sites() if _is_open(s)]))
-    for site in plan.sites():
+    outer = [site for site in _sites(plan) if _is_open(site) and not site.is_in_parallel_loop]
+    limit = plan.choose("work for threads", _limits(outer))
+    for site in _sites(plan):
         least = max(limit, 0 if site.path[1:] else WORTH_WAKING)
         is_computed = _has_computed_count(site)
         if not is_computed:
@@ -32,6 +34,11 @@ def share_among_threads(plan: Plan) -> None:
             is_certain = site.work > max(_WORTH_THREADS) and not site.scope.loops
             if plan.choose("threads", [True] if is_certain else [True, False], site):
                 plan.attempt("parallelise", site.path, least)
+
+
+def _sites(plan: Plan) -> Iterator[Site]:
+    """A sweep has its threads already."""
+    return (s for s in plan.sites() if not s.is_on_threads and s.loop.schedule is Schedule.SERIAL)
 
 
 def _is_open(site: Site) -> bool:

@@ -47,9 +47,10 @@ class _Producer:
         return self.assign.value.substitute(values)
 
 
-def inline(block: Block, scope: Scope, *, recompute: bool = False) -> Block:
+def inline(block: Block, scope: Scope, *, recompute: int = 0) -> Block:
     """The temporary has one writer, which writes all that is read, and whose inputs are unchanged
-    wherever it is read. It must be read once, or cost next to nothing, unless `recompute` is set.
+    wherever it is read. It must be read once, or cost next to nothing, or be cheap and have no
+    more than `recompute` reads.
 
         for i in 0:N:
             t[i] = a[i] * 2         ->      for i in 0:N:
@@ -83,7 +84,7 @@ def inline(block: Block, scope: Scope, *, recompute: bool = False) -> Block:
     return Block(tuple(statement for slot in slots for statement in slot), tuple(kept))
 
 
-def _pays(producer: _Producer, reads: list[Access], later: Block, recompute: bool) -> bool:
+def _pays(producer: _Producer, reads: list[Access], later: Block, recompute: int) -> bool:
     value, name = producer.assign.value, producer.assign.target.array
     users = [s for outer in later if name in outer.arrays for s in outer.walk()]
     values = [e for s in users for e in s.expressions if name in e.arrays]
@@ -103,7 +104,7 @@ def _pays(producer: _Producer, reads: list[Access], later: Block, recompute: boo
     if not producer.loops:
         return value.dtype in ("int32", "int64") and is_plain and cost <= 4
     is_stencil = all(not _is_repeated(read) or read.element.arrays != {name} for read in reads)
-    return recompute and is_stencil and cost <= _RECOMPUTED and len(reads) <= 9
+    return is_stencil and cost <= _RECOMPUTED and len(reads) <= recompute
 
 
 def _is_plain(value: Expr) -> bool:

@@ -71,7 +71,7 @@ def _head(loop: Nest, varying: set[str]) -> list[Op]:
     if not is_simple or not loop.is_pure:
         return []
     (bounds,) = loop.ranges
-    if loop.sealed or bounds[2] != 1 or affine.names(affine.iterations(bounds)) & varying:
+    if bounds[2] != 1 or affine.names(affine.iterations(bounds)) & varying:
         return []
     free, slow = _free(loop), set[str]()
     for op in free:

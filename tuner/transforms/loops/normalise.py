@@ -11,8 +11,8 @@ from tuner.transforms.memory.privatise import privatise
 _MOST_ROUNDS = 8
 
 
-def normalise(program: Program, recompute: bool = False) -> Program:
-    """With `recompute`, a cheap temporary is inlined even where that computes it several times."""
+def normalise(program: Program, recompute: int = 0) -> Program:
+    """A cheap temporary with up to `recompute` reads is inlined, and so computed several times."""
     inlined = functools.partial(inline, recompute=recompute)
     tidied = functools.partial(tidy, is_exact=program.is_exact)
     for _ in range(_MOST_ROUNDS):

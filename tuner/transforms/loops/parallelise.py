@@ -8,7 +8,7 @@ from tuner.analysis.accesses import accesses, may_trap
 from tuner.analysis.dependences import require_any_order
 from tuner.errors import Illegal
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Index, Load, as_index, index
+from tuner.ir.expressions import Apply, Expr, Index, Load, as_index, index
 from tuner.ir.extents import extent, highest
 from tuner.ir.tree import (
     Array,
@@ -43,8 +43,7 @@ def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
     parts = names.scalar("parts", "int64")
     team = Loop(names.fresh("part"), index(0), as_index(parts), Block())
     copies = [_Copies(loop, scope, team, *each) for each in reductions.items()]
-    is_worth = ex.predicate(ex.GREATER, _spare(loop, copies), index(least_work))
-    count = Apply(ex.SELECT, (is_worth, _THREADS, index(1)), "int64")
+    count = team_size(_spare(loop, copies), least_work)
     for copy in copies:
         loop = loop.replace_loads(copy.target, copy.own_element)
     share = (*(s for c in copies for s in c.start), _share(loop, team, scope))
@@ -61,6 +60,11 @@ def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
     return Block(tuple(statements), tuple(own))
 
 
+def team_size(work: Index, least_work: int) -> Expr:
+    is_worth = ex.predicate(ex.GREATER, work, index(least_work))
+    return Apply(ex.SELECT, (is_worth, _THREADS, index(1)), "int64")
+
+
 def spare_work(loop: Loop, scope: Scope) -> Index:
     """About how many operations the loop has, beyond those that its reductions' copies cost."""
     scope = Scope(scope.names.copy(), scope.loops)
@@ -69,36 +73,47 @@ def spare_work(loop: Loop, scope: Scope) -> Index:
 
 
 def _spare(loop: Loop, copies: list["_Copies"]) -> Index:
-    return _work(loop, ()) - sum((copy.size for copy in copies), index(0)) * 8
+    return work_of(loop) - sum((copy.size for copy in copies), index(0)) * 8
 
 
 def _share(loop: Loop, team: Loop, scope: Scope) -> Loop:
     is_even = not any(
-        loop.variable in value.variables or value.arrays & loop.writes
+        _varies(value, loop)
         for statement in loop.body
         for inner in statement.walk()
         for value in (inner.expressions if inner.has_loops else ())
     )
     turns = Loop(scope.names.fresh("turn"), index(0), index(_PIECES), Block())
-    piece, pieces = index(team.variable), team.stop
-    if not is_even:
-        piece, pieces = piece + index(turns.variable) * pieces, pieces * _PIECES
-    count = ex.greatest(loop.count, index(0))
-    start, stop = (loop.start + ex.quotient(count * (piece + end), pieces) for end in (0, 1))
+    part, count = index(team.variable), ex.greatest(loop.count, index(0))
+    if is_even:
+        start, stop = (loop.start + ex.quotient(count * (part + end), team.stop) for end in (0, 1))
+    else:
+        # Of one length, as otherwise the longer ones may all fall to one thread.
+        piece, pieces = part + index(turns.variable) * team.stop, team.stop * _PIECES
+        length = ex.quotient(count + pieces - 1, pieces)
+        start, stop = (loop.start + length * (piece + end) for end in (0, 1))
     # The old bounds stay in sight, so that later steps still know them.
     own = replace(loop, start=ex.greatest(loop.start, start), stop=ex.least(loop.stop, stop))
     return own if is_even else turns.around(own)
 
 
-def _work(statement: Statement, inner: tuple[Loop, ...]) -> Index:
+def _varies(value: Expr, loop: Loop) -> bool:
+    """The length of a block does not count, as only the last one is shorter."""
+    match value:
+        case Index(((Apply(ex.MIN, (Index((), _), _)), 1),), 0) if not value.arrays:
+            return False
+    return loop.variable in value.variables or bool(value.arrays & loop.writes)
+
+
+def work_of(statement: Statement, inner: tuple[Loop, ...] = ()) -> Index:
     """An estimate in terms of what is known before the loops `inner` start."""
     own = index(1 + sum(map(cost.operations, statement.expressions)))
     if not isinstance(statement, Loop):
-        return sum((_work(s, inner) for block in statement.blocks for s in block), own)
+        return sum((work_of(s, inner) for block in statement.blocks for s in block), own)
     count = highest(statement.count, inner)
     if inner and count is not None and (count.arrays or may_trap(count)):
         count = None
-    body = sum((_work(s, (*inner, statement)) for s in statement.body), index(0))
+    body = sum((work_of(s, (*inner, statement)) for s in statement.body), index(0))
     return body * (index(cost.UNKNOWN_COUNT) if count is None else count)
 
 

@@ -169,15 +169,10 @@ def opened(op: Op, lift: Callable[[SDFGState], LiftedState]) -> list[Item]:
         return [op]
 
 
-def is_sealed(node: nodes.Node) -> bool:
-    """Whether a node is a loop that was lowered from a sealed nest."""
-    return isinstance(node, nodes.NestedSDFG) and node.no_inline and node.sdfg.name[:3] == "up_"
-
-
 def _stays_closed(node: nodes.NestedSDFG) -> bool:
     """Front ends set `no_inline` to keep a loop in a nested SDFG, and lowering puts it in one."""
     has_loop = any(isinstance(block, LoopRegion) for block in node.sdfg.nodes())
-    return is_sealed(node) or (node.no_inline and not has_loop)
+    return node.no_inline and not has_loop
 
 
 def _accumulates(sdfg: SDFG, name: str) -> bool:

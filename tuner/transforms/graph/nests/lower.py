@@ -231,7 +231,6 @@ class _Scope:
         ports = [(names.get(name, name), access) for name, access in ports]
         inputs, outputs = ({n: None for n, a in ports if a.write == w} for w in (False, True))
         node = nodes.NestedSDFG(sdfg.name, sdfg, inputs, outputs)
-        node.no_inline = nest.sealed
         return Op(node, tuple(ports), symbols)
 
     def _connect(

@@ -178,8 +178,6 @@ class Nest:
     #: Only a map's iterations are independent. A loop runs "up" or "down" its one range, and a
     #: "call" has no range and runs its body once, as a function.
     form: Form = "map"
-    #: A loop that is not opened again once it is a nested SDFG.
-    sealed: bool = False
 
     @staticmethod
     def sequential(

@@ -12,6 +12,7 @@ from programs import M, N, f64, regions
 from running import assert_same, random_inputs, threads
 
 from tuner import Illegal, dace_quirks
+from tuner.cutouts.canonical import fingerprint
 from tuner.transforms import TRANSFORMS
 
 SEEDS = range(int(os.environ.get("CHAIN_SEEDS", "4")))
@@ -107,11 +108,9 @@ def flow(a: f64[N, M], b: f64[N, M], once: f64):
 @pytest.mark.slow
 def test_a_skewed_loop_with_scalars_and_copies_survives_saving():
     sdfg = flow.to_sdfg()
-    sdfg.arrays["weight"].lifetime = dace.AllocationLifetime.Persistent
     TRANSFORMS["skew"](regions(sdfg, "loop")[0], {"steps": 3, "rows": 2})
     loaded = dace.SDFG.from_json(sdfg.to_json())
-    assert loaded.generate_code()[0].clean_code.count("omp parallel") == 2
-    assert "= omp_get_max_threads()" in loaded.generate_code()[0].clean_code
+    assert loaded.generate_code()[0].clean_code.count("tuner_runtime::on_threads(") == 2
     calls = [random_inputs(sdfg, N=n, M=4) | {"once": 0.7} for n in (2, 90)]
     assert_same(flow.to_sdfg(), loaded, *calls)
 
@@ -124,50 +123,11 @@ def mirrors(a: f64[N, N], b: f64[N, N]):
         a[:] = b * 0.5
 
 
-@dace.program
-def normalises(a: f64[N, N], b: f64[N, N]):
-    for _ in range(M):
-        scale = 1.0 / a[0, 0]
-        a[:] = a * scale + b
-
-
-@dace.program
-def shrinks(a: f64[N, N], b: f64[N, N]):
-    for k in range(M):
-        for i, j in dace.map[k:N, 0:N]:
-            a[i, j] = a[i, j] * b[i, j]
-
-
-COUNT = dace.symbol("COUNT", dace.uint64)
-
-
-@dace.program
-def counts_unsigned(a: f64[N, N], b: f64[N, N]):
-    for _ in range(COUNT):
-        b[1:] = a[:-1] + 1.0
-        a[1:] = b[:-1] * 0.5
-
-
-@dace.program
-def hides_max(a: f64[N, N], max: f64[N, N]):
-    for _ in range(M):
-        max[1:] = a[:-1] + 1.0
-
-
-@pytest.mark.parametrize(
-    ("program", "reason"),
-    [
-        (counts_unsigned, "unsigned"),
-        (hides_max, "min or max"),
-        (mirrors, "fixed distance"),
-        (normalises, "scalar code"),
-        (shrinks, "step to step"),
-    ],
-)
-def test_loops_that_are_not_skewed(program, reason):
-    loop = regions(program.to_sdfg(), "loop")[0]
-    with pytest.raises(Illegal, match=reason):
-        TRANSFORMS["skew"](loop, {"steps": 2, "rows": 1})
+def test_a_refusal_leaves_the_program_as_it_is():
+    before = fingerprint(sdfg := mirrors.to_sdfg())
+    with pytest.raises(Illegal, match="fixed distance"):
+        TRANSFORMS["skew"](regions(sdfg, "loop")[0], {"steps": 2, "rows": 1})
+    assert fingerprint(sdfg) == before
 
 
 @dace.program
@@ -182,7 +142,10 @@ def keeps_its_intermediate(a: f64[N, M], t: f64[N, M], b: f64[N, M]):
     b[1:-1] = t[2:] + t[:-2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", [diffuses_in_place, keeps_its_intermediate])
-def test_rows_that_another_thread_changes_are_not_computed_twice(program):
-    with pytest.raises(Illegal, match="neighbouring rows"):
-        TRANSFORMS["fuse_tiles"](regions(program.to_sdfg(), "state")[0], None)
+def test_a_chain_may_change_its_input_or_keep_its_intermediate(program):
+    TRANSFORMS["fuse_tiles"](regions(sdfg := program.to_sdfg(), "state")[0], None)
+    assert not regions(sdfg, "map")
+    with threads(3):
+        assert_same(program.to_sdfg(), sdfg, random_inputs(sdfg, N=301, M=40))

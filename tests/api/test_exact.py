@@ -1,0 +1,133 @@
+"""`exact=True` gives the original's bits, on any number of threads."""
+
+import copy
+from pathlib import Path
+
+import dace
+import numpy as np
+import pytest
+from programs import M, N, f64
+from running import compiled, outputs, random_inputs, threads
+
+from tuner import dace_quirks, tune
+from tuner.apply.guard import with_constant_sizes
+from tuner.cutouts.regions import Region
+from tuner.measure.outputs import BITWISE, Expectation
+from tuner.reporting.recipes import flattened
+from tuner.search.strategies import ROUTE, Point
+from tuner.stages.stages import GRAPH, TREE, Space
+from tuner.transforms import TRANSFORMS
+
+
+@dace.program
+def through_arrays(a: f64[N, M], b: f64[N, M], out: f64[N, M]):
+    flux = a * b + a / b / (a + 1.0)
+    out[1:] = flux[1:] * b[1:] - flux[:-1] * a[:-1]
+
+
+@dace.program
+def partly_in_registers(a: f64[N, M], b: f64[N, M], out: f64[N, M]):
+    t = a * b
+    for i, j in dace.map[0:N, 0:M]:
+        out[i, j] = (a[i, j] * a[i, j] + b[i, j]) + t[i, j]
+
+
+def bits(program, inputs):
+    return {name: np.asarray(value).tobytes() for name, value in outputs(program, inputs).items()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", [TREE, GRAPH])
+@pytest.mark.parametrize("program", [through_arrays, partly_in_registers])
+def test_fusion_keeps_the_bits_only_with_the_roundings(program, route):
+    original, sizes = program.to_sdfg(), {"N": 300, "M": 301}
+    inputs = random_inputs(original, **sizes)
+    with dace_quirks.quiet():
+        loose, exact = (
+            Space(original, None, sizes, exact=flag).build(Point({ROUTE: route}))
+            for flag in (False, True)
+        )
+    assert {"loop_tree", "fuse_on_the_fly"} & {step.transform for step in exact.steps}
+    expected = bits(compiled(original), inputs)
+    assert bits(compiled(exact.sdfg), inputs) == expected
+    if "fma" in Path("/proc/cpuinfo").read_text().split():
+        assert bits(compiled(loose.sdfg), inputs) != expected
+
+
+@pytest.mark.parametrize(("places", "count"), [("stored", 2), ("assigned", 1), ("all", 3)])
+def test_which_products_are_rounded(places, count):
+    @dace.program
+    def products(a: f64[N], b: f64[N], total: f64[1]):
+        for i in dace.map[0:N]:
+            b[i] = 2.0 * a[i] + 1.0
+            a[i] = a[i] * a[i]
+
+    sdfg = products.to_sdfg()
+    sdfg.add_state_after(sdfg.sink_nodes()[0]).add_mapped_tasklet(
+        "sum",
+        {"k": "0:N"},
+        {"x": dace.Memlet("a[k]")},
+        "y = x / 3.0",
+        {"y": dace.Memlet("total[0]", wcr="lambda p, q: p + q")},
+        external_edges=True,
+    )
+    TRANSFORMS["keep_rounding"](Region(sdfg), places)
+    tasklets = (n for n, _ in sdfg.all_nodes_recursive() if isinstance(n, dace.nodes.Tasklet))
+    assert sum(each.code.as_string.count("tuner_rounded(") for each in tasklets) == count
+
+
+def test_a_size_that_the_program_divides_by_stays_a_symbol():
+    @dace.program
+    def mean_part(a: f64[N, M]):
+        a[:] = a / M
+
+    sizes = {"N": 9, "M": 7}
+    for program, is_constant in ((mean_part, False), (through_arrays, True)):
+        sdfg = program.to_sdfg()
+        space = Space(sdfg, with_constant_sizes(sdfg, sizes), sizes, exact=True)
+        assert (space.constant is not None) == is_constant
+
+
+def test_the_check_sees_the_last_bit_unless_the_original_varies():
+    values = np.array([1.0, 0.0, np.nan, 3.0])
+    check = Expectation(values, np.full(4, 7.0), BITWISE)
+    near = np.array([np.nextafter(1.0, 2), -0.0, -np.nan, 3.0])
+    assert check.wrong(near).tolist() == [True, True, False, False]
+    noisy = Expectation(values, np.full(4, 7.0), BITWISE, check.noise_in(near))
+    assert not noisy.wrong(near).any() and noisy.wrong(values + 1e-6).any()
+
+
+@pytest.mark.slow
+def test_a_tuned_program_has_the_bits_of_the_original_at_other_sizes_and_on_other_threads():
+    @dace.program
+    def step(a: f64[N, M], b: f64[N, M], rows: f64[N]):
+        for _ in range(3):
+            flux = a[1:] * b[1:] - a[:-1] * b[:-1]
+            a[1:-1] += 0.1 * (flux[1:] - flux[:-1]) / (1.0 + b[1:-1])
+        for i in dace.map[0:N]:
+            for j in range(M):
+                rows[i] += a[i, j]
+
+    original = step.to_sdfg()
+    inputs = random_inputs(original, N=500, M=400)
+    result = tune(original, copy.deepcopy(inputs), budget=900, exact=True, candidates=8)
+    assert "keep_rounding" in {s["transform"] for s in flattened(result.report.data["confirmed"])}
+    untouched, tuned = compiled(original), compiled(result.sdfg)
+    for data in (inputs, random_inputs(original, N=333, M=77)):
+        expected = bits(untouched, data)
+        for count in (1, 2, 5):
+            with threads(count):
+                assert bits(tuned, data) == expected
+
+
+@pytest.mark.slow
+def test_a_program_whose_own_runs_differ_is_still_tuned():
+    @dace.program
+    def scattered(a: f64[N], bins: dace.int32[N], out: f64[4]):
+        for i in dace.map[0:N]:
+            out[bins[i]] += a[i]
+
+    rng = np.random.default_rng(0)
+    inputs = {"a": rng.random(10**5), "bins": rng.integers(0, 4, 10**5, np.int32)}
+    report = tune(scattered, inputs | {"out": np.zeros(4)}, 900, exact=True, candidates=2).report
+    assert [each["status"] for each in report.data["cutouts"][0]["candidates"]] == ["ok", "ok"]
