@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tuner.analysis.accesses import accesses
 from tuner.errors import Illegal
 from tuner.ir.expressions import Index, Load, index
-from tuner.ir.tree import Assign, Block, Loop, Names, Schedule, Statement
+from tuner.ir.tree import Assign, Block, Call, Loop, Names, Schedule, Statement, Team
 
 #: A pass that reaches more rows away than this, as across a periodic boundary, is no stencil.
 _FARTHEST = 16
@@ -42,7 +42,7 @@ class Chain:
         self.scalars = [each for each in statements if _is_scalar(each)]
         rest = [each for each in statements if not _is_scalar(each)]
         if not rest or any(_is_scheduled(each) for outer in rest for each in outer.walk()):
-            raise Illegal("there is no loop, or one has a schedule already")
+            raise Illegal("there is no loop, or a call, or a loop that has a schedule already")
         _require_free_scalars(statements, Block(tuple(rest)).writes)
         self.passes = _as_passes(rest, names)
         self.writes = Block(tuple(statements)).writes
@@ -63,11 +63,11 @@ class Chain:
     def _margins(self) -> list[Margins]:
         needs: list[list[tuple[int, int]]] = [[] for _ in self.passes]
         for one, other in self._conflicts():
+            is_one_row = self.passes[one.number].count == index(1)
             if one.number < other.number:
                 needs[other.number].append((one.number, one.offset - other.offset))
-            elif one.number == other.number and one.offset != other.offset:
-                if self.passes[one.number].count != index(1):
-                    raise Illegal("a row of a pass may need another row of the same pass")
+            elif one.number == other.number and one.offset != other.offset and not is_one_row:
+                raise Illegal("a row of a pass may need another row of the same pass")
         found: list[Margins] = []
         for own in needs:
             fronts = (found[number].front + distance for number, distance in own)
@@ -105,8 +105,9 @@ def _is_scalar(statement: Statement) -> bool:
 
 
 def _is_scheduled(statement: Statement) -> bool:
-    is_loop = isinstance(statement, Loop)
-    return statement.has_calls or (is_loop and statement.schedule is not Schedule.SERIAL)
+    if isinstance(statement, Loop):
+        return statement.schedule is not Schedule.SERIAL
+    return isinstance(statement, Call | Team)
 
 
 def _require_free_scalars(statements: Sequence[Statement], written: frozenset[str]) -> None:

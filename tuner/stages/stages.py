@@ -145,10 +145,7 @@ class Space:
         options = editor.options("dace_pipeline", whole, starts)
         # The rules may list pipelines that add in another order.
         start = editor.choose("start", [s for s in options if s in starts or not self._exact])
-        if start not in BASELINES and any(
-            isinstance(node, nodes.LibraryNode) and not isinstance(node, Reduce)
-            for node, _ in editor.sdfg.all_nodes_recursive()
-        ):
+        if start not in BASELINES and _has_libraries(editor.sdfg):
             options = [] if self._exact else [*self._permitted(["expand", "fast_libraries"])]
             if libraries := editor.choose("libraries", [*options, None]):
                 editor.attempt("dace_pipeline", whole, libraries)
@@ -222,7 +219,16 @@ def _remove_varying_arrays(editor: Editor) -> None:
 
 
 def _keep_rounding(editor: Editor) -> None:
-    editor.attempt("keep_rounding", Region(editor.sdfg), editor.choose(ROUNDING, PLACES))
+    """The products in a library node need it too."""
+    whole = Region(editor.sdfg)
+    if _has_libraries(editor.sdfg):
+        editor.attempt("dace_pipeline", whole, "expand")
+    editor.attempt("keep_rounding", whole, editor.choose(ROUNDING, PLACES))
+
+
+def _has_libraries(sdfg: SDFG) -> bool:
+    found = (node for node, _ in sdfg.all_nodes_recursive() if isinstance(node, nodes.LibraryNode))
+    return any(not isinstance(node, Reduce) for node in found)
 
 
 def _prepare(editor: Editor) -> None:

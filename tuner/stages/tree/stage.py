@@ -35,7 +35,7 @@ class TreeStage:
     """A program is lifted and normalised once, for all candidates with the same library calls."""
 
     def __init__(self, sizes: Mapping[str, int], rules: Rules, *, is_exact: bool) -> None:
-        self._sizes, self._rules, self._is_exact = sizes, rules, is_exact
+        self._sizes, self._rules, self._is_exact = dict(sizes), rules, is_exact
         self._tree = functools.cache(self._normalised)
         self._arguments = functools.cache(lambda draft: dace_quirks.argument_symbols(draft.sdfg))
 

@@ -40,7 +40,7 @@ class SweepEstimate:
     @staticmethod
     def of(statements: Sequence[Statement], names: Names, sizes: Sizes) -> "SweepEstimate | None":
         chain = _chain(statements, names)
-        return chain and SweepEstimate(chain, sizes)
+        return SweepEstimate(chain, sizes) if chain else None
 
     @property
     def is_light(self) -> bool:
