@@ -62,7 +62,7 @@ def tune(
         nothing left to try.
     :param device: `"cpu"` or `"gpu"`; by default where the program runs. A program for the CPU
         moves to the GPU if that is faster, the copies of its arguments included.
-    :param exact: Use no vector math and add the terms of every sum in their original order.
+    :param exact: Give the original's results to the last bit, on any number of threads.
     :param strategy: `"guided"` (the default), `"random"`, `"exhaustive"`, `"optuna"`, or an Optuna
         sampler.
     :param space: The name of a search space that ships, a YAML file, or the content of one.

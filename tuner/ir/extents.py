@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Index, Load, as_index
@@ -31,9 +32,25 @@ def _without_extreme(value: Index, loop: Loop) -> Iterator[Index]:
 
 def extent(block: Block, array: str, dimension: int) -> Index | None:
     """A size that holds what the block writes. What it only reads there has no defined value."""
-    found = [highest(load.indices[dimension], loops) for load, loops in _uses(block, array, ())]
+    found = [
+        highest(load.indices[dimension], [_widened(loop, block.writes) for loop in loops])
+        for load, loops in _uses(block, array, ())
+    ]
     bounds = [bound for bound in dict.fromkeys(found) if bound is not None]
     return None if None in found else functools.reduce(ex.greatest, bounds) + 1
+
+
+def _widened(loop: Loop, unknown: frozenset[str]) -> Loop:
+    """Without the limits that are only computed on the way, such as those of a thread's share."""
+
+    def known(bound: Index, extreme: str) -> Index:
+        match bound:
+            case Index(((Apply(operation, operands), 1),), 0) if operation == extreme:
+                kept = [each for each in operands if each.arrays.isdisjoint(unknown)]
+                return as_index(kept[0]) if len(kept) == 1 else bound
+        return bound
+
+    return replace(loop, start=known(loop.start, ex.MAX), stop=known(loop.stop, ex.MIN))
 
 
 def _uses(

@@ -56,7 +56,7 @@ class Space:
         self._exact = exact
         self.specialize(constant)
         self._sizes = {n: int(v) for n, v in symbols.items() if isinstance(v, numbers.Integral)}
-        self._tree = TreeStage(self._sizes, self._rules, is_exact=exact)
+        self._tree = TreeStage(self.general, self._sizes, self._rules, is_exact=exact)
         has_sums = any(isinstance(n, nodes.LibraryNode) for n, _ in sdfg.all_nodes_recursive())
         has_sums |= any(getattr(e.data, "wcr", None) for e, _ in sdfg.all_edges_recursive())
         #: DaCe's pipelines choose reductions and BLAS calls that add in another order.
@@ -86,7 +86,9 @@ class Space:
         if self._exact:
             draft = draft.through("keeping every rounding", _keep_rounding, point, self._rules)
         if (point.choose(Knob(ROUTE, routes, kind=ROUTE)) if routes[1:] else routes[0]) == TREE:
-            draft = self._tree.build(draft, point)
+            if (lowered := self._tree.build(draft, point)) is draft:
+                return self.general
+            draft = lowered
             stages = {"fast libraries": self._link} | {n: stages[n] for n in _AFTER_THE_TREE}
         for name, stage in stages.items():
             draft = draft.through(name, stage, point, self._rules)

@@ -142,6 +142,23 @@ def test_a_temporary_that_is_read_after_the_sweep_stays_whole():
 
 
 @pytest.mark.slow
+def test_a_temporary_that_a_sweep_fills_gets_its_size_from_the_passes():
+    @dace.program
+    def down_and_up(a: f64[N, M]):
+        for j in range(M):
+            t = np.empty((N,), np.float64)
+            t[0] = 1.0
+            for i in range(1, N):
+                t[i] = 0.5 * t[i - 1] + a[i, j]
+            for i in range(N):
+                a[i, j] = t[N - 1 - i]
+
+    with threads(2):
+        text = rewritten(down_and_up, ["sink", [0], None], ["skew", [1], 3, 2, ALWAYS])
+    assert "for step in" in text
+
+
+@pytest.mark.slow
 def test_tiles_cover_a_transposition_of_any_size():
     @dace.program
     def transposes(a: f64[M, N], b: f64[N, M]):

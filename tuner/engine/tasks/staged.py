@@ -204,7 +204,7 @@ class StagedTask(TuningTask):
     def race(self, new: list[Entry]) -> Race[None]:
         yield from self.leaderboard.race(new)
         for point, entry in [*self._made.items(), *((p, e) for e, p in self.points.items())]:
-            point.cost = entry.cost
+            point.cost = math.inf if entry is self.leaderboard.unchanged else entry.cost
         for point, entry in self._made.items():
             if entry.outcome is None or entry.outcome.status not in PASSING:
                 for knob, answer in point.answers.items():

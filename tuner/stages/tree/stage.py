@@ -34,7 +34,11 @@ _WORTH_BLAS = 24
 class TreeStage:
     """A program is lifted and normalised once, for all candidates with the same library calls."""
 
-    def __init__(self, sizes: Mapping[str, int], rules: Rules, *, is_exact: bool) -> None:
+    def __init__(
+        self, untouched: Draft, sizes: Mapping[str, int], rules: Rules, *, is_exact: bool
+    ) -> None:
+        #: It is in every report, and so gets the failures.
+        self._untouched = untouched
         self._sizes, self._rules, self._is_exact = dict(sizes), rules, is_exact
         self._tree = functools.cache(self._normalised)
         self._arguments = functools.cache(lambda draft: dace_quirks.argument_symbols(draft.sdfg))
@@ -58,7 +62,7 @@ class TreeStage:
         try:
             return run_step(tree_of(draft.sdfg, calls, is_exact=self._is_exact), *_FIRST_STEP)
         except Exception as error:
-            _note_failure(draft, error)
+            _note_failure(self._untouched, error)
             return None
 
     def _make(self, draft: Draft, point: Point) -> tuple[Editor, Draft]:
@@ -74,7 +78,7 @@ class TreeStage:
             schedule(plan, may_approximate=may_approximate)
             sdfg = lower(plan.program, draft.sdfg, self._arguments(draft))
         except Exception as error:
-            _note_failure(draft, error)
+            _note_failure(self._untouched, error)
             return editor, draft
         config = {"steps": [_FIRST_STEP, *plan.steps], "calls": calls, "exact": self._is_exact}
         config = recipe.as_json({key: value for key, value in config.items() if value})

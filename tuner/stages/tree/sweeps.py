@@ -56,7 +56,7 @@ class SweepEstimate:
         possible = [n for n in _STEPS if n < 2 * count and self._is_short_at_cuts(n)]
         fitting = [n for n in possible if self._window(n) <= 2 * IN_CACHE]
         # Steps that are too short for threads may be long enough together.
-        if fitting and self.is_light and self._work * fitting[0] > WORTH_THREADS:
+        if fitting and self.is_light and self._work * fitting[0] > 3 * WORTH_THREADS:
             larger = [n for n in possible if n > fitting[0]]
             return [fitting[0], 0, *fitting[2:3], *larger[-1:]]
         return [0, *(fitting[:1] or possible[-1:])] if possible else []

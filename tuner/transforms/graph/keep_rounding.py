@@ -17,8 +17,8 @@ from tuner.errors import Illegal
 from tuner.ir.functions import ROUNDED
 from tuner.transforms.transform import Transform
 
-#: Which products and quotients are rounded: those that go into an array, by a sum too; those that
-#: are assigned to one; or all. Which of them the compiler has rounded, only a run can tell.
+#: Which products and quotients are rounded: those that go into an array or a sum; those that are
+#: assigned to an array; or all. Which of them the compiler has rounded, only a run can tell.
 PLACES = ("stored", "assigned", "all")
 
 # The factor is one, but the compiler does not know it. Unlike `asm`, it lets loops vectorise.
@@ -95,7 +95,7 @@ def _round_in(state: SDFGState, tasklet: nodes.Tasklet, places: str, in_memory: 
     stored = {
         edge.src_conn
         for edge in outputs
-        if edge.data.data in in_memory and not (edge.data.wcr and places == "assigned")
+        if (places == "stored" if edge.data.wcr else edge.data.data in in_memory)
     }
     code = ast.Module(copy.deepcopy(tasklet.code.code), [])
     before = ast.unparse(code)
