@@ -10,13 +10,20 @@ from programs import M, N, f64
 from running import compiled, outputs, random_inputs, threads
 
 from tuner import dace_quirks, tune
+from tuner.apply.confirm import Verdict
 from tuner.apply.guard import with_constant_sizes
 from tuner.cutouts.regions import Region
+from tuner.engine.inputs import check as check_inputs
+from tuner.engine.run import TuningJob, open_run
 from tuner.measure.outputs import BITWISE, Expectation
 from tuner.reporting.recipes import flattened
+from tuner.search.budget import Budget
 from tuner.search.strategies import ROUTE, Point
+from tuner.space.rules import Rules
 from tuner.stages.stages import GRAPH, TREE, Space
 from tuner.transforms import TRANSFORMS
+
+HAS_FMA = "fma" in Path("/proc/cpuinfo").read_text().split()
 
 
 @dace.program
@@ -50,7 +57,7 @@ def test_fusion_keeps_the_bits_only_with_the_roundings(program, route):
     assert {"loop_tree", "fuse_on_the_fly"} & {step.transform for step in exact.steps}
     expected = bits(compiled(original), inputs)
     assert bits(compiled(exact.sdfg), inputs) == expected
-    if "fma" in Path("/proc/cpuinfo").read_text().split():
+    if HAS_FMA:
         assert bits(compiled(loose.sdfg), inputs) != expected
 
 
@@ -118,6 +125,24 @@ def test_a_tuned_program_has_the_bits_of_the_original_at_other_sizes_and_on_othe
         for count in (1, 2, 5):
             with threads(count):
                 assert bits(tuned, data) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not HAS_FMA, reason="the processor rounds every product")
+def test_round_inputs_do_not_hide_a_rounding_that_has_moved():
+    @dace.program
+    def fused(a: f64[N], b: f64[N]):
+        for i in dace.map[0:N]:
+            b[i] = a[i] * a[i] - b[i]
+
+    original, rounded = fused.to_sdfg(), fused.to_sdfg()
+    TRANSFORMS["keep_rounding"](Region(rounded), "all")
+    data = {"a": np.arange(999.0), "b": np.arange(999.0)}
+    assert bits(compiled(rounded), data | {"N": 999}) == bits(compiled(original), data | {"N": 999})
+    job = TuningJob(original, check_inputs(original, data), Rules(exact=True), Budget(None))
+    with open_run(job) as run:
+        assert run.oracle.vouch(Verdict(None), fused.to_sdfg()).reason is None
+        assert "other last digits" in run.oracle.vouch(Verdict(None), rounded).reason
 
 
 @pytest.mark.slow

@@ -76,6 +76,7 @@ def test_motifs_that_differ_in_a_constant_try_only_the_first_ones_winner(anythin
     assert_same(original, result.sdfg, *(random_inputs(original, N=n) for n in (400, 7)))
 
 
+@pytest.mark.usefixtures("graph_route_only")
 def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, monkeypatch):
     confirm, line = (
         RecordedProgram.confirm,

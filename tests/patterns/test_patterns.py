@@ -135,6 +135,7 @@ def test_tune_keeps_its_winner_and_a_report_transfers_it():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("graph_route_only")
 def test_an_imported_pattern_leads_the_search_unless_it_is_turned_off():
     def first_key(**options):
         result = tune(similar, {"P": 50, "Q": 50}, 3000, candidates=2, **options)

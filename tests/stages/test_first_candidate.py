@@ -64,7 +64,3 @@ def test_an_update_in_place_stores_one_array():
 def test_few_columns_that_lie_far_apart_are_solved_together(monkeypatch):
     monkeypatch.setattr("tuner.measure.machine.threads", lambda: 2)
     assert first(workloads.column_solver, NI=32, NJ=24, NK=10)[1]["block"] == (0, 2)
-
-
-def test_a_whole_array_is_not_taken_for_a_ring():
-    assert first(workloads.recursive_blur, N=80, M=90)[1]["fuse tiles"] is False

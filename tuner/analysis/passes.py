@@ -135,7 +135,14 @@ def _as_passes(statements: Sequence[Statement], names: Names) -> list[Loop]:
         for dimension, subscript in enumerate(element.indices)
         if each.variable in subscript.variables
     }
-    return [_as_pass(each, dimensions, names) for each in statements]
+    passes = [_as_pass(each, dimensions, names) for each in statements]
+    # A sweep goes through all rows between its passes, even if one of them would do nothing.
+    loops = [each for each in passes if each in statements]
+    ends = {bound.terms for each in loops for bound in each.expressions}
+    is_together = any(len({each.expressions[n].terms for each in loops}) == 1 for n in (0, 1))
+    if not is_together or any(each.start.terms not in ends for each in passes):
+        raise Illegal("the rows of two passes may be far apart")
+    return passes
 
 
 def _elements(statement: Statement) -> Iterator[Load]:

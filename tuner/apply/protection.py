@@ -59,9 +59,7 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     dace_quirks.drop_unused_symbols(sdfg)
     keep_atomics_out(sdfg)
     written = written_arguments(original)
-    # The compiled program is not told the strides of an array that it never uses.
-    used = written | reads_and_writes(Region(original))[0].intersection(array_arguments(original))
-    arrays = sorted(used, key=lambda name: (name not in written, name))
+    arrays = sorted(_comparable(original), key=lambda name: (name not in written, name))
     may_overlap = len(arrays) > 1 and arrays[0] in written
     if may_overlap and is_stranded(original):
         signature.require_separate_arrays(sdfg)
@@ -88,6 +86,17 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
         _take_turns(entry, test, choice)
     sdfg.using_explicit_control_flow = True
     sdfg.reset_cfg_list()
+
+
+def _comparable(sdfg: SDFG) -> list[str]:
+    """The compiled program is not told the strides of an array that it never uses."""
+    used = set().union(*reads_and_writes(Region(sdfg)))
+    known = dace_quirks.argument_symbols(sdfg) | sdfg.constants.keys()
+    return [
+        name
+        for name in array_arguments(sdfg)
+        if name in used or known.issuperset(dace.symbolic.symlist(sdfg.arrays[name].strides))
+    ]
 
 
 def keep_atomics_out(sdfg: SDFG) -> None:

@@ -1,6 +1,7 @@
-"""A dataset's flat memory as the arrays of a call, and the same call at smaller sizes."""
+"""A dataset's flat memory as the arrays of a call, and the same call with other data."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from dace import SDFG
 
 from tuner.cutouts.cut import evaluate
 from tuner.cutouts.steering import steering_arguments
-from tuner.dataset import Dataset
+from tuner.dataset import Buffer, Dataset, keep
 from tuner.engine import inputs
 from tuner.engine.inputs import Inputs
 from tuner.errors import TunerError
@@ -22,6 +23,19 @@ def shaped(sdfg: SDFG, dataset: Dataset, name: str, memory: np.ndarray) -> np.nd
     desc, known = sdfg.arrays[name], sdfg.constants | dataset.scalars
     strides = [step * memory.itemsize for step in _evaluated(desc.strides, known)]
     return np.ndarray(_evaluated(desc.shape, known), memory.dtype, memory, strides=strides)
+
+
+def with_other_digits(dataset: Dataset, folder: Path) -> Dataset:
+    """Each floating-point element grows by a little, which gives it a full mantissa."""
+    rng, buffers = np.random.default_rng(0), {}
+    for name, buffer in dataset.buffers.items():
+        file = buffer.file
+        if file and (values := buffer.memory()).dtype.kind in "fc":
+            growth = np.finfo(values.dtype).eps ** 0.4 * rng.random(values.size)
+            with np.errstate(all="ignore"):
+                file = keep((values * (1 + growth)).astype(values.dtype), folder)
+        buffers[name] = Buffer(buffer.dtype, buffer.size, file, buffer.on_gpu)
+    return Dataset(buffers, dataset.scalars, dataset.footprint)
 
 
 def arguments(sdfg: SDFG, dataset: Dataset) -> dict[str, Any]:

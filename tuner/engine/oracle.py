@@ -74,7 +74,7 @@ class Oracle:
             any(self._retire_for(each, program.dataset) for each in far_faster)
 
     def vouch(self, verdict: Verdict, tuned: SDFG) -> Verdict:
-        """The verdict of the confirmation, unless `tuned` fails on smaller or signed data."""
+        """The verdict of the confirmation, unless `tuned` fails on other data."""
         if verdict.reason is None and (small := self._at_smaller_size(tuned)) and not small.ok:
             return Verdict(f"at smaller sizes: {small.status}: {small.reason}")
         if verdict.reason is None and self._smaller and not self._smaller.runs:
@@ -82,6 +82,8 @@ class Oracle:
                 f"{UNTOUCHED} does not run on a corner of the inputs, so the result was checked at "
                 "the given sizes alone"
             )
+        if verdict.reason is None and (rough := self._with_other_digits(tuned)):
+            return Verdict(f"with other last digits in its inputs: {rough.status}: {rough.reason}")
         signed = SignedCheck(self._measurer, self._program, self._given, self._program.running.sdfg)
         return signed.after(verdict, tuned, self._budget)
 
@@ -160,15 +162,30 @@ class Oracle:
 
     def _at_smaller_size(self, sdfg: SDFG) -> Outcome | None:
         """None if there is no such size that the untouched program runs at."""
-        if self._smaller is None or not self._smaller.runs:
+        return self._outcome_beside(self._smaller, sdfg) if self._smaller else None
+
+    def _with_other_digits(self, sdfg: SDFG) -> Outcome | None:
+        """Its failure, if bits are compared. Round numbers would hide a rounding that has moved."""
+        program, measurer = self._program, self._measurer
+        subjects = [self._smaller, None if program.is_retired else program.subject]
+        for subject in filter(None, subjects) if not all(measurer.tolerances.values()) else ():
+            dataset = arrays.with_other_digits(subject.dataset, measurer.scratch)
+            other = Subject(subject.sdfg, dataset, subject.key, whole=True)
+            if subject.runs and (outcome := self._outcome_beside(other, sdfg)) and not outcome.ok:
+                return outcome
+        return None
+
+    def _outcome_beside(self, untouched: Subject, sdfg: SDFG) -> Outcome | None:
+        """None if the untouched program does not run on that data."""
+        if not untouched.runs:
             return None
-        request = Request(self._smaller, {(key := self._program.identity.variant(sdfg)): sdfg})
+        request = Request(untouched, {(key := self._program.identity.variant(sdfg)): sdfg})
         self._measurer.build([request])
         try:
             outcome = within(self._seconds(_FIRST_RUN), lambda: self._measurer.check(request))[key]
         except OutOfTime:
-            self._smaller.runs = False
-        return outcome if self._smaller.runs else None
+            untouched.runs = False
+        return outcome if untouched.runs else None
 
     def _seconds(self, share: float) -> float:
         return max(_LEAST_SECONDS, share * self._budget.seconds)

@@ -30,6 +30,7 @@ from tuner.transforms.graph.dace_pipelines import BASELINES
 from tuner.transforms.graph.keep_rounding import PLACES, computes_with
 from tuner.transforms.graph.loop_into_maps import can_move
 from tuner.transforms.graph.vector_math import calls_math
+from tuner.transforms.sweeps import SKEW
 
 GRAPH, TREE = "graph", "loop tree"
 _AFTER_THE_TREE = ("allocating temporaries once", "vector math")
@@ -173,7 +174,7 @@ class Space:
 
     def _sweep(self, editor: Editor) -> None:
         """The tree of the whole program does this better, but knows no space's values."""
-        if TREE not in self.routes or not self._rules.is_open:
+        if TREE not in self.routes or self._rules.values.keys() & SKEW.parameters.keys():
             skew_loops(editor, self._sizes)
             fuse_stencils(editor, self._sizes)
 

@@ -113,9 +113,19 @@ def shrinks(a: f64[N, M]):
             a[i, j] = a[i, j] * 0.5
 
 
+@dace.program
+def guards_a_row(a: f64[N, M], b: f64[N, M]):
+    for _ in range(5):
+        a[:] = b * 2
+        if K > 0:
+            a[N // K - 1, 0] = 1.0
+        b[1:] = a[:-1]
+
+
 @pytest.mark.parametrize(
     ("program", "reason"),
     [
+        (guards_a_row, "far apart"),
         (periodic, "not used at a fixed distance"),
         (downwards, "another row of the same pass"),
         (rescales, "between two passes"),

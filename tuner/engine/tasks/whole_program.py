@@ -187,11 +187,13 @@ class WholeProgram(TaskSet[StagedTask]):
 
 def _weight(knob: Knob, spots: list[Spot]) -> float:
     """The share of time that a knob can affect, unless that is too little to measure."""
-    if not knob.traits or not spots:
+    shares = [
+        spot.share
+        for spot in spots
+        if knob.lines & {line for _, line in spot.region.source_lines()}
+        or not (knob.lines or spot.region.source_lines())
+    ]
+    if not knob.traits or not shares:
         return 1.0
-    lines = [(spot, {line for _, line in spot.region.source_lines()}) for spot in spots]
-    if knob.lines:
-        share = sum(spot.share for spot, own in lines if own & knob.lines)
-    else:
-        share = max((spot.share for spot, own in lines if not own), default=1)
+    share = sum(shares) if knob.lines else max(shares)
     return share if share > 1 - GAIN_RATIO else 0

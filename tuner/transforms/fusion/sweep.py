@@ -80,6 +80,8 @@ class _Sweep:
         self._slope, self._parts = chain.slope, names.scalar("parts", "int64")
         self._rings: list[Ring] = []
         self._arrays = [self._declare(name) for name in body.locals if name in chain.uses]
+        unwritten = body.reads - chain.writes
+        self._arrays += [name for name in body.locals if name in unwritten]
         pairs = list(zip(chain.passes, chain.margins, strict=True))
         first = _extreme(ex.least, (each.start - own.front for each, own in pairs))
         last = _extreme(ex.greatest, (each.stop + own.back for each, own in pairs))
