@@ -76,7 +76,6 @@ def test_motifs_that_differ_in_a_constant_try_only_the_first_ones_winner(anythin
     assert_same(original, result.sdfg, *(random_inputs(original, N=n) for n in (400, 7)))
 
 
-@pytest.mark.usefixtures("graph_route_only")
 def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, monkeypatch):
     confirm, line = (
         RecordedProgram.confirm,
@@ -92,7 +91,8 @@ def test_a_motif_that_spoils_the_whole_program_is_left_out(anything_is_large, mo
     monkeypatch.setattr(RecordedProgram, "confirm", refuse_blur)
     # DaCe's pipeline would fuse both motifs, and so beat a result that holds only one.
     monkeypatch.setattr(Floor, "apply", lambda *_: [])
-    data = run(model()).report.data
+    # The tasklets of these two have no source lines.
+    data = run(model(), space={"tuners": {"exclude": ["loop_tree", "fuse_tiles"]}}).report.data
     winners = [cutout["source"]["line"] for cutout in data["cutouts"] if cutout["winner"]]
     assert winners == [chain.f.__code__.co_firstlineno + 2]
     assert any("wrong" in note for note in data["summary"]["notes"])

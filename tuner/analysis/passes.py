@@ -138,9 +138,9 @@ def _as_passes(statements: Sequence[Statement], names: Names) -> list[Loop]:
     passes = [_as_pass(each, dimensions, names) for each in statements]
     # A sweep goes through all rows between its passes, even if one of them would do nothing.
     loops = [each for each in passes if each in statements]
-    ends = {bound.terms for each in loops for bound in each.expressions}
-    is_together = any(len({each.expressions[n].terms for each in loops}) == 1 for n in (0, 1))
-    if not is_together or any(each.start.terms not in ends for each in passes):
+    starts, stops = {each.start.terms for each in loops}, {each.stop.terms for each in loops}
+    is_together = len(starts) == 1 or len(stops) == 1
+    if not is_together or any(each.start.terms not in starts | stops for each in passes):
         raise Illegal("the rows of two passes may be far apart")
     return passes
 
