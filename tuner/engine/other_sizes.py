@@ -15,8 +15,9 @@ from tuner.measure.measurer import Measurer, Request
 _FACTORS = (0.5, 1.2)
 #: A program this much slower than the reference at one size is out, whatever it gains elsewhere.
 _WORST_RATIO = 1.05
-#: A program that takes this part of the reference's time does not lose to it at nearby sizes.
-_FAR_AHEAD = 0.5
+#: A program that takes this part of the reference's time does not lose to it at nearby sizes. One
+#: that takes a third may, where its gain comes from a size that is a power of two.
+_FAR_AHEAD = 0.1
 
 
 def general_branch(measurer: Measurer, task: StagedTask, seconds: float) -> Entry:
@@ -48,7 +49,7 @@ def best_at_other_sizes(
     ratios: dict[Entry, list[float]] = {entry: [] for entry in rivals if entry is not reference}
     if not ratios:
         return reference
-    effort = _effort(program, reference)
+    effort = _effort(program, reference, rivals)
     for dataset in _datasets(measurer, program, sizes):
         subject = program.variant(reference.draft.sdfg, reference.key, dataset)
         request = Request(subject, {entry.key: entry.draft.sdfg for entry in ratios})
@@ -65,15 +66,18 @@ def best_at_other_sizes(
 
 def _seconds_needed(program: RecordedProgram, reference: Entry, rivals: Sequence[Entry]) -> float:
     """About how long the programs run, if their time grows with the cube of the sizes."""
-    effort = _effort(program, reference)
+    effort = _effort(program, reference, rivals)
     runs = 2 + effort.rounds * (1 + effort.settled)
     each = program.median_ms / 1e3 * sum(entry.cost for entry in {reference, *rivals})
     return runs * each * sum(factor**3 for factor in _FACTORS)
 
 
-def _effort(program: RecordedProgram, reference: Entry) -> Effort:
+def _effort(program: RecordedProgram, reference: Entry, rivals: Sequence[Entry]) -> Effort:
+    """A rival that is far ahead needs little more than the check of its outputs."""
+    is_clear = min(entry.cost for entry in rivals) < reference.cost / 2
     is_long = program.median_ms * reference.cost > 100
-    return Effort(3 if is_long else 7, keep=None, settled=not is_long)
+    rounds = 1 if is_clear and is_long else 3 if is_clear or is_long else 7
+    return Effort(rounds, keep=None, settled=not is_long)
 
 
 def _datasets(

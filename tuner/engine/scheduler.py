@@ -40,7 +40,9 @@ class TaskScheduler:
         with progress_bar("Searching") as bar:
             while tasks and rounds > 0:
                 # A round is stopped when it eats into the time for confirming an earlier one.
-                seconds = budget.left - max(leaving, 0.8 * task_set.reserve * task_set.is_at_stake)
+                # The first may go further, as it often gains most.
+                kept = task_set.reserve * (0.8 if any(t.batches for t in task_set.tasks) else 0.4)
+                seconds = budget.left - max(leaving, kept * task_set.is_at_stake)
                 work = functools.partial(self._round, task_set, tasks, leaving)
                 try:
                     bar.update(within(seconds, work))

@@ -80,7 +80,8 @@ class WholeProgram(TaskSet[StagedTask]):
 
     @property
     def least_seconds(self) -> float:
-        return self.overhead + self.program.confirmation_seconds + 3 * self.pace
+        """Half of the estimates, which are cautious: the first candidate often gains most."""
+        return self.overhead + (self.program.confirmation_seconds + 3 * self.pace) / 2
 
     @property
     def reserve(self) -> float:
@@ -97,14 +98,16 @@ class WholeProgram(TaskSet[StagedTask]):
 
     def entrants(self, task: StagedTask, count: int, deadline: float) -> list[Entry]:
         """The first batch has each route's expected best, and DaCe's best at constant sizes."""
+
+        def has_time() -> bool:
+            return self.budget.spent < deadline
+
         if not task.batches:
-            new = task.propose(len(task.space.routes), lambda: True)
-            return new + self.floor.at_constant_sizes()
+            new = task.propose(len(task.space.routes), has_time)
+            return new + (self.floor.at_constant_sizes() if has_time() or not new else [])
         is_profiled = count > 2 and task.has_choices and self._is_worth_profiling
         spots = self.spots(self.leaderboard.leader) if is_profiled else []
-        return task.propose(
-            count, lambda: self.budget.spent < deadline, lambda knob: _weight(knob, spots)
-        )
+        return task.propose(count, has_time, lambda knob: _weight(knob, spots))
 
     def spots(self, entry: Entry) -> list[Spot]:
         if entry not in self._spots:

@@ -95,7 +95,7 @@ def jam_loops(plan: Plan) -> None:
         if not carried(loop, site.scope).recurrences:
             is_expected = is_chain or _has_reuse(site, inner)
             is_nested = any(each.body.has_loops for each in inner)
-            if not is_expected and is_nested:
+            if not is_expected and (is_nested or _is_tile(site, inner)):
                 continue
             options = [rows[0], 0, *rows[1:]] if is_expected else [0, rows[0]]
             if count := plan.choose("rows at once", options, site):
@@ -104,6 +104,15 @@ def jam_loops(plan: Plan) -> None:
             lags = [lag for lag in (1, 2) if plan.trial("wavefront", site.path, max(rows), lag)]
             if lags and (count := plan.choose("rows at once", [*rows, 0], site)):
                 plan.attempt("wavefront", site.path, count, lags[0])
+
+
+def _is_tile(site: Site, inner: list[Loop]) -> bool:
+    """Jammed, its strided loads would all be written out, which takes the compiler a minute."""
+    return site.count <= 64 and any(
+        (cost.stride(element, each.variable, site.scope.names) or 0) > 1
+        for each in inner
+        for element, _ in site.sizes.elements(each)
+    )
 
 
 def _kernel(loop: Loop) -> Loop:
