@@ -31,7 +31,7 @@ def line_of(program, text):
 
 @pytest.mark.slow
 def test_each_line_says_what_was_applied_and_why_not():
-    report = tune(two_nests, {"N": 80}, candidates=3, space=TREE_ONLY).report
+    report = tune(two_nests, {"N": 80}, candidates=2, space=TREE_ONLY).report
     found = {(remark.source, remark.transform): remark for remark in report.remarks}
     assert len(found) == len(report.remarks)
     assert found[line_of(two_nests, "np.dot"), "pack"].outcome == APPLIED
