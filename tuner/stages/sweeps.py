@@ -14,8 +14,9 @@ from tuner.transforms.sweeps import RegionTree
 
 
 def _trees(editor: Editor, transform: str, kind: Kind) -> Iterator[tuple[Region, Program]]:
+    least_maps = 2 if kind == "state" else 1
     for region in reversed(editor.places(transform, kind)):
-        if sum(isinstance(node, nodes.MapEntry) for node, _ in region.nodes()) > (kind == "state"):
+        if sum(isinstance(node, nodes.MapEntry) for node, _ in region.nodes()) >= least_maps:
             try:
                 tree = RegionTree(region)
             except Illegal:

@@ -190,12 +190,8 @@ class WholeProgram(TaskSet[StagedTask]):
 
 def _weight(knob: Knob, spots: list[Spot]) -> float:
     """The share of time that a knob can affect, unless that is too little to measure."""
-    shares = [
-        spot.share
-        for spot in spots
-        if knob.lines & {line for _, line in spot.region.source_lines()}
-        or not (knob.lines or spot.region.source_lines())
-    ]
+    lines = [(spot, {line for _, line in spot.region.source_lines()}) for spot in spots]
+    shares = [spot.share for spot, own in lines if own & knob.lines or not (own or knob.lines)]
     if not knob.traits or not shares:
         return 1.0
     share = sum(shares) if knob.lines else max(shares)

@@ -30,14 +30,14 @@ def interchange(loop: Loop, scope: Scope, order: Sequence[int]) -> Block:
             new[at : at + 2] = _swapped(new[at], new[at + 1], around)
 
     def is_turned(one: Counters, other: Counters) -> str:
-        return f"{_earlier(old, one, other)} and {_earlier(new, other, one)}"
+        return f"{earlier(old, one, other)} and {earlier(new, other, one)}"
 
     if array := reversed_by(loop, scope, is_turned):
         raise Illegal(f"two uses of an element of {array} would change places")
     return nested(new, old[-1].body)
 
 
-def _earlier(loops: Sequence[Loop], one: Counters, other: Counters) -> str:
+def earlier(loops: Sequence[Loop], one: Counters, other: Counters) -> str:
     ones, others = (", ".join(each[loop.variable] for loop in loops) for each in (one, other))
     return f"({ones} << {others})"
 

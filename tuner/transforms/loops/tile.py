@@ -9,6 +9,7 @@ from tuner.errors import Illegal
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import index
 from tuner.ir.tree import Block, Loop, Scope, nested
+from tuner.transforms.loops.interchange import earlier
 from tuner.transforms.loops.sink import strips
 
 
@@ -29,8 +30,8 @@ def tile(loop: Loop, scope: Scope, size: int) -> Block:
         raise Illegal(f"the range of {columns.variable} depends on the loops around it")
 
     def overtakes(one: Counters, other: Counters) -> str:
-        first, second = (", ".join(each[row.variable] for row in rows) for each in (one, other))
-        return f"({first} << {second}) and {one[columns.variable]} > {other[columns.variable]}"
+        name = columns.variable
+        return f"{earlier(rows, one, other)} and {one[name]} > {other[name]}"
 
     if array := reversed_by(loop, scope, overtakes):
         raise Illegal(f"a column may need a later column's {array}")
