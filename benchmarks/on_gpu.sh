@@ -13,8 +13,8 @@ root=$(realpath "$(dirname "$0")/..")
 
 wheels() {
     local sources=(dace==2.0.0b2 astunparse fparser ordered-set ply)
-    local binaries=(dill distro islpy jsonschema jsonschema-specifications platformdirs referencing
-        rpds-py scikit-build)
+    local binaries=(dill distro filelock islpy jsonschema jsonschema-specifications platformdirs
+        referencing rpds-py scikit-build)
     python3 -m pip wheel -q --no-deps -w "$folder" "${sources[@]}"
     python3 -m pip download -q --no-deps -d "$folder" --only-binary=:all: --python-version "${1:-3.12}" \
         --platform "manylinux_2_28_$(uname -m)" --platform "manylinux2014_$(uname -m)" "${binaries[@]}"

@@ -27,6 +27,17 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_CACHE_DIR", str(tmp_path / "cache"))
 
 
+@pytest.fixture(autouse=True)
+def own_cores(request):
+    """Each test on a device would otherwise start a call of nvcc on every core."""
+    cores = sorted(os.sched_getaffinity(0))
+    if request.node.get_closest_marker("gpu") and (worker := os.getenv("PYTEST_XDIST_WORKER")):
+        step = min(len(cores), int(os.environ["PYTEST_XDIST_WORKER_COUNT"]))
+        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % step :: step])
+    yield
+    os.sched_setaffinity(0, cores)
+
+
 @pytest.fixture
 def one_thread(monkeypatch):
     """For tests that need a gain. On a busy machine, waking a thread can take longer than that."""

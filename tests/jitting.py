@@ -12,8 +12,11 @@ import numpy as np
 
 import tuner
 from tuner import dace_quirks
+from tuner.cupy_arrays import is_on_device
 from tuner.dispatch import compiling
+from tuner.measure import machine
 from tuner.search.strategies import Point
+from tuner.stages.gpu_stages import GpuSpace
 from tuner.stages.stages import TREE, Space
 
 
@@ -26,6 +29,7 @@ def skip_the_search(monkeypatch, *, on_the_tree):
             sizes = {name: v for name, v in inputs.items() if isinstance(v, numbers.Number)}
             with dace_quirks.quiet():
                 space = Space(sdfg, None, sizes, exact=False)
+                space = GpuSpace(sdfg, None, sizes) if machine.uses_gpu(sdfg) else space
                 assert TREE in space.routes, space.general.own_remarks
                 sdfg = space.build(Point()).sdfg
             assert sdfg is not parsed.sdfg, space.general.own_remarks
@@ -45,6 +49,8 @@ def differences(have, want, place="result"):
     want = want[()] if isinstance(want, np.ndarray) and not want.ndim else want
     if type(have) is not type(want):
         return [(place, have, want)]
+    if is_on_device(want):
+        have, want = have.get(), want.get()
     if isinstance(want, list | tuple | dict):
         keys = list(want) if isinstance(want, dict) else range(len(want))
         if len(have) != len(want):

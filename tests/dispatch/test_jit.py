@@ -1,5 +1,6 @@
 """What a jitted function does with each kind of call."""
 
+import collections
 import logging
 import pickle
 import threading
@@ -194,6 +195,39 @@ def test_a_loop_over_a_call_of_python_is_put_back_together(tunings):
         and not tunings
         and "print has no form as loops" in fast.refusals[0]
     )
+
+
+@pytest.mark.parametrize(
+    ("python_seconds", "gain", "turns", "stays"),
+    [(0.5, 2, 3, True), (1.0, 2, 3, False), (9.0, 2, 1, False), (0.5, 1000, 0, False)],
+)
+def test_python_is_the_rival_of_a_whole_split_function(
+    python_seconds, gain, turns, stays, monkeypatch
+):
+    def sorting(a, log):
+        a *= 2
+        log.append(np.sort(a)[0])
+        return a + 1
+
+    def timed(call, **_):
+        return call(), python_seconds if call.func is sorting else 1.0
+
+    def beside_python(_, variant, result):
+        variant.compiled.gain = gain
+        return {}
+
+    monkeypatch.setattr("tuner.dispatch.function.timed", timed)
+    monkeypatch.setattr(compiling._Tuning, "_beside_python", beside_python)
+    fast, a, log = tuner.jit(sorting), np.ones(9), collections.deque()
+    with Counting(fast) as python:
+        results = [fast(a, log)[0] for _ in range(9)]
+    assert list(log) == [2.0**n for n in range(1, 10)] and results == [each + 1 for each in log]
+    assert python.runs == turns + 2 * stays
+    assert any("stays in Python as a whole" in each for each in fast.refusals) == stays
+    with Counting(later := tuner.jit(sorting)) as python:
+        for _ in range(4):
+            later(a, log)
+    assert python.runs == 4 * stays
 
 
 def test_what_has_no_source_stays_in_python_and_says_so():

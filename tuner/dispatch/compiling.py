@@ -18,7 +18,10 @@ from dace import SDFG
 from tuner import dace_quirks, signature
 from tuner.api.tune import DEFAULT_BUDGET, Parsed, tune
 from tuner.apply.checked import load
+from tuner.cupy_arrays import host_copy, is_ndarray, is_on_device, may_overlap
+from tuner.cutouts.hosting import validate_anywhere
 from tuner.dispatch import splitting
+from tuner.dispatch.contest import FASTER, SHORT_SECONDS, python_up_to
 from tuner.dispatch.entry import Declined, entry_of
 from tuner.dispatch.function import Family
 from tuner.dispatch.rehearsal import Rehearsal
@@ -35,6 +38,7 @@ from tuner.frontends.staging import Staged, Stager
 from tuner.frontends.tokens import token
 from tuner.frontends.values import PythonError, Refusal
 from tuner.ir.tree import Assign
+from tuner.measure import device
 from tuner.measure.kernel import Kernel
 from tuner.measure.measurer import open_measurer
 from tuner.reporting import report as reports
@@ -51,10 +55,8 @@ _NEGLIGIBLE_SECONDS = 30e-6
 #: A part gets half of what is left of the budget. It gets at least the first of these seconds, and
 #: the second for each of its assignments, as far as the whole budget goes.
 _LEAST_FOR_A_PART, _FOR_AN_ASSIGNMENT = 15.0, 0.75
-#: Python is raced if it takes less than the first times as long, and stays below the second.
-_CLOSE, _FASTER = 5, 0.97
-#: Python's win in a call this short counts only for calls of up to this many times its size.
-_SHORT_SECONDS, _LARGER = 1e-3, 4
+#: Python is raced if it takes less than this many times as long.
+_CLOSE = 5
 
 
 def saved_sdfg(folder: Path) -> SDFG:
@@ -84,14 +86,13 @@ def make_variant(
     variant = Variant(staged.outside.fixed, varying=sorted(varying))
     if not staged.body.has_loops and not staged.has_library_calls:
         return variant
-    arrays = [each for each in staged.outside.examples.values() if isinstance(each, np.ndarray)]
+    arrays = [each for each in staged.outside.examples.values() if is_ndarray(each)]
     written = [staged.outside.examples[each.name] for each in staged.written]
     pairs = itertools.combinations(arrays, 2)
-    if any(
-        np.may_share_memory(*pair) and any(a is w for a in pair for w in written) for pair in pairs
-    ):
+    if any(may_overlap(*pair) and any(a is w for a in pair for w in written) for pair in pairs):
         return None
-    if not all(each.size for each in arrays) or not all(each.flags.writeable for each in written):
+    is_writeable = all(is_on_device(each) or each.flags.writeable for each in written)
+    if not all(each.size for each in arrays) or not is_writeable:
         return None
     started = time.monotonic()
     try:
@@ -175,11 +176,14 @@ class _Tuning:
             run = self._python_run()
         except OutOfTime:
             run = PythonRun(self._call.function, None)
+            self._rehearsal.is_on_device = self._uses_cupy
+            for output in self._staged.results.outputs:
+                output.is_on_device = self._rehearsal.is_on_device
         except Untunable:
             raise
         except Exception:
             return None
-        is_short = self._is_part and self._python_seconds < _SHORT_SECONDS
+        is_short = self._is_part and self._python_seconds < SHORT_SECONDS
         if is_short and self._rehearsal.race(self._call.in_python)[0] < _NEGLIGIBLE_SECONDS:
             return variant
         result = self._tuned(run)
@@ -193,6 +197,7 @@ class _Tuning:
 
     def _python_run(self) -> PythonRun:
         staged, found = self._staged, dict[str, np.ndarray]()
+        takes_cupy = self._uses_cupy
         with self._rehearsal.undone():
             start = time.perf_counter()
             returned = within(
@@ -200,10 +205,14 @@ class _Tuning:
             )
             self._python_seconds = time.perf_counter() - start
             found |= {
-                each.name: staged.outside.examples[each.name].copy() for each in staged.written
+                each.name: host_copy(staged.outside.examples[each.name]) for each in staged.written
             }
             for storage, place in staged.results.outputs.items():
-                value = np.array(eval(place, {"result": returned}) if place else 0)
+                own = eval(place, {"result": returned}) if place else 0
+                # What becomes one of Python's numbers stays where it was computed.
+                is_numpys = isinstance(own, np.ndarray | np.generic)
+                storage.is_on_device = is_on_device(own) or (takes_cupy and not is_numpys)
+                value = host_copy(own)
                 shape = tuple(staged.trace.bounds.hint(size) or 0 for size in storage.sizes)
                 if value.shape != shape or (shape and value.dtype != storage.dtype):
                     raise Untunable(
@@ -213,13 +222,21 @@ class _Tuning:
                 found[staged.output_names[storage.name]] = value.astype(storage.dtype).reshape(
                     shape or 1
                 )
+        if self._uses_cupy:  # Its first run has compiled CuPy's kernels.
+            self._rehearsal.is_on_device = True
+            self._python_seconds = self._rehearsal.seconds(self._call.in_python)
         return PythonRun(self._call.function, found)
+
+    @property
+    def _uses_cupy(self) -> bool:
+        staged = self._staged
+        return any(each.is_on_device for each in (*staged.arguments, *staged.results.outputs))
 
     def _tuned(self, run: PythonRun) -> Result:
         staged, examples = self._staged, self._staged.outside.examples
         try:
             with dace_quirks.quiet():
-                dace_quirks.validate(sdfg := staged.to_sdfg(self._call.function.__name__))
+                validate_anywhere(sdfg := staged.to_sdfg(self._call.function.__name__))
         except Untunable:
             raise
         except Exception as error:
@@ -228,7 +245,7 @@ class _Tuning:
         signature.require_separate_arrays(sdfg)
         inputs = {name: examples[name] for name in sdfg.symbols if name in examples}
         for each in staged.arguments:
-            inputs[each.name] = np.array(examples[each.name], order=each.order)[()]  # type: ignore[call-overload]
+            inputs[each.name] = host_copy(examples[each.name], each.order)[()]
         left = max(
             self._budget / 2, self._budget - (time.monotonic() - self._started) - _AFTERWARDS
         )
@@ -253,11 +270,19 @@ class _Tuning:
                     s.order if s.sizes else None,
                     s in written,
                     s.must_be_dense,
+                    s.is_on_device,
                 )
                 for s in staged.arguments
             ],
             [
-                Output(s.name, names[s.name], s.dtype, [as_python(n) for n in s.sizes], s.order)
+                Output(
+                    s.name,
+                    names[s.name],
+                    s.dtype,
+                    [as_python(n) for n in s.sizes],
+                    s.order,
+                    s.is_on_device,
+                )
                 for s in staged.results.outputs
             ],
             staged.returned,
@@ -267,6 +292,7 @@ class _Tuning:
             staged.raised,
             [n for n, each in enumerate(staged.trace.failures, 1) if isinstance(each, Exception)],
             bool(staged.trace.limits),
+            gpu=device.devices()[0].arch.removeprefix("sm_") if self._uses_cupy else None,
         )
 
     def _beside_python(self, variant: Variant, result: Result) -> dict[str, Any]:
@@ -282,20 +308,18 @@ class _Tuning:
                 )
         if math.isinf(seconds):
             return {}
-        if seconds < _CLOSE * self._rehearsal.seconds(ours) or seconds < _SHORT_SECONDS * 20:
+        if seconds < _CLOSE * self._rehearsal.seconds(ours) or seconds < SHORT_SECONDS * 20:
             seconds, own = self._rehearsal.race(call.in_python, ours)
         else:
             (own,) = self._rehearsal.race(ours)
-        if is_kept := seconds < _FASTER * own:
+        compiled.gain = seconds / own
+        if is_kept := seconds < FASTER * own:
             arrays = (
                 self._staged.outside.examples[each.name]
                 for each in compiled.arguments
                 if each.order
             )
-            is_short = seconds < _SHORT_SECONDS
-            compiled.python_up_to = (
-                _LARGER * sum(each.size for each in arrays) if is_short else math.inf
-            )
+            compiled.python_up_to = python_up_to(sum(each.size for each in arrays), seconds)
         return {
             "python": {"median_ms": 1e3 * seconds, "speedup": seconds / own, "is_kept": is_kept}
         }

@@ -12,6 +12,7 @@ import math
 import os
 import re
 import struct
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,6 +23,7 @@ import numpy as np
 from tuner.dispatch.variant import Compiled, Output, Passed, Variant
 from tuner.errors import TunerError
 from tuner.frontends.tokens import token
+from tuner.measure.kernel import cuda_error
 
 
 class Declined(enum.Enum):
@@ -68,24 +70,36 @@ class _ThreadState:
         self._start, self._run, self._end = (library[f"{n}_{key}"] for n in ("init", "run", "exit"))
         self._start.restype, self._run.restype = ctypes.c_void_p, ctypes.c_double
         self._handle = ctypes.c_void_p()
+        self._failure = functools.partial(cuda_error, library, key)
 
     def run(self) -> None:
         if not self._handle:
             self._handle = ctypes.c_void_p(self._start(self.table))
-        if not self._handle or self._run(self._handle, self.table) < 0:
-            raise TunerError("The compiled function failed to run on the GPU.")
+        if not self._handle:
+            raise TunerError("The compiled function did not start. Device memory may be short.")
+        if (status := self._run(self._handle, self.table)) < 0:
+            raise TunerError(f"The compiled function failed. {self._failure(int(-status))}.")
 
     def __del__(self) -> None:
         if getattr(self, "_handle", None):
             self._end(self._handle)
 
 
-def _view(
-    base: np.ndarray, starts: list[int], shape: list[int], steps: list[list[int]]
-) -> np.ndarray:
+def _view(base: Any, starts: list[int], shape: list[int], steps: list[list[int]]) -> Any:
     strides = [sum(a * b for a, b in zip(row, base.strides, strict=True)) for row in steps]
     corner = base[tuple(slice(start, None) for start in starts)]
-    return np.lib.stride_tricks.as_strided(corner, shape, strides)
+    module = sys.modules[type(base).__module__]
+    return module.lib.stride_tricks.as_strided(corner, shape, strides)
+
+
+def _module(array: Passed | Output) -> str:
+    return "cupy" if array.is_on_device else "np"
+
+
+def _is_device(capability: str) -> bool:
+    """Whether CuPy works on the first GPU, and that is of the kind that a program was built for."""
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and cupy.cuda.Device(0).compute_capability == capability
 
 
 def entry_of(variant: Variant, count: int, library: Path) -> Callable[..., Any]:
@@ -122,6 +136,8 @@ def entry_of(variant: Variant, count: int, library: Path) -> Callable[..., Any]:
         "math": math,
         "MEMORY": _MEMORY,
         "view": _view,
+        "modules": sys.modules,
+        "is_device": _is_device,
         **Declined.__members__,
     }
     if (compiled := variant.compiled) is None:
@@ -138,6 +154,9 @@ def entry_of(variant: Variant, count: int, library: Path) -> Callable[..., Any]:
 
 def _checks(compiled: Compiled) -> Iterator[str]:
     arrays = [each for each in compiled.arguments if each.order]
+    if compiled.gpu:
+        yield f"if not is_device({compiled.gpu!r}): return OTHER_KIND"
+        yield "cupy = modules['cupy']"
     for each in compiled.arguments:
         yield f"{each.name} = {each.path}"
     for name, _, _, order, *_ in arrays:
@@ -158,14 +177,17 @@ def _checks(compiled: Compiled) -> Iterator[str]:
         limit = "float('inf')" if math.isinf(compiled.python_up_to) else compiled.python_up_to
         elements = " + ".join(["0", *(f"{each.name}.size" for each in arrays)])
         yield f"if {elements} <= {limit}: return USE_PYTHON"
+    if compiled.gpu:
+        yield "if cupy.cuda.runtime.getDevice(): return USE_PYTHON"
     for each in arrays:
-        if each.is_written:
+        if each.is_written and not each.is_on_device:
             yield f"if not {each.name}.flags.writeable: return USE_PYTHON"
     for one, other in itertools.combinations(arrays, 2):
-        if one.is_written or other.is_written:
+        if (one.is_written or other.is_written) and one.is_on_device == other.is_on_device:
             a, b = one.name, other.name
             is_apart = f"{a}.base is None and {b}.base is None and {a} is not {b}"
-            yield f"if not ({is_apart}) and np.may_share_memory({a}, {b}): return USE_PYTHON"
+            may_overlap = f"{_module(one)}.may_share_memory({a}, {b})"
+            yield f"if not ({is_apart}) and {may_overlap}: return USE_PYTHON"
 
 
 def _packing(compiled: Compiled) -> tuple[struct.Struct, list[str]]:
@@ -176,7 +198,7 @@ def _packing(compiled: Compiled) -> tuple[struct.Struct, list[str]]:
     for name in compiled.parameters:
         own = known.get(name)
         if own is not None and own.order:
-            addresses.append(f"{own.name}.ctypes.data")
+            addresses.append(f"{own.name}.{'data.ptr' if own.is_on_device else 'ctypes.data'}")
             continue
         dtype = np.dtype(own.dtype if own else "int64")
         code = _FORMATS[dtype.kind][dtype.itemsize.bit_length() - 1] * (1 + (dtype.kind == "c"))
@@ -188,16 +210,17 @@ def _packing(compiled: Compiled) -> tuple[struct.Struct, list[str]]:
 
 def _call(compiled: Compiled, fields: list[str]) -> Iterator[str]:
     arrays = [each for each in compiled.arguments if each.order]
-    for name, path, _, order, is_written, must_be_dense in arrays:
-        is_ready = f"(v := {name}.flags).aligned and v.{str(order).lower()}_contiguous"
-        copying = f"{name} = np.array({name}, order={order!r})"
-        yield f"if not ({is_ready}): {'return USE_PYTHON' if must_be_dense else copying}"
-        if (
-            is_written and compiled.has_limits
-        ):  # It is copied back only if the program gets through.
-            yield f"if {name} is {path}: {copying}"
-    for name, _, dtype, sizes, order in compiled.outputs:
-        yield f"{name} = np.empty(({', '.join(sizes or ['1'])},), {dtype!r}, {order!r})"
+    for each in arrays:
+        is_ready = f"(v := {each.name}.flags).{str(each.order).lower()}_contiguous"
+        is_ready += "" if each.is_on_device else " and v.aligned"
+        copying = f"{each.name} = {each.name}.copy({each.order!r})"
+        yield f"if not ({is_ready}): {'return USE_PYTHON' if each.must_be_dense else copying}"
+        if each.is_written and compiled.has_limits:
+            # It is copied back only if the program gets through.
+            yield f"if {each.name} is {each.path}: {copying}"
+    for own in compiled.outputs:
+        shape = f"({', '.join(own.sizes or ['1'])},)"
+        yield f"{own.name} = {_module(own)}.empty({shape}, {own.dtype!r}, {own.order!r})"
     yield "own = state()"
     yield "slots = own.slots"
     yield f"pack(own.table, 0, {', '.join(fields)})"
@@ -205,7 +228,7 @@ def _call(compiled: Compiled, fields: list[str]) -> Iterator[str]:
     # Where nothing was written yet, Python can go over a call again that has failed a check.
     if compiled.checks and (compiled.has_limits or not any(each.is_written for each in arrays)):
         yield f"if {compiled.status}.item() in {set(compiled.checks)}: return USE_PYTHON"
-    for name, path, _, _, is_written, _ in arrays:
+    for name, path, _, _, is_written, *_ in arrays:
         if is_written:
             yield f"if {name} is not {path}: {path}[...] = {name}"
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-import numpy as np
-
+from tuner.cupy_arrays import is_ndarray, is_on_device
+from tuner.dispatch.contest import MOST_GAIN, Contest, timed
 from tuner.dispatch.entry import Declined, entry_of
 from tuner.dispatch.shelf import LIBRARY, REPORT, Shelf
 from tuner.dispatch.splitting import Split
@@ -47,6 +47,10 @@ class Family:
     #: Seconds that the parts have taken to tune.
     spent: float = 0.0
     refusals: list[str] = field(default_factory=list)
+    #: How often a call has had to look for a variant.
+    lookups: int = 0
+    #: The most that any part in use has gained over Python.
+    gain: float = 0.0
     #: The folder of the variant that was last found or made, among those with a program.
     latest: Path | None = None
     helpers: dict[Any, "JitFunction"] = field(default_factory=dict)
@@ -61,6 +65,7 @@ class _Served:
     split: Split | None = None
     around: Callable[..., Any] | None = None
     inlined: list[Any] = field(default_factory=list)
+    contest: Contest | None = None
 
 
 class JitFunction:
@@ -97,7 +102,8 @@ class JitFunction:
             if result is Declined.USE_PYTHON:
                 return self.py_func(*args, **kwargs)
             if result is Declined.USE_PARTS:
-                return self._around(loaded)(*values)
+                in_python = functools.partial(self.py_func, *args, **kwargs)
+                return self._split_call(loaded, values, in_python)
         if self._has_found(values):
             return self(*args, **kwargs)
         doubtful = self._doubtful.pop(threading.get_ident(), None)
@@ -141,7 +147,7 @@ class JitFunction:
 
     def _has_found(self, values: tuple[Any, ...]) -> bool:
         """Whether a variant for this call is now among those in use."""
-        arrays = [each.size for each in values if isinstance(each, np.ndarray)]
+        arrays = [each.size for each in values if is_ndarray(each)]
         alike = sum(self._fit(each, values) is Declined.OTHER_SIZES for each in self._used)
         is_small = 0 < sum(arrays) < _FEW_ELEMENTS
         if (
@@ -152,6 +158,7 @@ class JitFunction:
         ):
             return False
         with self._lock:
+            self._family.lookups += 1
             if self._load(values):
                 return True
             alike = sum(self._fit(each, values) is Declined.OTHER_SIZES for each in self._spare)
@@ -180,7 +187,9 @@ class JitFunction:
             self._spare = [each for each in self._spare if each is not found]
             self._used = tuple(sorted([found, *self._used], key=lambda e: not e.variant.compiled))
             self._misses, message = 0, found.variant.message
-            self._family.latest = found.folder if found.variant.compiled else self._family.latest
+            if compiled := found.variant.compiled:
+                self._family.latest = found.folder
+                self._family.gain = max(self._family.gain, compiled.gain)
             if message and message not in self._family.refusals:
                 self._family.refusals.append(message)
         return found is not None
@@ -199,15 +208,45 @@ class JitFunction:
 
     def _keep(self, variant: Variant, folder: Path) -> None:
         self._shelf.keep(variant, folder)
-        if variant.message and variant.message not in self._family.refusals:
-            self._family.refusals.append(variant.message)
-            logging.getLogger("tuner").warning("%s", variant.message)
+        self._tell(variant.message)
+
+    def _tell(self, message: str | None) -> None:
+        if message and message not in self._family.refusals:
+            self._family.refusals.append(message)
+            logging.getLogger("tuner").warning("%s", message)
 
     @property
     def is_plain(self) -> bool:
         """Whether it has been called, and Python has served every call as it is."""
         variants = [each.variant for each in self._used]
         return bool(variants) and not any(v.compiled or v.culprit is not None for v in variants)
+
+    def _split_call(
+        self, loaded: _Served, values: tuple[Any, ...], in_python: Callable[[], Any]
+    ) -> Any:
+        """Parts that each gain can still lose together, so Python takes some of the first calls."""
+        if self._is_part:
+            return self._around(loaded)(*values)
+        contest = loaded.contest = loaded.contest or Contest(loaded.folder)
+        elements = sum(each.size for each in values if is_ndarray(each))
+        if contest.limit is not None:
+            return in_python() if elements <= contest.limit else self._around(loaded)(*values)
+        if self._family.gain > MOST_GAIN:
+            return self._around(loaded)(*values)
+        sizes = [getattr(v, "shape", v) for v in values if type(v) is int or is_ndarray(v)]
+        is_python, lookups = contest.is_pythons_turn(sizes), self._family.lookups
+        call = in_python if is_python else functools.partial(self._around(loaded), *values)
+        result, seconds = timed(call, is_on_device=any(map(is_on_device, values)))
+        with self._lock:
+            if lookups == self._family.lookups and contest.limit is None:
+                contest.record(sizes, elements, seconds, in_python=is_python)
+                if (contest.limit or 0) > 0:
+                    python, parts = (f"{1e3 * each:.3g} ms" for each in contest.medians)
+                    self._tell(
+                        f"{self.py_func.__name__} stays in Python as a whole, which takes "
+                        f"{python}. With its compiled parts it took {parts}."
+                    )
+        return result
 
     def _around(self, loaded: _Served) -> Callable[..., Any]:
         """A part that gains nothing is put back, since even calling it would cost time."""

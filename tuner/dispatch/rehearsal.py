@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.dispatch.contest import timed
 from tuner.dispatch.function import is_reference_run
 
 #: A comparison of speeds takes about this long, and at most this many rounds.
@@ -18,8 +19,9 @@ _SECONDS, _ROUNDS = 0.6, 40
 class Rehearsal:
     """`written` are the call's arrays that a run changes."""
 
-    def __init__(self, written: Sequence[np.ndarray]) -> None:
+    def __init__(self, written: Sequence[Any]) -> None:
         self._saved = [(array, array.copy()) for array in written]
+        self.is_on_device = False
 
     @contextlib.contextmanager
     def undone(self) -> Iterator[None]:
@@ -34,9 +36,7 @@ class Rehearsal:
 
     def seconds(self, call: Callable[[], Any]) -> float:
         with self.undone():
-            start = time.perf_counter()
-            call()
-            return time.perf_counter() - start
+            return timed(call, is_on_device=self.is_on_device)[1]
 
     def race(self, *calls: Callable[[], Any]) -> list[float]:
         """The median seconds of each, in turns. A timed call follows one of its own."""

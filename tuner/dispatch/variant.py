@@ -1,5 +1,6 @@
 """What was decided for one kind of call, in a form that can be stored."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ class Passed(NamedTuple):
     order: str | None
     is_written: bool
     must_be_dense: bool
+    is_on_device: bool
 
 
 class Output(NamedTuple):
@@ -22,6 +24,7 @@ class Output(NamedTuple):
     dtype: str
     sizes: list[str]
     order: str
+    is_on_device: bool
 
 
 @dataclass
@@ -43,8 +46,12 @@ class Compiled:
     checks: list[int]
     #: Whether a check can fail where Python would get through, which must then take over.
     has_limits: bool
+    #: How many times as fast as Python it was. Infinite if Python took too long to tell.
+    gain: float = math.inf
     #: Python was faster, and serves calls whose arrays have at most this many elements.
     python_up_to: float = -1
+    #: The compute capability that it was built for, if it takes or gives CuPy's arrays.
+    gpu: str | None = None
 
 
 @dataclass

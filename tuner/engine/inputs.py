@@ -3,7 +3,6 @@
 import difflib
 import math
 import numbers
-import sys
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import dace
 import numpy as np
 from dace import SDFG
 
+from tuner.cupy_arrays import is_ndarray, may_overlap
 from tuner.cutouts.cut import by_value, call_symbols, check_supported, evaluate
 from tuner.cutouts.footprint import device_footprint
 from tuner.cutouts.probes import span
@@ -243,8 +243,7 @@ def _numbers(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _array(name: str, value: Any, desc: dace.data.Data) -> Any:
     """A CuPy array stays one for now, as its copy on the host would have other strides."""
-    cupy = sys.modules.get("cupy")
-    if not isinstance(value, np.ndarray) and not (cupy and isinstance(value, cupy.ndarray)):
+    if not is_ndarray(value):
         raise TunerError(f"'{name}' must be a NumPy or CuPy array, not a {type(value).__name__}.")
     if value.dtype.newbyteorder("=") != desc.dtype.as_numpy_dtype():
         raise TunerError(
@@ -256,8 +255,7 @@ def _array(name: str, value: Any, desc: dace.data.Data) -> Any:
 
 
 def _scalar(name: str, value: Any, dtype: dace.typeclass) -> np.generic:
-    is_array = isinstance(value, np.ndarray) or hasattr(value, "__cuda_array_interface__")
-    if is_array and value.size == 1:
+    if is_ndarray(value) and value.size == 1:
         value = value.item()
     if isinstance(value, numbers.Number | np.bool_):
         try:
@@ -274,9 +272,8 @@ def _refuse_overlap(values: Mapping[str, Any], written: set[str]) -> None:
     for name in sorted(written & arrays.keys()):
         for other in sorted(arrays.keys() - {name}):
             pair = arrays[name], arrays[other]
-            same_side = isinstance(pair[0], np.ndarray) == isinstance(pair[1], np.ndarray)
             # For device arrays the exact test takes much memory, so the bounds come first.
-            if same_side and np.may_share_memory(*pair) and np.shares_memory(*pair):
+            if may_overlap(*pair) and np.shares_memory(*pair):
                 raise TunerError(
                     f"'{name}' is written and overlaps '{other}'. DaCe assumes that arguments "
                     "are separate, so pass a copy."

@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from tuner.cupy_arrays import is_on_device
+from tuner.frontends import cupy_names
 from tuner.frontends.spelling import as_python
 from tuner.frontends.tokens import token
 from tuner.frontends.trace import Trace, type_name
@@ -129,6 +131,9 @@ class Outside:
         kind = type(value)
         if _package(value) == "dace":
             return self._of_dace(value)
+        if _package(value) == "cupy" and (ours := cupy_names.counterpart(value)) is not None:
+            self.fix(path, value)
+            return ours
         is_number = kind in (int, float, complex) or isinstance(value, np.number)
         is_library = _package(value) in LIBRARIES
         is_library &= kind is types.ModuleType or _is_in_its_module(value)
@@ -141,6 +146,9 @@ class Outside:
         self.fix(f"type({path})", kind)
         if kind is np.ndarray and value.ndim and value.dtype.isnative:
             return self.array(path, value, label)
+        if is_on_device(value) and value.ndim:
+            self._require_first_device(path, value)
+            return self.array(path, value, label)
         if is_number:
             return self.number(path, value, self._name(label, path))
         is_container = kind in (tuple, list, dict) or (
@@ -149,6 +157,14 @@ class Outside:
         if is_container and len(value) <= _MOST_MEMBERS:
             return self._container(path, value, label, is_argument)
         return Foreign(path, value, is_argument)
+
+    def _require_first_device(self, path: str, array: Any) -> None:
+        self.fix(f"{path}.data.device_id", array.data.device_id)
+        if array.data.device_id:
+            raise Refusal(
+                "compiled code runs on the first visible GPU, and an array is on another. "
+                "Choose the GPU with CUDA_VISIBLE_DEVICES"
+            )
 
     def _of_dace(self, value: Any) -> Any:
         """A symbol is a size."""
@@ -199,7 +215,9 @@ class Outside:
             sizes.append(own)
         order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"
         self.examples[name] = value
-        return self.trace.declare(Storage(name, type_name(value.dtype), tuple(sizes), order, path))
+        storage = Storage(name, type_name(value.dtype), tuple(sizes), order, path)
+        storage.is_on_device = is_on_device(value)
+        return self.trace.declare(storage)
 
     def number(self, path: str, value: Any, name: str) -> Any:
         is_weak = not isinstance(value, np.generic)

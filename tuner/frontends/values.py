@@ -91,6 +91,8 @@ class Storage:
     limit: Index | None = None
     #: For an argument: whether the function would do otherwise if it had gaps.
     must_be_dense: bool = False
+    #: For an argument or a result: whether it is an array of CuPy's.
+    is_on_device: bool = False
 
 
 def axes(rank: int) -> list[Index]:

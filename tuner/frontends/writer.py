@@ -39,7 +39,8 @@ def descriptor(storage: Storage, symbols: Mapping[str, Any], *, is_transient: bo
     strides = None
     if storage.order == "F":
         strides = [dace.data._prod(shape[:axis]) for axis in range(len(shape))]
-    return dace.data.Array(dtype, shape or [1], is_transient, strides=strides)
+    place = dace.StorageType.GPU_Global if storage.is_on_device else dace.StorageType.Default
+    return dace.data.Array(dtype, shape or [1], is_transient, storage=place, strides=strides)
 
 
 class GraphWriter:

@@ -16,6 +16,7 @@ from dace.libraries.blas.environments import IntelMKL, OpenBLAS, cuBLAS
 from tuner import dace_quirks
 from tuner.digest import digest
 from tuner.measure import machine
+from tuner.measure.kernel import STICKY
 
 #: Every graph is generated under this name, so that equal graphs give equal code.
 _NAME = "dace_tuner_program"
@@ -34,7 +35,7 @@ extern "C" int exit_{key}(void *handle) {{ return __dace_exit_{name}(({state} *)
 """
 
 #: Kernels run on after the call returns, and a failed launch or allocation is only noted in the
-#: state. An error that outlasts a wait is sticky: the context is lost, and so the process ends.
+#: state. An error that outlasts a wait is sticky: the context is lost.
 _DEVICE_HARNESS = """
 extern "C" int __dace_gpu_last_error({state} *);
 extern "C" const char *error_{key}(int code) {{ return cudaGetErrorString((cudaError_t)code); }}
@@ -53,10 +54,7 @@ extern "C" double run_{key}(void *handle, void **args) {{
     std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
     double milliseconds = {time};
     int noted = __dace_gpu_last_error(state), pending = cudaGetLastError();
-    if (int sticky = cudaDeviceSynchronize()) {{
-        std::fprintf(stderr, "CUDA error: %s\\n", error_{key}(sticky));
-        std::_Exit(1);
-    }}
+    if (int sticky = cudaDeviceSynchronize()) return -sticky - {sticky};
     int error = noted ? noted : waited ? waited : pending;
     return error ? -error : milliseconds;
 }}
@@ -223,6 +221,7 @@ def generate(
         texts[0] = dace_quirks.with_tight_events(texts[0]) + dace_quirks.GPU_EVENT_READER
     texts[0] += template.format(
         key=key,
+        sticky=STICKY,
         name=_NAME,
         state=state[0].rstrip("* "),
         init=", ".join(arguments(_declarations(texts[0], rf"\w+ \*__dace_init_{_NAME}"))),

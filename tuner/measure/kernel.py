@@ -1,6 +1,16 @@
 """A compiled program, as a worker sees it."""
 
+import ctypes
 from dataclasses import dataclass
+
+#: A run adds this to the code of a CUDA error that leaves its process without a usable device.
+STICKY = 1 << 16
+
+
+def cuda_error(library: ctypes.CDLL, key: str, code: int) -> str:
+    describe = library[f"error_{key}"]
+    describe.restype = ctypes.c_char_p
+    return f"CUDA error: {describe(code % STICKY).decode()}"
 
 
 class RunFailed(Exception):

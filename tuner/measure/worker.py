@@ -16,7 +16,7 @@ import numpy as np
 from tuner.dataset import Dataset, keep
 from tuner.errors import TunerError
 from tuner.measure import memory, placement
-from tuner.measure.kernel import Kernel, RunFailed
+from tuner.measure.kernel import STICKY, Kernel, RunFailed, cuda_error
 from tuner.measure.load import LoadWatch
 from tuner.measure.outputs import Tolerances
 
@@ -70,9 +70,7 @@ class _Loaded:
             self.library.omp_set_num_threads(threads)
 
     def failure(self, code: int) -> RunFailed:
-        describe = self.library[f"error_{self._key}"]
-        describe.restype = ctypes.c_char_p
-        return RunFailed(f"CUDA error: {describe(code).decode()}")
+        return RunFailed(cuda_error(self.library, self._key, code))
 
 
 class Worker:
@@ -223,6 +221,9 @@ class Worker:
         is_cold = loaded.runs == 1 and loaded.is_on_device
         with _alarm(limit and limit + _COLD_SECONDS * is_cold):
             elapsed = loaded.run(loaded.state, loaded.arguments)
+        if -elapsed > STICKY:
+            os.write(2, str(loaded.failure(int(-elapsed))).encode())
+            os._exit(1)
         if elapsed < 0:
             was_crowded = len(self._loaded) > 1
             self.release([])
