@@ -47,8 +47,8 @@ class Family:
     #: Seconds that the parts have taken to tune.
     spent: float = 0.0
     refusals: list[str] = field(default_factory=list)
-    #: How often a call has had to look for a variant.
-    lookups: int = 0
+    #: How often a call has been held up by making or loading a variant.
+    delays: int = 0
     #: The most that any part in use has gained over Python.
     gain: float = 0.0
     #: The folder of the variant that was last found or made, among those with a program.
@@ -158,7 +158,6 @@ class JitFunction:
         ):
             return False
         with self._lock:
-            self._family.lookups += 1
             if self._load(values):
                 return True
             alike = sum(self._fit(each, values) is Declined.OTHER_SIZES for each in self._spare)
@@ -187,6 +186,7 @@ class JitFunction:
             self._spare = [each for each in self._spare if each is not found]
             self._used = tuple(sorted([found, *self._used], key=lambda e: not e.variant.compiled))
             self._misses, message = 0, found.variant.message
+            self._family.delays += 1
             if compiled := found.variant.compiled:
                 self._family.latest = found.folder
                 self._family.gain = max(self._family.gain, compiled.gain)
@@ -195,6 +195,7 @@ class JitFunction:
         return found is not None
 
     def _make(self, values: tuple[Any, ...]) -> None:
+        self._family.delays += 1
         earlier = [each.variant for each in (*self._used, *self._spare)]
         make = pkgutil.resolve_name("tuner.dispatch.compiling:make_variant")
         with self._shelf.workspace() as folder:
@@ -234,11 +235,11 @@ class JitFunction:
         if self._family.gain > MOST_GAIN:
             return self._around(loaded)(*values)
         sizes = [getattr(v, "shape", v) for v in values if type(v) is int or is_ndarray(v)]
-        is_python, lookups = contest.is_pythons_turn(sizes), self._family.lookups
+        is_python, delays = contest.is_pythons_turn(sizes), self._family.delays
         call = in_python if is_python else functools.partial(self._around(loaded), *values)
         result, seconds = timed(call, is_on_device=any(map(is_on_device, values)))
         with self._lock:
-            if lookups == self._family.lookups and contest.limit is None:
+            if delays == self._family.delays and contest.limit is None:
                 contest.record(sizes, elements, seconds, in_python=is_python)
                 if (contest.limit or 0) > 0:
                     python, parts = (f"{1e3 * each:.3g} ms" for each in contest.medians)
