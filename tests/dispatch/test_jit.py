@@ -1,6 +1,5 @@
 """What a jitted function does with each kind of call."""
 
-import collections
 import logging
 import pickle
 import threading
@@ -218,10 +217,10 @@ def test_python_is_the_rival_of_a_whole_split_function(
 
     monkeypatch.setattr("tuner.dispatch.function.timed", timed)
     monkeypatch.setattr(compiling._Tuning, "_beside_python", beside_python)
-    fast, a, log = tuner.jit(sorting), np.ones(9), collections.deque()
+    fast, a, log = tuner.jit(sorting), np.ones(9), []
     with Counting(fast) as python:
         results = [fast(a, log)[0] for _ in range(9)]
-    assert list(log) == [2.0**n for n in range(1, 10)] and results == [each + 1 for each in log]
+    assert log == [2.0**n for n in range(1, 10)] and results == [each + 1 for each in log]
     assert python.runs == turns + 2 * stays
     assert any("stays in Python as a whole" in each for each in fast.refusals) == stays
     with Counting(later := tuner.jit(sorting)) as python:

@@ -110,8 +110,13 @@ def _refused(function: types.FunctionType, fixed: dict[str, str], refusal: Refus
     culprit = splitting.position_of(own[0], definition) if own and definition else None
     what = function.__name__ if culprit is None else "That statement"
     is_in_helper = refusal.trail[0][2] is not definition
+    # Splitting suits any call, and a list that grows must not make each one a new kind.
+    lists = [
+        path[5:-1] for path, kind in fixed.items() if kind == token(list) and path[:5] == "type("
+    ]
+    about_lists = [text for path in lists for text in (f"len({path})", f"{path}[")]
     return Variant(
-        fixed,
+        {path: own for path, own in fixed.items() if not any(t in path for t in about_lists)},
         None,
         culprit,
         is_in_helper,
