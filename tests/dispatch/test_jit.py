@@ -11,6 +11,7 @@ from jitting import Counting, agree, differences, skip_the_search
 import tuner
 from tuner import TunerError
 from tuner.dispatch import compiling
+from tuner.frontends.values import TRANSLATIONS
 from tuner.signature import needs_separate_arrays
 
 rng = np.random.default_rng(0)
@@ -196,37 +197,104 @@ def test_a_loop_over_a_call_of_python_is_put_back_together(tunings):
     )
 
 
+def sorting(a, log):
+    a *= 2
+    log.append(np.sort(a)[0])
+    return a + 1
+
+
+@pytest.fixture
+def contest(monkeypatch):
+    """Gives who ran each call, where the parts take one unit for each of its work."""
+
+    def turns(python_seconds, works, gain=2):
+        found, fast, a, log = [], tuner.jit(sorting), np.ones(9), []
+
+        def timed(call, **_):
+            found[-1] = "P" if call.func is sorting else "s"
+            return call(), works[len(found) - 1] * (python_seconds if found[-1] == "P" else 1)
+
+        def beside_python(_, variant, result):
+            variant.compiled.gain = gain
+            return {}
+
+        monkeypatch.setattr("tuner.dispatch.function.timed", timed)
+        monkeypatch.setattr(compiling._Tuning, "_beside_python", beside_python)
+        for number, _ in enumerate(works, 1):
+            found.append("s")
+            assert fast(a, log)[0] - 1 == log[-1] == 2**number == 2 ** len(log)
+        return "".join(found), any("as a whole" in each for each in fast.refusals)
+
+    return turns
+
+
 @pytest.mark.parametrize(
-    ("python_seconds", "gain", "turns", "stays"),
-    [(0.5, 2, 3, True), (1.0, 2, 3, False), (9.0, 2, 1, False), (0.5, 1000, 0, False)],
+    ("python_seconds", "works", "gain", "turns", "stays"),
+    [
+        (0.5, [1] * 9, 2, "ssPPssPPP", True),
+        (1.0, [1] * 9, 2, "ssPPssPss", False),
+        (9.0, [1] * 5, 2, "ssPss", False),
+        (0.5, [1] * 5, 1000, "sssss", False),
+        (1.5, [1, 20] * 4, 2, "ssPPssss", False),
+        (0.5, [1] * 8 + [50] * 3, 2, "ssPPssPPPsP", False),
+    ],
 )
-def test_python_is_the_rival_of_a_whole_split_function(
-    python_seconds, gain, turns, stays, monkeypatch
+def test_python_is_the_rival_of_a_split_function(
+    contest, python_seconds, works, gain, turns, stays
 ):
-    def sorting(a, log):
-        a *= 2
-        log.append(np.sort(a)[0])
-        return a + 1
+    assert contest(python_seconds, works, gain) == (turns, stays)
 
-    def timed(call, **_):
-        return call(), python_seconds if call.func is sorting else 1.0
 
-    def beside_python(_, variant, result):
-        variant.compiled.gain = gain
-        return {}
+def test_only_pythons_defeat_is_kept_for_later(contest):
+    assert contest(0.5, [1] * 8)[1]
+    assert contest(9.0, [1] * 4)[0] == "ssPs"
+    assert contest(0.5, [1] * 4)[0] == "ssss"
 
-    monkeypatch.setattr("tuner.dispatch.function.timed", timed)
-    monkeypatch.setattr(compiling._Tuning, "_beside_python", beside_python)
-    fast, a, log = tuner.jit(sorting), np.ones(9), []
+
+def test_containers_that_grow_are_not_tuned_again_and_again(tunings):
+    def step(u, history, log):
+        history.append(2.0)
+        log[len(history)] = 1
+        last = history[-1]
+        return u * u * last
+
+    fast, history, log = tuner.jit(step), [], {}
+    for _ in range(30):
+        assert fast(np.ones(9), history, log)[0] == 2
     with Counting(fast) as python:
-        results = [fast(a, log)[0] for _ in range(9)]
-    assert log == [2.0**n for n in range(1, 10)] and results == [each + 1 for each in log]
-    assert python.runs == turns + 2 * stays
-    assert any("stays in Python as a whole" in each for each in fast.refusals) == stays
-    with Counting(later := tuner.jit(sorting)) as python:
-        for _ in range(4):
-            later(a, log)
-    assert python.runs == 4 * stays
+        fast(np.ones(9), history, log)
+    assert len(tunings) == 4 and not python.runs
+
+
+def test_what_a_list_holds_keeps_only_such_lists_in_python():
+    def total(arrays):
+        return sum(arrays) * 2
+
+    fast = tuner.jit(total)
+    fast([np.ones(9, np.float16)])
+    assert "float16" in fast.refusals[0] and fast._family.latest is None
+    assert fast([np.ones(9), np.ones(9)])[0] == 4 and fast._family.latest
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_results_have_numpys_memory_order(order):
+    def turned(u):
+        return u.T * 2 + 1, u * u
+
+    u = np.ones((4, 5), order=order)
+    assert [each.strides for each in agree(turned, (u,))(u)] == [e.strides for e in turned(u)]
+
+
+def test_a_write_that_the_compiled_program_lacks_keeps_the_function_in_python(monkeypatch):
+    def counting(a, b):
+        np.asarray(a)[0] += 1
+        return b * 2
+
+    monkeypatch.setitem(TRANSLATIONS, np.asarray, TRANSLATIONS[np.array])
+    fast, a = tuner.jit(counting), np.zeros(3)
+    for _ in range(2):
+        fast(a, np.ones(9))
+    assert a[0] == 2 and "would not change an array" in fast.refusals[0]
 
 
 def test_what_has_no_source_stays_in_python_and_says_so():

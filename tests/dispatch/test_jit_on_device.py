@@ -50,6 +50,18 @@ def test_results_are_of_the_kind_that_cupy_gives(first_candidate):
 
 
 @needs_device
+def test_code_for_both_modules_gets_numpy_for_arrays_of_the_host(monkeypatch):
+    def either(a):
+        xp = cupy.get_array_module(a)
+        xp.asarray(a)[...] += 1
+        return a * (2 if xp is np else 3)
+
+    skip_the_search(monkeypatch, on_the_tree=True)
+    agree(either, (np.ones(9),))
+    agree(either, (field(9),))
+
+
+@needs_device
 def test_strided_and_overlapping_arrays(first_candidate):
     def shift(a, b):
         a[...] = 2 * b + cupy.roll(b, 1)

@@ -1,5 +1,6 @@
 """Making the variant for a call: staging the function, tuning it, and racing it against Python."""
 
+import collections
 import contextlib
 import functools
 import inspect
@@ -21,17 +22,16 @@ from tuner.apply.checked import load
 from tuner.cupy_arrays import host_copy, is_ndarray, is_on_device, may_overlap
 from tuner.cutouts.hosting import validate_anywhere
 from tuner.dispatch import splitting
-from tuner.dispatch.contest import FASTER, SHORT_SECONDS, python_up_to
 from tuner.dispatch.entry import Declined, entry_of
 from tuner.dispatch.function import Family
-from tuner.dispatch.rehearsal import Rehearsal
+from tuner.dispatch.rehearsal import Rehearsal, left_unchanged
 from tuner.dispatch.shelf import LIBRARY, REPORT
 from tuner.dispatch.variant import Compiled, Output, Passed, Variant
 from tuner.engine.selection import reloaded
 from tuner.engine.tuning import Result
 from tuner.errors import Untunable, describe
 from tuner.frontends import syntax
-from tuner.frontends.outside import Outside
+from tuner.frontends.outside import Outside, lengths, without_contents
 from tuner.frontends.reference import PythonRun
 from tuner.frontends.spelling import as_python
 from tuner.frontends.staging import Staged, Stager
@@ -55,8 +55,12 @@ _NEGLIGIBLE_SECONDS = 30e-6
 #: A part gets half of what is left of the budget. It gets at least the first of these seconds, and
 #: the second for each of its assignments, as far as the whole budget goes.
 _LEAST_FOR_A_PART, _FOR_AN_ASSIGNMENT = 15.0, 0.75
-#: Python is raced if it takes less than this many times as long.
-_CLOSE = 5
+#: Python is raced if it takes less than the first times as long, and stays below the second.
+_CLOSE, _FASTER = 5, 0.97
+#: Python's win in a call this short counts only for calls of up to this many times its size.
+_SHORT_SECONDS, _LARGER = 1e-3, 4
+#: A list or a dict that has had this many other lengths is no longer taken apart.
+_MOST_LENGTHS = 3
 
 
 def saved_sdfg(folder: Path) -> SDFG:
@@ -75,6 +79,8 @@ def make_variant(
     """It leaves its files in the folder. None if this call says nothing about others."""
     call = _Example(function, values)
     varying = {path for each in earlier for path in call.changed_numbers(each)}
+    seen = collections.Counter(path for path, _ in {n for v in earlier for n in lengths(v.fixed)})
+    varying |= {path for path, count in seen.items() if count >= _MOST_LENGTHS}
     stager = Stager(
         function, call.arguments, True, bool(family.options.get("exact")), varying, is_part
     )
@@ -110,13 +116,8 @@ def _refused(function: types.FunctionType, fixed: dict[str, str], refusal: Refus
     culprit = splitting.position_of(own[0], definition) if own and definition else None
     what = function.__name__ if culprit is None else "That statement"
     is_in_helper = refusal.trail[0][2] is not definition
-    # Splitting suits any call, and a list that grows must not make each one a new kind.
-    lists = [
-        path[5:-1] for path, kind in fixed.items() if kind == token(list) and path[:5] == "type("
-    ]
-    about_lists = [text for path in lists for text in (f"len({path})", f"{path}[")]
     return Variant(
-        {path: own for path, own in fixed.items() if not any(t in path for t in about_lists)},
+        fixed if culprit is None else without_contents(fixed),
         None,
         culprit,
         is_in_helper,
@@ -188,7 +189,7 @@ class _Tuning:
             raise
         except Exception:
             return None
-        is_short = self._is_part and self._python_seconds < SHORT_SECONDS
+        is_short = self._is_part and self._python_seconds < _SHORT_SECONDS
         if is_short and self._rehearsal.race(self._call.in_python)[0] < _NEGLIGIBLE_SECONDS:
             return variant
         result = self._tuned(run)
@@ -203,7 +204,10 @@ class _Tuning:
     def _python_run(self) -> PythonRun:
         staged, found = self._staged, dict[str, np.ndarray]()
         takes_cupy = self._uses_cupy
-        with self._rehearsal.undone():
+        written = [staged.outside.examples[each.name] for each in staged.written]
+        arrays = filter(is_ndarray, staged.outside.examples.values())
+        others = [each for each in arrays if not any(each is own for own in written)]
+        with self._rehearsal.undone(), left_unchanged(others):
             start = time.perf_counter()
             returned = within(
                 max(_LEAST_FOR_PYTHON, _FOR_PYTHON * self._budget), self._call.in_python
@@ -213,10 +217,12 @@ class _Tuning:
                 each.name: host_copy(staged.outside.examples[each.name]) for each in staged.written
             }
             for storage, place in staged.results.outputs.items():
-                own = eval(place, {"result": returned}) if place else 0
+                own: Any = eval(place, {"result": returned}) if place else 0
                 # What becomes one of Python's numbers stays where it was computed.
                 is_numpys = isinstance(own, np.ndarray | np.generic)
                 storage.is_on_device = is_on_device(own) or (takes_cupy and not is_numpys)
+                if is_ndarray(own) and own.flags.c_contiguous != own.flags.f_contiguous:
+                    storage.order = "C" if own.flags.c_contiguous else "F"
                 value = host_copy(own)
                 shape = tuple(staged.trace.bounds.hint(size) or 0 for size in storage.sizes)
                 if value.shape != shape or (shape and value.dtype != storage.dtype):
@@ -313,18 +319,19 @@ class _Tuning:
                 )
         if math.isinf(seconds):
             return {}
-        if seconds < _CLOSE * self._rehearsal.seconds(ours) or seconds < SHORT_SECONDS * 20:
+        if seconds < _CLOSE * self._rehearsal.seconds(ours) or seconds < _SHORT_SECONDS * 20:
             seconds, own = self._rehearsal.race(call.in_python, ours)
         else:
             (own,) = self._rehearsal.race(ours)
         compiled.gain = seconds / own
-        if is_kept := seconds < FASTER * own:
+        if is_kept := seconds < _FASTER * own:
             arrays = (
                 self._staged.outside.examples[each.name]
                 for each in compiled.arguments
                 if each.order
             )
-            compiled.python_up_to = python_up_to(sum(each.size for each in arrays), seconds)
+            limit = _LARGER * sum(each.size for each in arrays)
+            compiled.python_up_to = limit if seconds < _SHORT_SECONDS else math.inf
         return {
             "python": {"median_ms": 1e3 * seconds, "speedup": seconds / own, "is_kept": is_kept}
         }

@@ -1,37 +1,26 @@
-"""Python as the rival of compiled code.
+"""A function that was split into parts, against the function as it is.
 
-A function that was split into parts may have effects, so it cannot be rehearsed. Real calls take
-turns instead.
+It may have effects, so it cannot be rehearsed. Real calls take turns instead.
 """
 
 import contextlib
-import json
-import math
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tuner.cupy_arrays import wait_for_device
 
-#: Python must take less than this part of the time.
-FASTER = 0.97
-#: Python's win in a call this short counts only for calls of up to this many times its size.
-SHORT_SECONDS, _LARGER = 1e-3, 4
-#: Each side gets this many calls, unless Python takes this many times as long.
-_CALLS, _HOPELESS = 3, 2
-#: It is given up after this many calls that had other sizes than the one before.
-_MOST_RESTARTS = 20
-#: There is none where a part has gained more than this, as a call in Python might take hours.
+#: There is no contest where a part has gained more than this, as Python might take hours.
 MOST_GAIN = 30
-_VERDICT = "contest.json"
-
-
-def python_up_to(elements: int, seconds: float) -> float:
-    """The most elements of a call that Python serves, once it has won such a call."""
-    return _LARGER * elements if seconds < SHORT_SECONDS else math.inf
+#: For each call, whether Python runs it. Calls that alternate or drift favour neither side.
+_TURNS = (False, True, True, False, False, True)
+#: Python has lost at once if it takes this many times as long.
+_HOPELESS = 2
+#: Python's win does not hold for a call that takes it this many times as long.
+_LONGER = 4
+_MARK = "parts-won"
 
 
 def timed(call: Callable[[], Any], *, is_on_device: bool) -> tuple[Any, float]:
@@ -45,44 +34,37 @@ def timed(call: Callable[[], Any], *, is_on_device: bool) -> tuple[Any, float]:
     return result, time.perf_counter() - start
 
 
-@dataclass
 class Contest:
-    """Its verdict is kept in the variant's folder."""
+    """Calls differ in their work, so Python wins only if each of its calls beats all the others.
 
-    folder: Path
-    #: Python serves calls with at most this many elements. None while the contest is open.
-    limit: float | None = None
-    _sizes: object = None
-    _restarts: int = 0
-    _parts: list[float] = field(default_factory=list)
-    _python: list[float] = field(default_factory=list)
+    Only its defeat is kept for later processes, as a mark in the variant's folder.
+    """
 
-    def __post_init__(self) -> None:
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            self.limit = float(json.loads((self.folder / _VERDICT).read_text(encoding="utf-8")))
-
-    def is_pythons_turn(self, sizes: object) -> bool:
-        return sizes == self._sizes and len(self._python) < len(self._parts)
-
-    def record(self, sizes: object, elements: int, seconds: float, *, in_python: bool) -> None:
-        """Only calls with equal `sizes` are compared."""
-        if sizes != self._sizes:
-            self._sizes, self._parts, self._python = sizes, [], []
-            self._restarts += 1
-        (self._python if in_python else self._parts).append(seconds)
-        if self._parts and self._python:
-            python, parts = self.medians
-            if len(self._python) >= _CALLS or min(self._python) > _HOPELESS * parts:
-                self._decide(python_up_to(elements, python) if python < FASTER * parts else -1)
-        elif self._restarts > _MOST_RESTARTS:
-            self._decide(-1)
+    def __init__(self, folder: Path) -> None:
+        self._mark, self._python, self._parts = folder / _MARK, list[float](), list[float]()
+        self.have_parts_won = self._mark.exists()
 
     @property
-    def medians(self) -> tuple[float, float]:
-        """The seconds of a call in Python, and with the parts."""
-        return statistics.median(self._python), statistics.median(self._parts)
+    def has_python_won(self) -> bool:
+        return len(self._python) + len(self._parts) == len(_TURNS) and not self.have_parts_won
 
-    def _decide(self, limit: float) -> None:
-        self.limit = limit
-        with contextlib.suppress(OSError):  # The folder may be another user's.
-            (self.folder / _VERDICT).write_text(json.dumps(limit), encoding="utf-8")
+    @property
+    def is_pythons_turn(self) -> bool:
+        number = len(self._python) + len(self._parts)
+        return not self.have_parts_won and (number == len(_TURNS) or _TURNS[number])
+
+    def record(self, seconds: float, *, in_python: bool) -> None:
+        if self.has_python_won:
+            if in_python and seconds > _LONGER * max(self._python):
+                self._python, self._parts = [], []
+        elif in_python == self.is_pythons_turn and not self.have_parts_won:
+            (self._python if in_python else self._parts).append(seconds)
+            allowed = 1 if self.has_python_won else _HOPELESS
+            if max(self._python, default=0) >= allowed * min(self._parts):
+                self.have_parts_won = True
+                with contextlib.suppress(OSError):  # The folder may be another user's.
+                    self._mark.touch()
+
+    def __str__(self) -> str:
+        python, parts = (1e3 * statistics.median(each) for each in (self._python, self._parts))
+        return f"it takes {python:.3g} ms, and {parts:.3g} ms with its compiled parts"

@@ -51,6 +51,7 @@ class Family:
     delays: int = 0
     #: The most that any part in use has gained over Python.
     gain: float = 0.0
+    uses_gpu: bool = False
     #: The folder of the variant that was last found or made, among those with a program.
     latest: Path | None = None
     helpers: dict[Any, "JitFunction"] = field(default_factory=dict)
@@ -126,7 +127,11 @@ class JitFunction:
     def report(self) -> "Report | None":
         """Of the latest tuning that a call has made or loaded. None before there is one."""
         folder, read = self._family.latest, "tuner.reporting.report:read"
-        return pkgutil.resolve_name(read)(folder / REPORT) if folder else None
+        report: Report | None = pkgutil.resolve_name(read)(folder / REPORT) if folder else None
+        if report and self._verdicts:
+            report.data["summary"].pop("python", None)
+            report.data["summary"]["notes"][:0] = self._verdicts
+        return report
 
     @property
     def sdfg(self) -> "SDFG | None":
@@ -137,7 +142,7 @@ class JitFunction:
     @property
     def refusals(self) -> list[str]:
         """A message for each statement that stays in Python."""
-        return list(self._family.refusals)
+        return [*self._family.refusals, *self._verdicts]
 
     @functools.cached_property
     def _shelf(self) -> Shelf:
@@ -190,6 +195,7 @@ class JitFunction:
             if compiled := found.variant.compiled:
                 self._family.latest = found.folder
                 self._family.gain = max(self._family.gain, compiled.gain)
+                self._family.uses_gpu |= bool(compiled.gpu)
             if message and message not in self._family.refusals:
                 self._family.refusals.append(message)
         return found is not None
@@ -209,12 +215,9 @@ class JitFunction:
 
     def _keep(self, variant: Variant, folder: Path) -> None:
         self._shelf.keep(variant, folder)
-        self._tell(variant.message)
-
-    def _tell(self, message: str | None) -> None:
-        if message and message not in self._family.refusals:
-            self._family.refusals.append(message)
-            logging.getLogger("tuner").warning("%s", message)
+        if variant.message and variant.message not in self._family.refusals:
+            self._family.refusals.append(variant.message)
+            logging.getLogger("tuner").warning("%s", variant.message)
 
     @property
     def is_plain(self) -> bool:
@@ -226,28 +229,25 @@ class JitFunction:
         self, loaded: _Served, values: tuple[Any, ...], in_python: Callable[[], Any]
     ) -> Any:
         """Parts that each gain can still lose together, so Python takes some of the first calls."""
-        if self._is_part:
-            return self._around(loaded)(*values)
+        family = self._family
         contest = loaded.contest = loaded.contest or Contest(loaded.folder)
-        elements = sum(each.size for each in values if is_ndarray(each))
-        if contest.limit is not None:
-            return in_python() if elements <= contest.limit else self._around(loaded)(*values)
-        if self._family.gain > MOST_GAIN:
+        if self._is_part or contest.have_parts_won or family.gain > MOST_GAIN:
             return self._around(loaded)(*values)
-        sizes = [getattr(v, "shape", v) for v in values if type(v) is int or is_ndarray(v)]
-        is_python, delays = contest.is_pythons_turn(sizes), self._family.delays
+        is_python, had_won, delays = contest.is_pythons_turn, contest.has_python_won, family.delays
         call = in_python if is_python else functools.partial(self._around(loaded), *values)
-        result, seconds = timed(call, is_on_device=any(map(is_on_device, values)))
+        is_on_gpu = family.uses_gpu or any(map(is_on_device, values))
+        result, seconds = timed(call, is_on_device=is_on_gpu and not had_won)
         with self._lock:
-            if delays == self._family.delays and contest.limit is None:
-                contest.record(sizes, elements, seconds, in_python=is_python)
-                if (contest.limit or 0) > 0:
-                    python, parts = (f"{1e3 * each:.3g} ms" for each in contest.medians)
-                    self._tell(
-                        f"{self.py_func.__name__} stays in Python as a whole, which takes "
-                        f"{python}. With its compiled parts it took {parts}."
-                    )
+            if delays == family.delays:
+                contest.record(seconds, in_python=is_python)
+            if contest.has_python_won and not had_won:
+                logging.getLogger("tuner").warning("%s", *self._verdicts[-1:])
         return result
+
+    @property
+    def _verdicts(self) -> list[str]:
+        won = (each.contest for each in self._used if each.contest and each.contest.has_python_won)
+        return [f"{self.py_func.__name__} stays in Python as a whole: {each}." for each in won]
 
     def _around(self, loaded: _Served) -> Callable[..., Any]:
         """A part that gains nothing is put back, since even calling it would cost time."""

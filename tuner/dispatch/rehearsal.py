@@ -11,9 +11,24 @@ import numpy as np
 
 from tuner.dispatch.contest import timed
 from tuner.dispatch.function import is_reference_run
+from tuner.errors import Untunable
 
 #: A comparison of speeds takes about this long, and at most this many rounds.
 _SECONDS, _ROUNDS = 0.6, 40
+
+
+@contextlib.contextmanager
+def left_unchanged(arrays: Sequence[Any]) -> Iterator[None]:
+    """For those that the compiled program does not write. One that Python writes is restored."""
+    saved = [(array, array.copy()) for array in arrays]
+    try:
+        yield
+    finally:
+        changed = [(array, old) for array, old in saved if array.tobytes() != old.tobytes()]
+        for array, old in changed:
+            array[...] = old
+    if changed:
+        raise Untunable("Compiled, it would not change an array that it changes in Python.")
 
 
 class Rehearsal:

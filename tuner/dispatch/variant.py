@@ -69,5 +69,5 @@ class Variant:
     message: str | None = None
     #: Whether the call may have been at fault. It is only kept if Python gets through that call.
     is_doubtful: bool = False
-    #: The paths of the global numbers that are not compiled in, as they have changed before.
+    #: The paths of the global numbers and the containers that change, and so are not compiled in.
     varying: list[str] = field(default_factory=list)

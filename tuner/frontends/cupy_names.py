@@ -29,7 +29,7 @@ class CupyModule:
         found = getattr(self._numpy, name)
         if any(found is each for each in _UPLOADING):
             return functools.partial(_uploaded, found)
-        return CupyModule(found) if isinstance(found, types.ModuleType) else found
+        return _module(found) if isinstance(found, types.ModuleType) else found
 
 
 def counterpart(value: Any) -> Any:
@@ -38,15 +38,23 @@ def counterpart(value: Any) -> Any:
     for theirs, ours in ((cupy, np), (cupy.linalg, np.linalg)):
         name = str(getattr(value, "__name__", "")).removeprefix("cupy_")
         if value is theirs:
-            return CupyModule(ours)
+            return _module(ours)
         if getattr(theirs, name, None) is value:
-            return getattr(CupyModule(ours), name)
+            return getattr(_module(ours), name)
     return None
 
 
-def _array_module(*arrays: Any) -> CupyModule:
-    """It is NumPy for arrays of the host, which computes the same."""
-    return CupyModule(np)
+@functools.cache
+def _module(numpy: types.ModuleType) -> CupyModule:
+    return CupyModule(numpy)
+
+
+def _array_module(*arrays: Any) -> Any:
+    """A temporary is taken to be on the device if any argument is."""
+    has_any = any(each.is_on_device for each in current.get().storages.values())
+    storages = [each.storage for each in arrays if isinstance(each, Tensor)]
+    places = (each.is_on_device if each and each.path else has_any for each in storages)
+    return _module(np) if any(places) else np
 
 
 def _uploaded(function: Any, *args: Any, **options: Any) -> Tensor:

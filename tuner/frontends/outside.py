@@ -63,6 +63,9 @@ class Foreign:
             raise self.refusal()
         return True
 
+    def __iter__(self) -> Any:
+        raise self.refusal()
+
     def __eq__(self, other: object) -> bool:
         raise self.refusal()
 
@@ -77,7 +80,7 @@ class Foreign:
 
 @dataclass
 class Outside:
-    """`varying` are the paths of global numbers that must not be compiled in."""
+    """`varying` are the paths of global numbers and containers that must not be compiled in."""
 
     trace: Trace
     #: What some parameters have turned out to equal, in terms of the others.
@@ -154,7 +157,7 @@ class Outside:
         is_container = kind in (tuple, list, dict) or (
             isinstance(value, tuple) and hasattr(value, "_make")
         )
-        if is_container and len(value) <= _MOST_MEMBERS:
+        if is_container and len(value) <= _MOST_MEMBERS and path not in self.varying:
             return self._container(path, value, label, is_argument)
         return Foreign(path, value, is_argument)
 
@@ -264,6 +267,22 @@ class Outside:
         if not isinstance(value, tuple):
             self.origins[id(own)] = own, path
         return own
+
+
+def lengths(fixed: Mapping[str, str]) -> set[tuple[str, str]]:
+    """The path of each list and dict that was taken apart, with the token of its length or keys."""
+    return {
+        (path, own)
+        for test, own in fixed.items()
+        if (found := re.fullmatch(r"(?:len|tuple)\((.*)\)", test))
+        and fixed.get(f"type({(path := found[1])})") in (token(list), token(dict))
+    }
+
+
+def without_contents(fixed: Mapping[str, str]) -> dict[str, str]:
+    """Without what it says of the contents of lists and dicts, which may grow with every call."""
+    texts = [t for p, _ in lengths(fixed) for t in (f"len({p})", f"tuple({p})", f"{p}[")]
+    return {test: own for test, own in fixed.items() if not any(t in test for t in texts)}
 
 
 def _package(value: Any) -> str:
