@@ -7,13 +7,14 @@ from pathlib import Path
 import dace
 import numpy as np
 import pytest
-from programs import CodeTuner, N, f64, regions, scale, set_code
+from programs import CodeTuner, N, f64, regions, scale, set_code, smooth
 from running import compiled, outputs
 from workloads import sparse_iteration
 
 from tuner import TunerError, tune
 from tuner.engine import arrays, floor, inputs, oracle
 from tuner.engine.scheduler import TaskScheduler
+from tuner.engine.tasks.whole_program import WholeProgram
 from tuner.frontends import reference
 from tuner.search.deadline import OutOfTime
 from tuner.transforms.graph import storage
@@ -86,6 +87,21 @@ def test_the_search_goes_on_after_the_leading_pipeline_fails(monkeypatch):
     data = tune(sleepy(20)[0], DATA, budget=900, candidates=6).report.data
     statuses = [each["status"] for each in data["cutouts"][0]["candidates"]]
     assert statuses.count("wrong") == 1 and statuses.count("ok") == len(statuses) - 1 > 1
+
+
+@pytest.mark.parametrize("is_hurried", [True, False])
+def test_with_little_time_the_first_batch_holds_only_the_tree(is_hurried, monkeypatch):
+    first, entrants = [], WholeProgram.entrants
+
+    def only_once(whole, task, *limits):
+        new = [] if first else entrants(whole, task, *limits)
+        first.extend((e.draft.steps[0].transform == "loop_tree", task.is_constant(e)) for e in new)
+        return new
+
+    monkeypatch.setattr(WholeProgram, "entrants", only_once)
+    monkeypatch.setattr(WholeProgram, "reserve", 3000 if is_hurried else 1)
+    tune(smooth, {"N": 300, "M": 300}, budget=5000)
+    assert first[:2] == [(True, True), (True, False) if is_hurried else (False, True)]
 
 
 def test_an_index_shrinks_with_the_sizes():

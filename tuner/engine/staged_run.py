@@ -116,8 +116,7 @@ class StagedRun:
         self._selector.settle(whole)
         if not self._selector.has_own_result and not self._pins:
             self._selector.settle(untouched)
-        # If the tree's search has run into the deadline, what is left is only its unused reserve.
-        if self._is_large and not (self._selector.has_own_result and self._run.scheduler.shortage):
+        if self._is_large:
             self._search_motifs(whole)
 
     def _prepared(self) -> WholeProgram:
@@ -171,10 +170,16 @@ class StagedRun:
             self._run.search(whole, share)
             whole.pace = pace
 
+    def _has_time_for_motifs(self, whole: WholeProgram) -> bool:
+        """Against a result of the tree's they need a real search, and more than the unused reserve
+        of one that has run into the deadline."""
+        if not self._selector.has_own_result:
+            return self._budget.left >= whole.settling
+        return not self._run.scheduler.shortage and self._budget.left >= 3 * whole.settling
+
     def _search_motifs(self, whole: WholeProgram) -> None:
         run = self._run
-        # Against a result of the tree's, motifs have a chance only with time for a real search.
-        if self._budget.left < whole.settling * (3 if self._selector.has_own_result else 1):
+        if not self._has_time_for_motifs(whole):
             run.scheduler.stop_because("the budget left no time to divide the program into motifs")
             return
         try:

@@ -123,6 +123,11 @@ class GpuProgram(WholeProgram):
         return new
 
     @property
+    def _is_hurried(self) -> bool:
+        """Further programs add little to a batch."""
+        return False
+
+    @property
     def held_back(self) -> float:
         return 0
 

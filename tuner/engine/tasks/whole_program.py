@@ -47,6 +47,7 @@ class WholeProgram(TaskSet[StagedTask]):
         self.tasks, self.leaderboard = [self.task], self.task.leaderboard
         self.floor = Floor(context, self.task)
         self._spots: dict[Entry, list[Spot]] = {}
+        self._is_postponed = False
 
     def _task(self, workload: Workload, search: StagedSearch) -> StagedTask:
         return StagedTask(self.context, workload, search)
@@ -106,23 +107,32 @@ class WholeProgram(TaskSet[StagedTask]):
     def entrants(self, task: StagedTask, count: int, deadline: float) -> list[Entry]:
         """The first batch has each route's expected best, and DaCe's best at constant sizes.
 
-        Where the graph is too large to search, that pipeline waits for a sign that it is needed.
+        Where the graph is too large to search, or time is short, it has only the first route's.
+        The pipeline then waits for a sign that it is needed.
         """
 
         def has_time() -> bool:
             return self.budget.spent < deadline
 
-        is_postponed = GRAPH not in task.space.routes
         if not task.batches:
-            new = task.propose(len(task.space.routes), has_time)
-            is_due = not new or (has_time() and not is_postponed)
+            has_graph, is_hurried = GRAPH in task.space.routes, self._is_hurried
+            self._is_postponed = is_hurried or not has_graph
+            new = task.propose(1 if is_hurried else len(task.space.routes), has_time)
+            if new and is_hurried and has_graph and task.space.constant and task.room > 0:
+                new.append(task.symbolic_variant(Point()))  # Later it would be built alone.
+            is_due = not new or (has_time() and not self._is_postponed)
             return new + (self.floor.at_constant_sizes() if is_due else [])
-        is_due = is_postponed and task.batches == 1 and not self._is_far_ahead
+        is_due = self._is_postponed and task.batches == 1 and not self._is_far_ahead
         if is_due and (new := self.floor.at_constant_sizes()):
             return new
         is_profiled = count > 2 and task.has_choices and self._is_worth_profiling
         spots = self.spots(self.leaderboard.leader) if is_profiled else []
         return task.propose(count, has_time, lambda knob: _weight(knob, spots))
+
+    @property
+    def _is_hurried(self) -> bool:
+        """The graph's first candidate takes about as long to make as DaCe's pipelines."""
+        return self.budget.left < 2 * self.reserve
 
     @property
     def _is_far_ahead(self) -> bool:
