@@ -23,7 +23,7 @@ from tree_reader import read_tree
 
 from tuner.errors import Illegal, describe
 from tuner.ir import paths
-from tuner.ir.cpp import Function
+from tuner.ir.cpu import CpuFunction
 from tuner.ir.printing import show
 from tuner.stages.tree.plan import Plan
 from tuner.stages.tree.schedule import schedule
@@ -114,7 +114,7 @@ def staged_steps(rng, program):
 def _write_out(program):
     """Raises `Illegal` for a tree that cannot be lowered."""
     strides = {name: array.strides for name, array in program.names.arrays.items()}
-    list(Function(program.names.copy(), strides).call(program.body, {}))
+    list(CpuFunction(program.names.copy(), strides).call(program.body, {}))
 
 
 def run_trials(seeds, folder, compile_every):

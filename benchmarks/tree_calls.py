@@ -18,12 +18,14 @@ from tree_reader import ARGUMENTS
 
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.cpp import Function, shape_of
+from tuner.ir.cpp import shape_of
+from tuner.ir.cpu import CpuFunction
 from tuner.ir.cuda_host import HostFunction
 from tuner.ir.expressions import Cast, Index, Literal, Load, Variable
 from tuner.ir.tree import Assign, If, Loop, Schedule, Team, While
 from tuner.measure import device, nvcc
 from tuner.measure.toolchain import Toolchain
+from tuner.transforms.loops.selects import BLEND, EAGER
 
 #: Values of `N` and `M`. The compiled ones fill several blocks, and a product gets threads.
 SIZES = ((0, 2), (1, 0), (2, 1), (3, 3), (8, 2))
@@ -41,8 +43,8 @@ _IN_PYTHON = {
     "({0} & {1})": "(bool({0}) & bool({1}))",
     "({0} | {1})": "(bool({0}) | bool({1}))",
     "tuner_runtime::threads()": str(_THREADS),
-    "tuner_runtime::blend({0}, {1}, {2})": "({2}, {1})[bool({0})]",
-    "bool(({0} & {1}) | (! {0} & {2}))": "({2}, {1})[bool({0})]",
+    BLEND: "({2}, {1})[bool({0})]",
+    EAGER[ex.SELECT]: "({2}, {1})[bool({0})]",
 }
 
 
@@ -247,7 +249,7 @@ def _definition(number, tree):
         return _ON_A_DEVICE.format(
             number=number, code=code, parameters=_PARAMETERS, buffers=buffers, name=name
         )
-    call = Function(tree.names.copy(), strides).call(tree.body, {n: n for n in ARGUMENTS})
+    call = CpuFunction(tree.names.copy(), strides).call(tree.body, {n: n for n in ARGUMENTS})
     return "\n".join([f"void tree{number}({_PARAMETERS}) {{", *call, "}"])
 
 

@@ -13,7 +13,7 @@ from running import assert_same, compiled, outputs, random_inputs
 from tuner.api import parsing
 from tuner.errors import Illegal
 from tuner.ir import dtypes, embedding, python_code
-from tuner.ir.cpp import Function
+from tuner.ir.cpu import CpuFunction
 from tuner.ir.expressions import Load
 from tuner.ir.lift import lift
 from tuner.ir.lower import lower
@@ -108,7 +108,7 @@ def test_expressions_have_the_types_that_the_compiler_gives_them():
         value = python_code.value_of(python_code.expression(code), lambda n, _, g=given: g[n])
         assert value.dtype or ("pi" in code and a not in dtypes.FLOATS), (code, a, b)
         if value.dtype:
-            actual = f"std::decay_t<decltype({Function(Names(), {}).value(value)})>"
+            actual = f"std::decay_t<decltype({CpuFunction(Names(), {}).value(value)})>"
             ours = dtypes.ctype(value.dtype)
             tests = (
                 f"{t}<{actual}> == {t}<{ours}>" for t in ("std::is_integral_v", "std::is_signed_v")

@@ -7,7 +7,6 @@ turn. Such an array gets room for the largest turn.
 
 import collections
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tuner.errors import Untunable
 from tuner.frontends.trace import Trace
@@ -27,11 +26,11 @@ def allocated_sizes(trace: Trace, body: Block) -> dict[str, tuple[Index, ...]]:
             places[name].add(around)
     found = {}
     for name, storage in trace.storages.items():
-        sizes, around = trace.allocated(storage), min(places[name], key=len, default=())
+        sizes, around = with_room(trace, storage.sizes), min(places[name], key=len, default=())
         is_nested = len(places[name]) > 1
         if around and (is_nested or name in reduced):
             largest = tuple(_largest(size, around) for size in sizes)
-            sizes = trace.allocated(replace(storage, sizes=largest))
+            sizes = with_room(trace, largest)
             if _is_set_inside(sizes, around[0]):
                 file, line = trace.places.get(around[-1], trace.place)
                 raise Untunable(
@@ -40,6 +39,23 @@ def allocated_sizes(trace: Trace, body: Block) -> dict[str, tuple[Index, ...]]:
                 )
         found[name] = sizes
     return found
+
+
+def with_room(trace: Trace, sizes: tuple[Index, ...]) -> tuple[Index, ...]:
+    """For the largest that the data can make them, unless that would be so for several."""
+    largest = tuple(_capacity(trace, size) for size in sizes)
+    return largest if sum(map(Index.__ne__, largest, sizes)) <= 1 else sizes
+
+
+def _capacity(trace: Trace, size: Index) -> Index:
+    """No less than the size, and as far as possible known before the data is read."""
+    parts = [
+        _capacity(trace, trace.ranges[term][factor > 0] * factor)
+        if term in trace.ranges
+        else Index(((term, factor),))
+        for term, factor in size.terms
+    ]
+    return sum(parts, index(size.constant))
 
 
 def _assignments(block: Block, around: _Around) -> Iterator[tuple[Assign, _Around]]:

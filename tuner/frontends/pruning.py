@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from tuner.frontends.allocation import with_room
 from tuner.frontends.trace import Break, Let, LibraryCall, Stop, Trace
 from tuner.ir.tree import Assign, Block, If, Statement
 
@@ -13,7 +14,9 @@ def pruned(trace: Trace, results: Iterable[str]) -> tuple[Block, set[str]]:
     def need(names: Iterable[str]) -> None:
         for name in set(names) - needed:
             needed.add(name)
-            for size in trace.allocated(trace.storages[name]) if name in trace.storages else ():
+            for size in (
+                with_room(trace, trace.storages[name].sizes) if name in trace.storages else ()
+            ):
                 needed.update(size.variables)
 
     def block(statements: Iterable[Statement]) -> Block:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import math
 import re
 import types
@@ -48,6 +49,11 @@ class Staged:
     def trace(self) -> Trace:
         return self.outside.trace
 
+    @functools.cached_property
+    def sizes(self) -> dict[str, tuple[Index, ...]]:
+        """With which each array is allocated."""
+        return allocated_sizes(self.trace, self.body)
+
     @property
     def arguments(self) -> list[Storage]:
         return [
@@ -68,7 +74,7 @@ class Staged:
         trace = self.trace
         known = {frozenset(size.variables for size in each.sizes) for each in self.arguments}
         shapes = {
-            (trace.allocated(each), each.dtype)
+            (self.sizes[each.name], each.dtype)
             for each in trace.storages.values()
             if each.name in self.used and each.sizes
         }
@@ -105,14 +111,13 @@ class Staged:
             sdfg.add_symbol(symbol, self.outside.symbols.get(symbol, dace.int64))
         for own, desc in (given or {}).items():
             names[own] = sdfg.add_datadesc(own, desc)
-        sizes = allocated_sizes(trace, self.body)
         for storage in trace.storages.values():
             if storage.name in self.used and storage.name not in (given or {}):
                 is_transient = not storage.path and storage.name not in names
                 label = (
                     trace.fresh(storage.label) if is_transient and storage.label else storage.name
                 )
-                storage = replace(storage, sizes=sizes[storage.name])
+                storage = replace(storage, sizes=self.sizes[storage.name])
                 desc = descriptor(storage, sdfg.symbols, is_transient=is_transient)
                 sdfg.add_datadesc(names.setdefault(storage.name, label), desc)
         GraphWriter(sdfg, trace, names).write(self.body, sdfg)

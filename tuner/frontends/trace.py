@@ -119,9 +119,10 @@ class Trace:
         self.limits: list[Any] = []
         #: By identity, the containers that a merge has copied, and that so must not change.
         self.sealed: dict[int, Any] = {}
+        #: The least and the greatest value of the variables that come from data.
+        self.ranges: dict[Expr, tuple[Index, Index]] = {}
         self._outermost = self.statements
         self._pending: list[weakref.ref[Tensor]] = []
-        self._ranges: dict[Expr, tuple[Index, Index]] = {}
         self._known: dict[Expr, Any] = {}
         self.status = self.allocate((), "int32", "status") if is_checked else None
         if self.status is not None:
@@ -383,23 +384,8 @@ class Trace:
         variable: Index = self.remembered(value, define)
         if within is not None:
             self.bounds.know(variable - within[0], within[1] - variable)
-            self._ranges[variable.operands[0]] = within
+            self.ranges[variable.operands[0]] = within
         return variable
-
-    def allocated(self, storage: Storage) -> tuple[Index, ...]:
-        """With room for its largest size, unless that would be so in several dimensions."""
-        sizes = tuple(map(self._capacity, storage.sizes))
-        return sizes if sum(map(Index.__ne__, sizes, storage.sizes)) <= 1 else storage.sizes
-
-    def _capacity(self, size: Index) -> Index:
-        """No less than the size, and as far as possible known before the data is read."""
-        parts = [
-            self._capacity(self._ranges[term][factor > 0] * factor)
-            if term in self._ranges
-            else Index(((term, factor),))
-            for term, factor in size.terms
-        ]
-        return sum(parts, index(size.constant))
 
     def error(self, kind: type, message: str) -> Any:
         file, line = self.place

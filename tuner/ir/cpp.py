@@ -1,9 +1,9 @@
-"""A loop tree as C++."""
+"""A loop tree as C++, as far as that is the same on every device."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tuner.errors import Illegal
@@ -12,7 +12,6 @@ from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load, Variable, index
 from tuner.ir.extents import extent
 from tuner.ir.printing import spell_sum
-from tuner.ir.products import as_product
 from tuner.ir.tree import (
     Array,
     Assign,
@@ -28,16 +27,7 @@ from tuner.ir.tree import (
     While,
 )
 
-#: A temporary of constant size goes on the stack up to this size, and all of them up to the next.
-_ONE_ON_STACK, _ALL_ON_STACK = 1 << 15, 1 << 18
-_ONE, _SHORT = index(1), 32
-#: On a CPU, DaCe's forms of these call the C library, which keeps a loop from being vectorised.
-_ON_INTEGERS = {
-    ex.MODULO: "tuner_runtime::floor_remainder({0}, {1})",
-    ex.FLOOR_DIVIDE: "tuner_runtime::floor_quotient({0}, {1})",
-}
-#: DaCe's forms of these are branches.
-_ON_FLAGS = {ex.MIN: "bool({0} & {1})", ex.MAX: "bool({0} | {1})"}
+_ONE = index(1)
 
 
 def shape_of(block: Block, name: str, names: Names) -> list[Index]:
@@ -72,21 +62,13 @@ def row_strides(shape: Iterable[Index]) -> tuple[Index, ...]:
 
 @dataclass
 class Function:
-    """Writes one C++ function: the whole program, or what a thread runs of a parallel loop."""
+    """Writes one C++ function. A subclass adds what its device has."""
 
     names: Names
     #: Of every array that is defined at this point.
     strides: dict[str, tuple[Index, ...]]
     _buffers: list[str] = field(default_factory=list)
     _stack: int = 0
-
-    def call(self, block: Block, given: Mapping[str, str], first: str = "") -> Iterator[str]:
-        """A lambda and its call. As parameters, its arrays are known not to overlap."""
-        lines = list(self._block(block))
-        parameters = [*filter(None, [first]), *(self.parameter(n, block.writes) for n in given)]
-        yield f"[=]({', '.join(parameters)}) __attribute__((noinline)) {{"
-        yield from indented([*self._buffers, *lines])
-        yield f"}}({', '.join([*first.split()[1:], *given.values()])});"
 
     def parameter(self, name: str, written: Container[str]) -> str:
         """The declaration of an array, a scalar or a variable that a function is given."""
@@ -99,8 +81,6 @@ class Function:
         match value:
             case Variable(name) | Literal(name) | Load(name, ()):
                 return name
-            case Load(dtype="bool") if self._is_for_cpu:
-                return f"tuner_runtime::is_set({self._element(value)})"
             case Load():
                 return self._element(value)
             case Cast(inner, dtype) if inner.dtype == "bool" and dtype in dtypes.FLOATS:
@@ -112,16 +92,10 @@ class Function:
             case Index():
                 return spell_sum(value, self._term)
         assert isinstance(value, Apply)
-        types = {each.dtype for each in value.arguments}
-        own = (
-            _ON_INTEGERS if types <= {"int32", "int64"} else _ON_FLAGS if types == {"bool"} else {}
-        )
-        template = own.get(value.operation) if self._is_for_cpu else None
-        return (template or value.operation).format(*map(self.value, value.arguments))
+        return value.operation.format(*map(self.value, value.arguments))
 
-    @property
-    def _is_for_cpu(self) -> bool:
-        return type(self) is Function
+    def _target(self, target: Load) -> str:
+        return self.value(target)
 
     def _element(self, element: Load) -> str:
         terms = [
@@ -165,43 +139,24 @@ class Function:
         yield self._allocate(name, math.prod(shape, start=_ONE))
 
     def _allocate(self, name: str, total: Index) -> str:
-        dtype = self.names.arrays[name].dtype
-        ctype, needed = dtypes.ctype(dtype), total.constant * dtypes.bytes_of(dtype)
-        if not total.terms and needed <= min(_ONE_ON_STACK, _ALL_ON_STACK - self._stack):
-            self._stack += needed
-            return f"alignas(64) {ctype} {name}[{total.constant}];"
-        buffer = self.names.fresh("buffer")
-        self._buffers.append(f"tuner_runtime::Buffer<{ctype}> {buffer};")
-        return f"{ctype} *__restrict__ const {name} = {buffer}.hold({self.value(total)});"
+        raise NotImplementedError
 
     def _statement(self, statement: Statement) -> Iterator[str]:
         match statement:
             case Assign(target, value, operator):
                 new = Apply(operator, (target, value), target.dtype) if operator else value
-                spell = self._element if target.indices and self._is_for_cpu else self.value
-                yield f"{spell(target)} = {self.value(new)};"
+                yield f"{self._target(target)} = {self.value(new)};"
             case If(condition, then, otherwise):
                 yield from self._braced(f"if ({self.value(condition)})", then)
                 yield from self._braced("else", otherwise) if otherwise else ()
             case While(condition, body):
                 yield from self._braced(f"while ({self.value(condition)})", body)
-            case Team():
-                yield from self._outlined("in_team(", statement)
-            case Loop(schedule=Schedule.THREADS):
-                call = f"on_threads({self.value(statement.stop)}, "
-                yield from self._outlined(call, statement, f"int64_t {statement.variable}")
-            case Loop(schedule=Schedule.PRODUCT):
-                yield from self._product(statement)
-            case Loop(body=body, schedule=schedule):
-                if _is_short_fill(statement):
-                    yield f"#pragma GCC unroll {_SHORT}"
-                elif schedule is Schedule.SIMD:
-                    yield "#pragma omp simd"
+            case Loop(body=body, schedule=Schedule.SERIAL):
                 yield from self._braced(self.loop_header(statement), body)
             case Verbatim(code):
                 yield code
-            case Launch():
-                raise Illegal("the tree has a kernel, and is not made for a GPU")
+            case Launch() | Team() | Loop():
+                raise Illegal("a part of the tree is made for another device")
 
     def loop_header(self, loop: Loop) -> str:
         name, start, stop = loop.variable, self.index(loop.start), self.index(loop.stop)
@@ -211,48 +166,6 @@ class Function:
         yield f"{header} {{"
         yield from indented(self._block(block))
         yield "}"
-
-    def _outlined(self, call: str, statement: Loop | Team, parameter: str = "") -> Iterator[str]:
-        """Passes the statement's body to a function of the runtime."""
-        shared = sorted((statement.body.reads | statement.writes) - statement.declared)
-        yield f"tuner_runtime::{call}[&]({parameter}) {{"
-        inner = Function(self.names, dict(self.strides))
-        yield from indented(inner.call(statement.body, {n: n for n in shared}, parameter))
-        yield "});"
-
-    def _product(self, nest: Loop) -> Iterator[str]:
-        product = as_product(nest)
-        i, j, k = (loop.variable for loop in (product.row, product.column, product.term))
-        ctype = dtypes.ctype(product.target.dtype)
-        rows, columns, terms = (
-            f"tuner_runtime::Range({self.value(loop.start)}, {self.value(loop.stop)})"
-            for loop in (product.row, product.column, product.term)
-        )
-        held = {name for name in nest.arrays if self.names.arrays[name].shape}
-        capture = ", ".join(["=", *(f"{name} = &{name}[0]" for name in sorted(held))])
-        for left, right in product.pairs:
-            flags = ", ".join(str(self._lies_along(f, k)).lower() for f in (left, right))
-            yield f"tuner_runtime::product<{ctype}, {flags}>({rows},"
-            yield f"    [{capture}](int64_t {i}) {{ return {terms}; }},"
-            yield f"    [{capture}](int64_t {i}) {{ return {columns}; }},"
-            yield f"    [{capture}](int64_t {i}, int64_t {k}) {{ return {self.value(left)}; }},"
-            yield f"    [{capture}](int64_t {k}, int64_t {j}) {{ return {self.value(right)}; }},"
-            target = f"-> {ctype} & {{ return {self.value(product.target)}; }}"
-            yield f"    [{capture}](int64_t {i}, int64_t {j}) {target});"
-
-    def _lies_along(self, factor: Expr, variable: str) -> bool:
-        return any(
-            stride == _ONE and variable in i.variables
-            for load in factor.loads()
-            if load.indices and len(load.variables) > 1
-            for i, stride in zip(load.indices, self.strides[load.array], strict=True)
-        )
-
-
-def _is_short_fill(loop: Loop) -> bool:
-    """Left as a loop, it would become a `memset`, and its array could not stay in registers."""
-    is_short = not loop.count.terms and loop.count.constant <= _SHORT
-    return is_short and all(isinstance(s, Assign) and not s.value.arrays for s in loop.body)
 
 
 def indented(lines: Iterable[str]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from tuner.ir import dtypes
 from tuner.ir.cpp import Function, indented
 from tuner.ir.cuda_kernel import KernelBody
 from tuner.ir.expressions import Expr, Index, Load
-from tuner.ir.tree import Assign, Block, Launch, Statement, Team
+from tuner.ir.tree import Assign, Block, Launch, Statement
 from tuner.measure.harness import SELF_CONTAINED
 
 _HEADERS = ("algorithm", "atomic", "cstdint", "cstring", "limits", "type_traits", "utility")
@@ -112,9 +112,7 @@ class HostFunction(Function):
     def _statement(self, statement: Statement) -> Iterator[str]:
         if isinstance(statement, Launch):
             yield from self._launch(statement)
-        elif isinstance(statement, Team) or (
-            isinstance(statement, Assign) and statement.target.indices
-        ):
+        elif isinstance(statement, Assign) and statement.target.indices:
             raise Illegal("a part of the tree is made for a CPU")
         else:
             yield from super()._statement(statement)

@@ -10,7 +10,7 @@ from dace import SDFG, Memlet, SDFGState, nodes
 
 from tuner.cutouts.nesting import code_outside_calls
 from tuner.errors import Illegal
-from tuner.ir.cpp import Function
+from tuner.ir.cpu import CpuFunction
 from tuner.ir.cuda_host import HostFunction
 from tuner.ir.printing import show
 from tuner.ir.tree import Block
@@ -24,7 +24,7 @@ _MANY = 2**40
 
 def embed(
     state: SDFGState,
-    function: Function,
+    function: CpuFunction | HostFunction,
     block: Block,
     symbols: Sequence[str],
     defined: Container[str],

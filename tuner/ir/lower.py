@@ -22,7 +22,8 @@ from tuner.cutouts.usage import is_short_lived
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.cpp import Function, row_strides, shape_of
+from tuner.ir.cpp import row_strides, shape_of
+from tuner.ir.cpu import CpuFunction
 from tuner.ir.cuda_host import HostFunction
 from tuner.ir.embedding import embed, mark_as_set, require_no_macros
 from tuner.ir.expressions import Apply, Expr, Index, Load, Variable
@@ -126,7 +127,7 @@ class _Lowering:
             dtype = dtypes.typeclass(self.names.arrays[name].dtype)
             self.sdfg.add_scalar(name, dtype, transient=True)
         state = _append(region, last, SDFGState("loop_tree", self.sdfg))
-        function = Function(self.names, dict(self._strides))
+        function: CpuFunction | HostFunction = CpuFunction(self.names, dict(self._strides))
         if self._on_gpu:
             function = HostFunction(self.names, function.strides, waits=self._has_calls)
         embed(state, function, part, self._arguments, self._defined)

@@ -177,10 +177,10 @@ def remove_branches(plan: Plan) -> None:
     for site in plan.sites():
         if site.loop.body.has_loops or not _has_branches(site.loop):
             continue
-        is_expected = bool(plan.trial("vectorise", site.path))
-        options = [is_expected, not is_expected]
-        if plan.trial("selects", site.path) and plan.choose("selects", options, site):
-            plan.attempt("selects", site.path)
+        if plan.trial("selects", site.path):
+            is_expected = bool(plan.trial("vectorise", site.path))
+            if plan.choose("selects", [is_expected, not is_expected], site):
+                plan.attempt("selects", site.path)
 
 
 def _has_branches(loop: Loop) -> bool:

@@ -1,0 +1,117 @@
+"""A loop tree for a CPU as C++: threads, SIMD loops and packed products."""
+
+from collections.abc import Iterator, Mapping
+
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.cpp import Function, indented
+from tuner.ir.expressions import Apply, Expr, Index, Load, index
+from tuner.ir.products import as_product
+from tuner.ir.tree import Assign, Block, Loop, Schedule, Statement, Team
+
+#: A temporary of constant size goes on the stack up to this size, and all of them up to the next.
+_ONE_ON_STACK, _ALL_ON_STACK = 1 << 15, 1 << 18
+_ONE, _SHORT = index(1), 32
+#: DaCe's forms of these call the C library, which keeps a loop from being vectorised.
+_ON_INTEGERS = {
+    ex.MODULO: "tuner_runtime::floor_remainder({0}, {1})",
+    ex.FLOOR_DIVIDE: "tuner_runtime::floor_quotient({0}, {1})",
+}
+#: DaCe's forms of these are branches.
+_ON_FLAGS = {ex.MIN: "bool({0} & {1})", ex.MAX: "bool({0} | {1})"}
+
+
+class CpuFunction(Function):
+    """The whole program, or what a thread runs of a parallel loop."""
+
+    def call(self, block: Block, given: Mapping[str, str], first: str = "") -> Iterator[str]:
+        """A lambda and its call. As parameters, its arrays are known not to overlap."""
+        lines = list(self._block(block))
+        parameters = [*filter(None, [first]), *(self.parameter(n, block.writes) for n in given)]
+        yield f"[=]({', '.join(parameters)}) __attribute__((noinline)) {{"
+        yield from indented([*self._buffers, *lines])
+        yield f"}}({', '.join([*first.split()[1:], *given.values()])});"
+
+    def value(self, value: Expr) -> str:
+        match value:
+            case Load(_, (_, *_), "bool"):
+                return f"tuner_runtime::is_set({self._element(value)})"
+            case Apply(operation, arguments):
+                types = {each.dtype for each in arguments}
+                own = _ON_INTEGERS if types <= {"int32", "int64"} else {}
+                if template := (_ON_FLAGS if types == {"bool"} else own).get(operation):
+                    return template.format(*map(self.value, arguments))
+        return super().value(value)
+
+    def _target(self, target: Load) -> str:
+        return self._element(target) if target.indices else target.array
+
+    def _allocate(self, name: str, total: Index) -> str:
+        dtype = self.names.arrays[name].dtype
+        ctype, needed = dtypes.ctype(dtype), total.constant * dtypes.bytes_of(dtype)
+        if not total.terms and needed <= min(_ONE_ON_STACK, _ALL_ON_STACK - self._stack):
+            self._stack += needed
+            return f"alignas(64) {ctype} {name}[{total.constant}];"
+        buffer = self.names.fresh("buffer")
+        self._buffers.append(f"tuner_runtime::Buffer<{ctype}> {buffer};")
+        return f"{ctype} *__restrict__ const {name} = {buffer}.hold({self.value(total)});"
+
+    def _statement(self, statement: Statement) -> Iterator[str]:
+        match statement:
+            case Team():
+                yield from self._outlined("in_team(", statement)
+            case Loop(schedule=Schedule.THREADS):
+                call = f"on_threads({self.value(statement.stop)}, "
+                yield from self._outlined(call, statement, f"int64_t {statement.variable}")
+            case Loop(schedule=Schedule.PRODUCT):
+                yield from self._product(statement)
+            case Loop(body=body, schedule=schedule):
+                if _is_short_fill(statement):
+                    yield f"#pragma GCC unroll {_SHORT}"
+                elif schedule is Schedule.SIMD:
+                    yield "#pragma omp simd"
+                yield from self._braced(self.loop_header(statement), body)
+            case _:
+                yield from super()._statement(statement)
+
+    def _outlined(self, call: str, statement: Loop | Team, parameter: str = "") -> Iterator[str]:
+        """Passes the statement's body to a function of the runtime."""
+        shared = sorted((statement.body.reads | statement.writes) - statement.declared)
+        yield f"tuner_runtime::{call}[&]({parameter}) {{"
+        inner = CpuFunction(self.names, dict(self.strides))
+        yield from indented(inner.call(statement.body, {n: n for n in shared}, parameter))
+        yield "});"
+
+    def _product(self, nest: Loop) -> Iterator[str]:
+        product = as_product(nest)
+        i, j, k = (loop.variable for loop in (product.row, product.column, product.term))
+        ctype = dtypes.ctype(product.target.dtype)
+        rows, columns, terms = (
+            f"tuner_runtime::Range({self.value(loop.start)}, {self.value(loop.stop)})"
+            for loop in (product.row, product.column, product.term)
+        )
+        held = {name for name in nest.arrays if self.names.arrays[name].shape}
+        capture = ", ".join(["=", *(f"{name} = &{name}[0]" for name in sorted(held))])
+        for left, right in product.pairs:
+            flags = ", ".join(str(self._lies_along(f, k)).lower() for f in (left, right))
+            yield f"tuner_runtime::product<{ctype}, {flags}>({rows},"
+            yield f"    [{capture}](int64_t {i}) {{ return {terms}; }},"
+            yield f"    [{capture}](int64_t {i}) {{ return {columns}; }},"
+            yield f"    [{capture}](int64_t {i}, int64_t {k}) {{ return {self.value(left)}; }},"
+            yield f"    [{capture}](int64_t {k}, int64_t {j}) {{ return {self.value(right)}; }},"
+            target = f"-> {ctype} & {{ return {self.value(product.target)}; }}"
+            yield f"    [{capture}](int64_t {i}, int64_t {j}) {target});"
+
+    def _lies_along(self, factor: Expr, variable: str) -> bool:
+        return any(
+            stride == _ONE and variable in i.variables
+            for load in factor.loads()
+            if load.indices and len(load.variables) > 1
+            for i, stride in zip(load.indices, self.strides[load.array], strict=True)
+        )
+
+
+def _is_short_fill(loop: Loop) -> bool:
+    """Left as a loop, it would become a `memset`, and its array could not stay in registers."""
+    is_short = not loop.count.terms and loop.count.constant <= _SHORT
+    return is_short and all(isinstance(s, Assign) and not s.value.arrays for s in loop.body)
