@@ -16,6 +16,7 @@ from tuner.transforms.kernels.residence import to_device
 from tuner.transforms.kernels.strip import strip
 from tuner.transforms.libraries.elementary import cheapen
 from tuner.transforms.libraries.pack import pack
+from tuner.transforms.loops.collapse import collapse, unravel
 from tuner.transforms.loops.columns import columns
 from tuner.transforms.loops.distribute import distribute
 from tuner.transforms.loops.interchange import interchange
@@ -34,11 +35,13 @@ from tuner.transforms.loops.teams import team_up
 from tuner.transforms.loops.tile import tile
 from tuner.transforms.loops.triangles import cut_triangle
 from tuner.transforms.loops.vectorise import vectorise
+from tuner.transforms.memory.flatten import flatten
 
 ON_PROGRAMS: dict[str, Callable[..., Program]] = {
     "normalise": normalise,
     "assume": assume,
     "fuse": fuse,
+    "flatten": flatten,
     "cheapen": cheapen,
     "hoist_powers": hoist_powers,
     "team_up": team_up,
@@ -46,6 +49,8 @@ ON_PROGRAMS: dict[str, Callable[..., Program]] = {
 }
 ON_LOOPS: dict[str, Callable[..., Block]] = {
     "interchange": interchange,
+    "collapse": collapse,
+    "unravel": unravel,
     "distribute": distribute,
     "cut_triangle": cut_triangle,
     "pack": pack,

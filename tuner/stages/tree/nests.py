@@ -16,6 +16,8 @@ _MAY_PACK, _SHOULD_PACK = 8, 32
 IN_CACHE = 60_000
 #: The processor follows this many streams through memory at once.
 _FEW_TERMS = 32
+#: A row up to this length fits a line of the cache.
+_COMPONENTS = 8
 
 
 def order_by_stride(plan: Plan) -> None:
@@ -139,7 +141,7 @@ def _memory_cost(site: Site, innermost: Loop) -> float:
     weights = {0: 0.5, 1: 1, None: 5}
     total = 0.0
     for element, times in site.sizes.elements(site.loop):
-        step = cost.stride(element, innermost.variable, site.scope.names)
+        step = _stride(site, element, innermost)
         total += times * weights.get(step, 5 + (step or 0))
     is_repeating = not _is_contiguous(site, innermost)
     return total * (4 if is_repeating else 1)
@@ -147,7 +149,16 @@ def _memory_cost(site: Site, innermost: Loop) -> float:
 
 def _is_contiguous(site: Site, loop: Loop) -> bool:
     elements = site.sizes.elements(site.loop)
-    return any(cost.stride(each, loop.variable, site.scope.names) == 1 for each, _ in elements)
+    return any(_stride(site, each, loop) == 1 for each, _ in elements)
+
+
+def _stride(site: Site, element: Load, loop: Loop) -> int | None:
+    """One component of each short row, as in `a[i, j, 0]`, is as good as adjacent."""
+    step = cost.stride(element, loop.variable, site.scope.names)
+    length = site.scope.names.arrays[element.array].shape[-1]
+    is_short = length is not None and not length.terms and length.constant <= _COMPONENTS
+    is_next = element.indices[1:] and element.indices[-2].factor(loop.variable) in (1, -1)
+    return 1 if step == 2 and is_short and is_next and not element.indices[-1].terms else step
 
 
 def cut_triangles(plan: Plan) -> None:

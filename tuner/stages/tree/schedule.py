@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tuner.ir.printing import show
-from tuner.stages.tree import kernels, lanes, nests, physics, sweeps, threads
+from tuner.stages.tree import kernels, lanes, nests, physics, rows, sweeps, threads
 from tuner.stages.tree.plan import Plan
 
 #: The answers of a knob, each with the options of its step, or `None` to leave the step out.
@@ -20,6 +20,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     """The plan starts from a normalised tree."""
     physics.block_physics(plan, on_gpu=False)
     _on_the_whole(plan, "recomputing", "normalise", _RECOMPUTING)
+    rows.unravel_loops(plan)
     nests.make_panels(plan)
     nests.cut_triangles(plan)
     nests.order_by_stride(plan)
@@ -35,6 +36,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
         plan.attempt("normalise", ())
     if may_approximate:
         _on_the_whole(plan, "cheaper functions", "cheapen", {True: (), False: None})
+    rows.collapse_short_rows(plan)
     nests.block_columns(plan)
     lanes.peel_boundaries(plan)
     lanes.sink_loops(plan)
