@@ -25,3 +25,7 @@ def may_overlap(one: Any, other: Any) -> bool:
 
 def wait_for_device() -> None:
     sys.modules["cupy"].cuda.runtime.deviceSynchronize()
+
+
+def is_first_device_current() -> bool:
+    return not sys.modules["cupy"].cuda.runtime.getDevice()

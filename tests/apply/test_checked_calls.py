@@ -186,3 +186,18 @@ def test_threads_run_at_once_with_their_own_buffers_and_returned_arrays(tmp_path
     np.testing.assert_allclose(results, np.outer(2 * np.exp(values), np.ones(5000)))
     gc.collect()
     np.testing.assert_allclose(program(np.zeros(5000)), 2)
+
+
+@pytest.mark.parametrize("dtype", [dace.complex64, dace.complex128])
+def test_a_complex_number_arrives_whole(dtype):
+    @dace.program
+    def turn(z: dtype[N], before: dace.float64, k: dtype, later: dace.float64):
+        z[:] = z * k + (before - later)
+
+    sdfg = turn.to_sdfg()
+    sdfg.name += f"_{uuid.uuid4().hex}"
+    compiled, z = checked.check_calls(sdfg).compile(), np.ones(3, dtype.type)
+    compiled(z, 5.0, 2 + 3j, 1.0)
+    assert list(z) == [6 + 3j] * 3
+    compiled.fast_call(*compiled.construct_arguments(z, 1.0, 1j, 1.0))
+    assert list(z) == [-3 + 6j] * 3

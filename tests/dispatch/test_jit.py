@@ -285,6 +285,51 @@ def test_results_have_numpys_memory_order(order):
     assert [each.strides for each in agree(turned, (u,))(u)] == [e.strides for e in turned(u)]
 
 
+def in_storage_order(u):
+    t = u * u + 1
+    return t.ravel(order="K") * 2
+
+
+def marked(u):
+    t = u * u + 1
+    t.ravel()[::3] = 0
+    return t
+
+
+def marked_across(u):
+    return marked(u.T), marked(u[:, np.array([2, 0, 1])])
+
+
+@pytest.mark.parametrize("function", [in_storage_order, marked, marked_across])
+def test_code_that_sees_the_memory_order_follows_each_argument(function):
+    fast, block = tuner.jit(function), rng.random((5, 6, 7))
+    for u in (block, block.T[1:-1, :, ::2], block[::-1, 1:], block.transpose(1, 0, 2)):
+        assert not differences(fast(u), function(u))
+
+
+def test_a_slice_of_a_fortran_array_gives_a_fortran_array():
+    def doubled(u):
+        out = np.zeros((4, 3)) + u[:4, :3].T.sum()
+        flat = np.zeros((4, 3))
+        flat.ravel()[::2] = 1
+        return u * 2, out + flat
+
+    fast, u = agree(doubled, (np.ones((5, 6)),)), np.ones((7, 8), order="F")[1:-1, 1:-1]
+    assert fast(u)[0].flags.fnc and not fast.refusals
+
+
+def test_an_argument_that_overlaps_itself_is_left_to_python():
+    def count(a):
+        for i in range(len(a)):
+            a[i] += 1
+
+    fast, cell = tuner.jit(count), np.zeros(1)
+    for _ in range(2):
+        fast(np.lib.stride_tricks.as_strided(cell, (9,), (0,)))
+        fast(np.zeros(20)[::2])
+    assert cell[0] == 18 and fast._family.latest and not fast.refusals
+
+
 def test_a_write_that_the_compiled_program_lacks_keeps_the_function_in_python(monkeypatch):
     def counting(a, b):
         np.asarray(a)[0] += 1

@@ -171,6 +171,46 @@ def exceptions_across_a_split(a, d):
     return found
 
 
+@called_with((LINE,), (LINE,), is_whole=False)
+def closures_across_a_split(u):
+    dt = 0.1
+    rate = lambda x: -dt * x  # noqa: E731
+    scaled = (x * dt for x in range(3))
+    for _ in range(3):
+        u = u + np.sort(rate(u)) + next(scaled)
+        dt = dt / 2
+    return u
+
+
+@called_with((LINE,), is_whole=False)
+def arrays_without_dimensions(a):
+    total = np.array((a * a).sum())
+    kept = total
+    total += np.median(a)
+    other = np.asarray((a * 2).sum())
+    other[...] = np.median(a)
+    return kept + 0, other + 0
+
+
+@called_with((GRID,), is_whole=False)
+def views_of_whole_arrays(a):
+    b = a * a
+    flat, fixed = b[:], a[...]
+    flat.resize(12)
+    fixed.setflags(write=False)
+    a += 1
+    return b
+
+
+def inner(a):
+    return np.sort(a)
+
+
+@called_with((LINE,), is_whole=False)
+def a_helper_named_like_a_wrapper(a):
+    return inner(a * 2) + 1
+
+
 def outcome(function, call):
     """A strided argument stays strided."""
     own = [

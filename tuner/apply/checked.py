@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import dace
+import numpy as np
 from dace.codegen.compiled_sdfg import CompiledSDFG
 
 from tuner import dace_quirks, signature
@@ -43,6 +44,8 @@ class CheckedProgram(CompiledSDFG):
 
     _parameters: Parameters
     _packers: dict[str, Callable[[Any], Any]] | None
+    #: The complex numbers among its arguments. DaCe is told that they are real.
+    _complex: list[str]
     _in_use: threading.Lock
     _may_have_spares: bool
     _idle: list["CheckedProgram"]
@@ -52,6 +55,8 @@ class CheckedProgram(CompiledSDFG):
     def of(compiled: CompiledSDFG) -> "CheckedProgram":
         sdfg, compiled.__class__ = compiled.sdfg, CheckedProgram
         compiled._parameters, compiled._packers = Parameters(sdfg), _packers(compiled._typedict)
+        compiled._complex = [n for n, desc in compiled._typedict.items() if _is_complex(desc)]
+        compiled._typedict |= {n: dace.data.Scalar(dace.float64) for n in compiled._complex}
         compiled._in_use, compiled._idle = threading.Lock(), []
         has_own_state = any(
             block.as_string
@@ -87,13 +92,21 @@ class CheckedProgram(CompiledSDFG):
                 f"'{name}' has the strides {array.strides}, and fast_call needs aligned, native "
                 f"numbers with the strides {copied.strides}. An ordinary call takes any order."
             )
-        return super().construct_arguments(**call.values)
+        return self._converted(call.values)
+
+    def _converted(self, values: dict[str, Any]) -> Any:
+        """DaCe would pass a complex number as a real one, and in other registers."""
+        passed, at_start = super().construct_arguments(**values | dict.fromkeys(self._complex, 0.0))
+        pairs = {id(passed[self._sig.index(name)]): _pair(values[name]) for name in self._complex}
+        return tuple(tuple(pairs.get(id(a), a) for a in each) for each in (passed, at_start))
 
     def safe_call(self, *args: Any, **kwargs: Any) -> Any:
         """DaCe's other process has no checks, and gets a copy of each array."""
         call = self._parameters.bind(args, kwargs)
         if call.copies or call.has_views:
             raise ValueError("safe_call takes no views, and no arrays in another memory order.")
+        if self._complex:
+            raise ValueError("safe_call takes complex numbers only in arrays.")
         return super().safe_call(**call.values)
 
     def finalize(self) -> None:
@@ -115,7 +128,7 @@ class CheckedProgram(CompiledSDFG):
             symbols = [value for name, value in packed.items() if name in self._free_symbols]
             self._lastargs = tuple(packed.values()), tuple(symbols)
         else:
-            self._lastargs = super().construct_arguments(**call.values)
+            self._lastargs = self._converted(call.values)
         self.fast_call(*self._lastargs, do_gpu_check=True)
         return self.convert_return_values()
 
@@ -127,6 +140,19 @@ class CheckedProgram(CompiledSDFG):
         spare._is_spare = True
         dace_quirks.forget_calls(spare)
         return spare
+
+
+def _is_complex(desc: dace.data.Data) -> bool:
+    is_on_host = type(desc) is dace.data.Scalar and desc.storage != dace.StorageType.GPU_Global
+    return is_on_host and desc.dtype in (dace.complex64, dace.complex128)
+
+
+def _pair(number: np.complexfloating) -> ctypes.Structure:
+    part = np.ctypeslib.as_ctypes_type(number.real.dtype)
+    pair: type[ctypes.Structure] = type(
+        "Pair", (ctypes.Structure,), {"_fields_": [("real", part), ("imag", part)]}
+    )
+    return pair(number.real, number.imag)
 
 
 def _packers(parameters: dict[str, dace.data.Data]) -> dict[str, Callable[[Any], Any]] | None:

@@ -19,7 +19,13 @@ from dace import SDFG
 from tuner import dace_quirks, signature
 from tuner.api.tune import DEFAULT_BUDGET, Parsed, tune
 from tuner.apply.checked import load
-from tuner.cupy_arrays import host_copy, is_ndarray, is_on_device, may_overlap
+from tuner.cupy_arrays import (
+    host_copy,
+    is_first_device_current,
+    is_ndarray,
+    is_on_device,
+    may_overlap,
+)
 from tuner.cutouts.hosting import validate_anywhere
 from tuner.dispatch import splitting
 from tuner.dispatch.entry import Declined, entry_of
@@ -43,6 +49,7 @@ from tuner.measure.kernel import Kernel
 from tuner.measure.measurer import open_measurer
 from tuner.reporting import report as reports
 from tuner.search.deadline import OutOfTime, within
+from tuner.strides import axes_by_stride, may_overlap_itself, memory_order
 from tuner.tuners.checks import check_limits
 
 #: Seconds of the budget for the last build, and for the race against Python.
@@ -98,7 +105,9 @@ def make_variant(
     if any(may_overlap(*pair) and any(a is w for a in pair for w in written) for pair in pairs):
         return None
     is_writeable = all(is_on_device(each) or each.flags.writeable for each in written)
-    if not all(each.size for each in arrays) or not is_writeable:
+    is_writeable &= not any(map(may_overlap_itself, written))
+    is_elsewhere = any(map(is_on_device, arrays)) and not is_first_device_current()
+    if not all(each.size for each in arrays) or not is_writeable or is_elsewhere:
         return None
     started = time.monotonic()
     try:
@@ -176,6 +185,7 @@ class _Tuning:
             least = min(max(_LEAST_FOR_A_PART, _FOR_AN_ASSIGNMENT * size), self._budget)
             self._budget = max(least, (self._budget - family.spent) / 2)
         self._started, self._python_seconds = time.monotonic(), math.inf
+        self._axes: dict[str, list[int]] = {}
 
     def variant(self, variant: Variant) -> Variant | None:
         try:
@@ -222,7 +232,9 @@ class _Tuning:
                 is_numpys = isinstance(own, np.ndarray | np.generic)
                 storage.is_on_device = is_on_device(own) or (takes_cupy and not is_numpys)
                 if is_ndarray(own) and own.flags.c_contiguous != own.flags.f_contiguous:
-                    storage.order = "C" if own.flags.c_contiguous else "F"
+                    storage.order = memory_order(own)
+                elif is_ndarray(own) and self._is_part and memory_order(own) == "K":
+                    self._axes[storage.name] = axes_by_stride(own)
                 value = host_copy(own)
                 shape = tuple(staged.trace.bounds.hint(size) or 0 for size in storage.sizes)
                 if value.shape != shape or (shape and value.dtype != storage.dtype):
@@ -282,6 +294,7 @@ class _Tuning:
                     s in written,
                     s.must_be_dense,
                     s.is_on_device,
+                    s.is_permuted,
                 )
                 for s in staged.arguments
             ],
@@ -293,6 +306,7 @@ class _Tuning:
                     [as_python(n) for n in s.sizes],
                     s.order,
                     s.is_on_device,
+                    self._axes.get(s.name),
                 )
                 for s in staged.results.outputs
             ],

@@ -24,6 +24,7 @@ from tuner.dispatch.variant import Compiled, Output, Passed, Variant
 from tuner.errors import TunerError
 from tuner.frontends.tokens import token
 from tuner.measure.kernel import cuda_error
+from tuner.strides import may_overlap_itself, memory_order
 
 
 class Declined(enum.Enum):
@@ -136,6 +137,8 @@ def entry_of(variant: Variant, count: int, library: Path) -> Callable[..., Any]:
         "math": math,
         "MEMORY": _MEMORY,
         "view": _view,
+        "memory_order": memory_order,
+        "may_overlap_itself": may_overlap_itself,
         "modules": sys.modules,
         "is_device": _is_device,
         **Declined.__members__,
@@ -159,11 +162,10 @@ def _checks(compiled: Compiled) -> Iterator[str]:
         yield "cupy = modules['cupy']"
     for each in compiled.arguments:
         yield f"{each.name} = {each.path}"
-    for name, _, _, order, *_ in arrays:
-        if order == "F":
-            yield f"if not {name}.flags.f_contiguous: return OTHER_KIND"
-        else:
-            yield f"if {name}.flags.fnc: return OTHER_KIND"
+    for name, _, _, order, *_, is_permuted in arrays:
+        is_dense = False if is_permuted else f"{name}.flags.{str(order).lower()}_contiguous"
+        wanted = "K" if is_permuted else order
+        yield f"if not {is_dense} and memory_order({name}) != {wanted!r}: return OTHER_KIND"
     bound = {value: path for path, value in reversed(compiled.integers) if value.isidentifier()}
     for name, path in bound.items():
         yield f"{name} = int({path})"
@@ -185,7 +187,8 @@ def _checks(compiled: Compiled) -> Iterator[str]:
     for one, other in itertools.combinations(arrays, 2):
         if (one.is_written or other.is_written) and one.is_on_device == other.is_on_device:
             a, b = one.name, other.name
-            is_apart = f"{a}.base is None and {b}.base is None and {a} is not {b}"
+            # Some of CuPy's views have no base.
+            is_apart = not one.is_on_device and f"{a}.base is {b}.base is None and {a} is not {b}"
             may_overlap = f"{_module(one)}.may_share_memory({a}, {b})"
             yield f"if not ({is_apart}) and {may_overlap}: return USE_PYTHON"
 
@@ -214,7 +217,10 @@ def _call(compiled: Compiled, fields: list[str]) -> Iterator[str]:
         is_ready = f"(v := {each.name}.flags).{str(each.order).lower()}_contiguous"
         is_ready += "" if each.is_on_device else " and v.aligned"
         copying = f"{each.name} = {each.name}.copy({each.order!r})"
-        yield f"if not ({is_ready}): {'return USE_PYTHON' if each.must_be_dense else copying}"
+        yield f"if not ({is_ready}):"
+        if each.is_written:
+            yield f"    if may_overlap_itself({each.name}): return USE_PYTHON"
+        yield f"    {'return USE_PYTHON' if each.must_be_dense else copying}"
         if each.is_written and compiled.has_limits:
             # It is copied back only if the program gets through.
             yield f"if {each.name} is {each.path}: {copying}"
@@ -238,4 +244,7 @@ def _results(compiled: Compiled) -> Iterator[str]:
         yield f"if v := {compiled.status}.item():"
     for status, exception in enumerate(compiled.raised, 1):
         yield f"    if v == {status}: raise {exception}"
+    for name, *_, axes in compiled.outputs:
+        if axes:
+            yield f"{name} = {name}.transpose({axes}).copy().transpose({np.argsort(axes).tolist()})"
     yield f"return {compiled.returned}"

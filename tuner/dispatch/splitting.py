@@ -78,7 +78,8 @@ class Split:
         assert isinstance(node, ast.FunctionDef)
         self._function, self._node, self._compiled, self._helper = function, node, compiled, helper
         self._culprit = list(ast.walk(node))[culprit]
-        self._own = frozenset(syntax.parameters(node)).union(*map(syntax.assigned, node.body))
+        self._changed = frozenset[str]().union(*map(syntax.assigned, node.body))
+        self._own = self._changed.union(syntax.parameters(node))
         self._captured = syntax.captured(node)
         #: By the first statement of each.
         self.parts: dict[ast.stmt, Any] = {}
@@ -104,7 +105,7 @@ class Split:
         self, place: ast.stmt, names: Sequence[str], body: list[ast.stmt], cells: dict[str, Any]
     ) -> types.FunctionType:
         original = self._function
-        text = f"def around({', '.join(cells)}):\n    def inner({', '.join(names)}): body"
+        text = f"def around({', '.join(cells)}):\n    def inner__({', '.join(names)}): body"
         (around,) = statements_like(place, text, body=body)
         code = compile(ast.Module([around], []), original.__code__.co_filename, "exec")
         for _ in range(2):
@@ -134,7 +135,7 @@ class Split:
         is_jump = bool(syntax.jumps(node)) and not isinstance(node, ast.Return)
         is_foreign = self._culprit in inside or any(isinstance(n, _NEVER_COMPILED) for n in inside)
         is_seen = bool(syntax.assigned(node) & self._captured)
-        return is_jump or is_foreign or is_seen
+        return is_jump or is_foreign or is_seen or bool(syntax.read_later(node) & self._changed)
 
     def _kept(self, node: ast.stmt, after: frozenset[str]) -> ast.stmt:
         if isinstance(node, ast.With) and not _QUIET.fullmatch(ast.unparse(node.items[0])):

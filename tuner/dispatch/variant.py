@@ -15,6 +15,7 @@ class Passed(NamedTuple):
     is_written: bool
     must_be_dense: bool
     is_on_device: bool
+    is_permuted: bool
 
 
 class Output(NamedTuple):
@@ -25,6 +26,8 @@ class Output(NamedTuple):
     sizes: list[str]
     order: str
     is_on_device: bool
+    #: If Python goes on with it in neither C nor Fortran order: its axes, the outermost first.
+    axes: list[int] | None
 
 
 @dataclass

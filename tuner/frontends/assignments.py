@@ -95,6 +95,8 @@ class Assigner(Evaluator):
             return
         if isinstance(old, list | dict | set):
             raise Refusal("a container is changed by an operator. Assign a new one")
+        if isinstance(old, Tensor) and old.is_boxed:
+            raise Refusal("an array without dimensions is changed in place. Assign a new value")
         if is_array(old) and (old.storage or old.is_named or not isinstance(owner, Tensor)):
             into(self.trace.stored(old), self.operate(sign, old, other))
             return

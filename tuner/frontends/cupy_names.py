@@ -59,5 +59,9 @@ def _array_module(*arrays: Any) -> Any:
 
 def _uploaded(function: Any, *args: Any, **options: Any) -> Tensor:
     array: Tensor = TRANSLATIONS[function](*args, **options)
-    is_from_host = array.storage and array.storage.path and not array.storage.is_on_device
-    return current.get().copy(array) if is_from_host else array
+    storage = array.storage
+    if storage is None or storage.is_on_device:
+        return array
+    uploaded = current.get().copy(array)
+    uploaded.views = None if storage.path else storage  # A temporary may be on either side.
+    return uploaded

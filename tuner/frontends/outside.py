@@ -24,6 +24,7 @@ from tuner.frontends.tokens import token
 from tuner.frontends.trace import Trace, type_name
 from tuner.frontends.values import TRANSLATIONS, Refusal, Storage, Tensor, integer, members
 from tuner.ir.expressions import Index, index
+from tuner.strides import memory_order
 
 #: Their contents are taken as they are, and their functions have no effects but their results.
 LIBRARIES = (
@@ -63,6 +64,9 @@ class Foreign:
             raise self.refusal()
         return True
 
+    def __len__(self) -> int:
+        raise self.refusal()
+
     def __iter__(self) -> Any:
         raise self.refusal()
 
@@ -73,6 +77,11 @@ class Foreign:
         raise self.refusal()
 
     def refusal(self) -> Refusal:
+        if type(self.value) in (list, dict):
+            return Refusal(
+                f"a {type(self.value).__name__} is not compiled if its length keeps changing or "
+                f"exceeds {_MOST_MEMBERS}, or a key is no string or integer. Pass an array"
+            )
         return Refusal(
             f"this use of a {type(self.value).__name__} is not compiled. Pass NumPy's arrays"
         )
@@ -216,9 +225,11 @@ class Outside:
                 own = self._parameter(f"{name}n{axis}", size, is_size=True)
             self.integers.append((f"{path}.shape[{axis}]", own))
             sizes.append(own)
-        order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"
+        order = memory_order(value)
         self.examples[name] = value
-        storage = Storage(name, type_name(value.dtype), tuple(sizes), order, path)
+        storage = Storage(name, type_name(value.dtype), tuple(sizes), order.replace("K", "C"), path)
+        storage.is_permuted, storage.is_laid_out = order == "K", True
+        self.trace.has_other_orders |= storage.is_permuted
         storage.is_on_device = is_on_device(value)
         return self.trace.declare(storage)
 

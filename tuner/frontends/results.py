@@ -47,11 +47,14 @@ class Results:
         """`place` is the Python expression for the value, in terms of `result`."""
         if id(value) in self.outside.origins:
             return self.outside.origins[id(value)][1]
-        if self.keeps_identity and isinstance(value, list | dict | Instance):
+        is_boxed = self.keeps_identity and isinstance(value, Tensor) and value.is_boxed
+        if is_boxed or (self.keeps_identity and isinstance(value, list | dict | Instance)):
             if id(value) in self._containers or id(value) in self.outside.trace.sealed:
                 raise Unreturnable("a container with two names cannot leave compiled code", value)
             self._containers.add(id(value))
         match value:
+            case Tensor() if is_boxed:
+                return f"np.array({self._number(value, place)})"
             case Tensor():
                 return self._array(value, place) if value.sizes else self._number(value, place)
             case Foreign(path):
@@ -122,7 +125,7 @@ class Results:
                 self.outputs[storage] = self.outputs.get(storage) or place
                 matrices = [s.order for s in trace.storages.values() if s.path and s.sizes[1:]]
                 storage.order = "F" if set(matrices) == {"F"} else storage.order
-            return storage.path or storage.name
+            return f"{storage.path or storage.name}{'.view()' * value.is_view}"
         if storage.path is None and self._users.count(storage) == 1:
             return self._array(as_type(value, value.dtype), place)
         assert isinstance(value.element, Load)

@@ -11,6 +11,8 @@ Definition = ast.FunctionDef | ast.Lambda
 #: The attribute in which a function that was made from a syntax tree has that tree.
 DEFINITION = "definition__"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+#: These go through a generator at once.
+_CONSUMERS = frozenset({"sum", "min", "max", "any", "all", "tuple", "list", "sorted"})
 _LOOPS = (ast.For, ast.While)
 
 
@@ -107,9 +109,18 @@ def loaded(node: ast.AST) -> frozenset[str]:
 
 @functools.lru_cache(512)
 def captured(function: Definition) -> frozenset[str]:
-    """The names that nested functions read, which they may do at any time."""
+    """The names that nested functions and generators read, which they may do at any time."""
     inner = (n for each in body_of(function) for n in own_nodes(each) if isinstance(n, _SCOPES))
-    return frozenset().union(*(_free(each) for each in inner))
+    return frozenset().union(*map(_free, inner), *map(read_later, body_of(function)))
+
+
+def read_later(statement: ast.AST) -> frozenset[str]:
+    """The names that its lambdas and generators may read after it has ended."""
+    nodes = list(own_nodes(statement))
+    calls = (n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func) in _CONSUMERS)
+    used_up = [each for call in calls for each in call.args]
+    lazy = (n for n in nodes if isinstance(n, ast.Lambda | ast.GeneratorExp) and n not in used_up)
+    return frozenset().union(*map(_free, lazy))
 
 
 def _free(node: ast.AST) -> frozenset[str]:

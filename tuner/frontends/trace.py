@@ -113,6 +113,8 @@ class Trace:
         self.is_settling = False
         #: Whether sizes that are not known to be equal are compared while the program runs.
         self.compares_sizes = False
+        #: Whether NumPy may have laid out a temporary in another order than its storage's.
+        self.has_other_orders = False
         #: Under `jit`: what computes numbers before the program starts.
         self.caller: Any = None
         #: The failures that Python would not have, so that it must go over the call again.
@@ -222,9 +224,11 @@ class Trace:
             own = self.allocate(tensor.sizes, tensor.type)
             self.for_each(tensor.sizes, lambda at: Assign(_place(own, at), tensor.at(at)))
             tensor.element, tensor.storage = own.element, own.storage
+            assert own.storage is not None
+            own.storage.is_laid_out = tensor.is_laid_out
             if tensor.views is not None and tensor.is_named:
                 tensor.views.frozen_by = self.statement
-            if tensor.views is not None and own.storage is not None:
+            if tensor.views is not None:
                 own.storage.frozen_by = self.statement
         assert tensor.storage is not None
         tensor.storage.label = tensor.storage.label or label

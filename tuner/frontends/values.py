@@ -93,6 +93,10 @@ class Storage:
     must_be_dense: bool = False
     #: For an argument or a result: whether it is an array of CuPy's.
     is_on_device: bool = False
+    #: For an argument: whether it has its axes in neither C nor Fortran order.
+    is_permuted: bool = False
+    #: Whether the caller or the function chose its order. Otherwise NumPy follows the operands.
+    is_laid_out: bool = False
 
 
 def axes(rank: int) -> list[Index]:
@@ -141,6 +145,12 @@ class Tensor:
         self.is_named = False
         #: For a formula that NumPy would give as a view, such as `.real`: the array behind it.
         self.views: Storage | None = None
+        #: Whether NumPy would make a new object of it, even where it shows a whole array.
+        self.is_view = False
+        #: For a formula: what its storage will say of this.
+        self.is_laid_out = False
+        #: For a number: whether NumPy has it as an array without dimensions.
+        self.is_boxed = False
         #: For a number that follows from the arguments alone: the Python expression for it.
         self.text: str | None = None
         #: For a truth value: what is at least zero if it is false, and if it is true.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.cpp import Function, indented
-from tuner.ir.expressions import Apply, Expr, Index, Load, index
+from tuner.ir.expressions import Apply, Cast, Expr, Index, Load, index
 from tuner.ir.products import as_product
 from tuner.ir.tree import Assign, Block, Loop, Schedule, Statement, Team
 
@@ -19,10 +19,13 @@ _ON_INTEGERS = {
 }
 #: DaCe's forms of these are branches.
 _ON_FLAGS = {ex.MIN: "bool({0} & {1})", ex.MAX: "bool({0} | {1})"}
+_COSINES = {"cos({0})", "cosf({0})", "dace::math::cos({0})"}
 
 
 class CpuFunction(Function):
     """The whole program, or what a thread runs of a parallel loop."""
+
+    _is_in_lanes = False
 
     def call(self, block: Block, given: Mapping[str, str], first: str = "") -> Iterator[str]:
         """A lambda and its call. As parameters, its arrays are known not to overlap."""
@@ -36,6 +39,11 @@ class CpuFunction(Function):
         match value:
             case Load(_, (_, *_), "bool"):
                 return f"tuner_runtime::is_set({self._element(value)})"
+            case Cast(number, "float64") if self._is_in_lanes and number.dtype == "int64":
+                return f"tuner_runtime::to_double({self.value(number)})"
+            case Apply(operation, (angle,)) if operation in _COSINES:
+                if self._is_in_lanes and angle.dtype in dtypes.FLOATS:
+                    return operation.format(f"tuner_runtime::unsigned_angle({self.value(angle)})")
             case Apply(operation, arguments):
                 types = {each.dtype for each in arguments}
                 own = _ON_INTEGERS if types <= {"int32", "int64"} else {}
@@ -70,7 +78,9 @@ class CpuFunction(Function):
                     yield f"#pragma GCC unroll {_SHORT}"
                 elif schedule is Schedule.SIMD:
                     yield "#pragma omp simd"
+                self._is_in_lanes = schedule is Schedule.SIMD
                 yield from self._braced(self.loop_header(statement), body)
+                self._is_in_lanes = False
             case _:
                 yield from super()._statement(statement)
 

@@ -24,6 +24,11 @@ def bytes_of(dtype: str) -> int:
     return np.dtype(dtype).itemsize
 
 
+def part(dtype: str) -> str:
+    """Of a complex type, the type of its real and its imaginary part."""
+    return FLOATS[COMPLEX.index(dtype)]
+
+
 def promoted(*operands: str | None) -> str | None:
     """The type of arithmetic on the operands. `None` stands for a type that is not known."""
     known = [dtype for dtype in operands if dtype is not None]

@@ -10,6 +10,7 @@ from dace import SDFG, Memlet, SDFGState, nodes
 
 from tuner.cutouts.nesting import code_outside_calls
 from tuner.errors import Illegal
+from tuner.ir import dtypes
 from tuner.ir.cpu import CpuFunction
 from tuner.ir.cuda_host import HostFunction
 from tuner.ir.printing import show
@@ -41,6 +42,9 @@ def embed(
     for name in filter(sdfg.arrays.__contains__, list(given)):
         is_written = name in block.writes or name not in defined
         given[name] = _connect(state, tasklet, name, name in defined, is_written)
+        is_complex = sdfg.arrays[name].dtype.to_string() in dtypes.COMPLEX
+        if is_complex and names.arrays[name].dtype in dtypes.FLOATS:
+            given[name] = f"tuner_runtime::parts_of({given[name]})"
         if name in defined and is_written and isinstance(sdfg.arrays[name], dace.data.Scalar):
             lines.append(f"tuner_runtime::written(__written_{name}) = __read_{name};")
     if isinstance(function, HostFunction):

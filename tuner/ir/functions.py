@@ -56,7 +56,7 @@ def result_type(called: str, types: Sequence[str | None]) -> str | None:
     if name == "IfExpr":
         return dtypes.common(*types[1:])
     if first in dtypes.COMPLEX:
-        part = dtypes.FLOATS[dtypes.COMPLEX.index(first)]
+        part = dtypes.part(first)
         return part if name in ("abs", "Abs", "real", "imag") else _if(name in _ON_COMPLEX, first)
     if name in ("abs", "Abs"):
         return first if first in (*dtypes.UNSIGNED, "bool") else dtypes.promoted(first)

@@ -151,6 +151,42 @@ public:
 inline bool is_set(const bool &flag) { return reinterpret_cast<const unsigned char &>(flag) != 0; }
 
 template <typename T>
+inline T *parts_of(std::complex<T> *numbers) { return reinterpret_cast<T *>(numbers); }
+template <typename T>
+inline const T *parts_of(const std::complex<T> *numbers) { return reinterpret_cast<const T *>(numbers); }
+
+template <typename To, typename From>
+inline To same_bits(From value) {
+    To result;
+    std::memcpy(&result, &value, sizeof result);
+    return result;
+}
+
+// AVX2 has no instruction for this. Each half goes into the digits of a double, whose leading
+// power of two is then taken off. Only the last sum rounds.
+inline double to_double(int64_t number) {
+#if defined(__AVX2__) && !defined(__AVX512DQ__)
+    const uint64_t high = uint64_t(number) >> 32, low = uint64_t(number) & 0xffffffff;
+    return (same_bits<double>(high ^ 0x4530000080000000) - (0x1p84 + 0x1p63 + 0x1p52)) +
+           same_bits<double>(low | 0x4330000000000000);
+#else
+    return double(number);
+#endif
+}
+
+// The argument of a cosine. GCC would join that with the sine of the same number, in a call that
+// has no SIMD form.
+template <typename T>
+inline T unsigned_angle(T angle) {
+#ifdef TUNER_VECTOR_MATH
+    using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+    return same_bits<T>(Bits(same_bits<Bits>(angle) & (~Bits(0) >> 1)));
+#else
+    return angle;
+#endif
+}
+
+template <typename T>
 inline T blend(bool is_first, T first, T second) {
     using Bits = std::conditional_t<sizeof(T) <= 4, uint32_t, uint64_t>;
     Bits one = 0, other = 0, mask = -Bits(is_first);
@@ -161,9 +197,15 @@ inline T blend(bool is_first, T first, T second) {
     return first;
 }
 
-inline double magnitude(const std::complex<double> &z) {
-    const double square = z.real() * z.real() + z.imag() * z.imag();
-    return square > 1e-280 && square < 1e280 ? std::sqrt(square) : std::abs(z);
+// `hypot` without a branch. A power of two keeps the squares in range.
+inline double magnitude(double a, double b) {
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    const double x = std::fabs(a), y = std::fabs(b), larger = x > y ? x : y;
+    const bool is_large = larger > 0x1p500, is_small = larger < 0x1p-500;
+    const double scale = blend(is_large, 0x1p-600, blend(is_small, 0x1p600, 1.0));
+    const double unit = blend(is_large, 0x1p600, blend(is_small, 0x1p-600, 1.0));
+    const double root = std::sqrt((x * scale) * (x * scale) + (y * scale) * (y * scale));
+    return blend((x == infinity) | (y == infinity), infinity, root * unit);
 }
 
 // `fmod`. A rest in this range comes from the right quotient, and has no rounding error.

@@ -14,6 +14,7 @@ from tuner.transforms.kernels.double_buffer import double_buffer
 from tuner.transforms.kernels.kernel import kernel
 from tuner.transforms.kernels.residence import to_device
 from tuner.transforms.kernels.strip import strip
+from tuner.transforms.libraries.complex_parts import split_complex
 from tuner.transforms.libraries.elementary import cheapen
 from tuner.transforms.libraries.pack import pack
 from tuner.transforms.loops.collapse import collapse, unravel
@@ -43,6 +44,7 @@ ON_PROGRAMS: dict[str, Callable[..., Program]] = {
     "fuse": fuse,
     "flatten": flatten,
     "cheapen": cheapen,
+    "split_complex": split_complex,
     "hoist_powers": hoist_powers,
     "team_up": team_up,
     "to_device": to_device,

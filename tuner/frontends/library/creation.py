@@ -32,6 +32,9 @@ def _in_order(a: Tensor, order: str | None) -> Tensor:
         storage = current.get().stored(a).storage
         assert storage is not None
         storage.order = "F"
+    a.is_laid_out = order == "C"
+    if a.storage:
+        a.storage.is_laid_out = a.is_laid_out
     return a
 
 
@@ -54,7 +57,9 @@ def _filled(value: int, shape: Any, dtype: Any = None, order: str = "C") -> Tens
 
 
 def _order_of(a: Tensor, order: str) -> str:
-    return a.storage.order if order in ("K", "A") and a.storage and a.is_whole else order
+    storage = a.storage if order in ("K", "A") and a.is_whole else None
+    is_known = storage and not storage.is_permuted and (storage.is_laid_out or storage.order == "F")
+    return storage.order if storage and is_known else order
 
 
 @translates(np.full_like)
@@ -72,7 +77,6 @@ def _filled_like(value: int | None, a: Any, *args: Any, **options: Any) -> Tenso
     return _like(a, value, *args, **options)
 
 
-@translates(np.array)
 def _array(
     a: Any, dtype: Any = None, *, copy: Any = True, order: str = "K", ndmin: int = 0
 ) -> Tensor:
@@ -86,9 +90,18 @@ def _array(
     return _in_order(as_type(own, own.dtype if dtype is None else dtype), _order_of(own, order))
 
 
+@translates(np.array)
+def _new_array(*args: Any, **options: Any) -> Tensor:
+    result = _array(*args, **options)
+    if not result.sizes:
+        result = current.get().copy(result)
+        result.is_boxed = True
+    return result
+
+
 @translates(np.asarray, np.asanyarray)
 def _as_array(a: Any, dtype: Any = None) -> Tensor:
-    return _array(a, dtype, copy=None)
+    return a if getattr(a, "is_boxed", False) and not dtype else _new_array(a, dtype, copy=None)
 
 
 def _contiguous(order: str, a: Any, dtype: Any = None) -> Tensor:

@@ -160,6 +160,7 @@ def get(a: Tensor, key: Any) -> Tensor:
     trace, picked = current.get(), _pick(a, key)
     if picked.is_view:
         return rearranged(a, picked.sizes, lambda _: picked.source)
+    trace.has_other_orders |= len(picked.sizes) > 1
     is_selected = not trace.selections.keys().isdisjoint(picked.sizes)
     return trace.lazy(picked.sizes, (a if is_selected else trace.reusable(a)).at(picked.source))
 

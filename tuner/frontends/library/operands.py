@@ -229,7 +229,9 @@ def rearranged(
         trace.stored(value)
     element = value.at(source(axes(len(sizes))))
     if value.storage and sizes:
-        return Tensor(sizes, element, value.storage)
+        view = Tensor(sizes, element, value.storage)
+        view.is_view = True
+        return view
     result = trace.lazy(sizes, element)
     result.views = value.views if sizes else None
     return result

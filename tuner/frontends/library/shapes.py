@@ -41,6 +41,7 @@ def transpose(a: Any, axes: Any = None) -> Tensor:
     a = tensor(a)
     order = axes_of(axes, a.ndim)[:: -1 if axes is None else 1]
     sizes = [a.sizes[axis] for axis in order]
+    current.get().has_other_orders |= list(order) != sorted(order)
     return rearranged(a, sizes, lambda at: [at[order.index(axis)] for axis in range(a.ndim)])
 
 
@@ -155,8 +156,9 @@ def _is_one_row(a: Tensor, run: list[int]) -> bool:
     storage, element = a.storage, a.element
     if storage is None or not isinstance(element, Load) or len(run) == 1:
         return True
-    others = current.get().storages.values()
-    if storage.order != "C" or (not storage.path and any(s.order == "F" for s in others)):
+    trace = current.get()
+    is_unsure = trace.has_other_orders or any(s.order == "F" for s in trace.storages.values())
+    if storage.order != "C" or storage.is_permuted or (is_unsure and not storage.is_laid_out):
         return False
     own = [n for axis in run for n, i in enumerate(element.indices) if i.factor(f"#{axis}") == 1]
     if len(own) != len(run) or own != list(range(own[0], own[0] + len(run))):

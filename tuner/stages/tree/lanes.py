@@ -4,8 +4,8 @@ from tuner.analysis import cost
 from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
 from tuner.ir import dtypes
-from tuner.ir.expressions import Load
-from tuner.ir.tree import Assign, If, Loop, Scope, Statement
+from tuner.ir.expressions import Load, index
+from tuner.ir.tree import Assign, If, Loop, Names, Scope, Statement
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.threads import WORTH_WAKING
 from tuner.transforms.loops.sink import is_uniform, sink
@@ -203,7 +203,9 @@ def vectorise_loops(plan: Plan) -> None:
         is_small = not loop.count.terms and site.count < 8
         if loop.body.has_loops or site.count < 4 or not plan.trial("vectorise", site.path):
             continue
-        strides = {e: cost.stride(e, loop.variable, names) for e, _ in site.sizes.elements(loop)}
+        strides = {
+            e: _stride_of_pairs(e, loop.variable, names) for e, _ in site.sizes.elements(loop)
+        }
         steps, loads = set(strides.values()), sum(step != 0 for step in strides.values())
         if reductions := carried(loop, site.scope).reductions:
             options = _lanes(site, {names.arrays[name].dtype for name in reductions})
@@ -216,6 +218,12 @@ def vectorise_loops(plan: Plan) -> None:
             options = [0, 8] if _is_bound_by_strides(site) else [8, 0]
         if lanes := plan.choose("lanes" if reductions else "simd", options, site):
             plan.attempt("vectorise", site.path, lanes)
+
+
+def _stride_of_pairs(element: Load, variable: str, names: Names) -> int | None:
+    """Pairs, such as the parts of complex numbers, are loaded as a row and then shuffled."""
+    step, shape = cost.stride(element, variable, names), names.arrays[element.array].shape
+    return 1 if step == 2 and shape[-1] == index(2) else step
 
 
 def _is_bound_by_strides(site: Site) -> bool:

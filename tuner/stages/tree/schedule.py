@@ -41,6 +41,8 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     lanes.peel_boundaries(plan)
     lanes.sink_loops(plan)
     nests.tile_transposes(plan)
+    if may_approximate:
+        _on_the_whole(plan, "complex parts", "split_complex", {True: (), False: None})
     lanes.blend_selects(plan)
     sweeps.skew_time_loops(plan)
     sweeps.sweep_stencils(plan)

@@ -28,6 +28,7 @@ MATH_CALL = re.compile(rf"\b({_NAMES})f?\(|\*\* (?!(dace\.\w+\()?\d+\))")
 _CODE = "".join(
     f"\n#if defined(__{processor}__) && defined(__GLIBC__) && __GLIBC_MINOR__ >= {version} && "
     "!defined(__clang__) && !defined(__NVCOMPILER) && !defined(__CUDACC__)\n"
+    "#define TUNER_VECTOR_MATH\n"
     + "".join(
         f'#pragma omp declare simd notinbranch\nextern "C" {ctype} {name}{suffix}'
         f"({', '.join([ctype] * (2 if name in _BINARY else 1))}) noexcept;\n"
@@ -103,7 +104,7 @@ VECTOR_MATH = Transform(
     vector_math,
     summary="Lets loops call the SIMD versions of elementary functions.",
     kind="program",
-    version=2,
+    version=3,
     options=[None],
     exact=never_exact,
 )

@@ -27,8 +27,8 @@ def cheapen(program: Program) -> Program:
     """These changes may move the last bit of a result, and keep infinities and NaN.
 
     A function of a float32 that is at once stored as one is computed in single precision, where
-    DaCe computes it as a double. The magnitude of a complex number is a plain root of squares,
-    unless those would overflow or underflow. A power such as `x ** 1.5` is made of a square root.
+    DaCe computes it as a double. The magnitude of a complex number is a root of squares, which are
+    scaled to stay in range. A power such as `x ** 1.5` is made of a square root.
     A remainder of floats is found by a division, where that is exact.
     """
 
@@ -51,8 +51,9 @@ def _cheaper(value: Expr) -> Expr:
                 return Apply(power, (ex.cast(base, dtype),), dtype)
         case Apply("fmod({0}, {1})", arguments, "float64"):
             return Apply("tuner_runtime::rest_of({0}, {1})", arguments, "float64")
-        case Apply("abs({0})", (argument,)) if argument.dtype == "complex128":
-            return Apply("tuner_runtime::magnitude({0})", (argument,), "float64")
+        case Apply("abs({0})", (z,), str(part)) if z.dtype in dtypes.COMPLEX:
+            parts = tuple(Apply(f"{name}({{0}})", (z,), part) for name in ("real", "imag"))
+            return ex.cast(Apply("tuner_runtime::magnitude({0}, {1})", parts, "float64"), part)
     return value
 
 

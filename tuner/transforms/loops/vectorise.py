@@ -25,7 +25,8 @@ def vectorise(loop: Loop, scope: Scope, lanes: int = 8) -> Block:
     """
     if loop.body.has_loops or any(scope.names.arrays[name].shape for name in loop.declared):
         raise Illegal("the loop holds loops or arrays")
-    if any(scope.names.arrays[name].dtype in dtypes.COMPLEX for name in loop.arrays):
+    moving = (name for name in loop.arrays if scope.names.arrays[name].shape or name in loop.writes)
+    if any(scope.names.arrays[name].dtype in dtypes.COMPLEX for name in moving):
         raise Illegal("the compiler does not put complex numbers into lanes")
     if lanes < 2 or lanes & (lanes - 1):
         raise Illegal("the number of lanes is a power of two")

@@ -17,7 +17,7 @@ def flatten(program: Program, arrays: Sequence[str]) -> Program:
     a[k, i, j]      ->      a[k, 3 * i + j]
     """
     names, body = program.names.copy(), program.body
-    for name in arrays:
+    for name in dict.fromkeys(arrays):
         length, array = _row_length(program, name), names.arrays[name]
         *outer, rows, _ = array.shape
         strides = array.strides and (*array.strides[:-2], array.strides[-1])
