@@ -1,13 +1,13 @@
 """Seeing a matrix product in a nest of three loops."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Expr, Load
+from tuner.ir.expressions import Apply, Expr, Index, Load, index
 from tuner.ir.tree import Assign, Loop
 
 
@@ -23,6 +23,17 @@ class Product:
     term: Loop
     target: Load
     pairs: tuple[tuple[Expr, Expr], ...]
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether exchanging row and column only reorders the pairs and their factors."""
+        i, j = self.row.variable, self.column.variable
+
+        def spelt(names: Mapping[str, Index]) -> list[list[str]]:
+            pairs = ([f for side in pair for f in _factors(side)] for pair in self.pairs)
+            return sorted(sorted(repr(f.substitute(names)) for f in pair) for pair in pairs)
+
+        return spelt({}) == spelt({i: index(j), j: index(i)})
 
 
 def as_product(nest: Loop) -> Product:
@@ -62,6 +73,12 @@ def _operands(value: Expr, operation: str) -> Iterator[Expr]:
             yield from _operands(operand, operation)
     else:
         yield value
+
+
+def _factors(value: Expr) -> list[Expr]:
+    if isinstance(value, Apply) and value.operation == ex.NEGATE:
+        return [index(-1), *_factors(value.operands[0])]
+    return list(_operands(value, ex.MULTIPLY))
 
 
 def _split(value: Expr, row: str, column: str) -> tuple[Expr, Expr]:

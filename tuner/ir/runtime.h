@@ -362,7 +362,10 @@ static void product(Range rows, Terms terms, Columns columns, Left left, Right r
     const double work = double(length(rows)) * length(all_columns) * length(all_terms);
     const int64_t team = work < 4e5 ? 1 : threads();
     const int64_t most = panel_bytes / (panel_depth * width * sizeof(T));
-    const int64_t panels = std::min(tiles, pieces(pieces(tiles, most), team) * team);
+    // In a triangle the tallest panels go first, so that each thread gets a tall and a short one.
+    const Range highest = columns(rows.first), lowest = columns(rows.second - 1);
+    const int64_t round = team > 1 && highest != lowest ? 2 * team : team;
+    const int64_t panels = std::min(tiles, pieces(pieces(tiles, most), round) * round);
     const int64_t bands = std::min(pieces(team, panels), pieces(length(rows), tile_rows));
     const int64_t depth = pieces(length(all_terms), pieces(length(all_terms), panel_depth));
     int64_t next = 0;
@@ -371,7 +374,8 @@ static void product(Range rows, Terms terms, Columns columns, Left left, Right r
     on_threads(team, [&](int64_t) {
         Buffer<T> buffer;
         T *const panel = buffer.hold(pieces(tiles, panels) * width * depth);
-        for (int64_t task = take(); task < panels * bands; task = take()) {
+        for (int64_t turn = take(); turn < panels * bands; turn = take()) {
+            const int64_t task = highest.first != lowest.first ? panels * bands - 1 - turn : turn;
             const auto column = [&](int64_t p) { return all_columns.first + tiles * p / panels * width; };
             const auto row = [&](int64_t b) { return rows.first + length(rows) * b / bands; };
             const Range across = overlap(all_columns, {column(task / bands), column(task / bands + 1)});

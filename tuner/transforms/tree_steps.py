@@ -16,6 +16,7 @@ from tuner.transforms.kernels.residence import to_device
 from tuner.transforms.kernels.strip import strip
 from tuner.transforms.libraries.complex_parts import split_complex
 from tuner.transforms.libraries.elementary import cheapen
+from tuner.transforms.libraries.mirror import mirror
 from tuner.transforms.libraries.pack import pack
 from tuner.transforms.loops.collapse import collapse, unravel
 from tuner.transforms.loops.columns import columns
@@ -56,6 +57,7 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "distribute": distribute,
     "cut_triangle": cut_triangle,
     "pack": pack,
+    "mirror": mirror,
     "panels": panels,
     "tile": tile,
     "skew": skew,

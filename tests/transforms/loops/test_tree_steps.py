@@ -192,6 +192,30 @@ def test_panels_refuse_a_step_that_needs_a_later_row():
     refuses(from_below, ["panels", [0], 4], "a later row of a")
 
 
+@dace.program
+def weighted_gram(a: f64[K, N], w: f64[K], c: f64[N, N]):
+    for i in range(1, N):
+        for j in range(1, N):
+            for k in range(K):
+                c[i, j] += a[k, i] * w[k] * a[k, j]
+
+
+@dace.program
+def cross_gram(a: f64[K, N], b: f64[K, N], c: f64[N, N]):
+    for i in range(N):
+        for j in range(N):
+            for k in range(K):
+                c[i, j] += a[k, i] * b[k, j]
+
+
+def test_half_of_a_symmetric_product_is_added_to_a_target_that_is_not():
+    text = rewritten(weighted_gram, ["mirror", [0]])
+    assert "half[i - 1, j - 1] += (a[k, i] * w[k]) * a[k, j]" in text
+    assert "c[i, j] += half[j - 1, i - 1]" in text
+    refuses(cross_gram, ["mirror", [0]], "not symmetric")
+    refuses(lower_gram, ["mirror", [0]], "does not fill a square")
+
+
 def test_a_triangular_solve_is_cut_into_products():
     text = rewritten(substitute, ["cut_triangle", [0], 4], ["pack", [0, 0, 0]])
     assert "packed for i in" in text

@@ -71,8 +71,8 @@ _FORMULAS: dict[Any, dict[str, str]] = {
     # DaCe's `min` and `max` keep a NaN only in the second place.
     np.minimum: {"b": ex.AND, "iu": ex.MIN, "f": "({0} if {0} != {0} else min({0}, {1}))"},
     np.maximum: {"b": ex.OR, "iu": ex.MAX, "f": "({0} if {0} != {0} else max({0}, {1}))"},
-    np.fmin: {"iu": ex.MIN, "f": "({0} if {1} != {1} else min({0}, {1}))"},
-    np.fmax: {"iu": ex.MAX, "f": "({0} if {1} != {1} else max({0}, {1}))"},
+    np.fmin: {"b": ex.AND, "iu": ex.MIN, "f": "({0} if {1} != {1} else min({0}, {1}))"},
+    np.fmax: {"b": ex.OR, "iu": ex.MAX, "f": "({0} if {1} != {1} else max({0}, {1}))"},
     np.bitwise_and: {"b": ex.AND, "iu": "({0} & {1})"},
     np.bitwise_or: {"b": ex.OR, "iu": "({0} | {1})"},
     np.bitwise_xor: {"b": ex.UNEQUAL, "iu": "({0} ^ {1})"},

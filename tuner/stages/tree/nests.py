@@ -189,10 +189,17 @@ def pack_products(plan: Plan) -> None:
         is_large = least >= _SHOULD_PACK
         if not (
             least >= _MAY_PACK
-            and plan.attempt("pack", _isolate(plan, site))
+            and _pack(plan, site, is_large)
             and plan.choose("packed product", [is_large, not is_large], site)
         ):
             plan.program, plan.steps = program, steps
+
+
+def _pack(plan: Plan, site: Site, is_large: bool) -> bool:
+    path = _isolate(plan, site)
+    is_halved = is_large and plan.fork().trial("mirror", path)
+    is_halved = is_halved and plan.choose("half of a product", [True, False], site)
+    return plan.attempt("mirror" if is_halved else "pack", path)
 
 
 def _is_sum(site: Site) -> bool:
