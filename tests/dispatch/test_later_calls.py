@@ -202,6 +202,15 @@ def views_of_whole_arrays(a):
     return b
 
 
+@called_with((LINE, 99.0), is_whole=False)
+def a_whole_number_across_a_split(a, limit):
+    place = 0
+    for x in a * a:
+        if x > limit:
+            place = x / 2
+    return np.sort(a)[place]
+
+
 def inner(a):
     return np.sort(a)
 

@@ -237,7 +237,9 @@ class _Tuning:
                     self._axes[storage.name] = axes_by_stride(own)
                 value = host_copy(own)
                 shape = tuple(staged.trace.bounds.hint(size) or 0 for size in storage.sizes)
-                if value.shape != shape or (shape and value.dtype != storage.dtype):
+                # Python may go on to use a part's whole number as a subscript.
+                is_float = self._is_part and value.dtype.kind == "i" and "float" in storage.dtype
+                if value.shape != shape or is_float or (shape and value.dtype != storage.dtype):
                     raise Untunable(
                         f"Compiled, its {place} would be {storage.dtype} of the shape {shape}, "
                         f"and in Python it is {value.dtype} of the shape {value.shape}."

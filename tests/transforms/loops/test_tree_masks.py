@@ -114,6 +114,19 @@ def test_powers_of_halves_are_made_of_roots(dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_of_two_and_ten_are_exponentials(dtype):
+    def powers(x):
+        return 2.0**x, 10**x, 3.0**x
+
+    with np.errstate(all="ignore"):
+        x = np.array([*EDGES, *np.negative(EDGES)]).astype(dtype)
+        found, code = cheapened(powers, x=x)
+        np.testing.assert_allclose(found, powers(x), rtol=4 * np.finfo(dtype).eps)
+    assert set(re.findall(r"= exp(\d+)f?\(", code)) == {"2", "10"}
+
+
+@pytest.mark.slow
 def test_a_remainder_by_division_is_exact():
     def remainders(a, b):
         return a % b, np.fmod(a, b)

@@ -19,6 +19,7 @@ _IN_SINGLE_PRECISION = {
     for name in names.split()
     for prefix in ("", "dace::math::")
 }
+_BY_BASE = {"2": "exp2", "2.0": "exp2", "10": "exp10", "10.0": "exp10"}
 #: By the exponent, twice that.
 _HALVES = {str(halves / 2): halves for halves in (-5, -3, 3, 5)}
 
@@ -28,7 +29,8 @@ def cheapen(program: Program) -> Program:
 
     A function of a float32 that is at once stored as one is computed in single precision, where
     DaCe computes it as a double. The magnitude of a complex number is a root of squares, which are
-    scaled to stay in range. A power such as `x ** 1.5` is made of a square root.
+    scaled to stay in range. A power such as `x ** 1.5` is made of a square root,
+    and `10 ** x` is an exponential.
     A remainder of floats is found by a division, where that is exact.
     """
 
@@ -46,6 +48,9 @@ def _cheaper(value: Expr) -> Expr:
             if all(each.dtype == "float32" for each in arguments):
                 return Apply(_IN_SINGLE_PRECISION[operation], arguments, "float32")
         case Apply(ex.POWER, (base, exponent), str(dtype)) if dtype in dtypes.FLOATS:
+            if exponent.dtype in dtypes.FLOATS and (name := _BY_BASE.get(_spelt(base))):
+                power = f"{name}{'f' * (dtype == 'float32')}({{0}})"
+                return Apply(power, (ex.cast(exponent, dtype),), dtype)
             if halves := _HALVES.get(_spelt(exponent)):
                 power = f"tuner_runtime::half_power<{halves}>({{0}})"
                 return Apply(power, (ex.cast(base, dtype),), dtype)
