@@ -9,9 +9,11 @@ def axes_by_stride(array: Any) -> list[int]:
 
 
 def memory_order(array: Any) -> str:
-    """That of what NumPy computes from it: "C", "F", or "K" for any other."""
+    """That of what NumPy computes from it: "C", "F", or else the axes, as in "102"."""
     axes = [n for n in axes_by_stride(array) if array.shape[n] > 1 and array.strides[n]]
-    return "C" if axes == sorted(axes) else "F" if axes[::-1] == sorted(axes) else "K"
+    if axes == sorted(axes):
+        return "C"
+    return "F" if axes[::-1] == sorted(axes) else "".join(map(str, axes))
 
 
 def may_overlap_itself(array: Any) -> bool:

@@ -303,7 +303,8 @@ def marked_across(u):
 @pytest.mark.parametrize("function", [in_storage_order, marked, marked_across])
 def test_code_that_sees_the_memory_order_follows_each_argument(function):
     fast, block = tuner.jit(function), rng.random((5, 6, 7))
-    for u in (block, block.T[1:-1, :, ::2], block[::-1, 1:], block.transpose(1, 0, 2)):
+    turned = block.transpose(1, 0, 2), block.transpose(0, 2, 1)
+    for u in (block, block.T[1:-1, :, ::2], block[::-1, 1:], *turned):
         assert not differences(fast(u), function(u))
 
 
@@ -312,7 +313,9 @@ def test_a_slice_of_a_fortran_array_gives_a_fortran_array():
         out = np.zeros((4, 3)) + u[:4, :3].T.sum()
         flat = np.zeros((4, 3))
         flat.ravel()[::2] = 1
-        return u * 2, out + flat
+        later = flat * 2
+        later.ravel()[1] = 5
+        return u * 2, out + later
 
     fast, u = agree(doubled, (np.ones((5, 6)),)), np.ones((7, 8), order="F")[1:-1, 1:-1]
     assert fast(u)[0].flags.fnc and not fast.refusals

@@ -233,7 +233,7 @@ class _Tuning:
                 storage.is_on_device = is_on_device(own) or (takes_cupy and not is_numpys)
                 if is_ndarray(own) and own.flags.c_contiguous != own.flags.f_contiguous:
                     storage.order = memory_order(own)
-                elif is_ndarray(own) and self._is_part and memory_order(own) == "K":
+                elif is_ndarray(own) and self._is_part and memory_order(own).isdecimal():
                     self._axes[storage.name] = axes_by_stride(own)
                 value = host_copy(own)
                 shape = tuple(staged.trace.bounds.hint(size) or 0 for size in storage.sizes)
@@ -296,7 +296,7 @@ class _Tuning:
                     s in written,
                     s.must_be_dense,
                     s.is_on_device,
-                    s.is_permuted,
+                    s.permutation,
                 )
                 for s in staged.arguments
             ],

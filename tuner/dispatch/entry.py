@@ -162,9 +162,9 @@ def _checks(compiled: Compiled) -> Iterator[str]:
         yield "cupy = modules['cupy']"
     for each in compiled.arguments:
         yield f"{each.name} = {each.path}"
-    for name, _, _, order, *_, is_permuted in arrays:
-        is_dense = False if is_permuted else f"{name}.flags.{str(order).lower()}_contiguous"
-        wanted = "K" if is_permuted else order
+    for name, _, _, order, *_, permutation in arrays:
+        is_dense = False if permutation else f"{name}.flags.{str(order).lower()}_contiguous"
+        wanted = permutation or order
         yield f"if not {is_dense} and memory_order({name}) != {wanted!r}: return OTHER_KIND"
     bound = {value: path for path, value in reversed(compiled.integers) if value.isidentifier()}
     for name, path in bound.items():

@@ -15,7 +15,7 @@ class Passed(NamedTuple):
     is_written: bool
     must_be_dense: bool
     is_on_device: bool
-    is_permuted: bool
+    permutation: str | None
 
 
 class Output(NamedTuple):

@@ -227,9 +227,11 @@ class Outside:
             sizes.append(own)
         order = memory_order(value)
         self.examples[name] = value
-        storage = Storage(name, type_name(value.dtype), tuple(sizes), order.replace("K", "C"), path)
-        storage.is_permuted, storage.is_laid_out = order == "K", True
-        self.trace.has_other_orders |= storage.is_permuted
+        storage = Storage(
+            name, type_name(value.dtype), tuple(sizes), order if order == "F" else "C", path
+        )
+        storage.permutation, storage.is_laid_out = order if order.isdecimal() else None, True
+        self.trace.has_other_orders |= order.isdecimal()
         storage.is_on_device = is_on_device(value)
         return self.trace.declare(storage)
 

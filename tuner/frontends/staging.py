@@ -33,6 +33,20 @@ from tuner.ir.tree import Block, Loop, Schedule
 
 _MOST_ATTEMPTS = 400
 
+#: Under DaCe's flags GCC turns `0 - x` into `-x`. The pragma takes that back for the code after it,
+#: so the operators of the headers before it are replaced.
+_SIGNED_ZEROS = """
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__NVCOMPILER) && !defined(TUNER_SIGNED)
+#pragma GCC optimize("signed-zeros")
+#define TUNER_SIGNED(Z, sign) \\
+    static inline Z operator sign(const Z &a, const Z &b) { \\
+        return {a.real() sign b.real(), a.imag() sign b.imag()}; \\
+    }
+TUNER_SIGNED(dace::complex64, +) TUNER_SIGNED(dace::complex128, +)
+TUNER_SIGNED(dace::complex64, -) TUNER_SIGNED(dace::complex128, -)
+#endif
+"""
+
 
 @dataclass
 class Staged:
@@ -121,6 +135,8 @@ class Staged:
                 desc = descriptor(storage, sdfg.symbols, is_transient=is_transient)
                 sdfg.add_datadesc(names.setdefault(storage.name, label), desc)
         GraphWriter(sdfg, trace, names).write(self.body, sdfg)
+        if trace.has_branch_cuts:
+            sdfg.append_global_code(_SIGNED_ZEROS)
         sdfg.reset_cfg_list()
         signature.declare(sdfg, conditions=trace.bounds.conditions)
         return sdfg

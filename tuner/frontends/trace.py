@@ -115,6 +115,8 @@ class Trace:
         self.compares_sizes = False
         #: Whether NumPy may have laid out a temporary in another order than its storage's.
         self.has_other_orders = False
+        #: Whether the sign of a zero may decide on which side of a complex function's cut it lies.
+        self.has_branch_cuts = False
         #: Under `jit`: what computes numbers before the program starts.
         self.caller: Any = None
         #: The failures that Python would not have, so that it must go over the call again.
@@ -221,11 +223,11 @@ class Trace:
         if tensor.is_named and not (tensor.storage or tensor.sizes or tensor.element.arrays):
             tensor = self.copy(tensor)
         if tensor.storage is None:
-            own = self.allocate(tensor.sizes, tensor.type)
+            own, element = self.allocate(tensor.sizes, tensor.type), tensor.element
             self.for_each(tensor.sizes, lambda at: Assign(_place(own, at), tensor.at(at)))
             tensor.element, tensor.storage = own.element, own.storage
             assert own.storage is not None
-            own.storage.is_laid_out = tensor.is_laid_out
+            own.storage.is_laid_out = tensor.is_laid_out or self._follows_rows(element)
             if tensor.views is not None and tensor.is_named:
                 tensor.views.frozen_by = self.statement
             if tensor.views is not None:
@@ -233,6 +235,19 @@ class Trace:
         assert tensor.storage is not None
         tensor.storage.label = tensor.storage.label or label
         return tensor
+
+    def _follows_rows(self, element: Expr) -> bool:
+        """Whether it reads only arrays in C order, and along their axes, so that NumPy keeps it."""
+        for load in element.loads():
+            used = [name for i in load.indices for name in sorted(i.variables) if name[0] == "#"]
+            if len(set(used)) > 1:
+                storage = self.storages[load.array]
+                is_in_rows = (
+                    storage.is_laid_out and storage.order == "C" and not storage.permutation
+                )
+                if not is_in_rows or used != sorted(used) or any(i.arrays for i in load.indices):
+                    return False
+        return True
 
     def copy(self, tensor: Tensor) -> Tensor:
         own = self.lazy(tensor.sizes, tensor.element, is_weak=tensor.is_weak)

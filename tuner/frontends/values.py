@@ -93,8 +93,8 @@ class Storage:
     must_be_dense: bool = False
     #: For an argument or a result: whether it is an array of CuPy's.
     is_on_device: bool = False
-    #: For an argument: whether it has its axes in neither C nor Fortran order.
-    is_permuted: bool = False
+    #: For an argument in neither C nor Fortran order: its `memory_order`.
+    permutation: str | None = None
     #: Whether the caller or the function chose its order. Otherwise NumPy follows the operands.
     is_laid_out: bool = False
 

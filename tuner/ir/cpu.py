@@ -19,7 +19,7 @@ _ON_INTEGERS = {
 }
 #: DaCe's forms of these are branches.
 _ON_FLAGS = {ex.MIN: "bool({0} & {1})", ex.MAX: "bool({0} | {1})"}
-_COSINES = {"cos({0})", "cosf({0})", "dace::math::cos({0})"}
+_COSINES = {"cos({0})", "cosf({0})", "::cos({0})", "::cosf({0})", "dace::math::cos({0})"}
 
 
 class CpuFunction(Function):

@@ -171,3 +171,32 @@ def test_long_integers_become_floats_exactly_and_in_lanes(tmp_path):
     sdfg = first_candidate(floats, n=n)
     assert np.array_equal(sdfg.compile()(n=n), floats(n))
     assert is_vectorised(sdfg, "to_double", tmp_path)
+
+
+@pytest.mark.slow
+def test_a_zero_keeps_its_side_of_a_branch_cut():
+    def roots(z):
+        under = 1 - z
+        return np.stack(
+            [np.sqrt(under), np.sqrt(-z + 1), np.sqrt(-z), np.log(under) * np.angle(-z)]
+        )
+
+    z = np.arange(2, 40).astype(complex)
+    first_candidate(roots, z=z)
+    assert not differences(tuner.to_sdfg(roots, {"z": z}).compile()(z=z), roots(z))
+
+
+@pytest.mark.slow
+def test_arguments_may_be_named_like_the_functions_that_are_brought_in():
+    def named(z, cos, real, exp2, k):
+        return np.exp(z) * cos * k + np.abs(z * real) * 2**exp2
+
+    first_candidate(named, z=waves(9), k=2j, **{n: rng.random(9) for n in ("cos", "real", "exp2")})
+
+
+def test_a_write_through_a_part_is_refused():
+    def cleared(z):
+        z.imag[:] = 0
+
+    with pytest.raises(tuner.TunerError, match="changed in place"):
+        tuner.to_sdfg(cleared, {"z": waves(3)})

@@ -115,7 +115,7 @@ def test_powers_of_halves_are_made_of_roots(dtype):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_powers_of_two_and_ten_are_exponentials(dtype):
+def test_a_power_of_two_is_an_exponential_and_one_of_ten_stays_exact(dtype):
     def powers(x):
         return 2.0**x, 10**x, 3.0**x
 
@@ -123,7 +123,9 @@ def test_powers_of_two_and_ten_are_exponentials(dtype):
         x = np.array([*EDGES, *np.negative(EDGES)]).astype(dtype)
         found, code = cheapened(powers, x=x)
         np.testing.assert_allclose(found, powers(x), rtol=4 * np.finfo(dtype).eps)
-    assert set(re.findall(r"= exp(\d+)f?\(", code)) == {"2", "10"}
+    assert "::exp2" in code
+    whole = np.arange(9, dtype=dtype)
+    np.testing.assert_array_equal(cheapened(powers, x=whole)[0][:2], powers(whole)[:2])
 
 
 @pytest.mark.slow

@@ -359,7 +359,7 @@ def test_cheaper_functions_keep_the_range_of_a_magnitude():
         a[:] = np.exp(a)
 
     text = printed(sizes, ["cheapen", []])
-    assert "magnitude(real(z[i]), imag(z[i]))" in text
+    assert "magnitude(std::real(z[i]), std::imag(z[i]))" in text
     assert "expf(a[i])" in text
     z, out = np.array([3 + 4j, 3e200 + 4e200j, 3e-200j, complex(np.inf, np.nan)]), np.zeros(4)
     lowered(sizes, ["cheapen", []])(z=z, a=np.ones(4, np.float32), out=out)

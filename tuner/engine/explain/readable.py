@@ -22,7 +22,7 @@ _PYTHON = {
     f"{ROUNDED}({{0}})": "{0}",
 }
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
-_NAMESPACE = re.compile(r"(\w+::)+")
+_NAMESPACE = re.compile(r"(\w*::)+")
 _NUMBER = re.compile(r"_\d+(?=_|$)")
 _COUNTERS = "ijklmn"
 #: Index arithmetic with more characters is left out.

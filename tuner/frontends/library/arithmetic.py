@@ -108,6 +108,8 @@ _FORMULAS: dict[Any, dict[str, str]] = {
     },
 }
 _LOGICAL = (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
+#: On the negative real axis, the sign of the zero imaginary part decides their result.
+_WITH_CUT = ("sqrt({0})", "log({0})", "log10({0})", "({0} ** {1})")
 #: Where the second operand is a positive constant below the width of the type.
 _WITHOUT_TEST = {
     np.floor_divide: ex.FLOOR_DIVIDE,
@@ -233,6 +235,7 @@ def ufunc(function: Any, *given: Any, out: Any = None, where: Any = True, dtype:
     result = integers.operation(function, values) if set(types) == {"int64"} else None
     if result is None:
         template = _template(function, values, types[0])
+        current.get().has_branch_cuts |= types[0] in dtypes.COMPLEX and template in _WITH_CUT
         if (
             function is np.power
             and np.dtype(result_type).kind == "i"
@@ -394,7 +397,7 @@ def _part(name: str, a: Any) -> Tensor:
     if a.dtype.kind != "c":
         return a if name == "real" else current.get().lazy(a.sizes, literal(0, a.type))
     part = np.finfo(a.dtype).dtype.name
-    result = elementwise(functools.partial(applied, f"{name}({{0}})", part), [a], [a.type])
+    result = current.get().lazy(a.sizes, applied(f"{name}({{0}})", part, a.element))
     result.is_weak = a.is_weak
     result.views = a.storage if a.sizes else None
     return result
@@ -402,6 +405,7 @@ def _part(name: str, a: Any) -> Tensor:
 
 @translates(np.angle)
 def _angle(z: Any) -> Any:
+    current.get().has_branch_cuts |= tensor(z).dtype.kind == "c"
     return ufunc(np.arctan2, _part("imag", z), _part("real", z))
 
 

@@ -58,7 +58,7 @@ def _filled(value: int, shape: Any, dtype: Any = None, order: str = "C") -> Tens
 
 def _order_of(a: Tensor, order: str) -> str:
     storage = a.storage if order in ("K", "A") and a.is_whole else None
-    is_known = storage and not storage.is_permuted and (storage.is_laid_out or storage.order == "F")
+    is_known = storage and not storage.permutation and (storage.is_laid_out or storage.order == "F")
     return storage.order if storage and is_known else order
 
 

@@ -158,7 +158,7 @@ def _is_one_row(a: Tensor, run: list[int]) -> bool:
         return True
     trace = current.get()
     is_unsure = trace.has_other_orders or any(s.order == "F" for s in trace.storages.values())
-    if storage.order != "C" or storage.is_permuted or (is_unsure and not storage.is_laid_out):
+    if storage.order != "C" or storage.permutation or (is_unsure and not storage.is_laid_out):
         return False
     own = [n for axis in run for n, i in enumerate(element.indices) if i.factor(f"#{axis}") == 1]
     if len(own) != len(run) or own != list(range(own[0], own[0] + len(run))):

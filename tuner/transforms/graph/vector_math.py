@@ -17,8 +17,8 @@ from tuner.transforms.transform import Transform, never_exact
 _FUNCTIONS = {
     ("x86_64", 22): "exp log sin cos pow",
     ("x86_64", 35): "tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc exp2 expm1 "
-    "exp10 log2 log10 log1p cbrt hypot",
-    ("aarch64", 39): "exp log sin cos tan asin acos atan atan2 exp2 exp10 expm1 log2 log10 log1p",
+    "log2 log10 log1p cbrt hypot",
+    ("aarch64", 39): "exp log sin cos tan asin acos atan atan2 exp2 expm1 log2 log10 log1p",
     ("aarch64", 40): "pow sinh cosh tanh asinh acosh atanh erf erfc cbrt hypot",
 }
 _BINARY = ("pow", "atan2", "hypot")

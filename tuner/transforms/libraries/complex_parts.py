@@ -14,7 +14,7 @@ from tuner.ir.tree import Array, Assign, Block, If, Loop, Names, Program, Schedu
 #: The real part, and the imaginary one.
 _Parts = tuple[Expr, Expr]
 
-_FUNCTION = re.compile(r"\(?(?:\w+::)*(\w+)\(\{0\}(?:, (\d+))?\)\)?")
+_FUNCTION = re.compile(r"\(?(?:\w*::)*(\w+)\(\{0\}(?:, (\d+))?\)\)?")
 _MOST_OPERATIONS = 2000
 
 
@@ -218,8 +218,8 @@ class _Splitter:
     def _quotient(self, dividend: _Parts, divisor: _Parts, part: str) -> _Parts:
         """Smith's method, which divides by the larger part first and so squares nothing."""
         (c, d), zero, one = divisor, ex.number(0, part), ex.number(1, part)
-        size = functools.partial(Apply, "abs({0})", dtype=part)
-        is_flat = self._held(ex.predicate(ex.AT_LEAST, size((c,)), size((d,))))
+        size = functools.partial(_call, "fabs", part=part)
+        is_flat = self._held(ex.predicate(ex.AT_LEAST, size(c), size(d)))
         large, small = self._held(_select(is_flat, c, d)), self._held(_select(is_flat, d, c))
         is_zero = ex.predicate(ex.EQUAL, large, zero)
         ratio = self._held(_select(is_zero, small, ex.arithmetic(ex.DIVIDE, small, large)))
@@ -230,10 +230,7 @@ class _Splitter:
 
     def _exponential(self, x: Expr, y: Expr, part: str) -> _Parts:
         """The root of the magnitude is applied twice, so that only a part too large overflows."""
-
-        def call(name: str, argument: Expr) -> Expr:
-            return Apply(f"{name}{'f' * (part == 'float32')}({{0}})", (argument,), part)
-
+        call = functools.partial(_call, part=part)
         zero = ex.number(0, part)
         root = self._held(call("exp", _times(x, ex.cast(Literal("0.5", "float64"), part))))
         real, imaginary = (
@@ -262,7 +259,11 @@ def _joined(parts: _Parts, dtype: str) -> Expr:
 def _parts_of(z: Expr) -> _Parts:
     assert z.dtype is not None
     part = dtypes.part(z.dtype)
-    return Apply("real({0})", (z,), part), Apply("imag({0})", (z,), part)
+    return Apply("std::real({0})", (z,), part), Apply("std::imag({0})", (z,), part)
+
+
+def _call(name: str, argument: Expr, part: str) -> Expr:
+    return Apply(f"::{name}{'f' * (part == 'float32')}({{0}})", (argument,), part)
 
 
 def _select(test: Expr, then: Expr, otherwise: Expr) -> Expr:

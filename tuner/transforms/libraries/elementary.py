@@ -14,12 +14,11 @@ _FUNCTIONS = {
     "({0}, {1})": "atan2 hypot pow",
 }
 _IN_SINGLE_PRECISION = {
-    f"{prefix}{name}{operands}": f"{name}f{operands}"
+    f"{prefix}{name}{operands}": f"::{name}f{operands}"
     for operands, names in _FUNCTIONS.items()
     for name in names.split()
     for prefix in ("", "dace::math::")
 }
-_BY_BASE = {"2": "exp2", "2.0": "exp2", "10": "exp10", "10.0": "exp10"}
 #: By the exponent, twice that.
 _HALVES = {str(halves / 2): halves for halves in (-5, -3, 3, 5)}
 
@@ -30,7 +29,7 @@ def cheapen(program: Program) -> Program:
     A function of a float32 that is at once stored as one is computed in single precision, where
     DaCe computes it as a double. The magnitude of a complex number is a root of squares, which are
     scaled to stay in range. A power such as `x ** 1.5` is made of a square root,
-    and `10 ** x` is an exponential.
+    and `2 ** x` is an exponential.
     A remainder of floats is found by a division, where that is exact.
     """
 
@@ -48,8 +47,9 @@ def _cheaper(value: Expr) -> Expr:
             if all(each.dtype == "float32" for each in arguments):
                 return Apply(_IN_SINGLE_PRECISION[operation], arguments, "float32")
         case Apply(ex.POWER, (base, exponent), str(dtype)) if dtype in dtypes.FLOATS:
-            if exponent.dtype in dtypes.FLOATS and (name := _BY_BASE.get(_spelt(base))):
-                power = f"{name}{'f' * (dtype == 'float32')}({{0}})"
+            # `exp10` would not be exact at whole exponents.
+            if exponent.dtype in dtypes.FLOATS and _spelt(base) in ("2", "2.0"):
+                power = "::exp2f({0})" if dtype == "float32" else "::exp2({0})"
                 return Apply(power, (ex.cast(exponent, dtype),), dtype)
             if halves := _HALVES.get(_spelt(exponent)):
                 power = f"tuner_runtime::half_power<{halves}>({{0}})"
@@ -57,7 +57,7 @@ def _cheaper(value: Expr) -> Expr:
         case Apply("fmod({0}, {1})", arguments, "float64"):
             return Apply("tuner_runtime::rest_of({0}, {1})", arguments, "float64")
         case Apply("abs({0})", (z,), str(part)) if z.dtype in dtypes.COMPLEX:
-            parts = tuple(Apply(f"{name}({{0}})", (z,), part) for name in ("real", "imag"))
+            parts = tuple(Apply(f"std::{name}({{0}})", (z,), part) for name in ("real", "imag"))
             return ex.cast(Apply("tuner_runtime::magnitude({0}, {1})", parts, "float64"), part)
     return value
 
