@@ -17,7 +17,7 @@ from running import assert_same, compiled, outputs, random_inputs
 
 from tuner import TunerError, apply_report, dace_quirks, tune
 from tuner.apply import guard
-from tuner.apply.confirm import RecordedProgram
+from tuner.apply.confirm import RecordedProgram, Rival
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import walk
 from tuner.engine import inputs as arguments
@@ -220,3 +220,25 @@ def test_a_slow_program_is_confirmed_in_few_runs(monkeypatch):
         )
         assert program.confirm(scale.to_sdfg()).reason is None
     assert len(counter.read_text()) == 3 + 3 * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rival_microseconds", "processes"), [(20_000, 1), (0, 3)])
+def test_without_time_one_process_confirms_only_what_is_far_ahead(
+    rival_microseconds, processes, monkeypatch
+):
+    monkeypatch.setenv("TUNER_REPEAT_SIDE_EFFECTS", "1")
+
+    def delayed(microseconds):
+        sdfg = scale.to_sdfg()
+        set_code(regions(sdfg, "map")[0], f"usleep({microseconds}); y = 2 * x;")
+        return sdfg
+
+    sdfg = delayed(30_000)
+    with open_measurer(sdfg) as measurer:
+        dataset = arguments.check(sdfg, {"N": 1}).dataset(sdfg, measurer.scratch)
+        program = RecordedProgram(measurer, sdfg, dataset)
+        program.check_it_runs()
+        before, rival = measurer.batches, Rival("sleeping", delayed(rival_microseconds), "rival")
+        program.confirm(delayed(1_000), rival=rival, has_time=lambda: False)
+        assert measurer.batches - before == processes

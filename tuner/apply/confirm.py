@@ -24,6 +24,8 @@ _PROCESSES = 3
 LONG_MS = 100
 #: With one round in each of the first processes, every ratio must be below this.
 _BEYOND_DOUBT = 0.8
+#: No difference between processes makes up for a ratio below this.
+CERTAIN_RATIO = 0.5
 #: Further processes also measure a gain whose interval ends this many times higher than it starts.
 _VAGUE = 1.2
 _FIRST_LOOK = Effort(2, keep=None)
@@ -175,7 +177,7 @@ class RecordedProgram:
         """It must be clearly faster than this program, and no slower than the rival.
 
         `variant` is the tuned program's key, if that is known. Once `has_time` fails, a gain
-        beyond doubt needs no further process, unless there is a rival.
+        beyond doubt needs no further process, unless a rival is near.
         """
         measurer, name = self._measurer, variant or self.identity.variant(tuned)
         request = Request(self.running, {name: tuned} | ({rival.key: rival.sdfg} if rival else {}))
@@ -190,7 +192,9 @@ class RecordedProgram:
             if not (ratios and _is_gain(ratios, medians)):
                 return True
             if len(medians) < _PROCESSES:
-                return rival is not None or has_time()
+                return (
+                    rival is not None and max(to_rival, default=1) > CERTAIN_RATIO
+                ) or has_time()
             low, high = significance.median_interval(to_rival or ratios)
             is_vague = high > _VAGUE * low and not self.is_slow
             return is_vague and len(medians) < 2 * _PROCESSES and has_time()

@@ -9,7 +9,7 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import checked, protection
-from tuner.apply.confirm import Lead, RecordedProgram, Verdict
+from tuner.apply.confirm import CERTAIN_RATIO, Lead, RecordedProgram, Verdict
 from tuner.engine.context import TuneContext
 from tuner.engine.floor import Floor
 from tuner.engine.oracle import Oracle
@@ -64,7 +64,7 @@ class WinnerSelector:
                 group = pending.pop(0)
                 together = task_set.accepted | {first.task: first for first, *_ in group}
                 if task_set.is_progress(together.values()):
-                    if self.result.winners and budget.overtime < 0.75 * self._last_seconds:
+                    if self.result.winners and not self._has_time_for(task_set, together):
                         self._notes.append("the budget left no time to confirm further winners")
                         break
                     attempts += 1
@@ -80,6 +80,15 @@ class WinnerSelector:
             self._explain(earlier)
         if new:
             task_set.settling = budget.spent - started
+
+    def _has_time_for(self, task_set: TaskSet[Any], winners: dict[TuningTask, Winner]) -> bool:
+        """Far ahead of the result, one process is enough to confirm a winner."""
+        earlier = task_set.accepted
+        is_far_ahead = all(
+            task in earlier and winner.entry.cost < CERTAIN_RATIO * earlier[task].entry.cost
+            for task, winner in winners.items()
+        )
+        return self._budget.overtime >= (0.3 if is_far_ahead else 0.75) * self._last_seconds
 
     def _confirm(self, task_set: TaskSet[Any], winners: dict[TuningTask, Winner]) -> str | None:
         """Returns why they are not the new result, if they are not."""
