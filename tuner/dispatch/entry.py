@@ -38,6 +38,8 @@ class Declined(enum.Enum):
 
 _FORMATS = {"b": "?", "i": "bhiq", "u": "BHIQ", "f": "  fd", "c": "   fd"}
 _SLOT = 16
+#: Where NumPy's C interface has an array's address. `.ctypes.data` would double the cost of a call.
+_DATA_OFFSET = object.__basicsize__
 _MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
@@ -136,6 +138,7 @@ def entry_of(variant: Variant, count: int, library: Path) -> Callable[..., Any]:
         "np": np,
         "math": math,
         "MEMORY": _MEMORY,
+        "pointer_at": ctypes.c_void_p.from_address,
         "view": _view,
         "memory_order": memory_order,
         "may_overlap_itself": may_overlap_itself,
@@ -201,7 +204,8 @@ def _packing(compiled: Compiled) -> tuple[struct.Struct, list[str]]:
     for name in compiled.parameters:
         own = known.get(name)
         if own is not None and own.order:
-            addresses.append(f"{own.name}.{'data.ptr' if own.is_on_device else 'ctypes.data'}")
+            on_host = f"pointer_at(id({own.name}) + {_DATA_OFFSET}).value"
+            addresses.append(f"{own.name}.data.ptr" if own.is_on_device else on_host)
             continue
         dtype = np.dtype(own.dtype if own else "int64")
         code = _FORMATS[dtype.kind][dtype.itemsize.bit_length() - 1] * (1 + (dtype.kind == "c"))
