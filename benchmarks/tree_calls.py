@@ -39,7 +39,7 @@ _IN_PYTHON = {
     ex.MODULO: "({0} % {1})",
     ex.POWER: "({0} ** {1})",
     "sqrt({0})": "({0} ** 0.5)",
-    "sqrtf({0})": "({0} ** 0.5)",
+    "::sqrtf({0})": "({0} ** 0.5)",
     "({0} & {1})": "(bool({0}) & bool({1}))",
     "({0} | {1})": "(bool({0}) | bool({1}))",
     "tuner_runtime::threads()": str(_THREADS),

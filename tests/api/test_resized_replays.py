@@ -66,7 +66,7 @@ def test_only_integers_are_ignored():
 
 @pytest.mark.slow
 def test_the_sizes_of_a_guard_follow_the_new_program(form):
-    sdfg, sizes = on_mesh(30), {"N": 30, "K": 6}
+    sdfg, sizes = on_mesh(30), {"N": 30, "K": 20}
     space = Space(sdfg, with_constant_sizes(sdfg, sizes), sizes, exact=False)
     config = {
         name: [step.to_json() for step in space.build(Point(), general=name == "general").steps]
@@ -85,10 +85,10 @@ def test_the_sizes_of_a_guard_follow_the_new_program(form):
 
     result, condition = guard(None)
     assert "N == 47" in condition and "K" not in condition
-    calls = [random_inputs(sdfg, N=47, K=6), random_inputs(sdfg, N=50, K=3)]
+    calls = [random_inputs(sdfg, N=47, K=20), random_inputs(sdfg, N=50, K=17)]
     assert_same(on_mesh(47), result, *calls)
     condition = guard(calls[1])[1]
-    assert "N == 50" in condition and "K == 3" in condition
+    assert "N == 50" in condition and "K == 17" in condition
 
 
 @pytest.mark.slow

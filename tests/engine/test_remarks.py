@@ -34,7 +34,7 @@ def test_each_line_says_what_was_applied_and_why_not():
     report = tune(two_nests, {"N": 80}, candidates=2, space=TREE_ONLY).report
     found = {(remark.source, remark.transform): remark for remark in report.remarks}
     assert len(found) == len(report.remarks)
-    assert found[line_of(two_nests, "np.dot"), "pack"].outcome == APPLIED
+    assert found[line_of(two_nests, "np.dot"), "mirror"].outcome == APPLIED
     refused = found[line_of(two_nests, "+= 0.5"), "vectorise"]
     assert refused.outcome == REFUSED
     assert refused.reason.endswith("may need an earlier one's chain")

@@ -63,7 +63,8 @@ def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
     trials = random_trees.run_trials(range(100), tmp_path, compile_every=10)
     assert [(trial.seed, trial.faults) for trial in trials if trial.faults] == []
     found = random_trees.counts(trials)
-    for_a_cpu = tree_steps.ON_LOOPS.keys() - random_kernels.FOR_A_GPU
+    # The generator makes no flattened rows and no symmetric products.
+    for_a_cpu = tree_steps.ON_LOOPS.keys() - random_kernels.FOR_A_GPU - {"collapse", "mirror"}
     assert found["programs with each step"].keys() >= {*for_a_cpu, "sweep", "columns", "fuse"}
     assert found["compiled"] >= 5
 
