@@ -3,6 +3,7 @@
 import copy
 import copyreg
 import ctypes
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -148,11 +149,13 @@ def _is_complex(desc: dace.data.Data) -> bool:
 
 
 def _pair(number: np.complexfloating) -> ctypes.Structure:
-    part = np.ctypeslib.as_ctypes_type(number.real.dtype)
-    pair: type[ctypes.Structure] = type(
-        "Pair", (ctypes.Structure,), {"_fields_": [("real", part), ("imag", part)]}
-    )
-    return pair(number.real, number.imag)
+    return _pair_type(number.real.dtype)(number.real, number.imag)
+
+
+@functools.cache
+def _pair_type(dtype: np.dtype) -> type[ctypes.Structure]:
+    part = np.ctypeslib.as_ctypes_type(dtype)
+    return type("Pair", (ctypes.Structure,), {"_fields_": [("real", part), ("imag", part)]})
 
 
 def _packers(parameters: dict[str, dace.data.Data]) -> dict[str, Callable[[Any], Any]] | None:

@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.cupy_arrays import is_first_device_current
 from tuner.dispatch.variant import Compiled, Output, Passed, Variant
 from tuner.errors import TunerError
 from tuner.frontends.tokens import token
@@ -144,6 +145,7 @@ def entry_of(variant: Variant, count: int, library: Path) -> Callable[..., Any]:
         "may_overlap_itself": may_overlap_itself,
         "modules": sys.modules,
         "is_device": _is_device,
+        "is_first_device_current": is_first_device_current,
         **Declined.__members__,
     }
     if (compiled := variant.compiled) is None:
@@ -183,7 +185,7 @@ def _checks(compiled: Compiled) -> Iterator[str]:
         elements = " + ".join(["0", *(f"{each.name}.size" for each in arrays)])
         yield f"if {elements} <= {limit}: return USE_PYTHON"
     if compiled.gpu:
-        yield "if cupy.cuda.runtime.getDevice(): return USE_PYTHON"
+        yield "if not is_first_device_current(): return USE_PYTHON"
     for each in arrays:
         if each.is_written and not each.is_on_device:
             yield f"if not {each.name}.flags.writeable: return USE_PYTHON"

@@ -19,7 +19,7 @@ from tuner.frontends.outside import Outside
 from tuner.frontends.plans import Plans, StageAgain, one_turn
 from tuner.frontends.scopes import Activation, Closure
 from tuner.frontends.spelling import literal
-from tuner.frontends.trace import Break, Trace, select
+from tuner.frontends.trace import Break, Trace
 from tuner.frontends.values import (
     TRANSLATIONS,
     Aliased,
@@ -419,7 +419,7 @@ def _selected(test: Tensor, sides: Sequence[dict[str, Any]]) -> dict[str, Any] |
         elif one.element == literal(True, "bool"):
             element = ex.predicate(ex.OR, test.element, other.element)
         else:
-            element = select(test.element, one.element, other.element)
+            element = ex.select(test.element, one.element, other.element)
         found[name] = Tensor((), element)
         found[name].is_weak = one.is_weak and other.is_weak
     return found

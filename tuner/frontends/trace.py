@@ -378,7 +378,7 @@ class Trace:
         test = selected.mask.at([index(each.variable) for each in loops])
         dtype = assign.target.dtype
         otherwise = neutral(assign.operator, dtype) if assign.operator else assign.target
-        guarded = replace(assign, value=select(test, assign.value, otherwise))
+        guarded = replace(assign, value=ex.select(test, assign.value, otherwise))
         return loops, _with_innermost(body, guarded)
 
     def remembered(self, key: Expr, make: Callable[[], Any]) -> Any:
@@ -415,7 +415,7 @@ class Trace:
         if self.status is not None:
             self.failures.append(self.error(kind, message))
             codes = (literal(code, "int32") for code in (0, len(self.failures)))
-            code, status = Tensor(sizes, select(test, *codes)), _place(self.status)
+            code, status = Tensor(sizes, ex.select(test, *codes)), _place(self.status)
             self.for_each(sizes, lambda at: Assign(status, code.at(at), ex.MAX), reduced=len(sizes))
 
     def limit(self, sizes: Sequence[Index], test: Expr) -> None:
@@ -433,7 +433,7 @@ class Trace:
         exception = self._for_the_caller(exception)
         self.failures.append(exception)
         status, zero = _place(self.status), literal(0, "int32")
-        own = select(
+        own = ex.select(
             ex.predicate(ex.EQUAL, status, zero), literal(len(self.failures), "int32"), status
         )
         self.emit(Assign(status, own))
@@ -472,10 +472,6 @@ def _with_innermost(statement: Statement, new: Assign) -> Statement:
     if isinstance(statement, Loop):
         return statement.around(_with_innermost(statement.body.statements[0], new))
     return new
-
-
-def select(test: Expr, then: Expr, otherwise: Expr) -> Expr:
-    return Apply(ex.SELECT, (test, then, otherwise), then.dtype)
 
 
 def neutral(operator: str, dtype: str) -> Expr:

@@ -257,6 +257,18 @@ def predicate(operation: str, *operands: Expr) -> Expr:
     return Apply(operation, operands, "bool")
 
 
+def select(test: Expr, then: Expr, otherwise: Expr) -> Expr:
+    """Both sides have one type."""
+    return Apply(SELECT, (test, then, otherwise), then.dtype)
+
+
+def complex_parts(z: Expr) -> tuple[Expr, Expr]:
+    """The real one and the imaginary one."""
+    assert z.dtype is not None
+    part = dtypes.part(z.dtype)
+    return Apply("std::real({0})", (z,), part), Apply("std::imag({0})", (z,), part)
+
+
 def all_of(tests: Iterable[Expr]) -> Expr:
     return functools.reduce(functools.partial(predicate, AND), tests)
 

@@ -21,7 +21,7 @@ from tuner.frontends.library.operands import (
     tensor,
 )
 from tuner.frontends.spelling import literal
-from tuner.frontends.trace import current, select, type_name
+from tuner.frontends.trace import current, type_name
 from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, translates
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
@@ -351,7 +351,7 @@ def choose(condition: Any, *values: Any) -> Any:
         return TRANSLATIONS[np.nonzero](condition)
     then, otherwise = map(tensor, values)
     dtype = common_type(then, otherwise)
-    return elementwise(select, [condition, then, otherwise], ["bool", dtype, dtype])
+    return elementwise(ex.select, [condition, then, otherwise], ["bool", dtype, dtype])
 
 
 @translates(np.select)
@@ -396,7 +396,7 @@ def _part(name: str, a: Any) -> Tensor:
     a = tensor(a)
     if a.dtype.kind != "c":
         return a if name == "real" else current.get().lazy(a.sizes, literal(0, a.type))
-    part = np.finfo(a.dtype).dtype.name
+    part = dtypes.part(a.type)
     result = current.get().lazy(a.sizes, applied(f"{name}({{0}})", part, a.element))
     result.is_weak = a.is_weak
     result.views = a.storage if a.sizes else None

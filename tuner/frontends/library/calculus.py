@@ -11,7 +11,7 @@ from tuner.frontends.library.operands import as_type, axes_of, equal_sizes, tens
 from tuner.frontends.library.reductions import reduce
 from tuner.frontends.library.shapes import along, concatenate, expand
 from tuner.frontends.spelling import literal
-from tuner.frontends.trace import current, formula, select
+from tuner.frontends.trace import current, formula
 from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, axes, is_number, translates
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Expr, Index, Load, as_index, index
@@ -101,7 +101,7 @@ def search_sorted(a: Any, v: Any, side: str = "left") -> Tensor:
                 ex.predicate(ex.EQUAL, entry, entry) if side == "left" else literal(1, "bool")
             )
             is_past = ex.predicate(ex.OR, is_past, ex.predicate(ex.AND, is_nan, has_number))
-        return Assign(place, select(is_past, probe, place))
+        return Assign(place, ex.select(is_past, probe, place))
 
     trace.for_each([*values.sizes, steps], narrow, is_ordered=True)
     return result

@@ -23,7 +23,7 @@ from tuner.frontends.library.operands import (
     whole,
 )
 from tuner.frontends.spelling import literal
-from tuner.frontends.trace import Selected, current, select
+from tuner.frontends.trace import Selected, current
 from tuner.frontends.values import Refusal, Tensor, axes, is_array, translates
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, Load, as_index, index
@@ -41,7 +41,7 @@ class _Picked:
 
 
 def _wrapped(value: Index, size: Index) -> Index:
-    return as_index(select(ex.predicate(ex.LESS, value, _ZERO), value + size, value))
+    return as_index(ex.select(ex.predicate(ex.LESS, value, _ZERO), value + size, value))
 
 
 def _subscript(raw: Expr, size: Index, over: list[Index]) -> Index:
@@ -69,7 +69,7 @@ def _subscript(raw: Expr, size: Index, over: list[Index]) -> Index:
     if trace.status is not None:
         is_inside = ex.predicate(ex.LESS, ex.cast(value, "uint64"), ex.cast(size, "uint64"))
         trace.check(over, is_inside, IndexError, "an index is out of bounds")
-        value = as_index(select(is_inside, value, _ZERO))
+        value = as_index(ex.select(is_inside, value, _ZERO))
     return value if over else trace.let(value, (_ZERO, size - 1))
 
 
@@ -264,7 +264,7 @@ def _copy_to(dst: Tensor, src: Any, *, where: Any = True) -> None:
 
 def _merged(old: Tensor, new: Any, mask: Any) -> Tensor:
     test, value = (spread(tensor(each), old.sizes) for each in (mask, new))
-    element = select(converted(test, "bool"), converted(value, old.type), old.element)
+    element = ex.select(converted(test, "bool"), converted(value, old.type), old.element)
     return current.get().lazy(old.sizes, element)
 
 

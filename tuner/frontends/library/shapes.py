@@ -23,7 +23,7 @@ from tuner.frontends.library.operands import (
     tensor,
     whole,
 )
-from tuner.frontends.trace import current, formula, select
+from tuner.frontends.trace import current, formula
 from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, axes, is_number, translates
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Index, Load, as_index, index
@@ -273,7 +273,7 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
         tests = (ex.predicate(ex.LESS, i, _ZERO), ex.predicate(ex.AT_LEAST, i, size))
         for test, width, value in zip(tests, sides, values, strict=True):
             if width != _ZERO:
-                element = select(test, converted(tensor(value), a.type), element)
+                element = ex.select(test, converted(tensor(value), a.type), element)
     sizes = [size + before + after for size, (before, after) in zip(a.sizes, widths, strict=True)]
     return current.get().lazy(sizes, element)
 
@@ -376,7 +376,7 @@ def triangle(is_lower: bool, m: Any, k: Any = 0) -> Tensor:
     m = spread(m, m.sizes * 2) if m.ndim == 1 else m
     zero, sign = converted(tensor(0), m.type), ex.AT_MOST if is_lower else ex.AT_LEAST
     return formula(
-        m.sizes, lambda at: select(ex.predicate(sign, at[-1], at[-2] + offset), m.element, zero)
+        m.sizes, lambda at: ex.select(ex.predicate(sign, at[-1], at[-2] + offset), m.element, zero)
     )
 
 
@@ -389,7 +389,7 @@ def _diag(v: Any, k: Any = 0) -> Tensor:
 
     def element(at: list[Index]) -> ex.Expr:
         own = as_index(ex.least(at[offset < 0], size - 1)) if offset else at[0]
-        return select(ex.predicate(ex.EQUAL, at[1], at[0] + offset), v.at([own]), zero)
+        return ex.select(ex.predicate(ex.EQUAL, at[1], at[0] + offset), v.at([own]), zero)
 
     return formula([size + abs(offset)] * 2, element)
 

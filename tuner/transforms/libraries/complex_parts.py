@@ -169,7 +169,7 @@ class _Splitter:
         part = dtypes.part(dtype)
         match value:
             case Load():
-                return self._places(value) or _parts_of(self._subscripted(value))
+                return self._places(value) or ex.complex_parts(self._subscripted(value))
             case Cast(inner):
                 return self._parts(inner, dtype)
             case Apply(operation, (x, y)) if operation == _constructor(dtype):
@@ -177,7 +177,7 @@ class _Splitter:
             case Apply(ex.SELECT, (test, then, otherwise)):
                 test = self._held(ex.cast(self._whole(test), "bool"))
                 (a, b), (c, d) = self._lazy(then, dtype), self._lazy(otherwise, dtype)
-                return _select(test, a, c), _select(test, b, d)
+                return ex.select(test, a, c), ex.select(test, b, d)
             case Apply(ex.ADD | ex.SUBTRACT as sign, (x, y)):
                 (a, b), (c, d) = self._parts(x, dtype), self._parts(y, dtype)
                 return ex.arithmetic(sign, a, c), ex.arithmetic(sign, b, d)
@@ -205,7 +205,7 @@ class _Splitter:
         return self._taken_apart(self._with_whole_operands(value))
 
     def _taken_apart(self, value: Expr) -> _Parts:
-        return _parts_of(self._scalar(value))
+        return ex.complex_parts(self._scalar(value))
 
     def _power(self, base: _Parts, exponent: int) -> _Parts:
         if exponent == 1:
@@ -220,11 +220,14 @@ class _Splitter:
         (c, d), zero, one = divisor, ex.number(0, part), ex.number(1, part)
         size = functools.partial(_call, "fabs", part=part)
         is_flat = self._held(ex.predicate(ex.AT_LEAST, size(c), size(d)))
-        large, small = self._held(_select(is_flat, c, d)), self._held(_select(is_flat, d, c))
+        large, small = self._held(ex.select(is_flat, c, d)), self._held(ex.select(is_flat, d, c))
         is_zero = ex.predicate(ex.EQUAL, large, zero)
-        ratio = self._held(_select(is_zero, small, ex.arithmetic(ex.DIVIDE, small, large)))
+        ratio = self._held(ex.select(is_zero, small, ex.arithmetic(ex.DIVIDE, small, large)))
         length = self._held(ex.arithmetic(ex.ADD, large, _times(small, ratio)))
-        x, y = self._held(_select(is_flat, one, ratio)), self._held(_select(is_flat, ratio, one))
+        x, y = (
+            self._held(ex.select(is_flat, one, ratio)),
+            self._held(ex.select(is_flat, ratio, one)),
+        )
         real, imaginary = _product(dividend, (x, ex.arithmetic(ex.NEGATE, y)))
         return ex.arithmetic(ex.DIVIDE, real, length), ex.arithmetic(ex.DIVIDE, imaginary, length)
 
@@ -237,8 +240,8 @@ class _Splitter:
             self._held(_times(_times(root, call(name, y)), root)) for name in ("cos", "sin")
         )
         vanishes, is_real = (ex.predicate(ex.EQUAL, each, zero) for each in (root, y))
-        return _select(vanishes, zero, real), _select(
-            is_real, y, _select(vanishes, zero, imaginary)
+        return ex.select(vanishes, zero, real), ex.select(
+            is_real, y, ex.select(vanishes, zero, imaginary)
         )
 
 
@@ -256,18 +259,8 @@ def _joined(parts: _Parts, dtype: str) -> Expr:
     return Apply(_constructor(dtype), parts, dtype)
 
 
-def _parts_of(z: Expr) -> _Parts:
-    assert z.dtype is not None
-    part = dtypes.part(z.dtype)
-    return Apply("std::real({0})", (z,), part), Apply("std::imag({0})", (z,), part)
-
-
 def _call(name: str, argument: Expr, part: str) -> Expr:
     return Apply(f"::{name}{'f' * (part == 'float32')}({{0}})", (argument,), part)
-
-
-def _select(test: Expr, then: Expr, otherwise: Expr) -> Expr:
-    return Apply(ex.SELECT, (test, then, otherwise), then.dtype)
 
 
 def _times(one: Expr, other: Expr) -> Expr:

@@ -28,9 +28,8 @@ def cheapen(program: Program) -> Program:
 
     A function of a float32 that is at once stored as one is computed in single precision, where
     DaCe computes it as a double. The magnitude of a complex number is a root of squares, which are
-    scaled to stay in range. A power such as `x ** 1.5` is made of a square root,
-    and `2 ** x` is an exponential.
-    A remainder of floats is found by a division, where that is exact.
+    scaled to stay in range. A power such as `x ** 1.5` is made of a square root, and `2 ** x` is an
+    exponential. A remainder of floats is found by a division, where that is exact.
     """
 
     def within(block: Block, scope: Scope) -> Block:
@@ -57,7 +56,7 @@ def _cheaper(value: Expr) -> Expr:
         case Apply("fmod({0}, {1})", arguments, "float64"):
             return Apply("tuner_runtime::rest_of({0}, {1})", arguments, "float64")
         case Apply("abs({0})", (z,), str(part)) if z.dtype in dtypes.COMPLEX:
-            parts = tuple(Apply(f"std::{name}({{0}})", (z,), part) for name in ("real", "imag"))
+            parts = ex.complex_parts(z)
             return ex.cast(Apply("tuner_runtime::magnitude({0}, {1})", parts, "float64"), part)
     return value
 

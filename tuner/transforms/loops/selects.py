@@ -71,12 +71,12 @@ class _Flattener:
     def _branch(self, branch: If, taken: Load | None) -> Iterator[Statement]:
         self.has_changed = True
         condition = ex.cast(branch.condition, "bool")
-        value = _select(taken, condition, _FALSE) if taken else condition
+        value = ex.select(taken, condition, _FALSE) if taken else condition
         yield (then := self._scalar("is_taken", value, "bool"))
         yield from self.block(branch.then, then.target)
         if branch.otherwise:
             value = ex.predicate(ex.NOT, then.target)
-            value = _select(taken, value, _FALSE) if taken else value
+            value = ex.select(taken, value, _FALSE) if taken else value
             yield (otherwise := self._scalar("is_taken", value, "bool"))
             yield from self.block(branch.otherwise, otherwise.target)
 
@@ -88,14 +88,14 @@ class _Flattener:
         is_total = has_identity and is_invariant(target, self._loop)
         is_own = not is_shared and (not target.indices or (is_total and target in self._safe))
         if target not in self._safe.certain and not is_own:
-            value = _select(taken, assign.value, ex.number(0, dtype))
+            value = ex.select(taken, assign.value, ex.number(0, dtype))
             yield (held := self._scalar(target.array, value, dtype))
             yield If(taken, Block((replace(assign, value=held.target),)))
             return
         if target.array in self._loop.declared:
             self.kept[target] = None
         kept = identity(assign.operator, dtype) if assign.operator else target
-        yield replace(assign, value=_select(taken, assign.value, kept))
+        yield replace(assign, value=ex.select(taken, assign.value, kept))
 
     def without_jumps(self, statement: Statement) -> Statement:
         statement = statement.with_expressions(self._blended)
@@ -154,7 +154,3 @@ class _Flattener:
         is_known = not isinstance(value, Apply) or value.operation in known
         is_total = is_known or is_real or value.dtype == "bool"
         return is_total and all(map(self._is_harmless, value.operands))
-
-
-def _select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
-    return Apply(ex.SELECT, (condition, then, otherwise), then.dtype)
