@@ -42,7 +42,8 @@ from gt4py.next.program_processors.runners.dace import (
 from gt4py.next.program_processors.runners.dace.workflow.backend import DaCeBackend
 from gt4py.next.program_processors.runners.dace.workflow.common import dace_context
 
-from tuner.gt4py import _translator, build_settings, capture, tuned_backend
+from tuner.gt4py import build_settings, capture, tuned_backend
+from tuner.gt4py.toolchain import translator_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:dace")
 
@@ -154,7 +155,7 @@ def report(tmp_path_factory):
 @pytest.mark.parametrize("is_async", [True, False])
 def test_a_program_for_a_gpu_gets_the_trees_kernels_and_is_called_as_before(report, is_async):
     """Nothing runs without a device, so a report for the CPU lends its form."""
-    step = _translator(run_dace_gpu.executor.translation)
+    step = translator_of(run_dace_gpu.executor.translation)
     step = dataclasses.replace(step, async_sdfg_call=is_async)
     executor = dataclasses.replace(run_dace_gpu.executor, translation=step)
     backend = dataclasses.replace(run_dace_gpu, executor=executor)

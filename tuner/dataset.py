@@ -33,6 +33,8 @@ class Buffer:
     precise: str | None = None
     #: How far runs of the original differ from each other in it.
     noise: float = 0.0
+    #: How far into a page the caller's array starts, in bytes, if it is the caller's.
+    page_offset: int | None = None
 
     def memory(self, file: str | None = None) -> np.ndarray:
         """The content of one of its files; by default that before a run."""

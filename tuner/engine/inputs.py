@@ -27,6 +27,7 @@ from tuner.engine.side_effects import refuse_side_effects
 from tuner.engine.sizes import sizes_from
 from tuner.errors import Illegal, TunerError
 from tuner.files import limits
+from tuner.pages import page_offset, placed_copy
 
 Origin = Literal["given", "dry_run", "instrumented", "random"]
 
@@ -104,7 +105,8 @@ class Inputs:
                     np.ndarray(value.shape, dtype, memory, strides=strides)[...] = value
                 file = keep(memory, folder)
             on_gpu = desc.storage == dace.StorageType.GPU_Global
-            buffers[name] = Buffer(dtype.str, size, file, on_gpu)
+            offset = page_offset(np.asarray(self.values[name])) if name in self.values else None
+            buffers[name] = Buffer(dtype.str, size, file, on_gpu, page_offset=offset)
         return Dataset(buffers, scalars, device_footprint(Region(sdfg), scalars))
 
 
@@ -201,7 +203,7 @@ def accept(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> In
                     f"'{name}' has shape {array.shape}, but {sdfg.name} expects "
                     f"{desc.shape}, which is {shape}."
                 )
-            values[name] = array.copy() if isinstance(array, np.ndarray) else array.get()
+            values[name] = placed_copy(array)
     _refuse_empty(sdfg, values)
     return Inputs(values, origin, tuple(missing))
 

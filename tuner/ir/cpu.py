@@ -1,17 +1,21 @@
 """A loop tree for a CPU as C++: threads, SIMD loops and packed products."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.cpp import Function, indented
 from tuner.ir.expressions import Apply, Cast, Expr, Index, Load, index
 from tuner.ir.products import as_product
-from tuner.ir.tree import Assign, Block, Loop, Schedule, Statement, Team
+from tuner.ir.tree import Array, Assign, Block, Loop, Schedule, Statement, Team
 
 #: A temporary of constant size goes on the stack up to this size, and all of them up to the next.
 _ONE_ON_STACK, _ALL_ON_STACK = 1 << 15, 1 << 18
 _ONE, _SHORT = index(1), 32
+#: So much of each row is streamed at a time. With less, rows at the same offset in their pages
+#: take twice as long, and with more, the stores come in bursts.
+_PIECE_BYTES = 512
 #: DaCe's forms of these call the C library, which keeps a loop from being vectorised.
 _ON_INTEGERS = {
     ex.MODULO: "tuner_runtime::floor_remainder({0}, {1})",
@@ -19,6 +23,7 @@ _ON_INTEGERS = {
 }
 #: DaCe's forms of these are branches.
 _ON_FLAGS = {ex.MIN: "bool({0} & {1})", ex.MAX: "bool({0} | {1})"}
+_ROOTS = {"sqrt({0})", "::sqrt({0})", "::sqrtf({0})", "dace::math::sqrt({0})"}
 _COSINES = {"cos({0})", "cosf({0})", "::cos({0})", "::cosf({0})", "dace::math::cos({0})"}
 
 
@@ -44,6 +49,9 @@ class CpuFunction(Function):
             case Apply(operation, (angle,)) if operation in _COSINES:
                 if self._is_in_lanes and angle.dtype in dtypes.FLOATS:
                     return operation.format(f"tuner_runtime::unsigned_angle({self.value(angle)})")
+            case Apply(operation, (square,)) if operation in _ROOTS:
+                if self._is_in_lanes and square.dtype == value.dtype in dtypes.FLOATS:
+                    return f"tuner_runtime::root({self.value(square)})"
             case Apply(operation, arguments):
                 types = {each.dtype for each in arguments}
                 own = _ON_INTEGERS if types <= {"int32", "int64"} else {}
@@ -73,6 +81,8 @@ class CpuFunction(Function):
                 yield from self._outlined(call, statement, f"int64_t {statement.variable}")
             case Loop(schedule=Schedule.PRODUCT):
                 yield from self._product(statement)
+            case Loop() if any(isinstance(s, Assign) and s.is_streamed for s in statement.body):
+                yield from self._streaming(statement)
             case Loop(body=body, schedule=schedule):
                 if _is_short_fill(statement):
                     yield f"#pragma GCC unroll {_SHORT}"
@@ -83,6 +93,34 @@ class CpuFunction(Function):
                 self._is_in_lanes = False
             case _:
                 yield from super()._statement(statement)
+
+    def _streaming(self, loop: Loop) -> Iterator[str]:
+        """Each piece is computed into buffers, which then go to memory as whole cache lines."""
+        stores = [each for each in loop.body if isinstance(each, Assign) and each.is_streamed]
+        length = _PIECE_BYTES // min(dtypes.bytes_of(each.target.dtype) for each in stores)
+        first = index(at := self.names.fresh("first"))
+        buffered: dict[Statement, Assign] = {}
+        for each in stores:
+            name = self.names.declare("piece", Array(each.target.dtype, (index(length),)))
+            place = Load(name, (index(loop.variable) - first,), each.target.dtype)
+            buffered[each] = Assign(place, each.value)
+        body = Block(tuple(buffered.get(each, each) for each in loop.body), loop.body.locals)
+        buffers = tuple(each.target.array for each in buffered.values())
+        piece = Block((replace(loop, start=first, stop=first + length, body=body),), buffers)
+        rows = [f"&{self.value(each.target.substitute({loop.variable: first}))}" for each in stores]
+        start, last = self.value(loop.start), self.value(loop.stop - length)
+        step = f"{at} = tuner_runtime::next_piece<{length}>({at}, {last}, {rows[0]})"
+        yield f"if ({start} <= {last}) {{"
+        yield f"    for (int64_t {at} = {start}; {at} <= {last}; {step}) {{"
+        writes = (f"tuner_runtime::stream({r}, {b});" for r, b in zip(rows, buffers, strict=True))
+        yield from indented(indented([*self._block(piece), *writes]))
+        yield from ("    }", "    tuner_runtime::end_streams();", "}")
+        if loop.count.terms or loop.count.constant < length:
+            plain = (
+                replace(each, is_streamed=False) if each in stores else each for each in loop.body
+            )
+            short = replace(loop, body=Block(tuple(plain), loop.body.locals))
+            yield from self._braced("else", Block((short,)))
 
     def _outlined(self, call: str, statement: Loop | Team, parameter: str = "") -> Iterator[str]:
         """Passes the statement's body to a function of the runtime."""

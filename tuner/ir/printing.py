@@ -74,10 +74,11 @@ def _lines(
         yield f"local {', '.join(block.locals)}"
     for statement in block:
         match statement:
-            case Assign(target, value, operator, is_atomic):
+            case Assign(target, value, operator, is_atomic, is_streamed):
                 sign = {None: "", ADD: "+", MULTIPLY: "*"}.get(operator, (operator or "")[:3])
                 comment = f"  # {comments[statement]}" if statement in comments else ""
-                yield f"{'atomic ' * is_atomic}{spell(target)} {sign}= {spell(value)}{comment}"
+                kind = "atomic " * is_atomic + "stream " * is_streamed
+                yield f"{kind}{spell(target)} {sign}= {spell(value)}{comment}"
             case Loop(variable, start, stop, _, schedule):
                 yield f"{schedule.value} {variable} in {spell(start)}:{spell(stop)}:"
             case While(condition):

@@ -58,6 +58,8 @@ def value_of(node: ast.AST, lookup: Lookup) -> Expr:
             return lookup(name, [_subscript(part, lookup) for part in parts])
         case ast.Attribute(ast.Name("math"), "pi"):
             return _PI
+        case ast.Attribute(ast.Name("math"), "nan"):
+            return _SPECIAL["nan"]  # It cannot become a whole number, and suits any other type.
         case ast.IfExp(condition, then, otherwise):
             return select(*inner(condition, then, otherwise))
         case ast.BoolOp(operator, parts):

@@ -147,6 +147,39 @@ public:
     }
 };
 
+// Copies a piece to memory, past the caches if it is made of whole cache lines. Streaming a part of
+// a line would take twice as long as a plain store.
+template <typename T, int64_t length>
+inline void stream(T *to, const T (&piece)[length]) {
+#if defined(__AVX__) && defined(__GNUC__) && !defined(__NVCOMPILER) && !defined(__CUDACC__)
+    typedef double Vector __attribute__((vector_size(32), may_alias));
+    if (reinterpret_cast<uintptr_t>(to) % 64 == 0) {
+#pragma GCC unroll 8
+        for (size_t n = 0; n < sizeof piece / sizeof(Vector); ++n)
+            __asm__ volatile("vmovntpd %1, %0"
+                             : "=m"(reinterpret_cast<Vector *>(to)[n])
+                             : "x"(reinterpret_cast<const Vector *>(piece)[n]));
+        return;
+    }
+#endif
+#pragma omp simd
+    for (int64_t n = 0; n < length; ++n) to[n] = piece[n];
+}
+
+// Where the piece after `first` starts: on a cache line of its row, but no later than `last`.
+template <int64_t length, typename T>
+inline int64_t next_piece(int64_t first, int64_t last, const T *row) {
+    const int64_t into_line = reinterpret_cast<uintptr_t>(row) % 64 / sizeof(T);
+    return first == last ? last + 1 : std::min(first + length - into_line, last);
+}
+
+// Without this, another thread might see a later store before the streamed ones.
+inline void end_streams() {
+#ifdef __AVX__
+    __asm__ volatile("sfence" ::: "memory");
+#endif
+}
+
 // GCC vectorises no loop that loads a `bool`.
 inline bool is_set(const bool &flag) { return reinterpret_cast<const unsigned char &>(flag) != 0; }
 
@@ -196,6 +229,34 @@ inline T blend(bool is_first, T first, T second) {
     std::memcpy(&first, &one, sizeof(T));
     return first;
 }
+
+// Without `-fno-math-errno`, GCC vectorises no loop with a square root. So this one comes with its
+// SIMD forms, under the names that the vector ABI gives them.
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(__NO_MATH_ERRNO__) && \
+    !defined(__clang__) && !defined(__NVCOMPILER) && !defined(__CUDACC__)
+#define TUNER_ROOT(T, bytes, name, instruction)                                                   \
+    extern "C" inline __attribute__((used, visibility("hidden"))) auto name(                      \
+        T __attribute__((vector_size(bytes))) x) -> decltype(x) {                                 \
+        __asm__(instruction " %0, %0" : "+x"(x));                                                 \
+        return x;                                                                                 \
+    }
+#ifdef __AVX__
+TUNER_ROOT(double, 16, _ZGVbN2v_sqrt, "vsqrtpd") TUNER_ROOT(float, 16, _ZGVbN4v_sqrtf, "vsqrtps")
+TUNER_ROOT(double, 32, _ZGVcN4v_sqrt, "vsqrtpd") TUNER_ROOT(float, 32, _ZGVcN8v_sqrtf, "vsqrtps")
+TUNER_ROOT(double, 32, _ZGVdN4v_sqrt, "vsqrtpd") TUNER_ROOT(float, 32, _ZGVdN8v_sqrtf, "vsqrtps")
+#else
+TUNER_ROOT(double, 16, _ZGVbN2v_sqrt, "sqrtpd") TUNER_ROOT(float, 16, _ZGVbN4v_sqrtf, "sqrtps")
+#endif
+#ifdef __AVX512F__
+TUNER_ROOT(double, 64, _ZGVeN8v_sqrt, "vsqrtpd") TUNER_ROOT(float, 64, _ZGVeN16v_sqrtf, "vsqrtps")
+#endif
+#undef TUNER_ROOT
+__attribute__((const, simd("notinbranch"))) double root(double) noexcept __asm__("sqrt");
+__attribute__((const, simd("notinbranch"))) float root(float) noexcept __asm__("sqrtf");
+#else
+template <typename T>
+inline T root(T square) { return std::sqrt(square); }
+#endif
 
 // `hypot` without a branch. A power of two keeps the squares in range.
 inline double magnitude(double a, double b) {

@@ -189,6 +189,8 @@ class Assign(Statement):
     operator: str | None = None
     #: Whether other threads of a kernel may update the element at the same time.
     is_atomic: bool = False
+    #: In a SIMD loop: whether the element goes to memory past the caches.
+    is_streamed: bool = False
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

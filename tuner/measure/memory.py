@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner import pages
 from tuner.dataset import MARKER, Buffer
 from tuner.measure import outputs, placement
 
@@ -21,7 +22,9 @@ class WorkerArray:
         self._inside = slice(_MARGIN, _MARGIN + buffer.size * np.dtype(buffer.dtype).itemsize)
         self._before = self._read(buffer.file)
         self._expected = self._read(buffer.expected) if buffer.expected else self._before
-        self._live = self._before.copy()
+        self._live = self._working_copy()
+        #: False for a pure output, whose old content cannot change a run's time.
+        self.is_read = buffer.file is not None
         #: False while no run has been seen to write to it.
         self.changes = buffer.expected is not None
 
@@ -68,6 +71,13 @@ class WorkerArray:
         """How far its content is from that after an earlier run, if rounding explains that."""
         return replace(self._expectation(total), values=earlier).noise_in(self.content)
 
+    def _working_copy(self) -> Any:
+        if self._buffer.page_offset is None:
+            return self._before.copy()
+        copy = pages.placed(self._before.size, self._buffer.page_offset - _MARGIN)
+        copy[...] = self._before
+        return copy
+
     def _is_plainly_right(self) -> bool:
         return False
 
@@ -109,6 +119,9 @@ class DeviceArray(WorkerArray):
 
     def spread(self, openmp: ctypes.CDLL) -> None:
         """It has no pages on the host."""
+
+    def _working_copy(self) -> Any:
+        return self._before.copy()
 
     def _is_plainly_right(self) -> bool:
         live, expected = map(super()._values, (self._live, self._expected))

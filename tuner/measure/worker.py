@@ -209,7 +209,7 @@ class Worker:
     def _run(self, kernel: Kernel, limit: float, *, everything: bool = False) -> float:
         """Restoring and flushing on the device are only queued; the kernel's harness waits."""
         for array in self._arrays.values():
-            if everything or array.changes:
+            if everything or (array.changes and array.is_read):
                 array.restore()
         if kernel.key not in self._loaded:
             with _alarm(limit and max(limit, _SET_UP_SECONDS)):

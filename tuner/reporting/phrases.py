@@ -26,6 +26,7 @@ TRANSFORMS = {
     "fuse": "fuses loops",
     "fuse_kernels": "launches small kernels together",
     "fuse_on_the_fly": "computes temporaries where they are read",
+    "fuse_ranges": "works on one level at a time",
     "fuse_rows": "fuses loops row by row",
     "fuse_siblings": "merges independent kernels",
     "fuse_subgraph": "fuses loops",
@@ -53,6 +54,7 @@ TRANSFORMS = {
     "permute": "reorders loops",
     "pin_atomics": "marks sums that need no atomics",
     "precompute": "computes slow functions ahead of a recurrence",
+    "scalarise": "keeps small arrays in registers",
     "schedule": "chooses how threads share a loop",
     "selects": "replaces branches with selects",
     "separate_kernels": "launches kernels apart",
@@ -65,6 +67,7 @@ TRANSFORMS = {
     "split_complex": "computes complex numbers as pairs of real ones",
     "split_recurrences": "computes slow functions ahead of a recurrence",
     "split_states": "separates statements",
+    "stream": "writes results past the caches",
     "strip": "cuts a loop into strips",
     "sweep": "takes several stencils through memory together",
     "team_up": "starts its threads only once",
@@ -74,7 +77,9 @@ TRANSFORMS = {
     "to_gpu": "moves the work to the GPU",
     "to_kernels": "writes copies and sums as kernels",
     "to_maps": "writes copies and sums as loops",
+    "transpose": "lays temporaries out like the arguments",
     "unravel": "splits a loop to avoid divisions",
+    "unroll": "writes out the loops over neighbours",
     "vector_math": "calls SIMD math functions",
     "vectorise": "uses SIMD",
     "wavefront": "runs the rows of a recurrence as a wavefront",
@@ -82,7 +87,7 @@ TRANSFORMS = {
 
 #: These only prepare for others, or tidy up after them, and so a summary leaves them out.
 MINOR = frozenset(
-    {"loop_tree", "merge_states", "outline", "pin_atomics", "split_states", "to_maps"}
+    {"loop_tree", "merge_states", "outline", "pin_atomics", "scalarise", "split_states", "to_maps"}
 )
 
 #: By a knob's kind: what follows "with" or "without", and what follows "with" for a value.
@@ -113,11 +118,13 @@ KNOBS = {
     "lanes": ("partial sums", "{} lanes"),
     "launch together": ("launching small kernels together", "one launch of {} threads a block"),
     "layout": ("another layout", "the dimensions in the order {}"),
+    "level by level": ("working on one level at a time", ""),
     "libraries": ("DaCe's choice of libraries", "DaCe's '{}' for library calls"),
     "loop on the host": ("the outer loop on the CPU", ""),
     "loops": ("reordering loops", "loops ordered {}"),
     "loops to maps": ("making independent loops parallel", ""),
     "memory order": ("loops in the order of memory", ""),
+    "neighbours unrolled": ("writing out the loops over neighbours", ""),
     "one parallel region": ("starting the threads only once", ""),
     "one row": ("joining short rows", ""),
     "one sweep": ("one pass for several stencils", ""),
@@ -147,7 +154,9 @@ KNOBS = {
     "split sum": ("splitting a long sum", ""),
     "start": ("a pipeline of DaCe's first", "DaCe's {} first"),
     "steps in one sweep": ("several time steps in one pass", "{} time steps in one pass"),
+    "streaming stores": ("writing results past the caches", ""),
     "strip": ("strips", "strips of {}"),
+    "temporaries transposed": ("laying temporaries out like the arguments", ""),
     "threads": ("threads", ""),
     "threads of the only block": ("a single block", "a single block of {} threads"),
     "tiles": ("tiles", "tiles of {}"),

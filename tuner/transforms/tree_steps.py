@@ -19,7 +19,7 @@ from tuner.transforms.libraries.elementary import cheapen
 from tuner.transforms.libraries.mirror import mirror
 from tuner.transforms.libraries.pack import pack
 from tuner.transforms.loops.collapse import collapse, unravel
-from tuner.transforms.loops.columns import columns
+from tuner.transforms.loops.columns import columns, fuse_ranges
 from tuner.transforms.loops.distribute import distribute
 from tuner.transforms.loops.interchange import interchange
 from tuner.transforms.loops.jam import jam, wavefront
@@ -36,14 +36,21 @@ from tuner.transforms.loops.switches import assume
 from tuner.transforms.loops.teams import team_up
 from tuner.transforms.loops.tile import tile
 from tuner.transforms.loops.triangles import cut_triangle
+from tuner.transforms.loops.unroll import unroll
 from tuner.transforms.loops.vectorise import vectorise
 from tuner.transforms.memory.flatten import flatten
+from tuner.transforms.memory.scalarise import scalarise
+from tuner.transforms.memory.stream import stream
+from tuner.transforms.memory.transpose import transpose
 
 ON_PROGRAMS: dict[str, Callable[..., Program]] = {
     "normalise": normalise,
     "assume": assume,
     "fuse": fuse,
     "flatten": flatten,
+    "transpose": transpose,
+    "scalarise": scalarise,
+    "stream": stream,
     "cheapen": cheapen,
     "split_complex": split_complex,
     "hoist_powers": hoist_powers,
@@ -54,6 +61,7 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "interchange": interchange,
     "collapse": collapse,
     "unravel": unravel,
+    "unroll": unroll,
     "distribute": distribute,
     "cut_triangle": cut_triangle,
     "pack": pack,
@@ -76,7 +84,12 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "diagonals": diagonals,
 }
 #: The first option of these is the number of statements.
-ON_RUNS: dict[str, Callable[..., Block]] = {"sweep": sweep, "columns": columns, "kernel": kernel}
+ON_RUNS: dict[str, Callable[..., Block]] = {
+    "sweep": sweep,
+    "columns": columns,
+    "fuse_ranges": fuse_ranges,
+    "kernel": kernel,
+}
 
 
 def run_step(program: Program, name: str, path: Sequence[int], *options: Any) -> Program:

@@ -9,11 +9,18 @@ from tuner.ir.tree import Assign, If, Loop, Names, Scope, Statement
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.threads import WORTH_WAKING
 from tuner.transforms.loops.sink import is_uniform, sink
+from tuner.transforms.memory.stream import streamable
 
 #: More operations than this in one jammed loop do not fit the registers.
 _JAMMED_OPERATIONS = 100
+#: Nor do more rows than this share the first-level cache well.
+_STREAMS = 16
 #: With this many operations for each load, a sum gains from lanes even if the loads are strided.
 _WORTH_GATHERING = 8
+#: The ends of a row with this many elements cost next to nothing.
+_LONG_ROW = 256
+#: Results of more bytes are unlikely to be found in the cache by whatever reads them next.
+_PAST_THE_CACHE = 12 * 2**20
 
 
 def peel_boundaries(plan: Plan) -> None:
@@ -31,8 +38,9 @@ def peel_boundaries(plan: Plan) -> None:
 def sink_loops(plan: Plan) -> None:
     """Where the innermost loop is a recurrence, strided or short, a better one takes its place."""
     for site in plan.sites():
-        sunk = _cycles_if_sunk(site.loop, site.scope, site.sizes)
-        if sunk is None:
+        if _walks_long_rows(site) or _is_over_blocks(site.loop):
+            continue
+        if (sunk := _cycles_if_sunk(site.loop, site.scope, site.sizes)) is None:
             continue
         inside = site.scope.inside(site.loop), site.sizes.inside(site.loop)
         otherwise = site.count * sum(_least_cycles(each, *inside) for each in site.loop.body)
@@ -42,6 +50,26 @@ def sink_loops(plan: Plan) -> None:
         options = [*blocks, 0] if sunk < 0.9 * otherwise else [0, *blocks[:2]]
         if (size := plan.choose("block", options, site)) != 0:
             plan.attempt("sink", site.path, size)
+
+
+def _is_over_blocks(loop: Loop) -> bool:
+    starts = (each.start for each in loop.walk() if isinstance(each, Loop))
+    return any((start.factor(loop.variable) or 0) >= _LONG_ROW for start in starts)
+
+
+def _walks_long_rows(site: Site) -> bool:
+    """Whether each innermost loop is independent, and writes along a long row."""
+
+    def is_along_row(loop: Loop, scope: Scope, sizes: cost.Sizes) -> bool:
+        if loop.body.has_loops:
+            inner = (each for each in loop.body if each.has_loops)
+            inside = scope.inside(loop), sizes.inside(loop)
+            return all(isinstance(each, Loop) and is_along_row(each, *inside) for each in inner)
+        targets = (each.target for each in loop.walk() if isinstance(each, Assign))
+        steps = {cost.stride(each, loop.variable, scope.names) for each in targets if each.indices}
+        return sizes.count(loop) >= _LONG_ROW and steps == {1} and carried(loop, scope).is_none
+
+    return is_along_row(site.loop, site.scope, site.sizes)
 
 
 def _cycles_if_sunk(loop: Loop, scope: Scope, sizes: cost.Sizes) -> float | None:
@@ -69,7 +97,7 @@ def _block_sizes(site: Site) -> list[int | None]:
     steps = {cost.stride(each, site.loop.variable, site.scope.names) for each in elements}
     sizes = [512, 32, 128, 2048] if steps <= {0, 1} else [8, 16, 32]
     fitting: list[int | None] = [size for size in sizes if size <= site.count / 2]
-    is_short = site.count < 1024 and steps <= {0, 1}
+    is_short = site.count <= 1024 and steps <= {0, 1}
     return [None, *fitting] if is_short else [*fitting, None]
 
 
@@ -79,21 +107,25 @@ def jam_loops(plan: Plan) -> None:
         inner = [s for s in loop.body if isinstance(s, Loop) and is_uniform(s, loop)]
         if site.count < 4 or site.is_on_threads or not inner:
             continue
-        if not all(_is_kernel(each, site) for each in inner):
+        if not all(_is_kernel(each, site) and is_uniform(_kernel(each), loop) for each in inner):
             continue
         inside = site.scope.inside(loop)
         body = sum(site.sizes.work(s) for each in inner for s in _kernel(each).body)
         most = min(site.count, _JAMMED_OPERATIONS / body * len(inner))
         if site.count < 32 and site.work > WORTH_WAKING and not site.is_in_parallel_loop:
             most = min(most, site.count / 4)  # The threads need some iterations too.
+        is_chain = any(carried(each, inside).recurrences for each in inner)
+        if not is_chain:
+            most = min(most, max(2, _STREAMS / _streams(site, inner)))
         is_small = not loop.count.terms and site.count <= 12
         counts = [n for n in range(8, 1, -1) if site.count % n == 0] if is_small else (4, 8, 2)
         rows = [each for each in counts if each <= most]
-        is_chain = any(carried(each, inside).recurrences for each in inner)
         if not rows:
             continue
         if not carried(loop, site.scope).recurrences:
-            is_expected = is_chain or _has_reuse(site, inner)
+            # What the rows of a block share is in the cache anyway.
+            is_cached = any(map(_is_over_blocks, site.scope.loops))
+            is_expected = is_chain or (_has_reuse(site, inner) and not is_cached)
             is_nested = any(each.body.has_loops for each in inner)
             if not is_expected and (is_nested or _is_tile(site, inner)):
                 continue
@@ -104,6 +136,16 @@ def jam_loops(plan: Plan) -> None:
             lags = [lag for lag in (1, 2) if plan.trial("wavefront", site.path, max(rows), lag)]
             if lags and (count := plan.choose("rows at once", [*rows, 0], site)):
                 plan.attempt("wavefront", site.path, count, lags[0])
+
+
+def _streams(site: Site, inner: list[Loop]) -> int:
+    """The most arrays of which an iteration walks a long row of its own, in one inner loop."""
+
+    def arrays(loop: Loop) -> set[str]:
+        both = {site.loop.variable, _kernel(loop).variable}
+        return {e.array for e, _ in site.sizes.elements(loop) if both <= e.variables}
+
+    return max([1, *(len(arrays(e)) for e in inner if site.sizes.count(_kernel(e)) >= _LONG_ROW)])
 
 
 def _is_tile(site: Site, inner: list[Loop]) -> bool:
@@ -245,3 +287,19 @@ def _lanes(site: Site, types: set[str]) -> list[int]:
         vectors = max(vectors, 32 // min(loaded, default=32) // vector)
     other = 2 if vectors == 1 else vectors // 2
     return [vector * vectors, vector * other, *([0] if site.count < 16 * vector else [])]
+
+
+def stream_results(plan: Plan) -> None:
+    """For large arguments that the program never reads. A returned array is new in each call, and
+    the system has just cleared it through the caches."""
+    written: dict[str, float] = {}
+    for site in plan.sites():
+        times = site.sizes.iterations([*site.scope.loops, site.loop])
+        for name in streamable(site.loop, site.scope.names) - plan.program.body.reads:
+            if site.count >= _LONG_ROW and not name.startswith("__return"):
+                size = times * dtypes.bytes_of(site.scope.names.arrays[name].dtype)
+                written[name] = written.get(name, 0) + size
+    if (total := sum(written.values())) > _PAST_THE_CACHE / 4:
+        is_expected = total > _PAST_THE_CACHE
+        if plan.choose("streaming stores", [is_expected, not is_expected]):
+            plan.attempt("stream", (), sorted(written))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tuner.ir.printing import show
-from tuner.stages.tree import kernels, lanes, nests, physics, rows, sweeps, threads
+from tuner.stages.tree import kernels, lanes, meshes, nests, physics, rows, sweeps, threads
 from tuner.stages.tree.plan import Plan
 
 #: The answers of a knob, each with the options of its step, or `None` to leave the step out.
@@ -20,6 +20,8 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     """The plan starts from a normalised tree."""
     physics.block_physics(plan, on_gpu=False)
     _on_the_whole(plan, "recomputing", "normalise", _RECOMPUTING)
+    meshes.unroll_neighbours(plan)
+    _on_the_whole(plan, "temporaries transposed", "transpose", {True: (), False: None})
     rows.unravel_loops(plan)
     nests.make_panels(plan)
     nests.cut_triangles(plan)
@@ -37,6 +39,8 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     if may_approximate:
         _on_the_whole(plan, "cheaper functions", "cheapen", {True: (), False: None})
     rows.collapse_short_rows(plan)
+    meshes.fuse_by_levels(plan)
+    meshes.block_runs(plan)
     nests.block_columns(plan)
     lanes.peel_boundaries(plan)
     lanes.sink_loops(plan)
@@ -52,6 +56,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     lanes.remove_branches(plan)
     lanes.precompute_slow_values(plan)
     lanes.vectorise_loops(plan)
+    lanes.stream_results(plan)
     _on_the_whole(plan, "powers", "hoist_powers", {True: ()})
     threads.keep_threads_at_hand(plan)
 
@@ -60,6 +65,7 @@ def schedule_for_gpu(plan: Plan) -> None:
     """A GPU has operations to spare, so recomputing comes first."""
     physics.block_physics(plan, on_gpu=True)
     _on_the_whole(plan, "recomputing", "normalise", _RECOMPUTING_ON_A_GPU)
+    _on_the_whole(plan, "temporaries transposed", "transpose", {True: (), False: None})
     # With loops by stride, a sum over rows can fuse with what reads those rows before it.
     orders = {"independent first": kernels.order_for_threads, "by stride": nests.order_by_stride}
     order = orders[plan.choose("loops", _with_different_trees(plan, orders))]

@@ -1,6 +1,7 @@
 """Running statements for one block of independent columns after another."""
 
 import collections
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -12,9 +13,12 @@ from tuner.ir.expressions import Index, Load, index
 from tuner.ir.tree import Array, Assign, Block, If, Loop, Schedule, Scope, Statement
 from tuner.transforms.loops.sink import strips
 
+#: Rows of a multiple of this length would all compete for the same few sets of the cache.
+_CONFLICTING, _PADDING = 256, 8
+
 
 def columns(run: Block, scope: Scope, size: int) -> Block:
-    """All that the statements do to arrays is in loops of one range, and no column needs another.
+    """All that the statements do to arrays is in loops over columns, and no column needs another.
     A block of columns then stays in the cache throughout, with temporaries of its own width, and
     blocks can run in parallel. With a size of 1 the loops over columns become one, outermost.
 
@@ -30,10 +34,31 @@ def columns(run: Block, scope: Scope, size: int) -> Block:
     rows = column_loops(run)
     if size < 1 or not rows or (len(run) == 1 and run.statements[0] in rows):
         raise Illegal("there are no loops over columns to take out")
-    rows += _fills(run, rows)
-    own = {
-        each.variable for statement in run for each in statement.walk() if isinstance(each, Loop)
-    }
+    fills = _fills(run, rows)
+    others = list(_with_other_ranges(run, rows, fills))
+    rows += fills + others
+    return _in_blocks(run, scope, rows, _hull(rows) if others else rows[0], size)
+
+
+def fuse_ranges(run: Block, scope: Scope) -> Block:
+    """Joins outermost loops, whatever their ranges, if no iteration needs one with another counter.
+    Their temporaries lose that dimension.
+
+        for k in 0:60:                          for k in 0:60:
+            for i in 0:N: t[k, i] = ...             for i in 0:N: t[i] = ...
+        for k in 5:60:                  ->          if k >= 5:
+            for j in 0:M:                               for j in 0:M:
+                b[k, j] = t[k, table[j]]                    b[k, j] = t[table[j]]
+    """
+    loops = list(_outermost(run))
+    if len(loops) < 2 or any(each.schedule is not Schedule.SERIAL for each in _loops(run)):
+        raise Illegal("there are no two plain loops to join")
+    return _in_blocks(run, scope, loops, _hull(loops), 1)
+
+
+def _in_blocks(run: Block, scope: Scope, rows: list[Loop], whole: Loop, size: int) -> Block:
+    """`whole` has the range that is cut into blocks."""
+    own = {each.variable for each in _loops(run)}
     bounds = {bound for each in rows for bound in each.expressions}
     if any(own & bound.variables or bound.arrays & run.writes for bound in bounds):
         raise Illegal("the range of the columns changes within the statements")
@@ -53,11 +78,11 @@ def columns(run: Block, scope: Scope, size: int) -> Block:
     places = {name: place for name in sorted(written) if (place := _place(run, name, rows))}
     if array := links_columns(run, rows, written - places.keys(), scope):
         raise Illegal(f"one column may need another's {array}")
-    outer, first, _ = strips(rows[0], scope, size, is_full=False)
+    outer, first, _ = strips(whole, scope, size, is_full=False)
     if size == 1:
-        outer = replace(rows[0], variable=scope.names.fresh(rows[0].variable))
+        outer = replace(whole, variable=scope.names.fresh(whole.variable))
         first = index(outer.variable)
-    block = _Block(rows, first, size)
+    block = _Block(rows, whole, first, size)
     narrow = {name: place for name, place in places.items() if name in run.declared}
     body = block.with_own(block.narrowed(run), narrow, scope)
     kept = tuple(name for name in run.locals if name in written - narrow.keys())
@@ -67,13 +92,55 @@ def columns(run: Block, scope: Scope, size: int) -> Block:
 
 def column_loops(run: Block) -> list[Loop]:
     """The innermost of the loops that have the range of most innermost loops."""
-    found = [each for statement in run for each in statement.walk() if isinstance(each, Loop)]
+    found = _loops(run)
     if any(each.schedule is not Schedule.SERIAL for each in found):
         raise Illegal("a loop inside has a schedule already")
     votes = collections.Counter(each.expressions for each in found if not each.body.has_loops)
     usual = max(votes, key=votes.__getitem__, default=None)
     alike = [each for each in found if each.expressions == usual]
     return [each for each in alike if not any(s in alike for s in list(each.walk())[1:])]
+
+
+def _loops(run: Block) -> list[Loop]:
+    return [each for statement in run for each in statement.walk() if isinstance(each, Loop)]
+
+
+def _outermost(block: Block) -> Iterator[Loop]:
+    for statement in block:
+        if isinstance(statement, Loop):
+            yield statement
+        elif isinstance(statement, If):
+            yield from (each for branch in statement.blocks for each in _outermost(branch))
+
+
+def _hull(loops: list[Loop]) -> Loop:
+    start = functools.reduce(ex.least, dict.fromkeys(each.start for each in loops))
+    stop = functools.reduce(ex.greatest, dict.fromkeys(each.stop for each in loops))
+    return replace(loops[0], start=start, stop=stop)
+
+
+def _with_other_ranges(run: Block, rows: list[Loop], fills: list[Loop]) -> Iterator[Loop]:
+    """Loops over only some columns, such as a mesh's boundary. They are known by what they walk."""
+    walked = {dimension for each in rows for dimension in _dimensions(each)}
+    taken = [*rows, *fills]
+
+    def within(block: Block) -> Iterator[Loop]:
+        for each in (statement for statement in block if statement not in taken):
+            is_open = each.has_loops and not any(inner in taken for inner in each.walk())
+            if is_open and isinstance(each, Loop) and not walked.isdisjoint(_dimensions(each)):
+                yield each
+            else:
+                yield from (found for inner in each.blocks for found in within(inner))
+
+    return within(run)
+
+
+def _dimensions(loop: Loop) -> Iterator[tuple[str, int]]:
+    """The arrays and their dimensions along which a loop moves."""
+    values = (value for statement in loop.walk() for value in statement.expressions)
+    for load in (load for value in values for load in value.loads()):
+        moving = (n for n, subscript in enumerate(load.indices) if subscript.factor(loop.variable))
+        yield from ((load.array, dimension) for dimension in moving)
 
 
 def _fills(run: Block, rows: list[Loop]) -> list[Loop]:
@@ -112,6 +179,7 @@ def _place(run: Block, array: str, rows: list[Loop]) -> tuple[int, int] | None:
 @dataclass(frozen=True)
 class _Block:
     rows: list[Loop]
+    whole: Loop
     first: Index
     size: int
 
@@ -123,9 +191,9 @@ class _Block:
     def _narrowed(self, loop: Statement) -> Block:
         if not (isinstance(loop, Loop) and loop in self.rows):
             return Block((loop.with_blocks(map(self.narrowed, loop.blocks)),))
-        is_fill = loop.expressions != self.rows[0].expressions
+        is_part = loop.expressions != self.whole.expressions
         if self.size > 1:
-            start = ex.greatest(self.first, loop.start) if is_fill else self.first
+            start = ex.greatest(self.first, loop.start) if is_part else self.first
             return Block(
                 (replace(loop, start=start, stop=ex.least(self.first + self.size, loop.stop)),)
             )
@@ -135,8 +203,8 @@ class _Block:
             ex.predicate(ex.LESS, self.first, loop.stop),
         )
         # Two loops may each declare a temporary of one name, so each keeps a block of its own.
-        test = ex.predicate(ex.AND, *tests) if is_fill else ex.Literal("true", "bool")
-        return Block((If(test, body),)) if is_fill or body.locals else body
+        test = ex.predicate(ex.AND, *tests) if is_part else ex.Literal("true", "bool")
+        return Block((If(test, body),)) if is_part or body.locals else body
 
     def with_own(self, block: Block, places: Mapping[str, tuple[int, int]], scope: Scope) -> Block:
         """The temporaries of the columns get the width of a block."""
@@ -147,7 +215,8 @@ class _Block:
         block = Block(tuple(inner), block.locals)
         for name in [each for each in block.locals if each in places]:
             (dimension, offset), array = places[name], scope.names.arrays[name]
-            width = (index(self.size),) * (self.size > 1)
+            padding = _PADDING * (self.size % _CONFLICTING == 0)
+            width = (index(self.size + padding),) * (self.size > 1)
             shape = (*array.shape[:dimension], *width, *array.shape[dimension + 1 :])
             new = scope.names.declare(name, Array(array.dtype, shape))
 

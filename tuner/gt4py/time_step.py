@@ -1,0 +1,156 @@
+"""All programs that a model calls in a time step, and one budget for tuning them."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from dace import SDFG
+from gt4py import next as gtx
+from gt4py.next.instrumentation.hooks import compiled_program_call_context
+
+from tuner import cupy_arrays
+from tuner.api.tune import tune
+from tuner.cutouts.canonical import fingerprint
+from tuner.errors import TunerError, describe
+from tuner.gt4py.capturing import Recorder
+from tuner.gt4py.toolchain import build_settings
+from tuner.pages import placed_copy
+from tuner.reporting.report import Report
+from tuner.search.budget import Budget
+from tuner.tuners.checks import check_limits
+
+_LOG = logging.getLogger(__package__)
+#: In fewer seconds a search seldom confirms anything, so the smallest programs get none instead.
+_LEAST_SECONDS = 20
+
+
+@dataclasses.dataclass
+class CalledProgram:
+    """With the arguments that its first call started from."""
+
+    sdfg: SDFG
+    inputs: dict[str, Any]
+    backend: Any
+    calls: int = 0
+    #: Of all its calls together.
+    seconds: float = 0.0
+
+
+class TimeStep:
+    """What `record` has seen."""
+
+    def __init__(self) -> None:
+        self._by_fingerprint: dict[str, CalledProgram] = {}
+        #: For each program of GT4Py's and its static arguments. The pool keeps its own id taken.
+        self._by_variant: dict[object, tuple[Any, CalledProgram | None]] = {}
+
+    @property
+    def programs(self) -> list[CalledProgram]:
+        """The one that took longest comes first."""
+        return sorted(self._by_fingerprint.values(), key=lambda program: -program.seconds)
+
+    def tune(
+        self, folder: str | os.PathLike[str], budget: float = 600, **options: Any
+    ) -> list[Report]:
+        """Tune each program for its share of the time, and write its report into `folder`.
+
+        What one leaves of its share goes to the others. A program that cannot be tuned, or that the
+        budget does not reach, is logged and gets no report.
+
+        :param options: Further arguments of `tuner.tune`, such as `exact` or `executor`.
+        """
+        _, clock = check_limits(1, True, budget, None)
+        waiting, reports = self.programs, list[Report]()
+        if not waiting:
+            raise TunerError("No program with one of GT4Py's DaCe backends was called.")
+        if taken := options.keys() & {"inputs", "report_path"}:
+            raise TunerError(f"{min(taken)} is set for each program of the time step.")
+        while waiting and (clock.left >= _LEAST_SECONDS or not reports):
+            share = _share(waiting, clock)
+            program = waiting.pop(0)
+            path = Path(folder) / f"{program.sdfg.name}-{fingerprint(program.sdfg)[:8]}.json"
+            try:
+                with build_settings(program.backend):
+                    result = tune(program.sdfg, program.inputs, share, report_path=path, **options)
+            except TunerError as error:
+                if not (reports or waiting):
+                    raise
+                _LOG.warning("%s is not tuned: %s", program.sdfg.name, error)
+                continue
+            reports.append(result.report)
+            if _was_interrupted(result.report):
+                break
+        if waiting:
+            names = ", ".join(program.sdfg.name for program in waiting)
+            _LOG.warning("The run ended before these programs were tuned: %s", names)
+        return reports
+
+    def _on_call(
+        self, program_pool: Any, key: Any, args: Any, kwargs: Any, offset_provider: Any
+    ) -> contextlib.AbstractContextManager[None]:
+        """GT4Py's hook may be called again from here, but not once it has been entered."""
+        if isinstance(program_pool.backend, Recorder):
+            return contextlib.nullcontext()
+        if (variant := (id(program_pool), key)) not in self._by_variant:
+            keywords = kwargs | {"offset_provider": offset_provider, "enable_jit": True}
+            self._by_variant[variant] = program_pool, self._captured(program_pool, args, keywords)
+        program = self._by_variant[variant][1]
+        return _timed(program) if program else contextlib.nullcontext()
+
+    def _captured(self, pool: Any, args: Any, keywords: Any) -> CalledProgram | None:
+        """The model goes on, whatever GT4Py makes of the second translation."""
+        try:
+            recorder = Recorder.of(pool.backend, pool.definition)
+            dataclasses.replace(pool, backend=recorder)(*args, **keywords)
+        except Exception as error:
+            _LOG.warning("%s is not recorded: %s", pool.definition.__name__, describe(error))
+            return None
+        ((sdfg, inputs),) = recorder.calls
+        if (key := fingerprint(sdfg)) not in self._by_fingerprint:
+            copies = {
+                name: placed_copy(value) if cupy_arrays.is_ndarray(value) else value
+                for name, value in inputs.items()
+            }
+            self._by_fingerprint[key] = CalledProgram(sdfg, copies, pool.backend)
+        return self._by_fingerprint[key]
+
+
+@contextlib.contextmanager
+def record() -> Iterator[TimeStep]:
+    """Note each program that is called within: its SDFG, its arguments, its calls and its time.
+
+    The programs run as they otherwise would.
+    """
+    step = TimeStep()
+    compiled_program_call_context.register(step._on_call, name=(name := f"tuner {id(step)}"))
+    try:
+        yield step
+    finally:
+        compiled_program_call_context.remove(name)
+
+
+@contextlib.contextmanager
+def _timed(program: CalledProgram) -> Iterator[None]:
+    def now() -> float:
+        if program.backend.allocator.device_type != gtx.DeviceType.CPU:
+            cupy_arrays.wait_for_device()
+        return time.perf_counter()
+
+    start = now()
+    yield
+    program.calls, program.seconds = program.calls + 1, program.seconds + now() - start
+
+
+def _share(waiting: list[CalledProgram], clock: Budget) -> float:
+    """The seconds for the first of them."""
+    part = waiting[0].seconds / (sum(program.seconds for program in waiting) or 1)
+    return max(1.0, min(clock.left, max(_LEAST_SECONDS, part * clock.left)))
+
+
+def _was_interrupted(report: Report) -> bool:
+    return any(note.startswith("interrupted") for note in report.data["summary"]["notes"])
