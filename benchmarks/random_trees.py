@@ -49,11 +49,12 @@ class Trial:
 def any_step(rng, program):
     """One that suits some loop's shape, and is otherwise blind."""
     steps = [["normalise", [], rng.choice([0, 0, 2, 9])], ["fuse", [], rng.random() < 0.8]]
-    steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up")]
+    steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
+    steps += [["transpose", []], ["stream", [], ["a", "b", "c"]]] * 3
     for path, loop, _ in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
-        own += [["peel"]]
+        own += [["peel"], ["unroll"], ["fuse_ranges", rng.randint(2, 4)]]
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [["cut_triangle", size] for size in (2, 3)]

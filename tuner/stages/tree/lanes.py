@@ -20,7 +20,7 @@ _WORTH_GATHERING = 8
 #: The ends of a row with this many elements cost next to nothing.
 _LONG_ROW = 256
 #: Results of more bytes are unlikely to be found in the cache by whatever reads them next.
-_PAST_THE_CACHE = 12 * 2**20
+_PAST_THE_CACHE = 24 * 2**20
 
 
 def peel_boundaries(plan: Plan) -> None:

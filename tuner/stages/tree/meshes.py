@@ -1,17 +1,20 @@
 """Choosing the shape of nests over the levels and cells of a mesh, with tables of neighbours."""
 
+import itertools
 from collections.abc import Iterator
 
-from tuner.analysis.cost import Sizes
+from tuner.analysis.cost import Sizes, stride
 from tuner.analysis.dependences import carried
-from tuner.ir.expressions import Load
+from tuner.ir.expressions import SELECT, Apply, Load
 from tuner.ir.paths import statement_at
-from tuner.ir.tree import Block, Loop, Path, Scope, Statement
+from tuner.ir.tree import Block, If, Loop, Path, Scope, Statement
 from tuner.stages.tree.nests import IN_CACHE
 from tuner.stages.tree.plan import Plan, Site
 from tuner.transforms.loops.columns import column_loops
 from tuner.transforms.loops.unroll import LONGEST
 
+#: The operations of a nest that does not stay in the cache.
+_LARGE = 10 * IN_CACHE
 #: In a longer block, the search for statements that go together would take too long.
 _MOST_STATEMENTS = 60
 #: A run of statements is given up once this many more have not made it legal.
@@ -40,10 +43,20 @@ def _is_over_neighbours(site: Site) -> bool:
     loop, around = site.loop, site.scope.loops
     if loop.body.has_loops or not _is_short(loop) or not around or _is_short(around[-1]):
         return False
+    if _is_conditional(loop) and any(
+        stride(each, around[-1].variable, site.scope.names) == 1 for each in _gathers(loop)
+    ):
+        return False  # With adjacent levels inside it, each neighbour is tested only once.
     inner = (each for statement in around[-1].body for each in statement.walk())
     short = {each.variable for each in inner if isinstance(each, Loop) and _is_short(each)}
     tables = (table for each in _gathers(around[-1]) for table in _tables(each))
     return any(t.indices[1:] and any(i.variables <= short for i in t.indices) for t in tables)
+
+
+def _is_conditional(loop: Loop) -> bool:
+    parts = (part for each in loop.walk() for value in each.expressions for part in value.parts())
+    has_select = any(isinstance(part, Apply) and part.operation == SELECT for part in parts)
+    return has_select or any(isinstance(each, If) for each in loop.walk())
 
 
 def _is_short(loop: Loop) -> bool:
@@ -82,7 +95,7 @@ def block_runs(plan: Plan) -> None:
         for span in reversed(list(_runs(plan, path, block, sizes))):
             run = Block(block.statements[span.start : span.stop])
             nests = {n: s for n, s in zip(span, run, strict=True) if _is_large_nest(s, sizes)}
-            if not nests or not (_share_fields(nests) or _reread_tables(nests, sizes)):
+            if not nests or not (_share_fields(nests, scope) or _reread_tables(nests, sizes)):
                 continue
             width = sizes.count(column_loops(run)[0])
             position = max(nests, key=lambda each: sizes.work(nests[each]))
@@ -91,22 +104,35 @@ def block_runs(plan: Plan) -> None:
             site = Site((*path, position), heaviest, scope, sizes, plan.is_reached(path))
             fields = len(run.writes & {*block.locals})
             widths = [each for each in _WIDTHS[fields > _FEW_FIELDS] if each <= width / _BLOCKS]
-            options = [*widths[:1], 0, *widths[1:]] if _share_fields(nests) else [0, *widths[:2]]
+            options = (
+                [*widths[:1], 0, *widths[1:]] if _share_fields(nests, scope) else [0, *widths[:2]]
+            )
             if size := plan.choose("columns", options, site):
                 plan.attempt("columns", (*path, span.start), len(span), size)
 
 
 def _open_blocks(plan: Plan) -> Iterator[tuple[Path, Block, Scope, Sizes]]:
-    """Those with nests, and in no parallel loop. Each is as the blocks inside it were left."""
-    for path in [path for path, block, _, _ in plan.blocks() if block.has_loops]:
-        _, block, scope, sizes = next(each for each in plan.blocks() if each[0] == path)
-        loops = enumerate(scope.loops)
-        if (
-            len(block) <= _MOST_STATEMENTS
-            and any(_is_large_nest(statement, sizes) for statement in block)
-            and all(carried(e, Scope(scope.names, scope.loops[:n])).recurrences for n, e in loops)
-        ):
-            yield path, block, scope, sizes
+    """Those with large nests, and in no parallel loop. Each comes after those inside it, and as
+    the rewrites of those have left it."""
+
+    def current(path: Path) -> Block:
+        return statement_at(plan.program, path[:-1]).blocks[path[-1]] if path else plan.program.body
+
+    def within(
+        path: Path, scope: Scope, sizes: Sizes
+    ) -> Iterator[tuple[Path, Block, Scope, Sizes]]:
+        if len(block := current(path)) > _MOST_STATEMENTS:
+            return
+        for position, each in reversed(list(enumerate(block))):
+            is_large = each.has_loops and sizes.work(each) > _LARGE
+            if is_large and not (isinstance(each, Loop) and not carried(each, scope).recurrences):
+                inner = sizes.inside(each) if isinstance(each, Loop) else sizes
+                for number in range(len(each.blocks)):
+                    yield from within((*path, position, number), scope.inside(each), inner)
+        if any(_is_large_nest(each, sizes) for each in current(path)):
+            yield path, current(path), Scope(plan.program.names, scope.loops), sizes
+
+    return within((), Scope(plan.program.names), Sizes(plan.symbols))
 
 
 def _runs(plan: Plan, path: Path, block: Block, sizes: Sizes) -> Iterator[range]:
@@ -137,12 +163,13 @@ def _has_long_rows(block: Block, sizes: Sizes) -> bool:
 
 def _is_large_nest(statement: Statement, sizes: Sizes) -> bool:
     is_nest = isinstance(statement, Loop) and statement.body.has_loops
-    return is_nest and sizes.work(statement) > 10 * IN_CACHE
+    return is_nest and sizes.work(statement) > _LARGE
 
 
-def _share_fields(nests: dict[int, Statement]) -> bool:
-    every = list(nests.values())
-    return any(one.writes & other.reads for n, one in enumerate(every) for other in every[n + 1 :])
+def _share_fields(nests: dict[int, Statement], scope: Scope) -> bool:
+    pairs = itertools.combinations(nests.values(), 2)
+    shared = (name for one, other in pairs for name in one.arrays & other.reads)
+    return any(scope.names.arrays[name].shape[1:] for name in shared)
 
 
 def _reread_tables(nests: dict[int, Statement], sizes: Sizes) -> bool:

@@ -66,14 +66,12 @@ def hoist_parallel_loops(plan: Plan) -> None:
 def block_columns(plan: Plan) -> None:
     """For a sequential nest whose innermost loops are independent throughout."""
     for site in plan.sites():
-        if not site.loop.body.has_loops or not plan.trial("columns", site.path, 1, 64):
+        if not site.loop.body.has_loops or site.is_in_parallel_loop:
+            continue
+        if not plan.trial("columns", site.path, 1, 64):
             continue
         width = site.sizes.count(column_loops(Block((site.loop,)))[0])
-        if (
-            width >= 64
-            and carried(site.loop, site.scope).recurrences
-            and not site.is_in_parallel_loop
-        ):
+        if width >= 64 and carried(site.loop, site.scope).recurrences:
             sizes = [size for size in (64, 256, 32, 1024) if size <= width / 2]
             sizes.sort(key=lambda size: size < width / 64)
             is_large = site.work > 10 * IN_CACHE

@@ -7,7 +7,7 @@ from tuner.analysis.dependences import require_any_order, reversed_by
 from tuner.analysis.polyhedra import Counters
 from tuner.errors import Illegal
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Index, index
+from tuner.ir.expressions import Index, Load, index
 from tuner.ir.tree import Block, Loop, Scope, Statement
 from tuner.transforms.loops.sink import is_uniform, strips
 from tuner.transforms.memory.privatise import renamed
@@ -61,16 +61,30 @@ def wavefront(loop: Loop, scope: Scope, rows: int, lag: int) -> Block:
 
 
 def iteration(loop: Loop, at: Index, scope: Scope) -> Block:
-    """The body for one iteration, with temporaries of its own."""
+    """The body for one iteration, with temporaries of its own. One may give another's size."""
+    successors: dict[str, str] = {}
 
     def with_own_locals(block: Block) -> Block:
         statements = [s.with_blocks(map(with_own_locals, s.blocks)) for s in block]
         new = [scope.names.declare(name, scope.names.arrays[name]) for name in block.locals]
         for old, name in zip(block.locals, new, strict=True):
+            successors[old] = name
             statements = [renamed(statement, old, name) for statement in statements]
         return Block(tuple(statements), tuple(new))
 
-    return with_own_locals(loop.body.substitute({loop.variable: at}))
+    def successor(load: Load) -> Load:
+        return replace(load, array=successors[load.array])
+
+    def with_own_sizes(size: Index | None) -> Index | None:
+        for old in size.arrays & successors.keys() if size else ():
+            size = size and ex.as_index(size.replace_loads(old, successor))
+        return size
+
+    body = with_own_locals(loop.body.substitute({loop.variable: at}))
+    for name in successors.values():
+        array = scope.names.arrays[name]
+        scope.names.arrays[name] = replace(array, shape=tuple(map(with_own_sizes, array.shape)))
+    return body
 
 
 def _zipped(block: Block, copies: Sequence[Block], loop: Loop) -> Block:

@@ -18,13 +18,19 @@ def privatise(block: Block, scope: Scope) -> Block:
             b[i] = t[i] * t[i]                  b[i] = t * t
     """
     statements, kept = list(block), []
+    moved: dict[int, list[str]] = {}
     for old, users in block.users().items():
         for name, used in _live_ranges(statements, old, users, scope):
             (first, *others) = used
-            if not others and (moved := _declared_inside(statements[first], name, scope)):
-                statements[first] = moved
+            if not others and _can_move_into(statements[first], name, scope):
+                moved.setdefault(first, []).append(name)
             else:
                 kept.append(_contract(statements, name, used, scope))
+    for position, names in moved.items():
+        statements[position] = statements[position].with_blocks(
+            replace(inner, locals=(*inner.locals, *(n for n in names if n in inner.positions)))
+            for inner in statements[position].blocks
+        )
     return Block(tuple(statements), tuple(kept))
 
 
@@ -51,21 +57,13 @@ def renamed(statement: Statement, old: str, new: str) -> Statement:
     return statement.replace_loads(old, lambda load: replace(load, array=new))
 
 
-def _declared_inside(statement: Statement, name: str, scope: Scope) -> Statement | None:
+def _can_move_into(statement: Statement, name: str, scope: Scope) -> bool:
     if not statement.blocks or any(name in value.arrays for value in statement.expressions):
-        return None
+        return False
     if isinstance(statement, Loop) and statement.schedule is not Schedule.SERIAL:
-        return None
-    if not isinstance(statement, If):
-        (body,) = statement.blocks
-        if not is_written_first(body, name, scope.inside(statement)):
-            return None
-    return statement.with_blocks(
-        replace(inner, locals=(*inner.locals, name))
-        if name in inner.reads | inner.writes
-        else inner
-        for inner in statement.blocks
-    )
+        return False
+    inside = scope.inside(statement)
+    return isinstance(statement, If) or is_written_first(statement.blocks[0], name, inside)
 
 
 def _contract(statements: list[Statement], name: str, users: list[int], scope: Scope) -> str:
