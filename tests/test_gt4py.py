@@ -42,7 +42,7 @@ from gt4py.next.program_processors.runners.dace import (
 from gt4py.next.program_processors.runners.dace.workflow.backend import DaCeBackend
 from gt4py.next.program_processors.runners.dace.workflow.common import dace_context
 
-from tuner.gt4py import build_settings, capture, tuned_backend
+from tuner.gt4py import build_settings, capture, record, tuned_backend
 from tuner.gt4py.toolchain import translator_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:dace")
@@ -234,7 +234,56 @@ def test_a_program_finds_its_report_and_sees_it_change(report):
         run()
 
 
+def time_step(backend, cells):
+    """Two calls of one program and one of another. Returns the result."""
+    (tracer, *rest), advected = gt4py_programs.advect_call(cells, 5)
+    (_, weight), mixed = gt4py_programs.mix_call(cells, 5)
+    for _ in range(2):
+        gt4py_programs.advect.with_backend(backend)(tracer, *rest, **advected)
+        tracer.ndarray[...] = advected["out"].ndarray
+    gt4py_programs.mix.with_backend(backend)(tracer, weight, **mixed)
+    return mixed["out"].asnumpy()
+
+
+def test_a_time_step_is_recorded_and_tuned_into_a_folder(caplog):
+    with record() as step:
+        expected = time_step(run_dace_cpu, 70)
+    time_step(run_dace_cpu, 70)
+    programs = {each.sdfg.name.removeprefix("__field_operator_"): each for each in step.programs}
+    assert {name: each.calls for name, each in programs.items()} == {"advect": 2, "mix": 1}
+    first = gt4py_programs.advect_call(70, 5)[0][0].asnumpy()
+    np.testing.assert_array_equal(programs["advect"].inputs["tracer"], first)
+
+    reports = step.tune("tuned", budget=600, candidates=3)
+    assert sorted(Path("tuned").absolute().glob("*.json")) == sorted(r.path for r in reports)
+    assert [r.data["program"]["name"] for r in reports] == [p.sdfg.name for p in step.programs]
+    sources = {remark.source for report in reports for remark in report.remarks}
+    assert {source.partition(":")[0] for source in sources} - {""} == {"gt4py_programs.py"}
+    np.testing.assert_allclose(time_step(tuned_backend("tuned"), 70), expected, atol=1e-12)
+    assert not caplog.text
+
+
+def test_a_short_budget_goes_to_the_program_that_takes_longest(caplog):
+    with record() as step:
+        time_step(run_dace_cpu, 70)
+    longest, other = step.programs
+    assert longest.seconds > other.seconds > 0
+    (report,) = step.tune("tuned", budget=19, candidates=1)
+    assert report.data["program"]["name"] == longest.sdfg.name
+    assert f"before these programs were tuned: {other.sdfg.name}" in caplog.text
+
+
+def test_a_program_with_a_tuned_backend_runs_but_is_not_recorded(report, caplog):
+    with record() as step:
+        program = gt4py_programs.mix.with_backend(tuned_backend(report))
+        assert result_of(program, *gt4py_programs.mix_call(8, 3)).any()
+    assert "mix is not recorded" in caplog.text
+    with pytest.raises(TunerError, match="No program"):
+        step.tune("tuned")
+
+
 def test_mistakes_get_a_message(report):
+    Path("empty").mkdir()
     Path("cut.json").write_text(report.path.read_text()[:200])
     for message, mistake in {
         "one or more reports": tuned_backend,
@@ -242,6 +291,7 @@ def test_mistakes_get_a_message(report):
         "missing must be": lambda: tuned_backend(report, missing="skip"),
         "match must be": lambda: tuned_backend(report, match="shape"),
         "missing.json": lambda: tuned_backend("missing.json"),
+        "holds no report": lambda: tuned_backend("empty"),
         "cut.json": lambda: tuned_backend("cut.json"),
         "own DaCe backends": lambda: tuned_backend(report, backend=gtx.gtfn_cpu),
         "such as run_dace_cpu": lambda: capture(gt4py_programs.mix.with_backend(gtx.gtfn_cpu)),
@@ -253,6 +303,7 @@ def test_mistakes_get_a_message(report):
 
 def test_the_import_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "gt4py", None)
-    monkeypatch.delitem(sys.modules, "tuner.gt4py")
+    for name in [name for name in sys.modules if name.startswith("tuner.gt4py")]:
+        monkeypatch.delitem(sys.modules, name)
     with pytest.raises(ImportError, match=r"dace-tuner\[gt4py\]"):
         importlib.import_module("tuner.gt4py")

@@ -49,10 +49,16 @@ class Dataset:
 
     buffers: dict[str, Buffer]
     scalars: dict[str, np.generic]
-    #: The bytes of device memory that the real program goes through between two such calls.
+    #: The bytes that the real program goes through between two such calls: those on its device,
+    #: if it has one. 0 where the data is taken to stay in the caches.
     footprint: int = 0
     #: Whether the right results are known. If not, they are those of each batch's baseline.
     has_results: bool = False
+
+    @property
+    def bytes_on_host(self) -> int:
+        on_host = (each for each in self.buffers.values() if not each.on_gpu)
+        return sum(each.size * np.dtype(each.dtype).itemsize for each in on_host)
 
     @property
     def files(self) -> frozenset[str]:

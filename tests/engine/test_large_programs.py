@@ -16,6 +16,8 @@ from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region
 from tuner.engine.floor import Floor
 from tuner.engine.tasks.staged import StagedTask
+from tuner.measure import machine
+from tuner.measure.runner import Runner
 from tuner.patterns import partition
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("graph_route_only", "one_thread")]
@@ -61,6 +63,20 @@ def test_after_an_edit_only_the_changed_motif_is_searched(anything_is_large):
     assert first.keys() == {same, old} and again.keys() == {same, new}
     # The unchanged motif, its winner for both branches, and DaCe's pipelines if they were close.
     assert again[same] <= 6 < min(first[same], again[new])
+
+
+def test_motifs_are_timed_cold_if_the_other_fields_fill_the_cache(anything_is_large, monkeypatch):
+    one_field, loaded, load = 400 * 400 * 8, [], Runner.call
+
+    def call(runner, request, *arguments):
+        if request == "load":
+            loaded.append((arguments[0].bytes_on_host // one_field, arguments[1] > 0))
+        return load(runner, request, *arguments)
+
+    monkeypatch.setattr(Runner, "call", call)
+    monkeypatch.setattr(machine, "last_cache_bytes", lambda: one_field)
+    run(model(), candidates=2)
+    assert {(1, True), (3, False)} <= set(loaded) and (3, True) not in loaded
 
 
 def test_motifs_that_differ_in_a_constant_try_only_the_first_ones_winner(anything_is_large):

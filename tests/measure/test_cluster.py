@@ -267,6 +267,29 @@ def test_a_worker_with_fewer_cores_than_threads_is_refused(monkeypatch):
         code_tuner(1, pool).optimize()
 
 
+def _take_role(roles):
+    if roles.get() == "odd":
+        terms._source_hash = lambda: "other"
+
+
+def test_a_pool_goes_on_without_a_refused_worker(caplog):
+    context = multiprocessing.get_context("spawn")
+    roles = context.Queue()
+    for role in ("odd", "usual"):
+        roles.put(role)
+    with ProcessPoolExecutor(2, context, _take_role, (roles,)) as pool:
+        while len(set(pool.map(_process_after_a_pause, range(2)))) < 2:
+            pass
+        report = code_tuner(20, pool).optimize(3)
+    assert [each["status"] for each in candidates(report).values()] == ["ok"] * 21
+    assert caplog.text.count("source is 'other'") == 1
+
+
+def _process_after_a_pause(_):
+    threading.Event().wait(0.2)
+    return os.getpid()
+
+
 @needs_nvcc
 @needs_two_cores
 def test_workers_time_at_once_only_with_cores_and_devices_of_their_own(monkeypatch):

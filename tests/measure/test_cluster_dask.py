@@ -37,7 +37,7 @@ def client(one_thread):
         yield client
 
 
-def test_a_killed_workers_batch_runs_again_and_another_compiler_is_refused(client):
+def test_a_killed_workers_batch_runs_again_and_another_compiler_is_refused(client, caplog):
     with pytest.raises(TunerError, match=r"Pass its get_executor\(\)"):
         code_tuner(1, client).optimize()
 
@@ -61,8 +61,12 @@ def test_a_killed_workers_batch_runs_again_and_another_compiler_is_refused(clien
     client.run(lambda: os.environ.update(CXX=str(other)), workers=[odd])
     count = len(events("began"))
     with pytest.raises(TunerError, match=rf"{re.escape(odd)} is refused: its compiler is 'Other C"):
-        code_tuner(9, client.get_executor()).optimize(5)
+        code_tuner(9, client.get_executor(workers=[odd])).optimize(5)
     assert len(events("began")) == count
+
+    assert len(candidates(code_tuner(11, client.get_executor()).optimize(5))) == 12
+    assert caplog.text.count(f"{odd} is refused") == 1
+    assert len({each["node"] for each in events("began")[count:]}) == 1
 
     good = [name for name in client.nthreads() if name != odd]
     assert len(candidates(code_tuner(9, client.get_executor(workers=good)).optimize(5))) == 10

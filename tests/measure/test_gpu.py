@@ -255,7 +255,6 @@ def test_the_cache_is_flushed_if_the_surrounding_loop_does_not_fit(tmp_path):
     in_loop = device_footprint(regions(sdfg, "map")[0], sizes)
     assert in_loop == 2 * 8000
     assert device_footprint(regions(sdfg, "loop")[0], sizes) == in_loop + 2**33
-    assert Runner(tmp_path).flushed_bytes(Dataset({}, {}, 2**33)) == 0
 
 
 def test_limits_need_no_device():

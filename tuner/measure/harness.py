@@ -32,6 +32,18 @@ extern "C" double run_{key}(void *handle, void **args) {{
     return {time};
 }}
 extern "C" int exit_{key}(void *handle) {{ return __dace_exit_{name}(({state} *)handle); }}
+extern "C" void evict_{key}(char *first, size_t size) {{
+    for (char *line = first; line < first + size; line += 64) {{
+#if defined(__CLFLUSHOPT__)
+        __asm__ volatile("clflushopt (%0)" : : "r"(line) : "memory");
+#elif defined(__x86_64__)
+        __asm__ volatile("clflush (%0)" : : "r"(line) : "memory");
+#elif defined(__aarch64__)
+        __asm__ volatile("dc civac, %0" : : "r"(line) : "memory");
+#endif
+    }}
+    __sync_synchronize();
+}}
 """
 
 #: Kernels run on after the call returns, and a failed launch or allocation is only noted in the

@@ -121,12 +121,28 @@ def cache_bytes(level: int) -> int:
     """The size of a core's first- or second-level data cache; a common one if unknown."""
     for index in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
         try:
-            found, kind, size = ((index / n).read_text().strip() for n in ("level", "type", "size"))
+            found, kind = ((index / n).read_text().strip() for n in ("level", "type"))
             if int(found) == level and kind != "Instruction":
-                return int(size[:-1]) * {"K": 2**10, "M": 2**20}[size[-1]]
+                return _bytes_of(index)
         except (OSError, ValueError, KeyError):
             continue
     return {1: 32 * 2**10, 2: 512 * 2**10}[level]
+
+
+@functools.cache
+def last_cache_bytes() -> int:
+    """The size of all last-level caches that this process's cores have; 32 MiB if unknown."""
+    caches = {}
+    for core in own_cores():
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            last = max(Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*"))
+            caches[(last / "shared_cpu_list").read_text()] = _bytes_of(last)
+    return sum(caches.values()) or 2**25
+
+
+def _bytes_of(cache: Path) -> int:
+    size = (cache / "size").read_text().strip()
+    return int(size[:-1]) * {"K": 2**10, "M": 2**20}[size[-1]]
 
 
 def private_folder() -> Path:

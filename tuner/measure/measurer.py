@@ -38,7 +38,7 @@ _LOT_SIZE = 96
 #: The name under which a subject's own outcome is found among its variants'.
 BASELINE = "baseline"
 #: Raised whenever the way of checking or timing changes, so that older outcomes are not reused.
-_METHOD = 4
+_METHOD = 5
 
 
 @dataclass(eq=False)

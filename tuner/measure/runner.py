@@ -79,15 +79,16 @@ class Runner:
         self._libraries |= libraries
 
     def flushed_bytes(self, dataset: Dataset) -> int:
-        """The size of the device's cache, if the real program would not find the data in it."""
-        size = self._device.limits.l2_bytes if self._device else 0
+        """The size of the last cache, if the real program would not find the data in it."""
+        size = self._device.limits.l2_bytes if self._device else machine.last_cache_bytes()
         return size if dataset.footprint > size else 0
 
     def use(self, dataset: Dataset) -> None:
         if dataset is not self._dataset:
             self._reference = None
             try:
-                self.call("load", dataset, self.flushed_bytes(dataset), self._tolerances)
+                flushed = self.flushed_bytes(dataset)
+                self.call("load", dataset, flushed, self._tolerances, self._device is not None)
             except WorkerDied as death:
                 raise TunerError(f"The worker could not load the data: {death}") from None
             self._dataset = dataset

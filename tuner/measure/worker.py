@@ -69,6 +69,9 @@ class _Loaded:
         finally:
             self.library.omp_set_num_threads(threads)
 
+    def evict(self, address: int, size: int) -> None:
+        self.library[f"evict_{self._key}"](ctypes.c_void_p(address), ctypes.c_size_t(size))
+
     def failure(self, code: int) -> RunFailed:
         return RunFailed(cuda_error(self.library, self._key, code))
 
@@ -81,7 +84,7 @@ class Worker:
         self._arrays: dict[str, memory.WorkerArray] = {}
         self._scalars: dict[str, np.ndarray] = {}
         self._loaded: dict[str, _Loaded] = {}
-        self._on_device = self._has_results = self._compares_bits = False
+        self._on_device = self._has_results = self._compares_bits = self._evicts = False
         self._total = 0.0
         self._load = LoadWatch()
         self._spans_nodes = placement.memory_nodes(os.sched_getaffinity(0)) > 1
@@ -89,11 +92,17 @@ class Worker:
         self._unplaced: list[memory.WorkerArray] = []
         self._cache: memory.DeviceCache | None = None
 
-    def load(self, dataset: Dataset, flushed_bytes: int, tolerances: Tolerances) -> None:
-        """With `flushed_bytes`, the device's cache of that size is emptied before each run."""
+    def load(
+        self, dataset: Dataset, flushed_bytes: int, tolerances: Tolerances, has_device: bool
+    ) -> None:
+        """With `flushed_bytes`, the size of the last cache, each run starts cold."""
         self.release([])
         self._arrays, self._unplaced, self._cache = {}, [], None
         self._free_temporaries()
+        self._evicts, flushed_bytes = (
+            flushed_bytes > 0 and not has_device,
+            flushed_bytes * has_device,
+        )
         self._on_device = flushed_bytes > 0 or any(b.on_gpu for b in dataset.buffers.values())
         self._arrays = {
             name: (memory.DeviceArray if buffer.on_gpu else memory.WorkerArray)(buffer, tolerances)
@@ -217,6 +226,8 @@ class Worker:
         if self._cache is not None:
             self._cache.flush()
         loaded = self._loaded[kernel.key]
+        for array in self._arrays.values() if self._evicts else ():
+            loaded.evict(array.address, array.content.nbytes)
         loaded.runs += 1
         is_cold = loaded.runs == 1 and loaded.is_on_device
         with _alarm(limit and limit + _COLD_SECONDS * is_cold):

@@ -99,7 +99,9 @@ class MotifTasks(TaskSet[StagedTask]):
             if (dataset := holder.cutout.dataset) is None:
                 self.skipped |= dict.fromkeys(places, NEVER_RAN)
             else:
-                first = group[0]
+                # A piece keeps its temporaries to itself, and gets the model's fields.
+                first, others = group[0], self.program.dataset.bytes_on_host - dataset.bytes_on_host
+                dataset = replace(dataset, footprint=max(0, others))
                 program = RecordedProgram(self.measurer, first.sdfg, dataset, cut=first.identity)
                 found[Workload(program, places)] = group
         return {workload: found[workload] for workload in recorder.timed(found, self.skipped)}

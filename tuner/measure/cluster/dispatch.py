@@ -38,6 +38,8 @@ from tuner.measure.turns import Turn
 
 #: How often a batch is submitted before the engine counts as broken.
 _ATTEMPTS = 3
+#: A pool cannot be told to pass a refused worker over. So often each may get a batch in a row.
+_BOUNCES = 20
 #: How long an engine may be without any worker, as while Dask restarts or starts one.
 _PATIENCE_SECONDS = 300
 _POLL_SECONDS = 5
@@ -82,7 +84,10 @@ class Cluster:
         self._size = self._rounds = 0
         self._flights: dict[Future[Reply], _Flight] = {}
         self._landed: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
-        self._has_sent_files = False
+        self._has_sent_files = self._has_only_refused = False
+        self._refused: set[str] = set()
+        #: How many replies in a row were failures.
+        self._failures = 0
         self._cores = machine.own_cores()
         self._turn = Turn.on_cores(Path(terms.folder), self._cores)
 
@@ -91,7 +96,7 @@ class Cluster:
         return max(self._size, self._roster.width)
 
     def call_roll(self) -> None:
-        """Meet the workers that are new, and refuse the cluster if one of them does not fit."""
+        """Meet the workers that are new, and leave out those that do not fit."""
         names = self._look_around()
         new: list[str | None] = []
         if names:
@@ -240,23 +245,38 @@ class Cluster:
         return flight, reply
 
     def _hear(self, reply: Reply) -> None:
-        if isinstance(reply.content, Failure):
-            raise TunerError(f"The worker {reply.sender.name} {reply.content.text}")
-        self._roster.heard_from(reply.sender)
+        """A worker that fails is left out. It is an error only once no other takes the work."""
+        if not isinstance(reply.content, Failure):
+            self._roster.heard_from(reply.sender)
+            self._failures = 0
+            return
+        name, message = reply.sender.name, f"The worker {reply.sender.name} {reply.content.text}"
+        is_new, self._failures = name not in self._refused, self._failures + 1
+        self._refused.add(name)
+        self._look_around()
+        if self._has_only_refused or self._failures > _BOUNCES * len(self._refused):
+            raise TunerError(message)
+        if is_new:
+            _log.warning("%s The run goes on without it.", message)
 
     def _look_around(self) -> list[str] | None:
         """The workers that may be used now, if the engine can tell. Lost ones are forgotten."""
         with _engine_errors():
             present = self._engine.names()
             names = None if self._engine.is_restricted else present
-            self._size = self._engine.size() if names is None else max(1, len(names))
+            size = self._engine.size() if names is None else len(names)
         if present is not None:
-            self._roster.keep_only(set(present))
+            self._refused &= set(present)
+        self._has_only_refused = 0 < len(self._refused) >= size
+        self._size = max(1, size - len(self._refused))
+        self._roster.keep_only(
+            set(self._roster.members if present is None else present) - self._refused
+        )
         if self._engine.is_restricted:
             for future, flight in self._flights.items():
                 if flight.worker is not None and flight.worker not in self._roster.members:
                     future.cancel()  # It would wait for ever. Now it lands as lost.
-        return names
+        return names and [name for name in names if name not in self._refused]
 
 
 @contextlib.contextmanager

@@ -69,9 +69,7 @@ def work(message: bytes, files: Mapping[str, np.ndarray]) -> Reply:
     """Keep the recordings, then build and time a batch."""
 
     def act(terms: Terms, order: Order) -> BatchResult | Missing | NeedsCode:
-        on_host = [each for each in order.dataset.buffers.values() if not each.on_gpu]
-        size = sum(each.size * np.dtype(each.dtype).itemsize for each in on_host)
-        limits.check_arguments(size, "the arguments")
+        limits.check_arguments(order.dataset.bytes_on_host, "the arguments")
         dataset = _fetch(terms, order.dataset, files)
         return dataset if isinstance(dataset, Missing) else _run(terms, order, dataset)
 
