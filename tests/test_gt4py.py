@@ -245,6 +245,7 @@ def time_step(backend, cells):
     return mixed["out"].asnumpy()
 
 
+@pytest.mark.filterwarnings("error:Callback annotations")
 def test_a_time_step_is_recorded_and_tuned_into_a_folder(caplog):
     with record() as step:
         expected = time_step(run_dace_cpu, 70)

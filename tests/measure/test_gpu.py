@@ -14,7 +14,6 @@ from tuner import MapFusionTuner, TunerError, dace_quirks
 from tuner.cutouts import probes
 from tuner.cutouts.cut import find_cutouts
 from tuner.cutouts.footprint import device_footprint
-from tuner.dataset import Dataset
 from tuner.engine import inputs
 from tuner.measure import device, harness, nvcc
 from tuner.measure.builder import Job

@@ -11,7 +11,9 @@ from typing import Any
 
 from dace import SDFG
 from gt4py import next as gtx
+from gt4py.next.common import OffsetProvider
 from gt4py.next.instrumentation.hooks import compiled_program_call_context
+from gt4py.next.otf.compiled_program import CompiledProgramsKey, CompiledProgramsPool
 
 from tuner import cupy_arrays
 from tuner.api.tune import tune
@@ -91,9 +93,17 @@ class TimeStep:
         return reports
 
     def _on_call(
-        self, program_pool: Any, key: Any, args: Any, kwargs: Any, offset_provider: Any
-    ) -> contextlib.AbstractContextManager[None]:
-        """GT4Py's hook may be called again from here, but not once it has been entered."""
+        self,
+        program_pool: CompiledProgramsPool,
+        key: CompiledProgramsKey,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        offset_provider: OffsetProvider,
+    ) -> contextlib.AbstractContextManager:  # type: ignore[type-arg]
+        """With the very annotations of GT4Py's hook, which warns of others.
+
+        The hook may be called again from here, but not once it has been entered.
+        """
         if isinstance(program_pool.backend, Recorder):
             return contextlib.nullcontext()
         if (variant := (id(program_pool), key)) not in self._by_variant:
