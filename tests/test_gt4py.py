@@ -264,6 +264,18 @@ def test_a_time_step_is_recorded_and_tuned_into_a_folder(caplog):
     assert not caplog.text
 
 
+def test_a_program_is_tuned_at_the_sizes_at_which_it_takes_longest():
+    program = gt4py_programs.mix.with_backend(run_dace_cpu)
+    result_of(program, *gt4py_programs.mix_call(4, 2))
+    with record() as step:
+        for sizes in [(4, 2), *[(50_000, 40)] * 5, (5, 2)]:
+            result_of(program, *gt4py_programs.mix_call(*sizes))
+    (mix,) = step.programs
+    assert (mix.calls, mix.inputs["heat"].shape) == (7, (50_000, 40))
+    with pytest.raises(TunerError, match=r"No program could be tuned\. exact must be"):
+        step.tune("tuned", exact="yes")
+
+
 def test_a_short_budget_goes_to_the_program_that_takes_longest(caplog):
     with record() as step:
         time_step(run_dace_cpu, 70)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import numbers
 import os
 import time
 from collections.abc import Iterator
@@ -29,11 +30,13 @@ from tuner.tuners.checks import check_limits
 _LOG = logging.getLogger(__package__)
 #: In fewer seconds a search seldom confirms anything, so the smallest programs get none instead.
 _LEAST_SECONDS = 20
+#: A whole number may also count the steps, so a program's arguments are copied only so often.
+_MOST_SIZES = 4
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class CalledProgram:
-    """With the arguments that its first call started from."""
+    """With the arguments that one of its calls started from."""
 
     sdfg: SDFG
     inputs: dict[str, Any]
@@ -47,14 +50,21 @@ class TimeStep:
     """What `record` has seen."""
 
     def __init__(self) -> None:
-        self._by_fingerprint: dict[str, CalledProgram] = {}
-        #: For each program of GT4Py's and its static arguments. The pool keeps its own id taken.
-        self._by_variant: dict[object, tuple[Any, CalledProgram | None]] = {}
+        #: For each program of GT4Py's and its static arguments, what it was called with, by sizes.
+        self._variants: dict[object, dict[object, CalledProgram | None]] = {}
+        #: Kept so that none gets the `id` of an earlier one.
+        self._pools: list[CompiledProgramsPool] = []
+        #: By fingerprint and sizes.
+        self._called: dict[tuple[str, object], CalledProgram] = {}
 
     @property
     def programs(self) -> list[CalledProgram]:
-        """The one that took longest comes first."""
-        return sorted(self._by_fingerprint.values(), key=lambda program: -program.seconds)
+        """The one that took longest comes first. Each has the sizes at which it took longest."""
+        found: dict[str, CalledProgram] = {}
+        for (key, _), each in sorted(self._called.items(), key=lambda item: -item[1].seconds):
+            total = found.setdefault(key, dataclasses.replace(each, calls=0, seconds=0.0))
+            total.calls, total.seconds = total.calls + each.calls, total.seconds + each.seconds
+        return sorted(found.values(), key=lambda program: -program.seconds)
 
     def tune(
         self, folder: str | os.PathLike[str], budget: float = 600, **options: Any
@@ -67,7 +77,7 @@ class TimeStep:
         :param options: Further arguments of `tuner.tune`, such as `exact` or `executor`.
         """
         _, clock = check_limits(1, True, budget, None)
-        waiting, reports = self.programs, list[Report]()
+        waiting, reports, errors = self.programs, list[Report](), list[TunerError]()
         if not waiting:
             raise TunerError("No program with one of GT4Py's DaCe backends was called.")
         if taken := options.keys() & {"inputs", "report_path"}:
@@ -80,13 +90,14 @@ class TimeStep:
                 with build_settings(program.backend):
                     result = tune(program.sdfg, program.inputs, share, report_path=path, **options)
             except TunerError as error:
-                if not (reports or waiting):
-                    raise
+                errors.append(error)
                 _LOG.warning("%s is not tuned: %s", program.sdfg.name, error)
                 continue
             reports.append(result.report)
             if _was_interrupted(result.report):
                 break
+        if not reports:
+            raise TunerError(f"No program could be tuned. {errors[0]}")
         if waiting:
             names = ", ".join(program.sdfg.name for program in waiting)
             _LOG.warning("The run ended before these programs were tuned: %s", names)
@@ -99,20 +110,23 @@ class TimeStep:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         offset_provider: OffsetProvider,
-    ) -> contextlib.AbstractContextManager:  # type: ignore[type-arg]
+    ) -> contextlib.AbstractContextManager:
         """With the very annotations of GT4Py's hook, which warns of others.
 
         The hook may be called again from here, but not once it has been entered.
         """
         if isinstance(program_pool.backend, Recorder):
             return contextlib.nullcontext()
-        if (variant := (id(program_pool), key)) not in self._by_variant:
+        if (variant := (id(program_pool), key)) not in self._variants:
+            self._pools.append(program_pool)
+        seen, sizes = self._variants.setdefault(variant, {}), _sizes((*args, *kwargs.values()))
+        if sizes not in seen and len(seen) < _MOST_SIZES and None not in seen.values():
             keywords = kwargs | {"offset_provider": offset_provider, "enable_jit": True}
-            self._by_variant[variant] = program_pool, self._captured(program_pool, args, keywords)
-        program = self._by_variant[variant][1]
+            seen[sizes] = self._captured(program_pool, args, keywords, sizes)
+        program = seen[sizes] if sizes in seen else next(reversed(seen.values()))
         return _timed(program) if program else contextlib.nullcontext()
 
-    def _captured(self, pool: Any, args: Any, keywords: Any) -> CalledProgram | None:
+    def _captured(self, pool: Any, args: Any, keywords: Any, sizes: object) -> CalledProgram | None:
         """The model goes on, whatever GT4Py makes of the second translation."""
         try:
             recorder = Recorder.of(pool.backend, pool.definition)
@@ -121,13 +135,13 @@ class TimeStep:
             _LOG.warning("%s is not recorded: %s", pool.definition.__name__, describe(error))
             return None
         ((sdfg, inputs),) = recorder.calls
-        if (key := fingerprint(sdfg)) not in self._by_fingerprint:
+        if (key := (fingerprint(sdfg), sizes)) not in self._called:
             copies = {
                 name: placed_copy(value) if cupy_arrays.is_ndarray(value) else value
                 for name, value in inputs.items()
             }
-            self._by_fingerprint[key] = CalledProgram(sdfg, copies, pool.backend)
-        return self._by_fingerprint[key]
+            self._called[key] = CalledProgram(sdfg, copies, pool.backend)
+        return self._called[key]
 
 
 @contextlib.contextmanager
@@ -154,6 +168,13 @@ def _timed(program: CalledProgram) -> Iterator[None]:
     start = now()
     yield
     program.calls, program.seconds = program.calls + 1, program.seconds + now() - start
+
+
+def _sizes(value: Any) -> object:
+    """The whole numbers among arguments, which may be a domain's bounds, and the fields' shapes."""
+    if isinstance(value, tuple):
+        return tuple(map(_sizes, value))
+    return value if isinstance(value, numbers.Integral) else getattr(value, "shape", None)
 
 
 def _share(waiting: list[CalledProgram], clock: Budget) -> float:

@@ -112,7 +112,10 @@ class CpuFunction(Function):
         step = f"{at} = tuner_runtime::next_piece<{length}>({at}, {last}, {rows[0]})"
         yield f"if ({start} <= {last}) {{"
         yield f"    for (int64_t {at} = {start}; {at} <= {last}; {step}) {{"
-        writes = (f"tuner_runtime::stream({r}, {b});" for r, b in zip(rows, buffers, strict=True))
+        writes = (
+            f"tuner_runtime::stream<{length}>({r}, {b});"
+            for r, b in zip(rows, buffers, strict=True)
+        )
         yield from indented(indented([*self._block(piece), *writes]))
         yield from ("    }", "    tuner_runtime::end_streams();", "}")
         if loop.count.terms or loop.count.constant < length:

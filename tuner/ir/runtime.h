@@ -149,13 +149,13 @@ public:
 
 // Copies a piece to memory, past the caches if it is made of whole cache lines. Streaming a part of
 // a line would take twice as long as a plain store.
-template <typename T, int64_t length>
-inline void stream(T *to, const T (&piece)[length]) {
+template <int64_t length, typename T>
+inline void stream(T *to, const T *piece) {
 #if defined(__AVX__) && defined(__GNUC__) && !defined(__NVCOMPILER) && !defined(__CUDACC__)
     typedef double Vector __attribute__((vector_size(32), may_alias));
     if (reinterpret_cast<uintptr_t>(to) % 64 == 0) {
 #pragma GCC unroll 8
-        for (size_t n = 0; n < sizeof piece / sizeof(Vector); ++n)
+        for (size_t n = 0; n < length * sizeof(T) / sizeof(Vector); ++n)
             __asm__ volatile("vmovntpd %1, %0"
                              : "=m"(reinterpret_cast<Vector *>(to)[n])
                              : "x"(reinterpret_cast<const Vector *>(piece)[n]));

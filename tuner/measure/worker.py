@@ -99,11 +99,9 @@ class Worker:
         self.release([])
         self._arrays, self._unplaced, self._cache = {}, [], None
         self._free_temporaries()
-        self._evicts, flushed_bytes = (
-            flushed_bytes > 0 and not has_device,
-            flushed_bytes * has_device,
-        )
-        self._on_device = flushed_bytes > 0 or any(b.on_gpu for b in dataset.buffers.values())
+        self._evicts = flushed_bytes > 0 and not has_device
+        flushes_device = flushed_bytes > 0 and has_device
+        self._on_device = flushes_device or any(b.on_gpu for b in dataset.buffers.values())
         self._arrays = {
             name: (memory.DeviceArray if buffer.on_gpu else memory.WorkerArray)(buffer, tolerances)
             for name, buffer in dataset.buffers.items()
@@ -112,7 +110,7 @@ class Worker:
         self._has_results, self._compares_bits = dataset.has_results, not all(tolerances.values())
         self._total = max((array.total for array in self._arrays.values()), default=0.0)
         self._scalars = {name: np.array([value]) for name, value in dataset.scalars.items()}
-        self._cache = memory.DeviceCache(flushed_bytes) if flushed_bytes else None
+        self._cache = memory.DeviceCache(flushed_bytes) if flushes_device else None
 
     def release(self, kept: Sequence[Kernel]) -> None:
         """Free the persistent memory of all other kernels."""

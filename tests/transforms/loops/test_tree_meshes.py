@@ -7,6 +7,7 @@ from trees import K, M, N, lines, lowered, printed, rewritten, tree, vectorisati
 
 from tuner import Illegal, pages
 from tuner.apply.guard import with_constant_sizes
+from tuner.ir import cpu
 from tuner.ir.printing import show
 from tuner.search.strategies import Point
 from tuner.stages.stages import Space
@@ -212,6 +213,12 @@ def test_streamed_rows_are_right_at_every_length_and_alignment(tmp_path):
             np.testing.assert_array_equal(b, [7, *a[1:-1] * 2, 7])
             np.testing.assert_array_equal(c, np.array([7, *a[1:-1] + 1, 7], "f"))
             np.testing.assert_array_equal(d[1:-1], np.maximum(a[1:-1], 0))
+
+
+def test_streaming_needs_no_room_on_the_stack(monkeypatch):
+    monkeypatch.setattr(cpu, "_ALL_ON_STACK", 0)
+    steps = ["vectorise", [0]], ["stream", [], ["b", "c"]]
+    assert "stream b" in rewritten(filled, *steps, sizes=[(300, 1, 1)])
 
 
 def test_a_loop_that_cannot_be_repeated_is_not_streamed():

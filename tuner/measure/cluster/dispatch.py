@@ -38,7 +38,8 @@ from tuner.measure.turns import Turn
 
 #: How often a batch is submitted before the engine counts as broken.
 _ATTEMPTS = 3
-#: A pool cannot be told to pass a refused worker over. So often each may get a batch in a row.
+#: A pool cannot be told to pass a refused worker over, and so may hand it the same batch again.
+#: After this many failures in a row for each such worker, no other is taken to be left.
 _BOUNCES = 20
 #: How long an engine may be without any worker, as while Dask restarts or starts one.
 _PATIENCE_SECONDS = 300
@@ -248,13 +249,14 @@ class Cluster:
         """A worker that fails is left out. It is an error only once no other takes the work."""
         if not isinstance(reply.content, Failure):
             self._roster.heard_from(reply.sender)
+            self._refused.discard(reply.sender.name)
             self._failures = 0
             return
         name, message = reply.sender.name, f"The worker {reply.sender.name} {reply.content.text}"
         is_new, self._failures = name not in self._refused, self._failures + 1
         self._refused.add(name)
         self._look_around()
-        if self._has_only_refused or self._failures > _BOUNCES * len(self._refused):
+        if self._has_only_refused or self._failures > _BOUNCES * max(1, len(self._refused)):
             raise TunerError(message)
         if is_new:
             _log.warning("%s The run goes on without it.", message)
@@ -267,7 +269,7 @@ class Cluster:
             size = self._engine.size() if names is None else len(names)
         if present is not None:
             self._refused &= set(present)
-        self._has_only_refused = 0 < len(self._refused) >= size
+        self._has_only_refused = bool(self._refused) and len(self._refused) >= size
         self._size = max(1, size - len(self._refused))
         self._roster.keep_only(
             set(self._roster.members if present is None else present) - self._refused
@@ -276,7 +278,7 @@ class Cluster:
             for future, flight in self._flights.items():
                 if flight.worker is not None and flight.worker not in self._roster.members:
                     future.cancel()  # It would wait for ever. Now it lands as lost.
-        return names and [name for name in names if name not in self._refused]
+        return None if names is None else [name for name in names if name not in self._refused]
 
 
 @contextlib.contextmanager

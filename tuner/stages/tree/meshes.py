@@ -76,14 +76,22 @@ def fuse_by_levels(plan: Plan) -> None:
     """A temporary that is read through a table needs all cells, but only one level at a time."""
     for path, block, _, _ in _open_blocks(plan):
         gathered = {each.array for statement in block for each in _gathers(statement)}
-        spans: list[range] = []
-        for first, *rest in sorted(u for name, u in block.users().items() if name in gathered):
-            start = spans.pop() if spans and first < spans[-1].stop else range(first, first)
-            spans.append(range(start.start, max(start.stop, max([first, *rest]) + 1)))
-        for span in reversed(spans):
+        lives = [range(u[0], u[-1] + 1) for name, u in block.users().items() if name in gathered]
+        for span in reversed(_merged(lives)):
             step = "fuse_ranges", (*path, span.start), len(span)
             if span[1:] and plan.trial(*step) and plan.choose("level by level", [True, False]):
                 plan.attempt(*step)
+
+
+def _merged(spans: list[range]) -> list[range]:
+    """In order, with those that overlap as one."""
+    found: list[range] = []
+    for span in sorted(spans, key=lambda each: each.start):
+        if found and span.start < found[-1].stop:
+            found[-1] = range(found[-1].start, max(found[-1].stop, span.stop))
+        else:
+            found.append(span)
+    return found
 
 
 def block_runs(plan: Plan) -> None:
@@ -144,16 +152,19 @@ def _runs(plan: Plan, path: Path, block: Block, sizes: Sizes) -> Iterator[range]
         before = sum(map(sizes.work, block.statements[first:end]))
         return sizes.work(statement_at(blocked, (*path, first))) < 1.5 * before
 
-    trial, first = plan.fork(), 0
-    while first < len(block):
-        stop = first
-        for end in (len(block), *range(first + 1, len(block))):
-            if stop == len(block) or len(block) > end > stop + _PATIENCE:
-                break
-            stop = end if can_block(first, end) else stop
-        if stop > first:
-            yield range(first, stop)
-        first = max(stop, first + 1)
+    def longest_from(first: int) -> range:
+        if can_block(first, len(block)):
+            return range(first, len(block))
+        stop, end = first, first + 1
+        while end < len(block) and end <= stop + _PATIENCE:
+            stop, end = end if can_block(first, end) else stop, end + 1
+        return range(first, stop)
+
+    trial, position = plan.fork(), 0
+    while position < len(block):
+        if run := longest_from(position):
+            yield run
+        position += max(1, len(run))
 
 
 def _has_long_rows(block: Block, sizes: Sizes) -> bool:

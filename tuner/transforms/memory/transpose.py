@@ -22,6 +22,7 @@ def transpose(program: Program) -> Program:
         array = names.arrays[name]
         others = [each for each in range(len(array.shape)) if each != dimension]
         if dimension != len(others):
+            # An array whose first dimension is adjacent is in Fortran's order throughout.
             order = [*(others if dimension else reversed(others)), dimension]
             names.arrays[name] = replace(array, shape=tuple(array.shape[each] for each in order))
             body = body.replace_loads(name, functools.partial(_reordered, order))
