@@ -81,7 +81,7 @@ class CpuFunction(Function):
                 yield from self._outlined(call, statement, f"int64_t {statement.variable}")
             case Loop(schedule=Schedule.PRODUCT):
                 yield from self._product(statement)
-            case Loop() if any(isinstance(s, Assign) and s.is_streamed for s in statement.body):
+            case Loop() if _streamed(statement):
                 yield from self._streaming(statement)
             case Loop(body=body, schedule=schedule):
                 if _is_short_fill(statement):
@@ -96,7 +96,8 @@ class CpuFunction(Function):
 
     def _streaming(self, loop: Loop) -> Iterator[str]:
         """Each piece is computed into buffers, which then go to memory as whole cache lines."""
-        stores = [each for each in loop.body if isinstance(each, Assign) and each.is_streamed]
+        stores = _streamed(loop)
+        margin = stores[0].streaming_margin or index(0)
         length = _PIECE_BYTES // min(dtypes.bytes_of(each.target.dtype) for each in stores)
         first = index(at := self.names.fresh("first"))
         buffered: dict[Statement, Assign] = {}
@@ -110,7 +111,7 @@ class CpuFunction(Function):
         rows = [f"&{self.value(each.target.substitute({loop.variable: first}))}" for each in stores]
         start, last = self.value(loop.start), self.value(loop.stop - length)
         step = f"{at} = tuner_runtime::next_piece<{length}>({at}, {last}, {rows[0]})"
-        yield f"if ({start} <= {last}) {{"
+        yield f"if ({self.value(margin)} >= 0 && {start} <= {last}) {{"
         yield f"    for (int64_t {at} = {start}; {at} <= {last}; {step}) {{"
         writes = (
             f"tuner_runtime::stream<{length}>({r}, {b});"
@@ -118,9 +119,10 @@ class CpuFunction(Function):
         )
         yield from indented(indented([*self._block(piece), *writes]))
         yield from ("    }", "    tuner_runtime::end_streams();", "}")
-        if loop.count.terms or loop.count.constant < length:
+        if margin.terms or loop.count.terms or loop.count.constant < length:
             plain = (
-                replace(each, is_streamed=False) if each in stores else each for each in loop.body
+                replace(each, streaming_margin=None) if each in stores else each
+                for each in loop.body
             )
             short = replace(loop, body=Block(tuple(plain), loop.body.locals))
             yield from self._braced("else", Block((short,)))
@@ -160,6 +162,10 @@ class CpuFunction(Function):
             if load.indices and len(load.variables) > 1
             for i, stride in zip(load.indices, self.strides[load.array], strict=True)
         )
+
+
+def _streamed(loop: Loop) -> list[Assign]:
+    return [s for s in loop.body if isinstance(s, Assign) and s.streaming_margin is not None]
 
 
 def _is_short_fill(loop: Loop) -> bool:

@@ -74,10 +74,10 @@ def _lines(
         yield f"local {', '.join(block.locals)}"
     for statement in block:
         match statement:
-            case Assign(target, value, operator, is_atomic, is_streamed):
+            case Assign(target, value, operator, is_atomic, margin):
                 sign = {None: "", ADD: "+", MULTIPLY: "*"}.get(operator, (operator or "")[:3])
                 comment = f"  # {comments[statement]}" if statement in comments else ""
-                kind = "atomic " * is_atomic + "stream " * is_streamed
+                kind = "atomic " * is_atomic + "stream " * (margin is not None)
                 yield f"{kind}{spell(target)} {sign}= {spell(value)}{comment}"
             case Loop(variable, start, stop, _, schedule):
                 yield f"{schedule.value} {variable} in {spell(start)}:{spell(stop)}:"

@@ -189,8 +189,9 @@ class Assign(Statement):
     operator: str | None = None
     #: Whether other threads of a kernel may update the element at the same time.
     is_atomic: bool = False
-    #: In a SIMD loop: whether the element goes to memory past the caches.
-    is_streamed: bool = False
+    #: In a SIMD loop: the element goes past the caches if this sum of the program's symbols is not
+    #: below zero.
+    streaming_margin: Index | None = None
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

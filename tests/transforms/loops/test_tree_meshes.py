@@ -8,9 +8,11 @@ from trees import K, M, N, lines, lowered, printed, rewritten, tree, vectorisati
 from tuner import Illegal, pages
 from tuner.apply.guard import with_constant_sizes
 from tuner.ir import cpu
+from tuner.ir.lift import lift
 from tuner.ir.printing import show
 from tuner.search.strategies import Point
 from tuner.stages.stages import Space
+from tuner.transforms.tree_steps import run_step
 
 f64, i32 = dace.float64, dace.int32
 
@@ -213,6 +215,19 @@ def test_streamed_rows_are_right_at_every_length_and_alignment(tmp_path):
             np.testing.assert_array_equal(b, [7, *a[1:-1] * 2, 7])
             np.testing.assert_array_equal(c, np.array([7, *a[1:-1] + 1, 7], "f"))
             np.testing.assert_array_equal(d[1:-1], np.maximum(a[1:-1], 0))
+
+
+def test_smaller_results_stay_in_the_cache():
+    steps = ["vectorise", [0]], ["stream", [], ["b", "c"], 12 * 500]
+    assert "stream b" in rewritten(filled, *steps, sizes=[(499, 1, 1), (500, 1, 1)])
+    assert "if ((12 * N - 6000) >= 0 &&" in lowered(filled, *steps).generate_code()[0].code
+    for size, is_streamed in ((499, False), (500, True)):
+        program = run_step(
+            lift(with_constant_sizes(filled.to_sdfg(), {"N": size})), "normalise", []
+        )
+        for step in steps:
+            program = run_step(program, *step)
+        assert ("stream b" in show(program.body)) == is_streamed
 
 
 def test_streaming_needs_no_room_on_the_stack(monkeypatch):

@@ -9,7 +9,7 @@ from tuner.ir.tree import Assign, If, Loop, Names, Scope, Statement
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.threads import WORTH_WAKING
 from tuner.transforms.loops.sink import is_uniform, sink
-from tuner.transforms.memory.stream import streamable
+from tuner.transforms.memory.stream import streamable, written_bytes
 
 #: More operations than this in one jammed loop do not fit the registers.
 _JAMMED_OPERATIONS = 100
@@ -302,4 +302,5 @@ def stream_results(plan: Plan) -> None:
     if (total := sum(written.values())) > _PAST_THE_CACHE / 4:
         is_expected = total > _PAST_THE_CACHE
         if plan.choose("streaming stores", [is_expected, not is_expected]):
-            plan.attempt("stream", (), sorted(written))
+            now = cost.Sizes(plan.symbols).value(written_bytes(plan.program, written))
+            plan.attempt("stream", (), sorted(written), int(now / 2))

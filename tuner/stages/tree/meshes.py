@@ -103,7 +103,8 @@ def block_runs(plan: Plan) -> None:
         for span in reversed(list(_runs(plan, path, block, sizes))):
             run = Block(block.statements[span.start : span.stop])
             nests = {n: s for n, s in zip(span, run, strict=True) if _is_large_nest(s, sizes)}
-            if not nests or not (_share_fields(nests, scope) or _reread_tables(nests, sizes)):
+            is_expected = _share_fields(nests, scope) or any(map(_gathers_levels, nests.values()))
+            if not (is_expected or _reread_tables(nests, sizes)):
                 continue
             width = sizes.count(column_loops(run)[0])
             position = max(nests, key=lambda each: sizes.work(nests[each]))
@@ -112,9 +113,7 @@ def block_runs(plan: Plan) -> None:
             site = Site((*path, position), heaviest, scope, sizes, plan.is_reached(path))
             fields = len(run.writes & {*block.locals})
             widths = [each for each in _WIDTHS[fields > _FEW_FIELDS] if each <= width / _BLOCKS]
-            options = (
-                [*widths[:1], 0, *widths[1:]] if _share_fields(nests, scope) else [0, *widths[:2]]
-            )
+            options = [*widths[:1], 0, *widths[1:]] if is_expected else [0, *widths[:2]]
             if size := plan.choose("columns", options, site):
                 plan.attempt("columns", (*path, span.start), len(span), size)
 
@@ -181,6 +180,11 @@ def _share_fields(nests: dict[int, Statement], scope: Scope) -> bool:
     pairs = itertools.combinations(nests.values(), 2)
     shared = (name for one, other in pairs for name in one.arrays & other.reads)
     return any(scope.names.arrays[name].shape[1:] for name in shared)
+
+
+def _gathers_levels(nest: Statement) -> bool:
+    """Whether tables pick both a column and a level, so that any level of a column may be read."""
+    return any(sum(bool(i.arrays) for i in each.indices) > 1 for each in _gathers(nest))
 
 
 def _reread_tables(nests: dict[int, Statement], sizes: Sizes) -> bool:

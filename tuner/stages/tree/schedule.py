@@ -39,7 +39,8 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     if may_approximate:
         _on_the_whole(plan, "cheaper functions", "cheapen", {True: (), False: None})
     rows.collapse_short_rows(plan)
-    meshes.fuse_by_levels(plan)
+    if fusion is not None:
+        meshes.fuse_by_levels(plan)
     meshes.block_runs(plan)
     nests.block_columns(plan)
     lanes.peel_boundaries(plan)
