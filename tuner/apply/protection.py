@@ -59,7 +59,8 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     dace_quirks.drop_unused_symbols(sdfg)
     keep_atomics_out(sdfg)
     written = written_arguments(original)
-    arrays = sorted(_comparable(original), key=lambda name: (name not in written, name))
+    known = dace_quirks.argument_symbols(original) | original.constants.keys()
+    arrays = sorted(_comparable(original, known), key=lambda name: (name not in written, name))
     may_overlap = len(arrays) > 1 and arrays[0] in written
     if may_overlap and (signature.needs_separate_arrays(original) or is_stranded(original)):
         signature.require_separate_arrays(sdfg)
@@ -78,7 +79,7 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     test = entry.add_tasklet("admit", {}, {"__separate"}, "__separate = 1;", dace.Language.CPP)
     entry.add_edge(test, "__separate", entry.add_write(separate), None, Memlet(separate))
     if may_overlap:
-        _compare_addresses(entry, test, arrays, len(written.intersection(arrays)), original)
+        _compare_addresses(entry, test, arrays, len(written.intersection(arrays)), known)
         branch = ControlFlowRegion("overlapping", sdfg)
         choice.add_branch(None, branch)
         _call_untouched(branch.add_state("run_untouched", is_start_block=True), original)
@@ -88,10 +89,9 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     sdfg.reset_cfg_list()
 
 
-def _comparable(sdfg: SDFG) -> list[str]:
+def _comparable(sdfg: SDFG, known: set[str]) -> list[str]:
     """The compiled program is not told the strides of an array that it never uses."""
     used = set().union(*reads_and_writes(Region(sdfg)))
-    known = dace_quirks.argument_symbols(sdfg) | sdfg.constants.keys()
     return [
         name
         for name in array_arguments(sdfg)
@@ -154,10 +154,9 @@ def _enclose(sdfg: SDFG) -> ControlFlowRegion:
 
 
 def _compare_addresses(
-    state: SDFGState, test: nodes.Tasklet, arrays: list[str], written: int, original: SDFG
+    state: SDFGState, test: nodes.Tasklet, arrays: list[str], written: int, known: set[str]
 ) -> None:
     """A dimension whose size the compiled program is not told counts as one element."""
-    known = dace_quirks.argument_symbols(original) | original.constants.keys()
     spans = []
     for number, name in enumerate(arrays):
         desc, connector = state.sdfg.arrays[name], f"__array{number}"

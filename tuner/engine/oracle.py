@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -182,7 +183,7 @@ class Oracle:
         """None if the untouched program does not run on that data."""
         if not untouched.runs:
             return None
-        request = Request(untouched, {(key := self._program.identity.variant(sdfg)): sdfg})
+        request = Request(untouched, {(key := uuid.uuid4().hex): sdfg})
         self._measurer.build([request])
         try:
             outcome = within(self._seconds(_FIRST_RUN), lambda: self._measurer.check(request))[key]

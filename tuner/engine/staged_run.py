@@ -31,6 +31,8 @@ from tuner.stages.stages import TREE
 
 #: DaCe's pipelines get this part of the budget where a large program's tree comes next.
 _BEFORE_TREE = 0.2
+#: On a huge program the quickest of them takes at least this many times as long as lifting.
+_LEAST_FOR_A_PIPELINE = 15
 #: Of the time to search a huge program, this part is for its loop tree, and the rest for motifs.
 _FOR_THE_TREE = 0.6
 #: A large program that takes over this part of the budget to lift is left to its motifs.
@@ -100,6 +102,12 @@ class StagedRun:
         has_tree = self._prefers_tree and self._lift(untouched)
         for name in untouched.task.space.baseline_names if self._pins else ():
             untouched.task.space.drop(name)  # Their results would lack the pins.
+        if has_tree and self._are_pipelines_out_of_reach:
+            self._run.context.notes.append(
+                "DaCe's pipelines were left out, as none would finish in its part of the budget"
+            )
+            for name in untouched.task.space.baseline_names:
+                untouched.task.space.drop(name)
         untouched.open(self._run.oracle, _BEFORE_TREE if has_tree else ALL_PIPELINES)
         # With time to spare, the first candidates come before it: they are likely to replace it.
         is_short = self._budget.left < 4 * untouched.reserve and not has_tree
@@ -118,6 +126,13 @@ class StagedRun:
             self._selector.settle(untouched)
         if self._is_large:
             self._search_motifs(whole)
+
+    @property
+    def _are_pipelines_out_of_reach(self) -> bool:
+        """The time that they would use up may be just what confirming the tree's result needs."""
+        least = _LEAST_FOR_A_PIPELINE * self._budget.phases["lifting"]
+        is_huge = partition.is_huge(self._run.program.sdfg)
+        return is_huge and _BEFORE_TREE * self._budget.seconds < least
 
     def _prepared(self) -> WholeProgram:
         """The program with the pins, and with the user's winners unless it does better without."""

@@ -56,14 +56,17 @@ class WholeProgram(TaskSet[StagedTask]):
         """Time the untouched program, and the pipelines that a `share` of the budget can apply."""
         new: list[Entry] = []
 
-        def apply_pipelines() -> None:
+        def meanwhile() -> None:
             with self.budget.phase(PIPELINES):
                 new.extend(self.floor.apply(share))
+            space = self.task.space
+            if not (self.task.baselines or space.baseline_names or GRAPH in space.routes):
+                space.build(Point())  # It is remembered, and the compiler is still at work.
 
         with self.budget.phase("first builds"):
             untouched = self.measurer.job(self.program.subject.sdfg, whole=True)
             with self.measurer.turn:
-                self.measurer.builder.build([untouched], meanwhile=apply_pipelines)
+                self.measurer.builder.build([untouched], meanwhile)
             hidden = min(self.measurer.builder.compiler_seconds, self.budget.phases[PIPELINES])
             oracle.build(self.floor.rivals)
         self._establish(oracle, new)
