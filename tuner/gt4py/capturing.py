@@ -27,13 +27,15 @@ def capture(program: Any, /, *args: Any, **kwargs: Any) -> tuple[SDFG, dict[str,
         raise TunerError(
             f"Expected a program or field operator of gt4py.next, not a {type(program).__name__}."
         )
-    recorder = Recorder.of(program.backend or run_dace_cpu, program.definition_stage.definition)
+    recorder = CapturingBackend.of(
+        program.backend or run_dace_cpu, program.definition_stage.definition
+    )
     program.with_backend(recorder)(*args, **kwargs)
     return recorder.calls[0]
 
 
 @dataclasses.dataclass(frozen=True)
-class Recorder(gtx.backend.Backend):
+class CapturingBackend(gtx.backend.Backend):
     """A backend that stops after the translation, and keeps the calls instead of running them."""
 
     #: The file and the line that the program's nodes are said to come from.
@@ -41,8 +43,8 @@ class Recorder(gtx.backend.Backend):
     calls: list[tuple[SDFG, dict[str, Any]]] = dataclasses.field(default_factory=list)
 
     @staticmethod
-    def of(backend: Any, definition: Any) -> "Recorder":
-        return Recorder(
+    def of(backend: Any, definition: Any) -> "CapturingBackend":
+        return CapturingBackend(
             name=f"{backend.name}_captured",
             executor=bare(translation_step(backend)),
             allocator=backend.allocator,

@@ -20,7 +20,7 @@ from tuner import cupy_arrays
 from tuner.api.tune import tune
 from tuner.cutouts.canonical import fingerprint
 from tuner.errors import TunerError, describe
-from tuner.gt4py.capturing import Recorder
+from tuner.gt4py.capturing import CapturingBackend
 from tuner.gt4py.toolchain import build_settings
 from tuner.pages import placed_copy
 from tuner.reporting.report import Report
@@ -115,7 +115,7 @@ class TimeStep:
 
         The hook may be called again from here, but not once it has been entered.
         """
-        if isinstance(program_pool.backend, Recorder):
+        if isinstance(program_pool.backend, CapturingBackend):
             return contextlib.nullcontext()
         if (variant := (id(program_pool), key)) not in self._variants:
             self._pools.append(program_pool)
@@ -129,7 +129,7 @@ class TimeStep:
     def _captured(self, pool: Any, args: Any, keywords: Any, sizes: object) -> CalledProgram | None:
         """The model goes on, whatever GT4Py makes of the second translation."""
         try:
-            recorder = Recorder.of(pool.backend, pool.definition)
+            recorder = CapturingBackend.of(pool.backend, pool.definition)
             dataclasses.replace(pool, backend=recorder)(*args, **keywords)
         except Exception as error:
             _LOG.warning("%s is not recorded: %s", pool.definition.__name__, describe(error))
