@@ -149,7 +149,7 @@ def test_on_several_numa_nodes_every_thread_touches_its_part_of_an_array(
         subject = subject_of(measurer, sdfg, {"N": size})
         measurer.build([Request(subject, {})])
         worker = Worker(progress=-1)
-        worker.load(subject.dataset, 0, outputs.TOLERANCES)
+        worker.load(subject.dataset, 0, outputs.TOLERANCES, False)
         prctl, disable_huge_pages = ctypes.CDLL(None).prctl, 41
         prctl(disable_huge_pages, 1, 0, 0, 0)
         try:

@@ -60,7 +60,7 @@ def test_the_loop_tree_keeps_the_results_of_python_programs(tmp_path):
 
 
 def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
-    trials = random_trees.run_trials(range(100), tmp_path, compile_every=10)
+    trials = random_trees.run_trials(range(260), tmp_path, compile_every=20)
     assert [(trial.seed, trial.faults) for trial in trials if trial.faults] == []
     found = random_trees.counts(trials)
     # The generator makes no flattened rows and no symmetric products.
