@@ -1,8 +1,8 @@
 """`tune` on a model of over 1,000 maps, against each pipeline of DaCe that finishes.
 
 Usage: python benchmarks/large_program.py FOLDER. The folder keeps the parsed model and DaCe's
-compiled results, which take longest; delete it to make them again. Each pipeline gets as many
-seconds of processor time as `tune` may take in all.
+compiled results, which take longest; delete it to make them again. Each pipeline gets 900
+seconds of processor time.
 """
 
 import json
@@ -23,7 +23,7 @@ from versus_dace import PIPELINES
 
 from tuner import tune
 
-TRACERS, BUDGET, LIMIT = 21, 600, 900
+TRACERS, BUDGET, LIMIT = 21, 208, 900
 RIVALS = ("untouched", "fusion", "loops and fusion", "auto_optimize")
 
 
