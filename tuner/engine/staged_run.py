@@ -100,12 +100,12 @@ class StagedRun:
     def _search_all(self) -> None:
         untouched = self._untouched
         has_tree = self._prefers_tree and self._lift(untouched)
-        for name in untouched.task.space.baseline_names if self._pins else ():
-            untouched.task.space.drop(name)  # Their results would lack the pins.
-        if has_tree and self._are_pipelines_out_of_reach:
+        are_out_of_reach = has_tree and self._are_pipelines_out_of_reach
+        if are_out_of_reach:
             self._run.context.notes.append(
                 "DaCe's pipelines were left out, as none would finish in its part of the budget"
             )
+        if are_out_of_reach or self._pins:  # The pipelines' results would lack the pins.
             for name in untouched.task.space.baseline_names:
                 untouched.task.space.drop(name)
         untouched.open(self._run.oracle, _BEFORE_TREE if has_tree else ALL_PIPELINES)
