@@ -16,7 +16,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from harness import agree, cold_store, compiled, interleaved, save
+from harness import agree, cold_store, compiled, save
+from timing import interleaved
 
 from tuner import dace_quirks, tune
 from tuner.search.strategies import Point

@@ -1,14 +1,11 @@
-"""Check and time programs with stock DaCe, independently of the tuner's own machinery."""
+"""Build and check programs with stock DaCe, independently of the tuner's own machinery."""
 
 import contextlib
 import copy
-import ctypes
 import json
 import os
-import statistics
 import sys
 import tempfile
-import time
 import uuid
 from pathlib import Path
 
@@ -18,12 +15,6 @@ import numpy as np
 REPORTS = Path(__file__).resolve().parents[1] / "reports"
 
 os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
-
-# Left alone, glibc returns temporaries to the system after each call, or does not, depending on
-# what ran before. That moves a program's time by up to four times, so it is told to keep them.
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**25)
-ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 @contextlib.contextmanager
@@ -96,35 +87,6 @@ def agree(reference, other, inputs):
             if not np.allclose(actual[name], value, tolerance, tolerance * scale, equal_nan=True):
                 return False
     return True
-
-
-def interleaved(programs, inputs, rounds=9, seconds=0):
-    """Median milliseconds of each compiled program, over at least these rounds and seconds.
-
-    Each timed call follows 10 ms of its own calls, and what those changed is restored. Where the
-    arrays lie can move a time by a third, so each round has new ones.
-    """
-    times, end = {name: [] for name in programs}, time.perf_counter() + seconds
-    changed = _changed(next(iter(programs.values())), inputs)
-    while rounds > 0 or time.perf_counter() < end:
-        rounds, working = rounds - 1, copy.deepcopy(inputs)
-        for name, program in programs.items():
-            call = program.construct_arguments(**working)
-            calls = []
-            while sum(calls[:-1]) < 10 and len(calls) <= 10:
-                for key in changed:
-                    working[key][...] = inputs[key]
-                start = time.perf_counter()
-                program.fast_call(*call)
-                calls.append(1e3 * (time.perf_counter() - start))
-            times[name].append(calls[-1])
-    return {name: statistics.median(samples) for name, samples in times.items()}
-
-
-def _changed(program, inputs):
-    after = copy.deepcopy(inputs)
-    program(**after)
-    return [name for name, value in inputs.items() if not np.array_equal(value, after[name])]
 
 
 def save(name, results):

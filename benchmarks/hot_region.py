@@ -12,7 +12,8 @@ from pathlib import Path
 
 import dace
 import numpy as np
-from harness import agree, cold_store, compiled, interleaved, save
+from harness import agree, cold_store, compiled, save
+from timing import interleaved
 
 from tuner import tune
 

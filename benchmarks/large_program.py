@@ -18,7 +18,8 @@ from pathlib import Path
 import dace
 import transport
 from dace.codegen import compiler
-from harness import agree, cold_store, compiled, interleaved, save
+from harness import agree, cold_store, compiled, save
+from timing import interleaved
 from versus_dace import PIPELINES
 
 from tuner import tune

@@ -11,7 +11,8 @@ import warnings
 import numpy as np
 import unseen
 import workloads
-from harness import agree, cold_store, compiled, interleaved, resized, save
+from harness import agree, cold_store, compiled, resized, save
+from timing import interleaved
 from versus_dace import BUDGET, LIBRARY
 
 from tuner import import_patterns, tune

@@ -5,7 +5,8 @@ import statistics
 import time
 
 import numpy as np
-from harness import cold_store, compiled, interleaved, save
+from harness import cold_store, compiled, save
+from timing import interleaved
 from workloads import WORKLOADS
 
 from tuner import tune

@@ -7,7 +7,8 @@ import copy
 import sys
 
 import numpy as np
-from harness import agree, cold_store, compiled, interleaved, resized, save
+from harness import agree, cold_store, compiled, resized, save
+from timing import interleaved
 from workloads import WORKLOADS
 
 import tuner

@@ -23,7 +23,8 @@ import workloads
 from dace.transformation.auto.auto_optimize import auto_optimize, set_fast_implementations
 from dace.transformation.dataflow import MapCollapse, MapFusionVertical
 from dace.transformation.interstate import LoopToMap
-from harness import REPORTS, agree, cold_store, compiled, interleaved, resized, save
+from harness import REPORTS, agree, cold_store, compiled, resized, save
+from timing import interleaved
 
 from tuner import export_patterns, tune
 
@@ -78,11 +79,11 @@ def baselines(original, inputs):
     return found
 
 
-def versus(rivals, tuned, inputs, seconds=2):
+def versus(rivals, tuned, inputs, seconds=1.5, processes=1):
     """The best rival's name and time, and ours. Rivals that are far behind leave after a heat."""
-    heat = interleaved(rivals, inputs, rounds=1)
+    heat = interleaved(rivals, inputs, rounds=1, processes=1)
     finalists = {name: rivals[name] for name in rivals if heat[name] < 3 * min(heat.values())}
-    times = interleaved(finalists | {"tuned": tuned}, inputs, rounds=5, seconds=seconds)
+    times = interleaved(finalists | {"tuned": tuned}, inputs, 5, seconds, processes)
     best = min(finalists, key=times.get)
     return best, times[best], times["tuned"]
 
@@ -99,7 +100,7 @@ def measure(program, make_inputs, library=None):
             export_patterns(library)
         result.sdfg.save("tuned.sdfg")
         tuned = compiled(dace.SDFG.from_file("tuned.sdfg"))
-        best, theirs, ours = versus(rivals, tuned, inputs, seconds=6)
+        best, theirs, ours = versus(rivals, tuned, inputs, seconds=6, processes=3)
         row = {
             "baseline": best,
             "baseline ms": round(theirs, 3),
