@@ -9,12 +9,17 @@ import uuid
 import dace
 import numpy as np
 from dace.codegen import codegen
+from jitting import differences
 
+import tuner
+from tuner.apply.checked import check_calls
 from tuner.cutouts.regions import Region
-from tuner.ir.lift import lift
 from tuner.ir.printing import show
 from tuner.measure.toolchain import RUNTIME_HEADERS
+from tuner.search.strategies import Point
+from tuner.stages.stages import Space
 from tuner.transforms import TRANSFORMS
+from tuner.transforms.loop_tree import tree_of
 from tuner.transforms.tree_steps import run_step
 
 N, M, K = (dace.symbol(name, dace.int64) for name in "NMK")
@@ -22,26 +27,26 @@ N, M, K = (dace.symbol(name, dace.int64) for name in "NMK")
 SIZES = ((1, 1, 1), (2, 3, 2), (7, 5, 3), (19, 37, 23))
 
 
-def tree(program, *steps):
-    result = run_step(lift(program.to_sdfg()), "normalise", [])
+def tree(program, *steps, calls=()):
+    result = run_step(tree_of(program.to_sdfg(), calls), "normalise", [])
     for step in steps:
         result = run_step(result, *step)
     return result
 
 
-def printed(program, *steps):
+def printed(program, *steps, calls=()):
     """Without the numbers that keep names apart."""
-    return re.sub(r"(?<=[a-z])_\d+(?![a-z\d])", "", show(tree(program, *steps).body))
+    return re.sub(r"(?<=[a-z])_\d+(?![a-z\d])", "", show(tree(program, *steps, calls=calls).body))
 
 
 def lines(text):
     return textwrap.dedent(text).strip()
 
 
-def lowered(program, *steps):
+def lowered(program, *steps, calls=()):
     sdfg = program.to_sdfg()
     sdfg.name += f"_{uuid.uuid4().hex}"
-    TRANSFORMS["loop_tree"](Region(sdfg), {"steps": [["normalise", []], *steps]})
+    TRANSFORMS["loop_tree"](Region(sdfg), {"steps": [["normalise", []], *steps], "calls": calls})
     return dace.SDFG.from_json(sdfg.to_json())
 
 
@@ -77,6 +82,18 @@ def assert_matches_python(program, compiled, sizes):
         for name, value in expected.items():
             tolerance = 1e-4 if value.dtype == np.float32 else 1e-10
             np.testing.assert_allclose(actual[name], value, tolerance, tolerance, err_msg=name)
+
+
+def first_candidate(function, **given):
+    """Once it has matched Python."""
+    sdfg = Space(tuner.to_sdfg(function, given), None, {}, exact=False).build(Point()).sdfg
+    sdfg.name += f"_{uuid.uuid4().hex}"
+    ours, theirs = copy.deepcopy(given), copy.deepcopy(given)
+    got, wanted = check_calls(sdfg).compile()(**ours), function(**theirs)
+    assert not differences(ours, theirs)
+    if wanted is not None:
+        assert not differences(np.squeeze(got)[()], np.squeeze(wanted)[()])
+    return sdfg
 
 
 def vectorisation_remarks(sdfg, folder):

@@ -46,7 +46,7 @@ def implicit_steps(a: f64[N, N], u: f64[N, M]):
 @pytest.mark.skipif(not has_blas(), reason="needs LAPACK")
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_loops_on_both_sides_of_a_solver_are_fused():
-    assert printed(implicit_steps) == lines("""
+    assert printed(implicit_steps, calls=[0]) == lines("""
         local step
         step = 0
         while step < 3:
@@ -59,7 +59,7 @@ def test_loops_on_both_sides_of_a_solver_are_fused():
                     u[i, i] = (0.5 * solve_a_right[i, i]) + 1
             step += 1
     """)
-    sdfg = lowered(implicit_steps)
+    sdfg = lowered(implicit_steps, calls=[0])
     sdfg.validate()
     a, u = np.eye(5) + 0.1, np.ones((5, 2))
     expected = u.copy()

@@ -109,13 +109,13 @@ def test_the_first_candidate_suits_the_program_and_replays(program, expected):
 
 def test_the_route_is_closed_where_the_tree_may_not_be_used_or_would_open_nothing():
     @dace.program
-    def solve(a: f64[N, N], b: f64[N, M]):
-        return np.linalg.solve(a, b)
+    def spectrum(a: dace.complex128[N]):
+        return np.fft.fft(a)
 
     sdfg = gram.to_sdfg()
     assert space_of(sdfg).routes == space_of(sdfg, exact=True).routes == (TREE, GRAPH)
     assert space_of(sdfg, rules=Rules(forbidden=frozenset({"loop_tree"}))).routes == (GRAPH,)
-    assert space_of(solve.to_sdfg()).routes == (GRAPH,)
+    assert space_of(spectrum.to_sdfg()).routes == (GRAPH,)
 
 
 @pytest.mark.slow

@@ -269,6 +269,11 @@ def complex_parts(z: Expr) -> tuple[Expr, Expr]:
     return Apply("std::real({0})", (z,), part), Apply("std::imag({0})", (z,), part)
 
 
+def c_function(name: str, argument: Expr, dtype: str) -> Expr:
+    """One of C's own, such as `fabs`, in the precision of that real type."""
+    return Apply(f"::{name}{'f' * (dtype == 'float32')}({{0}})", (argument,), dtype)
+
+
 def all_of(tests: Iterable[Expr]) -> Expr:
     return functools.reduce(functools.partial(predicate, AND), tests)
 

@@ -227,12 +227,19 @@ class Frame:
         pairs = zip(window.shape, window.strides, strict=True)
         if any(stride == index(0) and size != index(1) for size, stride in pairs):
             raise Illegal(f"{name} has a stride of zero")
-        known = tuple(
-            s if not s.arrays and s.variables <= self.shared.sizes else None for s in shape
-        )
         strides = (index(1),) if is_flat else window.strides
-        self.names.arrays[own] = Array(dtype, known, None if is_temporary else strides)
+        self.names.arrays[own] = Array(dtype, self._known(shape), None if is_temporary else strides)
         return window
+
+    def _known(self, shape: Sequence[Index]) -> tuple[Index | None, ...]:
+        """Those sizes that never change."""
+        sizes = self.shared.sizes
+        return tuple(s if not s.arrays and s.variables <= sizes else None for s in shape)
+
+    def temporary(self, name: str, like: Window) -> Window:
+        dtype = like.first.dtype
+        own = self.names.declare(name, Array(dtype, self._known(like.shape)))
+        return Window.whole(own, dtype, like.shape, like.strides)
 
     def _whole(self, name: str, desc: data.Data) -> Window:
         dtype = dtype_of(desc.dtype)

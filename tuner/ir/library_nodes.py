@@ -8,7 +8,7 @@ import numpy as np
 from dace import nodes
 
 from tuner.errors import Illegal
-from tuner.ir import contractions, copies, dtypes, python_code
+from tuner.ir import contractions, copies, dtypes, python_code, solvers
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, as_index, index
 from tuner.ir.frames import Frame
@@ -175,6 +175,9 @@ _EXPANSIONS: dict[str, tuple[Callable[[Frame, Any, Inputs, Window], list[Stateme
     "Dot": (contractions.dot, ""),
     "TensorDot": (contractions.tensor_product, "left_axes right_axes permutation"),
     "Einsum": (contractions.einsum, "einsum_str"),
+    "Solve": (solvers.solve, ""),
+    "Inv": (solvers.invert, "use_getri"),
+    "Cholesky": (solvers.cholesky, ""),
     "Transpose": (_transpose, "dtype"),
     "TensorTranspose": (_transpose, "axes"),
     "MergeLibraryNode": (_merge, ""),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dace import SDFG, SDFGState, StorageType, data, nodes
-from dace.libraries import blas
+from dace.libraries import blas, linalg
 
 from tuner import dace_quirks
 from tuner.cutouts.canonical import Dataflow
@@ -22,14 +22,15 @@ from tuner.transforms.graph.allocation import write_out_zeroing
 from tuner.transforms.transform import Transform, any_device
 from tuner.transforms.tree_steps import run_step
 
-_PRODUCTS = (blas.MatMul, blas.Gemm, blas.BatchedMatMul)
+SOLVERS = (linalg.Solve, linalg.Inv, linalg.Cholesky)
+_CALLABLE = (blas.MatMul, blas.Gemm, blas.BatchedMatMul, *SOLVERS)
 
 
 def loop_tree(region: Region, config: Mapping[str, Any]) -> None:
     """`config["steps"]` lists each step as its name, the path of its loop, and its options.
 
-    `calls` lists the numbers of the products that stay library calls. With `exact`, sums keep their
-    order. With `gpu`, the steps make kernels.
+    `calls` lists the numbers of the products and solvers that stay library calls. With `exact`,
+    sums keep their order. With `gpu`, the steps make kernels.
     """
     sdfg = region.sdfg
     if region.kind != "program" or sdfg.parent is not None:
@@ -46,7 +47,8 @@ def loop_tree(region: Region, config: Mapping[str, Any]) -> None:
 def tree_of(sdfg: SDFG, calls: Collection[int] = (), *, is_exact: bool = False) -> Program:
     is_zeroing = any(getattr(node, "setzero", False) for node, _ in sdfg.all_nodes_recursive())
     sdfg = dace_quirks.clone(sdfg) if is_zeroing else sdfg
-    closed = [node for n, (node, _) in enumerate(products(sdfg) if calls else ()) if n in calls]
+    numbered = enumerate(callable_nodes(sdfg) if calls else ())
+    closed = [node for number, (node, _) in numbered if number in calls]
     for owner in sdfg.all_sdfgs_recursive() if is_zeroing else ():
         write_out_zeroing(owner)
     return replace(lift(sdfg, closed), is_exact=is_exact)
@@ -89,15 +91,15 @@ def lower_for_gpu(program: Program, original: SDFG, symbols: set[str] | None = N
     return sdfg
 
 
-def products(sdfg: SDFG) -> list[tuple[nodes.LibraryNode, SDFGState]]:
-    """The matrix products outside all maps, in canonical order."""
+def callable_nodes(sdfg: SDFG) -> list[tuple[nodes.LibraryNode, SDFGState]]:
+    """The matrix products and solvers outside all maps, in canonical order."""
     states = (r.state for r, _ in walk(sdfg, maps=False) if r.kind == "state" and r.sdfg is sdfg)
     return [
         (node, state)
         for state in states
-        if any(isinstance(node, _PRODUCTS) for node in state.nodes())
+        if any(isinstance(node, _CALLABLE) for node in state.nodes())
         for node in Dataflow(state).order()
-        if isinstance(node, _PRODUCTS) and state.entry_node(node) is None
+        if isinstance(node, _CALLABLE) and state.entry_node(node) is None
     ]
 
 
@@ -106,7 +108,7 @@ LOOP_TREE = Transform(
     loop_tree,
     summary="Rewrites the whole program as a tree of loops, and makes C++ tasklets of it.",
     kind="program",
-    version=9,
+    version=10,
     exact=lambda cutout, configs: [config for config in configs if config.get("exact")],
     devices=any_device,
     changes_everything=True,

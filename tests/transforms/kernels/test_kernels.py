@@ -27,9 +27,9 @@ def kernel(path, tile, *, items=None, lanes=1):
     return ["kernel", path, 1, tile, items or [1] * len(tile), lanes, 0]
 
 
-def lowered(sdfg, *steps):
+def lowered(sdfg, *steps, calls=()):
     sdfg.name += f"_{uuid.uuid4().hex}"
-    config = {"steps": [["normalise", []], *steps, LAST], "gpu": True}
+    config = {"steps": [["normalise", []], *steps, LAST], "gpu": True, "calls": calls}
     TRANSFORMS["loop_tree"](Region(sdfg), config)
     return dace.SDFG.from_json(sdfg.to_json())
 
@@ -258,7 +258,7 @@ def test_the_kernels_have_ended_before_a_call_starts():
         b *= 2
         c[:] = np.linalg.solve(a, b)
 
-    sdfg = lowered(with_device_arguments(solve.to_sdfg()), kernel([0], [2, 32]))
+    sdfg = lowered(with_device_arguments(solve.to_sdfg()), kernel([0], [2, 32]), calls=[0])
     (code,) = (node.code.as_string for node, _ in sdfg.all_nodes_recursive() if printed_tree(node))
     assert "cudaStreamSynchronize(__dace_current_stream)" in code
 

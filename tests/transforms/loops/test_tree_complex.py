@@ -1,22 +1,17 @@
 """Complex numbers as pairs of real ones, and what else would keep a loop out of SIMD lanes."""
 
-import copy
 import itertools
 import re
-import uuid
 
 import dace
 import numpy as np
 import pytest
 from jitting import differences
-from trees import N, lines, printed, tree, vectorisation_remarks
+from trees import N, first_candidate, lines, printed, tree, vectorisation_remarks
 
 import tuner
 from tuner import Illegal
-from tuner.apply.checked import check_calls
 from tuner.cutouts.regions import Region
-from tuner.search.strategies import Point
-from tuner.stages.stages import Space
 from tuner.transforms import TRANSFORMS
 
 rng = np.random.default_rng(0)
@@ -26,18 +21,6 @@ SPLIT = ["split_complex", []]
 
 def waves(*shape):
     return rng.normal(size=shape) + 1j * rng.normal(size=shape)
-
-
-def first_candidate(function, **given):
-    """Once it has matched Python."""
-    sdfg = Space(tuner.to_sdfg(function, given), None, {}, exact=False).build(Point()).sdfg
-    sdfg.name += f"_{uuid.uuid4().hex}"
-    ours, theirs = copy.deepcopy(given), copy.deepcopy(given)
-    got, wanted = check_calls(sdfg).compile()(**ours), function(**theirs)
-    assert not differences(ours, theirs)
-    if wanted is not None:
-        assert not differences(np.squeeze(got)[()], np.squeeze(wanted)[()])
-    return sdfg
 
 
 @dace.program
@@ -129,9 +112,10 @@ def test_recurrences_other_functions_and_fortran_order(function):
 @pytest.mark.slow
 def test_an_array_keeps_its_layout_for_a_call():
     def solved(a, b):
-        return np.linalg.solve(a * a + 9 * np.eye(6), b * 1j) * b
+        return np.linalg.solve(a * a + 9 * np.eye(120), b * 1j) * b
 
-    sdfg = first_candidate(solved, a=waves(6, 6), b=waves(6, 2))
+    sdfg = first_candidate(solved, a=waves(120, 120) / 9, b=waves(120, 2))
+    assert "LAPACKE_zgetrf" in sdfg.generate_code()[0].clean_code
     assert "parts_of(__" in sdfg.generate_code()[0].clean_code
 
 

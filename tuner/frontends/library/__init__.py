@@ -9,6 +9,7 @@ from tuner.frontends.library import (
     python,
     reductions,
     shapes,
+    solvers,
     statistics,
 )
 
@@ -21,5 +22,6 @@ __all__ = [
     "python",
     "reductions",
     "shapes",
+    "solvers",
     "statistics",
 ]

@@ -21,7 +21,7 @@ from tuner.frontends.library.operands import (
 from tuner.frontends.library.reductions import fold, reduce
 from tuner.frontends.library.shapes import diagonal, move_axis, ravel, stack
 from tuner.frontends.trace import LibraryCall, current
-from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, is_array, translates
+from tuner.frontends.values import Refusal, Tensor, translates
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Index, index
 
@@ -57,7 +57,7 @@ def _whole(a: Tensor, dtype: Any) -> str:
     return own.storage.name
 
 
-def _library_call(
+def library_call(
     kind: str, operands: Sequence[Tensor], sizes: Sequence[Index], dtype: Any
 ) -> Tensor:
     trace = current.get()
@@ -75,7 +75,7 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Tensor:
     dtype, sizes = np.result_type(a.dtype, b.dtype), [*a.sizes, b.sizes[-1]]
     is_large = (bounds.hint(math.prod(sizes, start=ONE)) or 0) >= _FOR_THE_BLAS and ONE not in sizes
     if (a.ndim, b.ndim) == (2, 2) and is_large and dtype.kind in "fc" and a.sizes[1] == b.sizes[0]:
-        return into(out, _library_call("MatMul", [a, b], sizes[::2], dtype))
+        return into(out, library_call("MatMul", [a, b], sizes[::2], dtype))
     batch = string.ascii_uppercase[: max(a.ndim, b.ndim, 2) - 2]
     left, right = (batch + "ik")[-a.ndim :], "k" if b.ndim == 1 else (batch + "kj")[-b.ndim :]
     kept = batch + "i" * (a.ndim > 1) + "j" * (b.ndim > 1)
@@ -161,24 +161,11 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return reduce(np.add, size**ord, axis, keepdims=keepdims) ** (1 / ord)
 
 
-def _factorisation(kind: str, a: Any, *more: Any) -> Tensor:
-    """LAPACK's failures cannot be raised from there, so `jit` leaves these to NumPy."""
-    operands = [tensor(each) for each in (a, *more)]
-    if current.get().status is not None or operands[0].ndim != 2 or not is_array(operands[-1]):
-        raise Refusal(f"np.linalg.{kind.lower()} is left to LAPACK")
-    for size in (operands[0].sizes[1], operands[-1].sizes[0]):
-        same_size(operands[0].sizes[0], size)
-    dtype = np.result_type(*(each.dtype if each.dtype.kind in "fc" else float for each in operands))
-    return _library_call(kind, operands, operands[-1].sizes, dtype)
+@translates(np.inner)
+def _inner(a: Any, b: Any) -> Tensor:
+    return _tensor_dot(a, b, (-1, -1))
 
 
-TRANSLATIONS.update(
-    {
-        np.inner: lambda a, b: _tensor_dot(a, b, (-1, -1)),
-        np.trace: lambda a, offset=0: reduce(np.add, diagonal(a, offset)),
-        "trace": lambda a, offset=0: reduce(np.add, diagonal(a, offset)),
-        np.linalg.solve: lambda a, b: _factorisation("Solve", a, b),
-        np.linalg.inv: lambda a: _factorisation("Inv", a),
-        np.linalg.cholesky: lambda a: _factorisation("Cholesky", a),
-    }
-)
+@translates(np.trace, "trace")
+def _trace(a: Any, offset: Any = 0) -> Tensor:
+    return reduce(np.add, diagonal(a, offset))

@@ -22,12 +22,21 @@ from tuner.space.rules import Rules
 from tuner.stages.draft import Draft, Editor
 from tuner.stages.tree.plan import Plan
 from tuner.stages.tree.schedule import schedule, schedule_for_gpu
-from tuner.transforms.loop_tree import LOOP_TREE, gpu_tree_of, lower_for_gpu, products, tree_of
+from tuner.transforms.loop_tree import (
+    LOOP_TREE,
+    SOLVERS,
+    callable_nodes,
+    gpu_tree_of,
+    lower_for_gpu,
+    tree_of,
+)
 from tuner.transforms.tree_steps import run_step
 
 _FIRST_STEP: list[Any] = ["normalise", []]
 #: A BLAS is tried for matrices with at least this many rows and columns.
 _WORTH_BLAS = 24
+#: LAPACK is expected to win with more unknowns than this.
+_BETTER_IN_LAPACK = 100
 
 
 class TreeStage:
@@ -100,20 +109,26 @@ class TreeStage:
         return plan, lower(plan.program, draft.sdfg, self._arguments(draft))
 
     def _library_calls(self, editor: Editor) -> Iterator[int]:
-        """The large products that are left to the BLAS. Ours packs only real numbers."""
+        """The nodes that are left to the BLAS or to LAPACK."""
         if self._is_exact or not self._rules.allows("dace_pipeline") or not has_blas():
             return
-        for number, name, is_complex in self._large_products(editor.sdfg):
-            if editor.choose("BLAS", [is_complex, not is_complex], of=name):
+        for number, name, is_expected in self._large_nodes(editor.sdfg):
+            if editor.choose("BLAS", [is_expected, not is_expected], of=name):
                 yield number
 
-    def _large_products(self, sdfg: SDFG) -> Iterator[tuple[int, str, bool]]:
-        """The number of each, its result, and whether that is complex."""
-        for number, (node, state) in enumerate(products(sdfg)):
+    def _large_nodes(self, sdfg: SDFG) -> Iterator[tuple[int, str, bool]]:
+        """The number of each, its result, and whether a CPU's library is expected to be faster.
+
+        Our own products are packed only if they are real, and our solvers never are.
+        """
+        for number, (node, state) in enumerate(callable_nodes(sdfg)):
             memlets = [edge.data for edge in state.all_edges(node) if edge.data.data]
             sizes = [[evaluate(n, self._sizes) or 1 for n in m.subset.size()] for m in memlets]
-            if all(sum(n >= _WORTH_BLAS for n in shape) > 1 for shape in sizes):
-                name = memlets[-1].data
+            are_large = [sum(n >= _WORTH_BLAS for n in shape) > 1 for shape in sizes]
+            name = memlets[-1].data
+            if isinstance(node, SOLVERS) and any(are_large):
+                yield number, name, min(map(max, sizes)) > _BETTER_IN_LAPACK
+            elif all(are_large):
                 yield number, name, state.sdfg.arrays[name].dtype.as_numpy_dtype().kind == "c"
 
 
@@ -131,7 +146,7 @@ class GpuTreeStage(TreeStage):
         return plan, lower_for_gpu(plan.program, draft.sdfg, self._arguments(draft))
 
     def _library_calls(self, editor: Editor) -> Iterator[int]:
-        for number, name, _ in self._large_products(editor.sdfg):
+        for number, name, _ in self._large_nodes(editor.sdfg):
             if self._rules.allows("gpu_libraries") and editor.choose(
                 "cuBLAS", [True, False], of=name
             ):

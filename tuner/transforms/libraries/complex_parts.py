@@ -218,7 +218,7 @@ class _Splitter:
     def _quotient(self, dividend: _Parts, divisor: _Parts, part: str) -> _Parts:
         """Smith's method, which divides by the larger part first and so squares nothing."""
         (c, d), zero, one = divisor, ex.number(0, part), ex.number(1, part)
-        size = functools.partial(_call, "fabs", part=part)
+        size = functools.partial(ex.c_function, "fabs", dtype=part)
         is_flat = self._held(ex.predicate(ex.AT_LEAST, size(c), size(d)))
         large, small = self._held(ex.select(is_flat, c, d)), self._held(ex.select(is_flat, d, c))
         is_zero = ex.predicate(ex.EQUAL, large, zero)
@@ -233,7 +233,7 @@ class _Splitter:
 
     def _exponential(self, x: Expr, y: Expr, part: str) -> _Parts:
         """The root of the magnitude is applied twice, so that only a part too large overflows."""
-        call = functools.partial(_call, part=part)
+        call = functools.partial(ex.c_function, dtype=part)
         zero = ex.number(0, part)
         root = self._held(call("exp", _times(x, ex.cast(Literal("0.5", "float64"), part))))
         real, imaginary = (
@@ -257,10 +257,6 @@ def _constructor(dtype: str) -> str:
 
 def _joined(parts: _Parts, dtype: str) -> Expr:
     return Apply(_constructor(dtype), parts, dtype)
-
-
-def _call(name: str, argument: Expr, part: str) -> Expr:
-    return Apply(f"::{name}{'f' * (part == 'float32')}({{0}})", (argument,), part)
 
 
 def _times(one: Expr, other: Expr) -> Expr:
