@@ -18,7 +18,7 @@ from tuner.apply import recipe
 from tuner.apply.guard import ALL_TRANSFORMS, with_constant_sizes
 from tuner.engine import inputs
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import Request, Subject
+from tuner.measure.requests import Request, Subject
 from tuner.search.strategies import Point
 from tuner.stages.gpu_stages import GpuSpace
 from tuner.stages.inlining import legal_part

@@ -15,8 +15,8 @@ from tuner.apply.guard import with_constant_sizes
 from tuner.cutouts.regions import Region
 from tuner.engine.inputs import check as check_inputs
 from tuner.engine.run import TuningJob, open_run
-from tuner.measure.measurer import Request
 from tuner.measure.outputs import BITWISE, Expectation
+from tuner.measure.requests import Request
 from tuner.reporting.recipes import flattened
 from tuner.search.budget import Budget
 from tuner.search.strategies import ROUTE, Point

@@ -23,7 +23,8 @@ from tuner.cutouts.steering import steering_arguments
 from tuner.engine import inputs
 from tuner.engine.recording import Recorder
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import BASELINE, Request, Subject, open_measurer
+from tuner.measure.measurer import open_measurer
+from tuner.measure.requests import BASELINE, Request, Subject
 
 
 def disguised(sdfg, seed):

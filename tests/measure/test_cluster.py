@@ -35,7 +35,8 @@ from tuner.measure.batch import Effort
 from tuner.measure.cluster import node, terms
 from tuner.measure.cluster.dispatch import open_cluster
 from tuner.measure.cluster.engines import Spread
-from tuner.measure.measurer import Measurer, Request, Subject, open_measurer
+from tuner.measure.measurer import Measurer, open_measurer
+from tuner.measure.requests import Request, Subject
 from tuner.measure.scratch import scratch_folder
 from tuner.patterns import partition
 

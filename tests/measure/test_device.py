@@ -18,7 +18,8 @@ from tuner.engine.recording import Recorder
 from tuner.measure import device
 from tuner.measure import measurer as measuring
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import BASELINE, Request, Subject, open_measurer
+from tuner.measure.measurer import open_measurer
+from tuner.measure.requests import BASELINE, Request, Subject
 
 CODES = {
     "equal": "y = x + x;",

@@ -9,8 +9,9 @@ from tuner import TunerError, tune
 from tuner.apply.confirm import RecordedProgram
 from tuner.engine import inputs
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import Request, Subject, open_measurer
+from tuner.measure.measurer import open_measurer
 from tuner.measure.outputs import TOLERANCES, Expectation
+from tuner.measure.requests import Request, Subject
 
 pytestmark = pytest.mark.slow
 

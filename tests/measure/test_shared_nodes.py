@@ -26,7 +26,8 @@ from tuner.files import limits
 from tuner.measure import builder, device, machine, outputs, placement
 from tuner.measure import measurer as measuring
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import BASELINE, Request, Subject, open_measurer
+from tuner.measure.measurer import open_measurer
+from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.measure.worker import Worker
 from tuner.outcome import Outcome
 from tuner.search.budget import Budget
@@ -185,7 +186,8 @@ IDLE_WORKER = """
 import signal
 from programs import scale, scale_inputs
 from tuner.engine import inputs
-from tuner.measure.measurer import BASELINE, Request, Subject, open_measurer
+from tuner.measure.measurer import open_measurer
+from tuner.measure.requests import BASELINE, Request, Subject
 sdfg = scale.to_sdfg()
 with open_measurer(sdfg) as measurer:
     subject = Subject(sdfg, inputs.check(sdfg, scale_inputs()).dataset(sdfg, measurer.scratch), "")

@@ -14,7 +14,8 @@ from tuner.engine.tasks.gpu_program import Start
 from tuner.errors import Illegal, TunerError
 from tuner.measure import machine
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import Measurer, Request, Subject, open_measurer
+from tuner.measure.measurer import Measurer, open_measurer
+from tuner.measure.requests import Request, Subject
 from tuner.reporting.recipes import flattened
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget

@@ -13,7 +13,8 @@ from tuner.dataset import Dataset
 from tuner.digest import digest
 from tuner.errors import TunerError, Untunable
 from tuner.measure.batch import SLOW_MS, Effort
-from tuner.measure.measurer import BASELINE, Measurer, Request, Subject
+from tuner.measure.measurer import Measurer
+from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.outcome import Outcome
 from tuner.search import significance
 

@@ -19,7 +19,8 @@ from tuner.errors import TunerError, describe
 from tuner.files.limits import in_words
 from tuner.measure import cuda_versions, device, machine
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import BASELINE, Request, Subject, open_measurer
+from tuner.measure.measurer import open_measurer
+from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.measure.toolchain import Toolchain
 from tuner.reporting.progress import announce
 from tuner.search.significance import GAIN_RATIO

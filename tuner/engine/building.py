@@ -23,7 +23,8 @@ from tuner.errors import TunerError, describe
 from tuner.measure import host_arch, machine
 from tuner.measure.builder import Builder, Job
 from tuner.measure.kernel import Kernel
-from tuner.measure.measurer import BASELINE, uses_events
+from tuner.measure.measurer import uses_events
+from tuner.measure.requests import BASELINE
 from tuner.measure.toolchain import Toolchain, environment
 from tuner.outcome import Outcome
 from tuner.reporting.progress import progress_bar

@@ -15,7 +15,7 @@ from tuner.engine.races import Heat, Race
 from tuner.errors import describe
 from tuner.measure.batch import Effort
 from tuner.measure.kernel import Kernel, Usage
-from tuner.measure.measurer import BASELINE, Request, Subject
+from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.outcome import Outcome
 from tuner.search import significance
 from tuner.stages.draft import Draft

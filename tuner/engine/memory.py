@@ -6,7 +6,8 @@ from dace import SDFG
 
 from tuner.apply.confirm import RecordedProgram
 from tuner.measure.kernel import Kernel
-from tuner.measure.measurer import BASELINE, Measurer, Request, Subject
+from tuner.measure.measurer import Measurer
+from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.measure.runner import WorkerDied
 from tuner.outcome import Outcome
 

@@ -20,7 +20,7 @@ from tuner.frontends.reference import PythonRun, python_results
 from tuner.measure import outputs, reference
 from tuner.measure.batch import SLOW_MS
 from tuner.measure.kernel import Kernel
-from tuner.measure.measurer import BASELINE, Request, Subject
+from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.measure.runner import WorkerDied
 from tuner.outcome import Outcome
 from tuner.search.deadline import OutOfTime, within

@@ -10,7 +10,8 @@ from tuner.engine.leaderboard import Entry
 from tuner.engine.tasks.staged import StagedTask
 from tuner.errors import TunerError
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import Measurer, Request
+from tuner.measure.measurer import Measurer
+from tuner.measure.requests import Request
 
 _FACTORS = (0.5, 1.2)
 #: A program this much slower than the reference at one size is out, whatever it gains elsewhere.

@@ -18,7 +18,7 @@ from tuner.engine.tasks.regions import RegionTasks
 from tuner.engine.tasks.task import Winner
 from tuner.engine.tasks.task_set import Selection
 from tuner.errors import Illegal, TunerError
-from tuner.measure.measurer import Request
+from tuner.measure.requests import Request
 from tuner.search.deadline import OutOfTime, within
 
 #: The user's tuners together get this part of the time that DaCe's pipelines leave.

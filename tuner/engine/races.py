@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import Measurer, Request, Subject
+from tuner.measure.measurer import Measurer
+from tuner.measure.requests import Request, Subject
 from tuner.outcome import Outcome
 
 

@@ -20,7 +20,7 @@ from tuner.engine.selection import reloaded
 from tuner.engine.tasks.task_set import Selection
 from tuner.errors import describe
 from tuner.measure.batch import SLOW_MS
-from tuner.measure.measurer import Request
+from tuner.measure.requests import Request
 
 #: A program that is this much slower than a set's own result is still taken to be as fast.
 _NOISE = 1.05

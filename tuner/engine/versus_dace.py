@@ -13,7 +13,8 @@ from tuner.engine.context import TuneContext
 from tuner.engine.tasks.task_set import Selection
 from tuner.measure import machine
 from tuner.measure.batch import Effort
-from tuner.measure.measurer import Measurer, Request
+from tuner.measure.measurer import Measurer
+from tuner.measure.requests import Request
 from tuner.patterns import partition
 from tuner.reporting.headline import NO_PIPELINE
 from tuner.search.deadline import OutOfTime, within

@@ -10,8 +10,8 @@ import numpy as np
 
 from tuner.frontends import syntax
 from tuner.frontends.calls import Caller
-from tuner.frontends.library.arithmetic import weak
 from tuner.frontends.library.operands import tensor
+from tuner.frontends.library.operators import weak
 from tuner.frontends.library.python import truth
 from tuner.frontends.outside import Foreign, Outside
 from tuner.frontends.scopes import Activation, Closure

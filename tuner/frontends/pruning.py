@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from tuner.frontends.allocation import with_room
-from tuner.frontends.trace import Break, Let, LibraryCall, Stop, Trace
+from tuner.frontends.trace import Trace
+from tuner.frontends.trace_statements import Break, Let, LibraryCall, Stop
 from tuner.ir.tree import Assign, Block, If, Statement
 
 

@@ -25,7 +25,8 @@ from tuner.frontends.results import Results, Unreturnable
 from tuner.frontends.scopes import closure_of
 from tuner.frontends.spelling import as_python
 from tuner.frontends.statements import Interpreter
-from tuner.frontends.trace import Let, LibraryCall, Trace, current
+from tuner.frontends.trace import Trace, current
+from tuner.frontends.trace_statements import Let, LibraryCall
 from tuner.frontends.values import Aliased, Refusal, SizeMismatch, Storage
 from tuner.frontends.writer import GraphWriter, descriptor
 from tuner.ir.expressions import Index, Variable, index

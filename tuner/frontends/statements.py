@@ -19,7 +19,8 @@ from tuner.frontends.outside import Outside
 from tuner.frontends.plans import Plans, StageAgain, one_turn
 from tuner.frontends.scopes import Activation, Closure
 from tuner.frontends.spelling import literal
-from tuner.frontends.trace import Break, Trace
+from tuner.frontends.trace import Trace
+from tuner.frontends.trace_statements import Break
 from tuner.frontends.values import (
     TRANSLATIONS,
     Aliased,

@@ -15,12 +15,13 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from tuner.frontends.bounds import Bounds
 from tuner.frontends.spelling import literal
+from tuner.frontends.trace_statements import Let, Stop
 from tuner.frontends.values import (
     Aliased,
     Refusal,
@@ -41,41 +42,6 @@ current: contextvars.ContextVar[Trace] = contextvars.ContextVar("trace")
 
 #: Inside a loop, a map with fewer elements than this is not worth starting threads for.
 _FOR_THREADS = 20_000
-
-
-@dataclass(frozen=True, eq=False)
-class _Simple(Statement):
-    @property
-    def expressions(self) -> tuple[Expr, ...]:
-        return ()
-
-    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        return self
-
-
-@dataclass(frozen=True, eq=False)
-class Let(_Simple):
-    """Gives a variable the value of a scalar, so that sizes and subscripts can use it."""
-
-    variable: str
-    scalar: str
-
-
-class Break(_Simple):
-    """Leaves the innermost loop."""
-
-
-class Stop(_Simple):
-    """Leaves the program."""
-
-
-@dataclass(frozen=True, eq=False)
-class LibraryCall(_Simple):
-    """One of DaCe's library nodes, between whole arrays."""
-
-    kind: str
-    inputs: tuple[str, ...]
-    output: str
 
 
 @dataclass(frozen=True)

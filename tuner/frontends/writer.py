@@ -13,7 +13,8 @@ from tuner import dace_quirks
 from tuner.frontends.library.operands import is_plain
 from tuner.frontends.spelling import IN_PYTHON
 from tuner.frontends.tasklets import TaskletCode, symbolic
-from tuner.frontends.trace import Break, Let, LibraryCall, Stop, Trace
+from tuner.frontends.trace import Trace
+from tuner.frontends.trace_statements import Break, Let, LibraryCall, Stop
 from tuner.frontends.values import Storage
 from tuner.ir import dtypes
 from tuner.ir.expressions import Apply, Expr, Index, Literal, Load

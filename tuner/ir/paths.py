@@ -45,6 +45,11 @@ def statement_at(program: Program, path: Path) -> Statement:
     return statement
 
 
+def block_at(program: Program, path: Path) -> Block:
+    """`path` is that of any of its statements, without the last number."""
+    return statement_at(program, path[:-1]).blocks[path[-1]] if path else program.body
+
+
 def rewrite_loop(program: Program, path: Path, rewrite: LoopRewrite) -> Program:
     def in_place(block: Block, position: int, scope: Scope) -> Block:
         match block.statements[position:]:

@@ -7,14 +7,12 @@ import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import dace
-from dace import SDFG, ScheduleType, nodes
+from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.cutouts.hosting import is_scheduled
 from tuner.dataset import Dataset
 from tuner.digest import digest
 from tuner.errors import TunerError
@@ -25,6 +23,7 @@ from tuner.measure.cluster import graphs
 from tuner.measure.cluster.dispatch import Cluster, Parcel, open_cluster
 from tuner.measure.cluster.messages import Order, pack, unpack
 from tuner.measure.kernel import Kernel
+from tuner.measure.requests import BASELINE, Request, Subject, at_once, lots
 from tuner.measure.runner import Runner, WorkerDied
 from tuner.measure.scratch import scratch_folder
 from tuner.measure.toolchain import Toolchain, environment
@@ -35,37 +34,8 @@ BATCH_SIZE = 16
 #: For each core, the most programs that are built before any is timed: a full unit for nvcc.
 _LOT_SIZE = 96
 
-#: The name under which a subject's own outcome is found among its variants'.
-BASELINE = "baseline"
 #: Raised whenever the way of checking or timing changes, so that older outcomes are not reused.
 _METHOD = 5
-
-
-@dataclass(eq=False)
-class Subject:
-    """A graph with its data, to which variants are compared."""
-
-    sdfg: SDFG
-    dataset: Dataset
-    #: Equal for subjects that may share timings.
-    key: str
-    #: A whole program is built as DaCe would build it, and timed by the clock on any device.
-    whole: bool = False
-    #: The program that says what is right, where `sdfg` is a rewritten form of it.
-    original: SDFG | None = None
-    kernels: dict[str, Kernel | Outcome] = field(default_factory=dict, repr=False)
-    #: The code that was generated here for a cluster, packed, for when it goes again.
-    code: dict[str, bytes] = field(default_factory=dict, repr=False)
-    #: False after its baseline failed. That may be the machine's fault, so it is not stored.
-    runs: bool = True
-
-
-@dataclass(frozen=True)
-class Request:
-    """Variants of one subject, each under a key that is equal for equal graphs."""
-
-    subject: Subject
-    variants: dict[str, SDFG]
 
 
 class Measurer:
@@ -204,14 +174,14 @@ class Measurer:
     def _measure_here(
         self, requests: Sequence[Request], effort: Effort
     ) -> Iterator[tuple[Subject, dict[str, Outcome], bool]]:
-        for lot in _lots(requests, _LOT_SIZE * machine.cores()):
+        for lot in lots(requests, _LOT_SIZE * machine.cores()):
             self.build(lot)
             batches = [
                 (request.subject, list(request.variants)[start : start + BATCH_SIZE])
                 for request in lot
                 for start in range(0, len(request.variants), BATCH_SIZE)
             ]
-            for now in _at_once(batches, len(self.runners)):
+            for now in at_once(batches, len(self.runners)):
                 for (subject, _), found in zip(now, self._run_all(now, effort), strict=True):
                     yield subject, *found
             self._free_first_device()
@@ -337,38 +307,6 @@ class Measurer:
     def key(self, *parts: object) -> str:
         """A key for the store that holds in this environment only."""
         return digest(self._context, *parts)
-
-
-def _lots(requests: Sequence[Request], size: int) -> Iterator[list[Request]]:
-    """Whole requests, until they hold `size` programs."""
-    lot, count = [], 0
-    for request in requests:
-        lot.append(request)
-        count += len(request.variants)
-        if count >= size:
-            yield lot
-            lot, count = [], 0
-    if lot:
-        yield lot
-
-
-def _at_once(
-    batches: list[tuple[Subject, list[str]]], most: int
-) -> list[list[tuple[Subject, list[str]]]]:
-    """Groups that may run together. What computes on the host needs all cores, and runs alone."""
-    light = [batch for batch in batches if most > 1 and _only_launches(batch[0])]
-    groups = [light[start : start + most] for start in range(0, len(light), max(1, most))]
-    return groups + [[batch] for batch in batches if batch not in light]
-
-
-def _only_launches(subject: Subject) -> bool:
-    if subject.whole or not is_scheduled(subject.sdfg):
-        return False
-    return not any(
-        isinstance(node, nodes.MapEntry | nodes.LibraryNode)
-        and node.schedule == ScheduleType.CPU_Multicore
-        for node, _ in dace_quirks.with_schedules(subject.sdfg).all_nodes_recursive()
-    )
 
 
 def _is_here(kernel: Kernel | Outcome | None) -> bool:

@@ -8,7 +8,9 @@ from tree_calls import compiled_differences, difference, interpreted
 from tree_reader import read_tree
 
 from tuner.errors import Illegal
-from tuner.ir.tree import Array
+from tuner.ir.expressions import Load, as_index, index, number
+from tuner.ir.tree import Array, Assign, Block, Loop, Names, Scope
+from tuner.transforms.loops.jam import iteration
 from tuner.transforms.tree_steps import run_step
 
 NORMALISE = ["normalise", []]
@@ -185,3 +187,16 @@ def test_a_size_does_not_divide_by_the_count_of_an_empty_loop():
     program.names.arrays["w"] = Array("float64", (None,))
     with pytest.raises(Illegal, match="the size of w is not known before it is used"):
         interpreted(program)
+
+
+def test_a_copy_of_an_iteration_sizes_its_temporaries_by_its_own_scalars():
+    names = Names()
+    count = names.scalar("count", "int64")
+    row = Load(names.declare("row", Array("float64", (as_index(count),))), (index(0),), "float64")
+    body = Block(
+        (Assign(count, index("i") + 1), Assign(row, number(0, "float64"))), ("count", "row")
+    )
+    own_count, own_row = iteration(
+        Loop("i", index(0), index(9), body), index(3), Scope(names)
+    ).locals
+    assert own_count != "count" and names.arrays[own_row].shape[0].arrays == {own_count}

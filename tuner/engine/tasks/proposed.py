@@ -20,7 +20,7 @@ from tuner.engine.races import Race
 from tuner.engine.tasks.task import TuningTask
 from tuner.engine.workload import Workload
 from tuner.errors import Crash, Illegal, TunerError, describe
-from tuner.measure.measurer import BASELINE
+from tuner.measure.requests import BASELINE
 from tuner.outcome import Outcome
 from tuner.remarks import REFUSED, Remark, first_line
 from tuner.search.significance import GAIN_RATIO

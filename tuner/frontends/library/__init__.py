@@ -3,8 +3,10 @@
 from tuner.frontends.library import (
     arithmetic,
     calculus,
+    composites,
     creation,
     indexing,
+    operators,
     products,
     python,
     reductions,
@@ -16,8 +18,10 @@ from tuner.frontends.library import (
 __all__ = [
     "arithmetic",
     "calculus",
+    "composites",
     "creation",
     "indexing",
+    "operators",
     "products",
     "python",
     "reductions",

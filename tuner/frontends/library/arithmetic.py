@@ -1,4 +1,4 @@
-"""Operators and elementwise functions, with the types and the edge cases of NumPy 2."""
+"""NumPy's ufuncs and `where`, with the types and the edge cases of NumPy 2."""
 
 import functools
 import math
@@ -11,7 +11,6 @@ import numpy as np
 from tuner.frontends.library import in_caller, integers
 from tuner.frontends.library.operands import (
     Constant,
-    as_type,
     broadcast,
     common_type,
     converted,
@@ -20,12 +19,11 @@ from tuner.frontends.library.operands import (
     spread,
     tensor,
 )
-from tuner.frontends.spelling import literal
 from tuner.frontends.trace import current, type_name
 from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, translates
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Cast, Expr, Index, index
+from tuner.ir.expressions import Apply, Cast, Expr
 
 #: A longer formula is stored.
 _MOST_OPERATIONS = 150
@@ -145,12 +143,6 @@ OPERATORS: dict[Callable[..., Any], Any] = {
 }
 
 
-_SPELLINGS: dict[Callable[..., Any], str] = {
-    function: f"({{0}} {sign} {{1}})"
-    for function, sign in zip(OPERATORS, "+ - * / // % ** & | ^ << >>".split(), strict=False)  # noqa: SIM905
-} | {operator.neg: "(-{0})", operator.abs: "abs({0})"}
-
-
 def elementwise(
     element: Callable[..., Expr], operands: Sequence[Any], types: Sequence[str]
 ) -> Tensor:
@@ -255,96 +247,6 @@ def ufunc(function: Any, *given: Any, out: Any = None, where: Any = True, dtype:
     return into(out, result)
 
 
-def _operate(function: Callable[..., Any], *given: Any) -> Any:
-    """An operator. On Python's own numbers it has Python's types, and Python's exceptions."""
-    if not all(
-        isinstance(each, Tensor | list | tuple) or np.isscalar(each) for each in given
-    ) or any(isinstance(each, str) for each in given):
-        return NotImplemented
-    is_sequence = any(isinstance(each, list | tuple) for each in given)
-    if is_sequence and all(getattr(each, "is_weak", True) for each in given):
-        if function is not operator.mul:
-            return NotImplemented
-        return function(*(operator.index(e) if isinstance(e, Tensor) else e for e in given))
-    values = [tensor(each) for each in given]
-    if not all(each.is_weak for each in values):
-        if (
-            function is operator.pow
-            and values[0].type == "bool"
-            and not isinstance(given[1], Tensor)
-        ):
-            values[0] = as_type(values[0], (np.ones(1, bool) ** given[1]).dtype)
-        result = ufunc(OPERATORS[function], *values)
-        return (
-            in_caller.noted(result, _SPELLINGS[function], given)
-            if function in _SPELLINGS
-            else result
-        )
-    return _of_pythons_numbers(function, values)
-
-
-def _of_pythons_numbers(function: Callable[..., Any], values: list[Tensor]) -> Any:
-    spelling = _SPELLINGS.get(function, "")
-    dtype = np.asarray(function(*map(sample, values))).dtype
-    is_division = function in (operator.truediv, operator.floordiv, operator.mod)
-    is_whole = dtype.kind == "i" and function not in (operator.pow, operator.lshift)
-    may_raise = function in (operator.pow, operator.lshift) or (
-        is_division and not is_whole and not isinstance(values[1], Constant)
-    )
-    is_square = function is operator.pow and getattr(values[1], "value", None) == 2
-    if may_raise and not is_square and (found := in_caller.computed(spelling, values)) is not None:
-        return found
-    given = values
-    if dtype.kind != "b":
-        values = [weak(as_type(each, "int64")) if each.type == "bool" else each for each in values]
-    if is_division:
-        integers.check_divisor(values[1])
-    is_fraction = (
-        function is operator.pow and dtype.kind == "i" and integers.may_be_fraction(values[1])
-    )
-    result = weak(ufunc(OPERATORS[function], *values, dtype="float64" if is_fraction else None))
-    if dtype.kind == "i" and not is_fraction and isinstance(result, Tensor):
-        _check_overflow(function, values, result)
-    elif function is operator.pow and dtype.kind == "f" and not is_square:
-        _check_real_power(*values)
-    return in_caller.noted(result, spelling, given) if spelling else result
-
-
-def _check_overflow(function: Callable[..., Any], values: list[Tensor], result: Tensor) -> None:
-    """Python's integers grow past 64 bits. Products of counters are taken not to."""
-    trace = current.get()
-    if function not in (operator.mul, operator.pow, operator.lshift) or trace.status is None:
-        return
-    if isinstance(result.element, Index) and not result.element.arrays:
-        if (
-            trace.bounds.is_given(result.element)
-            and not result.element.variables <= trace.bounds.sizes
-        ):
-            trace.bounds.requires(result.element + 2**62, index(2**62) - result.element)
-        return
-    a, b = (as_type(each, float) for each in values)
-    size = a * b if function is operator.mul else a**b if function is operator.pow else a * 2.0**b
-    fits = (abs(size) < 2.0**62) & ((b >= 0) | (function is operator.mul))
-    trace.limit((), tensor(fits).element)
-
-
-def _check_real_power(base: Tensor, exponent: Tensor) -> None:
-    """Where NumPy gives NaN, Python gives a complex number."""
-    is_whole = exponent.dtype.kind in "ib" or getattr(exponent, "value", 0.5) % 1 == 0
-    if not is_whole and not isinstance(base, Constant) and not integers.is_natural(base):
-        current.get().limit((), tensor(~ufunc(np.less, base, 0)).element)
-
-
-def weak(value: Any) -> Any:
-    """As one of Python's numbers."""
-    if not isinstance(value, Tensor):
-        return value.item() if isinstance(value, np.generic) else value
-    result = current.get().copy(value)
-    result.is_weak, result.implies = True, value.implies
-    result.text = value.text if value.is_weak else None
-    return result
-
-
 @translates(np.where)
 def choose(condition: Any, *values: Any) -> Any:
     if not values:
@@ -354,95 +256,6 @@ def choose(condition: Any, *values: Any) -> Any:
     return elementwise(ex.select, [condition, then, otherwise], ["bool", dtype, dtype])
 
 
-@translates(np.select)
-def _first_match(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    for condition, value in reversed(list(zip(condlist, choicelist, strict=True))):
-        default = choose(condition, value, default)
-    return default
-
-
-@translates(np.clip, "clip")
-def _clip(
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
-    *,
-    min: Any = None,
-    max: Any = None,
-) -> Tensor:
-    result = as_type(a, tensor(a).dtype)
-    for function, limits in ((np.maximum, (a_min, min)), (np.minimum, (a_max, max))):
-        for limit in limits:
-            result = result if limit is None else ufunc(function, result, limit)
-    return into(out, result)
-
-
-@translates(np.round, np.around, "round")
-def rounded(a: Any, decimals: Any = 0, out: Any = None) -> Tensor:
-    a, places = tensor(a), operator.index(decimals)
-    if a.dtype.kind in "iu" and places >= 0:
-        return into(out, as_type(a, a.dtype))
-    scale, value = 10.0 ** abs(places), as_type(a, a.dtype)
-    if places:
-        value = ufunc(np.multiply if places > 0 else np.divide, value, scale)
-    value = ufunc(np.rint, value)
-    if places:
-        value = ufunc(np.divide if places > 0 else np.multiply, value, scale)
-    return into(out, as_type(value, a.dtype) if a.dtype.kind != "b" else value)
-
-
-def _part(name: str, a: Any) -> Tensor:
-    a = tensor(a)
-    if a.dtype.kind != "c":
-        return a if name == "real" else current.get().lazy(a.sizes, literal(0, a.type))
-    part = dtypes.part(a.type)
-    result = current.get().lazy(a.sizes, applied(f"{name}({{0}})", part, a.element))
-    result.is_weak = a.is_weak
-    result.views = a.storage if a.sizes else None
-    return result
-
-
-@translates(np.angle)
-def _angle(z: Any) -> Any:
-    current.get().has_branch_cuts |= tensor(z).dtype.kind == "c"
-    return ufunc(np.arctan2, _part("imag", z), _part("real", z))
-
-
-@translates(np.nan_to_num)
-def _finite(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    x = current.get().reusable(tensor(x))
-    if x.dtype.kind in "biu":
-        return as_type(x, x.dtype)
-    largest = float(np.finfo(x.dtype).max)
-    high, low = (largest if posinf is None else posinf), (-largest if neginf is None else neginf)
-    tests = [ufunc(np.isnan, x), ufunc(np.equal, x, np.inf), ufunc(np.equal, x, -np.inf)]
-    return _first_match(tests, [nan, high, low], x)
-
-
-@translates(np.isclose)
-def is_close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
-    a, b = (current.get().reusable(tensor(each)) for each in (a, b))
-    dtype = np.result_type(sample(b), 1.0)
-    near = ufunc(np.absolute, ufunc(np.subtract, a, as_type(b, dtype)))
-    near = ufunc(np.less_equal, near, atol + rtol * ufunc(np.absolute, as_type(b, dtype)))
-    return ufunc(np.logical_or, near & ufunc(np.isfinite, b), ufunc(np.equal, a, b))
-
-
-@translates(np.sinc)
-def _sinc(x: Any) -> Any:
-    angle = current.get().stored(math.pi * choose(ufunc(np.equal, x, 0), 1e-20, x))
-    return ufunc(np.sin, angle) / angle
-
-
-@translates(np.divmod, divmod)
-def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
-    return a // b, a % b
-
-
 TRANSLATIONS.update({function: functools.partial(ufunc, function) for function in _FORMULAS})
-TRANSLATIONS.update({function: functools.partial(_operate, function) for function in OPERATORS})
 for _key in ("conj", "conjugate"):
     TRANSLATIONS[_key] = TRANSLATIONS[np.conjugate]
-for _key in ("real", "imag"):
-    TRANSLATIONS[getattr(np, _key)] = TRANSLATIONS[f".{_key}"] = functools.partial(_part, _key)

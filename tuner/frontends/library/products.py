@@ -20,7 +20,8 @@ from tuner.frontends.library.operands import (
 )
 from tuner.frontends.library.reductions import fold, reduce
 from tuner.frontends.library.shapes import diagonal, move_axis, ravel, stack
-from tuner.frontends.trace import LibraryCall, current
+from tuner.frontends.trace import current
+from tuner.frontends.trace_statements import LibraryCall
 from tuner.frontends.values import Refusal, Tensor, translates
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Index, index

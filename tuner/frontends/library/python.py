@@ -10,7 +10,8 @@ import numpy as np
 import scipy.special
 
 from tuner.frontends.library import in_caller, integers
-from tuner.frontends.library.arithmetic import applied, elementwise, rounded, ufunc, weak
+from tuner.frontends.library.arithmetic import applied, elementwise, ufunc
+from tuner.frontends.library.composites import rounded
 from tuner.frontends.library.operands import (
     ONE,
     as_type,
@@ -24,6 +25,7 @@ from tuner.frontends.library.operands import (
     tensor,
     whole,
 )
+from tuner.frontends.library.operators import weak
 from tuner.frontends.library.reductions import reduce
 from tuner.frontends.trace import current
 from tuner.frontends.values import (

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tuner.frontends.library.arithmetic import choose, is_close, ufunc
+from tuner.frontends.library.arithmetic import choose, ufunc
+from tuner.frontends.library.composites import is_close
 from tuner.frontends.library.creation import full, linspace
 from tuner.frontends.library.operands import as_type, axes_of, into, tensor
 from tuner.frontends.library.reductions import count_of, count_true, reduce

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from tuner.analysis.cost import Sizes, stride
 from tuner.analysis.dependences import carried
 from tuner.ir.expressions import SELECT, Apply, Load
-from tuner.ir.paths import statement_at
+from tuner.ir.paths import block_at, statement_at
 from tuner.ir.tree import Block, If, Loop, Path, Scope, Statement
 from tuner.stages.tree.nests import IN_CACHE
 from tuner.stages.tree.plan import Plan, Site
+from tuner.stages.tree.runs import furthest_end
 from tuner.transforms.loops.columns import column_loops
 from tuner.transforms.loops.unroll import LONGEST
 
@@ -17,8 +18,6 @@ from tuner.transforms.loops.unroll import LONGEST
 _LARGE = 10 * IN_CACHE
 #: In a longer block, the search for statements that go together would take too long.
 _MOST_STATEMENTS = 60
-#: A run of statements is given up once this many more have not made it legal.
-_PATIENCE = 4
 #: With fewer blocks, the threads would not get equal shares.
 _BLOCKS = 8
 #: Wide blocks are fetched ahead best. With more than a few temporaries, narrow ones fit the cache.
@@ -122,13 +121,10 @@ def _open_blocks(plan: Plan) -> Iterator[tuple[Path, Block, Scope, Sizes]]:
     """Those with large nests, and in no parallel loop. Each comes after those inside it, and as
     the rewrites of those have left it."""
 
-    def current(path: Path) -> Block:
-        return statement_at(plan.program, path[:-1]).blocks[path[-1]] if path else plan.program.body
-
     def within(
         path: Path, scope: Scope, sizes: Sizes
     ) -> Iterator[tuple[Path, Block, Scope, Sizes]]:
-        if len(block := current(path)) > _MOST_STATEMENTS:
+        if len(block := block_at(plan.program, path)) > _MOST_STATEMENTS:
             return
         for position, each in reversed(list(enumerate(block))):
             is_large = each.has_loops and sizes.work(each) > _LARGE
@@ -136,8 +132,8 @@ def _open_blocks(plan: Plan) -> Iterator[tuple[Path, Block, Scope, Sizes]]:
                 inner = sizes.inside(each) if isinstance(each, Loop) else sizes
                 for number in range(len(each.blocks)):
                     yield from within((*path, position, number), scope.inside(each), inner)
-        if any(_is_large_nest(each, sizes) for each in current(path)):
-            yield path, current(path), Scope(plan.program.names, scope.loops), sizes
+        if any(_is_large_nest(each, sizes) for each in block_at(plan.program, path)):
+            yield path, block_at(plan.program, path), Scope(plan.program.names, scope.loops), sizes
 
     return within((), Scope(plan.program.names), Sizes(plan.symbols))
 
@@ -154,10 +150,7 @@ def _runs(plan: Plan, path: Path, block: Block, sizes: Sizes) -> Iterator[range]
     def longest_from(first: int) -> range:
         if can_block(first, len(block)):
             return range(first, len(block))
-        stop, end = first, first + 1
-        while end < len(block) and end <= stop + _PATIENCE:
-            stop, end = end if can_block(first, end) else stop, end + 1
-        return range(first, stop)
+        return range(first, furthest_end(first, len(block) - 1, lambda end: can_block(first, end)))
 
     trial, position = plan.fork(), 0
     while position < len(block):

@@ -82,11 +82,7 @@ def _fix_switches(plan: Plan) -> None:
 def _widest_run(plan: Plan, path: Path) -> tuple[Path, int]:
     """Around a loop. The more statements it has, the more temporaries shrink to a block."""
     *parent, first = path
-    block = (
-        paths.statement_at(plan.program, path[:-2]).blocks[path[-2]]
-        if parent
-        else plan.program.body
-    )
+    block = paths.block_at(plan.program, path[:-1])
     if plan.trial("columns", (*parent, 0), len(block), 2):
         return (*parent, 0), len(block)
     last = first

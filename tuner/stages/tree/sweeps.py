@@ -1,5 +1,6 @@
 """Choosing the stencils that go through memory together."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,7 @@ from tuner.errors import Illegal
 from tuner.ir.tree import Block, Loop, Names, Statement
 from tuner.stages.tree.nests import IN_CACHE
 from tuner.stages.tree.plan import Plan, Site
+from tuner.stages.tree.runs import furthest_end
 from tuner.transforms.fusion.sweep import WORTH_THREADS
 
 #: Each pass takes about this many elements at a time.
@@ -17,8 +19,6 @@ _STRETCH = 2048
 #: With more operations for each element, the passes do not wait for memory.
 _LIGHT = 150
 _MOST_PASSES = 40
-#: A run of statements is given up once this many more have not made a chain of it.
-_PATIENCE = 4
 _STEPS = (32, 16, 8, 4, 2)
 
 
@@ -127,16 +127,15 @@ def sweep_stencils(plan: Plan) -> None:
 
 
 def _runs(block: Block, names: Names) -> Iterator[tuple[range, Chain]]:
+    @functools.cache
+    def chain(first: int, end: int) -> Chain | None:
+        return _chain(block.statements[first:end], names)
+
     first = 0
     while first < len(block) - 1:
-        found, stop = None, first + 1
-        for end in range(first + 2, min(len(block), first + _MOST_PASSES) + 1):
-            # A boundary row may need the loops after it to be known as one.
-            if end > stop + _PATIENCE:
-                break
-            if chain := _chain(block.statements[first:end], names):
-                found, stop = chain, end
-        if found and len(found.passes) > 1:
+        most = min(len(block), first + _MOST_PASSES)
+        stop = furthest_end(first + 1, most, functools.partial(chain, first))
+        if stop > first + 1 and (found := chain(first, stop)) and len(found.passes) > 1:
             yield range(first, stop), found
             first = stop
         else:
