@@ -1,12 +1,15 @@
 """The arguments of a plain function's SDFG, what is refused, and what stays as DaCe has it."""
 
+import copy
 import inspect
+import pickle
+import sys
 
 import dace
 import numpy as np
 import pytest
 
-from tuner import TunerError, signature
+from tuner import TunerError, signature, to_sdfg, tune
 from tuner.api import parsing
 from tuner.cutouts.canonical import fingerprint
 
@@ -151,3 +154,54 @@ def test_a_dace_program_keeps_daces_meaning_even_as_a_helper():
     a = X.copy()
     parsed(caller, a=a)(a=a)
     assert a.tolist() == (2 * X).tolist()
+
+
+def reverse(a, b):
+    b[:] = a[::-1]
+
+
+def shift(a, b):
+    b[1:] = a[:-1] + 1
+
+
+def exchange(a, b):
+    a[:], b[:] = b + 1, a * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [reverse, shift, exchange])
+def test_the_right_side_is_read_first_even_if_arguments_overlap(function):
+    given = {"a": np.arange(100), "b": np.arange(100)}
+    compiled = to_sdfg(function, given).compile()
+    for gap in (0, 1):
+        ours, theirs = np.arange(101) ** 2, np.arange(101) ** 2
+        compiled(ours[:100], ours[gap:][:100])
+        function(theirs[:100], theirs[gap:][:100])
+        assert ours.tolist() == theirs.tolist()
+
+
+WEIGHTS = np.ones(500)
+
+
+@pytest.mark.slow
+def test_a_call_need_not_pass_a_global_array():
+    def weigh(a, out):
+        out[:] = a * WEIGHTS
+
+    given = {"a": np.arange(500.0), "out": np.zeros(500)}
+    for sdfg in (tune(weigh, given, candidates=2).sdfg, to_sdfg(weigh, given)):
+        compiled = copy.deepcopy(sdfg).compile()
+        WEIGHTS[:] += 1
+        compiled(**given)
+        assert given["out"].tolist() == (given["a"] * WEIGHTS).tolist()
+        assert b"_GlobalArrays" not in pickle.dumps(sdfg)
+
+
+def test_parsing_ends_with_the_budget(monkeypatch):
+    def many(a):
+        for k in tuple(range(120)):
+            a[1:] = np.roll(a, k)[:-1] / (1 + a.max())
+
+    monkeypatch.setattr(sys.modules["tuner.api.tune"], "_LEAST_FOR_PARSING", 0)
+    with pytest.raises(TunerError, match=r"Parsing the function used up the budget of 0\.2 s"):
+        tune(many, {"a": np.ones(50)}, budget=0.2)

@@ -45,6 +45,8 @@ def test_a_file_is_written_only_with_consent(monkeypatch):
         ("if (ready()) { publish(1); }", True, "void publish(int); bool ready();", "calls publish"),
         ("note();", True, "void note() { publish(); }", "calls publish"),
         ("__state->queue.push(1);", True, "", "calls push"),
+        ("std::putc(120, log);", None, "", "uses putc"),
+        ('std::remove("old");', True, "", "calls std::remove"),
         ("issue_order();", True, "", "calls issue_order"),
     ],
 )

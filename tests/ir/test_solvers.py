@@ -5,6 +5,7 @@ import random
 import dace
 import numpy as np
 import pytest
+import scipy.linalg
 from running import compiled
 from trees import K, M, N, first_candidate, lines, printed
 
@@ -14,6 +15,7 @@ from tuner.ir.printing import show
 from tuner.search.strategies import ROUTE, Point
 from tuner.stages.stages import TREE, Space
 from tuner.stages.tree.stage import has_blas
+from tuner.transforms.loop_tree import tree_of
 
 f64 = dace.float64
 
@@ -145,3 +147,30 @@ def test_a_plain_function_may_have_one_right_hand_side_and_keeps_nan():
     np.testing.assert_allclose(program(a=a, b=b)[0], np.linalg.solve(a, b))
     a[0, 0] = np.nan
     assert all(np.isnan(result).all() for result in program(a=a, b=b))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not has_blas(), reason="needs LAPACK")
+@pytest.mark.parametrize("size", [1, 6])
+def test_single_precision_is_solved_in_double_as_numpy_does(size):
+    def all_three(a, b):
+        return np.linalg.solve(a, b), np.linalg.inv(a), np.linalg.cholesky(a)
+
+    given = {"a": np.float32(scipy.linalg.hilbert(size) * 4), "b": np.ones(size, np.float32)}
+    found = tuner.to_sdfg(all_three, given)(**given)
+    for ours, theirs in zip(found, all_three(**given), strict=True):
+        assert ours.dtype == np.float32
+        np.testing.assert_allclose(ours, theirs, 1e-5)
+
+
+def test_a_complex_factorisation_is_refused_with_its_line():
+    def root(a):
+        return np.linalg.cholesky(a)
+
+    with pytest.raises(tuner.TunerError, match=r"line \d+.*cholesky of a complex matrix"):
+        tuner.to_sdfg(root, {"a": np.eye(3) + 0j})
+
+
+def test_an_exact_tree_leaves_every_solver_to_lapack():
+    for sdfg in (systems(f64), factorised.to_sdfg()):
+        assert tree_of(sdfg, is_exact=True).body.has_calls and not tree_of(sdfg).body.has_calls

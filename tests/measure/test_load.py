@@ -33,7 +33,11 @@ def test_timings_under_load_are_taken_again_in_the_next_run(monkeypatch):
             process.wait()
     monkeypatch.setenv("TUNER_IGNORE_LOAD", "1")
     assert "disturbed the timings" in table
-    assert disturbed != batch()[0] == batch()[0]
+    ignoring = batch()[0]
+    assert ignoring == batch()[0]
+    # As for a run that heeds load, except that the workers still ignore the other tests.
+    monkeypatch.setattr("tuner.measure.load.is_ignored", lambda: False)
+    assert batch()[0] == batch()[0] not in (disturbed, ignoring)
 
 
 @pytest.mark.slow

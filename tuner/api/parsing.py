@@ -12,7 +12,7 @@ import dace
 from dace.frontend.python.parser import DaceProgram
 
 from tuner import dace_quirks
-from tuner.apply.checked import check_calls
+from tuner.apply.checked import check_calls, keep_global_arrays
 from tuner.cutouts.roles import call_fingerprint
 from tuner.engine.inputs import Unguessable, no_such_argument
 from tuner.errors import TunerError, describe
@@ -100,7 +100,9 @@ def to_sdfg(program: Any, inputs: Mapping[str, Any] | None = None) -> dace.SDFG:
     """
     if not inspect.isfunction(program) and not isinstance(program, DaceProgram):
         raise TunerError(f"to_sdfg takes a function, not a {type(program).__name__}.")
-    return check_calls(parse(program, inputs)[0])
+    sdfg, values = parse(program, inputs or {})
+    keep_global_arrays(sdfg, values or {})
+    return check_calls(sdfg)
 
 
 def names(program: Any) -> set[str]:

@@ -12,6 +12,7 @@ from dace.frontend.python.parser import DaceProgram
 
 from tuner import dace_quirks
 from tuner.api import parsing
+from tuner.apply.checked import keep_global_arrays
 from tuner.engine import inputs as arguments
 from tuner.engine.building_ahead import build_first_round
 from tuner.engine.region_search import RegionSearch
@@ -21,6 +22,7 @@ from tuner.engine.tasks.staged import StagedSearch
 from tuner.engine.tuning import Result, carry_out
 from tuner.errors import TunerError
 from tuner.search.budget import Budget
+from tuner.search.deadline import OutOfTime, within
 from tuner.search.strategies import make_strategy
 from tuner.space.loading import SpaceSource, load_space
 from tuner.tuners import teachers
@@ -34,6 +36,8 @@ from tuner.tuners.checks import (
 )
 
 DEFAULT_BUDGET = 120
+#: Seconds, however short the budget. Without an SDFG there would be nothing to return.
+_LEAST_FOR_PARSING = 5
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,7 @@ def tune(
     if isinstance(program, Parsed):
         sdfg, function = program.sdfg, program.function
     else:
-        sdfg, sets = parsing.parse_for_all(program, sets)
+        sdfg, sets = _parsed_in_time(program, sets, clock)
         function = None if program is sdfg else program
     check_program(sdfg)
     on_gpu = wants_gpu(sdfg, device, bool(rules.exact))
@@ -141,4 +145,19 @@ def tune(
     job = TuningJob(sdfg, given, rules, clock, executor, report_path, function=function)
     result = carry_out(job, search, searches, further, on_gpu=on_gpu)
     warn_of(doubt for each in searches for doubt in each.doubts)
+    keep_global_arrays(result.sdfg, sets[0] or {})
     return result
+
+
+def _parsed_in_time(program: Any, sets: list[Any], budget: Budget) -> tuple[Any, list[Any]]:
+    if isinstance(program, SDFG):
+        return program, sets
+    try:
+        with budget.phase("parsing"):
+            seconds = max(budget.overtime, _LEAST_FOR_PARSING)
+            return within(seconds, lambda: parsing.parse_for_all(program, sets))
+    except OutOfTime:
+        raise TunerError(
+            f"Parsing the function used up the budget of {budget.seconds:g} s. Raise the budget, "
+            "or shorten the loops over tuples and lists, which are written out."
+        ) from None

@@ -31,7 +31,8 @@ class BoundCall:
 class Parameters:
     """Those of the SDFG that was compiled, whose library nodes are expanded."""
 
-    def __init__(self, sdfg: SDFG) -> None:
+    def __init__(self, sdfg: SDFG, global_arrays: Mapping[str, Any] | None = None) -> None:
+        self._global_arrays = global_arrays or {}
         self._name, self._declared = sdfg.name, signature.declared(sdfg)
         self._positional = self._declared.positional or sdfg.arg_names
         taken = sdfg.arglist()
@@ -62,7 +63,7 @@ class Parameters:
         self._sees_ends = taken.keys() >= set(self._sizes)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
-        values = self._named(args, kwargs)
+        values = {**self._global_arrays, **self._named(args, kwargs)}
         for name, dtype in self._numbers.items():
             if name in values:
                 values[name] = _as_number(name, values[name], dtype)

@@ -132,7 +132,7 @@ class RecordedProgram:
     def median_ms(self) -> float:
         if not self.outcome.ok:
             raise cannot_be_tuned(self.outcome)
-        return self.outcome.median_ms
+        return statistics.median_low(self.outcome.samples_ms)  # One of two may be held up.
 
     def retire(self, stand_in: Rival, milliseconds: float) -> None:
         """Never run this program again. Its dataset must have its results by now."""

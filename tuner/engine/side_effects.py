@@ -16,8 +16,8 @@ _COMMENT_OR_TEXT = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
 #: What is printed goes to the worker's log, and is thrown away.
 _OUTPUT = re.compile(
     r"\b(?:(?:std::)?(?:o?fstream|filesystem)\b|MPI_[A-Z][a-z_]+(?=\s*\()"
-    r"|(?:fprintf|fputs|fputc|fwrite)(?=\s*\()(?![^;]*\bstd(?:out|err)\b)"
-    r"|(?:p?write|send|sendto|sendmsg|system|popen|unlink|rename|mkdir)(?=\s*\())"
+    r"|(?:v?fw?printf|fputw?s|f?putw?c|fwrite)(?=\s*\()(?![^;]*\bstd(?:out|err)\b)"
+    r"|(?:p?write|dprintf|send|sendto|sendmsg|system|popen|unlink|rename|mkdir)(?=\s*\())"
 )
 _CALL = re.compile(r"((?:\w+::)*[A-Za-z_]\w*)\s*\(")
 #: A function, a macro, a lambda, or an object of the standard library.
@@ -25,10 +25,10 @@ _DEFINITION = re.compile(
     r"(\w+)\s*\([^(){};]*\)[\w\s]*\{|#define\s+(\w+)|(\w+)\s*=\s*\[|std::[\w:]+(?:<.*?>)?\s+(\w+)\("
 )
 _HARMLESS = re.compile(
-    r"(std::|dace::|cuda|hip|omp_|__|DACE_|u?int\d*(_t)?$|float\d*$).*"
+    r"(std::(?!f(re)?open$|remove$|raise$|s?rand$)|dace::|cuda|hip|omp_|__|DACE_|u?int\d*(_t)?$|float\d*$).*"
     r"|if|elif|for|while|switch|return|catch|and|or|not|in|range|sizeof|alignof|decltype|constexpr"
     r"|bool|char|long|double|void|size_t|abs|min|max|fmin|fmax|round|new|delete|malloc|calloc|free"
-    r"|assert|static_assert|abort|_?exit|printf|puts|s?n?printf|fprintf|fputs|fputc|fwrite|fflush"
+    r"|assert|static_assert|abort|_?exit|printf|puts|s?n?printf|fprintf|fputs|f?putc|fwrite|fflush"
     r"|mem(cpy|move|set|cmp)|clock|clock_gettime|now|count|time_since_epoch|size|data|get|reset|resize"
     r"|c_str|what"
 )

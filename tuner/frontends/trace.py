@@ -265,19 +265,29 @@ class Trace:
         element = ex.cast(value.element, target.type)
         read = [load for load in element.loads() if load.array == place.array]
         is_clear = all(load == place for load in read) and not (read and may_repeat)
-        if target.sizes and not is_clear and not self._is_apart(place, read):
+        is_clear = is_clear or self._is_apart(place, read)
+        aliases = self._aliases(place.array)
+        if target.sizes and not (is_clear and aliases.isdisjoint(element.arrays)):
             element = self.stored(self.lazy(target.sizes, element)).element
-        if any(place.array in each.arrays for each in place.indices):
+        changed = aliases | {place.array}
+        if any(changed & each.arrays for each in place.indices):
             steady = (self.stored(self.lazy(target.sizes, i)).element for i in place.indices)
             place = place.with_operands(tuple(steady))
-        self.store_pending(place.array)
-        self._known = {key: v for key, v in self._known.items() if place.array not in key.arrays}
+        for name in sorted(changed):
+            self.store_pending(name)
+        self._known = {key: v for key, v in self._known.items() if changed.isdisjoint(key.arrays)}
         whole = Assign(place, element, operator)
         self.for_each(
             target.sizes,
             lambda at: whole.substitute({f"#{axis}": i for axis, i in enumerate(at)}),
             is_ordered=may_repeat and operator is None,
         )
+
+    def _aliases(self, name: str) -> set[str]:
+        """The caller's other arrays, which may overlap this one. `jit` checks that none does."""
+        if self.status is not None or self.storages[name].path is None:
+            return set()
+        return {each.name for each in self.storages.values() if each.path and each.sizes} - {name}
 
     def _may_repeat(self, target: Tensor) -> bool:
         """Whether it may pick one element twice. What a mask picks, it picks once."""

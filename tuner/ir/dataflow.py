@@ -49,8 +49,6 @@ class StateLifter:
         return found
 
     def _open_or_close(self, frame: Frame, node: nodes.Node) -> list[Statement]:
-        if node in frame.shared.closed:
-            return close(frame, self._state, node)
         try:
             return self._open(frame, node)
         except Illegal as reason:
@@ -60,6 +58,8 @@ class StateLifter:
                 raise Illegal(f"{reason}, and {other}") from None
 
     def _open(self, frame: Frame, node: nodes.Node) -> list[Statement]:
+        if node in frame.shared.closed:
+            raise Illegal(f"{node.label} stays a call")
         if isinstance(node, nodes.MapEntry):
             return self._map(frame, node)
         if isinstance(node, nodes.NestedSDFG):

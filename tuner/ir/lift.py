@@ -41,7 +41,7 @@ def lift(
 ) -> Program:
     """Raises `Illegal`, with the reason, for a program that the tree cannot hold.
 
-    :param closed: Nodes outside all maps that become calls, like those that cannot be opened.
+    :param closed: Nodes that are treated like those that cannot be opened.
     :param origins: Is filled with the statements that each node and each loop became.
     """
     flat: frozenset[str] = frozenset()

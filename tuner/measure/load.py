@@ -11,6 +11,10 @@ _WAITING = 0.2
 _CORES, _PAUSE = 0.4, 0.1
 
 
+def is_ignored() -> bool:
+    return bool(os.environ.get("TUNER_IGNORE_LOAD"))
+
+
 class LoadWatch:
     """Adds up how long this process's threads ran, and waited to run, inside `with`."""
 
@@ -30,7 +34,7 @@ class LoadWatch:
         """Since the last call. A program's own threads may also keep each other waiting."""
         is_suspect = self._waited > _WAITING * self._ran
         self._ran = self._waited = 0
-        if not is_suspect or os.environ.get("TUNER_IGNORE_LOAD"):
+        if not is_suspect or is_ignored():
             return False
         before = self._used_by_others()
         time.sleep(_PAUSE)

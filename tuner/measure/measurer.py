@@ -16,7 +16,7 @@ from tuner import dace_quirks
 from tuner.dataset import Dataset
 from tuner.digest import digest
 from tuner.errors import TunerError
-from tuner.measure import device, machine, outputs, reference
+from tuner.measure import device, load, machine, outputs, reference
 from tuner.measure.batch import Effort, run_batch
 from tuner.measure.builder import Builder, Code, Job, compilers
 from tuner.measure.cluster import graphs
@@ -72,7 +72,7 @@ class Measurer:
         #: Whether other work on the machine has held up a timing.
         self.was_disturbed = False
         self.tolerances = tolerances
-        self._context = digest(self.environment, tolerances, _METHOD)
+        self._context = digest(self.environment, tolerances, _METHOD, load.is_ignored())
         #: By `id`, each dataset that has been through `refined`, and what it became.
         self._refined: dict[int, tuple[Dataset, Dataset]] = {}
         self._cluster = cluster

@@ -49,6 +49,8 @@ def tree_of(sdfg: SDFG, calls: Collection[int] = (), *, is_exact: bool = False) 
     sdfg = dace_quirks.clone(sdfg) if is_zeroing else sdfg
     numbered = enumerate(callable_nodes(sdfg) if calls else ())
     closed = [node for number, (node, _) in numbered if number in calls]
+    if is_exact:  # Only LAPACK rounds as LAPACK does.
+        closed += [node for node, _ in sdfg.all_nodes_recursive() if isinstance(node, SOLVERS)]
     for owner in sdfg.all_sdfgs_recursive() if is_zeroing else ():
         write_out_zeroing(owner)
     return replace(lift(sdfg, closed), is_exact=is_exact)

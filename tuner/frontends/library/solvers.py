@@ -1,17 +1,25 @@
 """NumPy's functions for linear systems, as DaCe's calls of LAPACK."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tuner.frontends.library.arithmetic import choose, ufunc
 from tuner.frontends.library.indexing import get
-from tuner.frontends.library.operands import ONE, same_size, tensor
+from tuner.frontends.library.operands import ONE, as_type, same_size, tensor
 from tuner.frontends.library.products import library_call
 from tuner.frontends.library.reductions import reduce
 from tuner.frontends.library.shapes import concatenate, expand, triangle
 from tuner.frontends.trace import current
 from tuner.frontends.values import Refusal, Tensor, is_array, translates
+
+#: DaCe's nodes do not build for such a matrix.
+_OF_ONE_ELEMENT: dict[str, Callable[..., Tensor]] = {
+    "Solve": lambda a, b: ufunc(np.divide, b, a),
+    "Inv": lambda a: ufunc(np.divide, 1, a),
+    "Cholesky": lambda a: ufunc(np.sqrt, a),
+}
 
 
 @translates(np.linalg.solve)
@@ -48,9 +56,14 @@ def _factorisation(kind: str, a: Tensor, *more: Tensor) -> Tensor:
     for size in (a.sizes[1], operands[-1].sizes[0]):
         same_size(a.sizes[0], size)
     dtype = np.result_type(*(each.dtype if each.dtype.kind in "fc" else float for each in operands))
-    return choose(
-        _has_nan(a, None), np.nan, library_call(kind, operands, operands[-1].sizes, dtype)
-    )
+    if kind == "Cholesky" and dtype.kind == "c":
+        raise Refusal("DaCe cannot compile np.linalg.cholesky of a complex matrix")
+    wide = np.result_type(dtype, float)  # NumPy computes in double precision, whatever it is given.
+    if a.sizes[0] == ONE:
+        result = _OF_ONE_ELEMENT[kind](*(as_type(each, wide) for each in operands))
+    else:
+        result = library_call(kind, operands, operands[-1].sizes, wide)
+    return choose(_has_nan(a, None), np.nan, as_type(result, dtype))
 
 
 def _has_nan(a: Tensor, axis: int | None) -> Tensor:
