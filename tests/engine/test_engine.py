@@ -293,7 +293,7 @@ def test_each_worker_gets_whole_batches_with_their_own_baseline(monkeypatch):
         set_code(regions(variants[name], "map")[0], f"y = {code};")
     with measuring.open_measurer(sdfg) as measurer:
         measurer.runners += [Runner(measurer.scratch), Runner(measurer.scratch)]
-        monkeypatch.setattr(measuring, "_only_launches", lambda _: True)
+        monkeypatch.setattr("tuner.measure.requests._only_launches", lambda _: True)
         dataset = inputs.check(sdfg, scale_inputs()).dataset(sdfg, measurer.scratch)
         request = measuring.Request(measuring.Subject(sdfg, dataset, "scale"), variants)
         found = {}
