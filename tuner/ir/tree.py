@@ -56,10 +56,10 @@ class Statement:
     @property
     def expressions(self) -> tuple[Expr, ...]:
         """Its own, without those of the statements inside."""
-        raise NotImplementedError
+        return ()
 
     def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        raise NotImplementedError
+        return self
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -305,13 +305,6 @@ class Call(Statement):
     #: For some of its symbols, the scalar that holds the value.
     symbols: Mapping[str, str]
 
-    @property
-    def expressions(self) -> tuple[Expr, ...]:
-        return ()
-
-    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        return self
-
     @functools.cached_property
     def reads(self) -> frozenset[str]:
         return self.inputs.union(self.symbols.values())
@@ -328,24 +321,10 @@ class Verbatim(Statement):
 
     code: str
 
-    @property
-    def expressions(self) -> tuple[Expr, ...]:
-        return ()
-
-    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        return self
-
 
 @dataclass(frozen=True, eq=False)
 class _Enclosure(Statement):
     body: Block
-
-    @property
-    def expressions(self) -> tuple[Expr, ...]:
-        return ()
-
-    def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
-        return self
 
     @property
     def blocks(self) -> tuple[Block, ...]:
