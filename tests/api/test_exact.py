@@ -10,7 +10,7 @@ from programs import M, N, f64
 from running import compiled, outputs, random_inputs, threads
 
 from tuner import dace_quirks, tune
-from tuner.apply.confirm import Verdict
+from tuner.apply.comparison import Verdict
 from tuner.apply.guard import with_constant_sizes
 from tuner.cutouts.regions import Region
 from tuner.engine.inputs import check as check_inputs

@@ -17,7 +17,8 @@ from running import assert_same, compiled, outputs, random_inputs
 
 from tuner import TunerError, apply_report, dace_quirks, tune
 from tuner.apply import guard
-from tuner.apply.confirm import RecordedProgram, Rival
+from tuner.apply.comparison import Rival
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import walk
 from tuner.engine import inputs as arguments

@@ -11,11 +11,10 @@ from programs import CodeTuner, N, f64, regions, scale, set_code, smooth
 from running import compiled, outputs
 from workloads import sparse_iteration
 
-from tuner import TunerError, tune
-from tuner.engine import arrays, floor, inputs, oracle
+from tuner import tune
+from tuner.engine import arrays, floor, inputs, oracle, versus_python
 from tuner.engine.scheduler import TaskScheduler
 from tuner.engine.tasks.whole_program import WholeProgram
-from tuner.frontends import reference
 from tuner.search.deadline import OutOfTime
 from tuner.transforms.graph import storage
 
@@ -145,7 +144,9 @@ def test_the_python_function_stands_in_where_the_sizes_are_constant(only_the_flo
                 """usleep(500000); y = 2 * x;"""
 
     let_auto_optimize_write("y = x + x;", monkeypatch)
-    monkeypatch.setattr(oracle, "python_results", lambda _, __, values: {"b": 2 * values["a"]})
+    monkeypatch.setattr(
+        versus_python, "python_results", lambda _, __, values: {"b": 2 * values["a"]}
+    )
     summary = tune(double, DATA, budget=900).report.data["summary"]
     assert summary["oracle"] == "the Python function" and summary["speedup_is_bound"]
 
@@ -179,20 +180,6 @@ def test_a_program_without_a_gain_gets_no_atomics_from_being_saved():
     result = tune(sdfg, {n: v for n, v in inputs.items() if n in sdfg.arglist()}, candidates=1)
     assert not result.report.data["confirmed"]
     assert atomics(result.sdfg) == 0 < atomics(sdfg)
-
-
-def test_a_function_that_compiles_to_something_else_is_refused(monkeypatch):
-    def shifted(a, b):
-        b[:] = a + 1
-
-    assert (
-        "agreed with the Python"
-        in tune(shifted, DATA, candidates=1).report.data["summary"]["oracle"]
-    )
-    run = reference.python_results
-    monkeypatch.setattr(oracle, "python_results", lambda *call: run(*call) | {"b": DATA["a"]})
-    with pytest.raises(TunerError, match=r"test_floor.py, line \d+.* 400 elements of 'b' differ"):
-        tune(shifted, DATA, candidates=1)
 
 
 def test_a_run_that_ends_while_confirming_says_so(only_the_floor, monkeypatch):

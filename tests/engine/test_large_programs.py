@@ -11,7 +11,8 @@ from promises import assert_keeps_promises
 from running import assert_same, random_inputs
 
 from tuner import apply_report, tune
-from tuner.apply.confirm import RecordedProgram, Verdict
+from tuner.apply.comparison import Verdict
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region
 from tuner.engine.floor import Floor

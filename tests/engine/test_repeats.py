@@ -14,7 +14,8 @@ from running import assert_same, random_inputs
 
 from tuner import Illegal, MapFusionTuner, apply_report, dace_quirks, transfer
 from tuner.apply import recipe
-from tuner.apply.confirm import RecordedProgram, Verdict
+from tuner.apply.comparison import Verdict
+from tuner.apply.confirm import RecordedProgram
 from tuner.apply.guard import ALL_TRANSFORMS
 from tuner.cutouts.analysis_cache import AnalysisCache
 from tuner.cutouts.canonical import fingerprint

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tuner import CutoutTuner, TunerError, tune
-from tuner.apply.confirm import RecordedProgram, Verdict
+from tuner.apply.comparison import Verdict
+from tuner.apply.confirm import RecordedProgram
 from tuner.engine import inputs
 from tuner.engine.signed import SignedCheck
 from tuner.measure.measurer import open_measurer

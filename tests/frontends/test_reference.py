@@ -1,11 +1,14 @@
 """Python's own results for a function or a `@dace.program`."""
 
+from types import SimpleNamespace
+
 import dace
 import numpy as np
 import pytest
 
 from tuner.api import parsing
 from tuner.engine import inputs
+from tuner.errors import TunerError
 from tuner.frontends.reference import python_results
 
 N = dace.symbol("N")
@@ -38,7 +41,52 @@ def test_a_called_program_has_sizes_of_its_own():
     assert not a.any()
 
 
-def test_global_arrays_are_copied_and_defaults_are_used():
+def test_arrays_that_objects_hold_are_restored_and_told_apart():
+    left, right = SimpleNamespace(u=np.zeros(2)), SimpleNamespace(u=np.ones(2))
+
+    def exchange(a, model):
+        left.u[:] += a
+        model.u[:] += 2 * left.u
+
+    got = results(exchange, {"a": np.ones(2), "model": right})
+    assert sorted(got[name].tolist() for name in ("__g_u", "__g_u_1")) == [[1, 1], [3, 3]]
+    assert left.u.tolist() == [0, 0] and right.u.tolist() == [1, 1]
+
+
+def test_a_global_array_is_restored_after_an_error():
+    def tally(a, at):
+        TOTALS[:] += 1
+        a[at[0]] = 0
+
+    with pytest.raises(IndexError):
+        results(tally, {"a": np.ones(2), "at": np.array([7])})
+    assert not TOTALS.any()
+
+
+def test_a_program_gets_the_constants_that_dace_compiled_in():
+    @dace.program
+    def shift(a: dace.float64[2], by: dace.compiletime = 1):
+        a += by
+
+    assert results(shift, {"a": np.zeros(2), "by": 5})["a"].tolist() == [5, 5]
+
+
+def test_a_program_that_calls_an_sdfg_is_not_run():
+    @dace.program
+    def inner(a: dace.float64[2]):
+        a += 1
+
+    graph = inner.to_sdfg()
+
+    @dace.program
+    def outer(a: dace.float64[2]):
+        graph(a=a)
+
+    with pytest.raises(TunerError, match="only DaCe can run"):
+        results(outer, {"a": np.zeros(2)})
+
+
+def test_global_arrays_are_restored_and_defaults_are_used():
     def tally(a, weight=2.0):
         TOTALS[:] += weight * a
 

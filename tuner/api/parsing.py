@@ -11,13 +11,14 @@ from typing import Any
 import dace
 from dace.frontend.python.parser import DaceProgram
 
-from tuner import dace_quirks
-from tuner.apply.checked import check_calls, keep_global_arrays
+from tuner import dace_quirks, global_arrays
+from tuner.apply.checked import check_calls
 from tuner.cutouts.roles import call_fingerprint
 from tuner.engine.inputs import Unguessable, no_such_argument
 from tuner.errors import TunerError, describe
 from tuner.frontends import functions
 from tuner.frontends.outside import SpeaksDace
+from tuner.frontends.reference import mark_constants
 from tuner.frontends.values import Refusal
 
 
@@ -36,10 +37,12 @@ def parse(program: Any, inputs: Mapping[str, Any] | None) -> tuple[Any, Mapping[
         sdfg, more = _by_dace(program, inputs or {})
     else:
         sdfg, more = _by_staging(program, inputs or {})
+    global_arrays.attach(sdfg, more)
     if inputs is None:
-        return sdfg, {n: v for n, v in more.items() if not n.startswith("__g_")} or None
+        return sdfg, {n: v for n, v in more.items() if n not in global_arrays.among(more)} or None
     constants = set(inspect.signature(getattr(program, "f", program)).parameters)
     constants -= {*sdfg.arg_names, *sdfg.symbols}
+    mark_constants(sdfg, {name: inputs[name] for name in constants & inputs.keys()})
     return sdfg, more | {n: v for n, v in inputs.items() if n not in constants}
 
 
@@ -101,7 +104,7 @@ def to_sdfg(program: Any, inputs: Mapping[str, Any] | None = None) -> dace.SDFG:
     if not inspect.isfunction(program) and not isinstance(program, DaceProgram):
         raise TunerError(f"to_sdfg takes a function, not a {type(program).__name__}.")
     sdfg, values = parse(program, inputs or {})
-    keep_global_arrays(sdfg, values or {})
+    global_arrays.attach(sdfg, values or {})
     return check_calls(sdfg)
 
 

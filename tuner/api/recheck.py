@@ -5,7 +5,8 @@ from typing import Any
 
 from dace import SDFG
 
-from tuner.apply.confirm import RecordedProgram, Verdict
+from tuner.apply.comparison import Verdict
+from tuner.apply.confirm import RecordedProgram
 from tuner.dataset import Dataset
 from tuner.engine import inputs as arguments
 from tuner.engine.inputs import Inputs

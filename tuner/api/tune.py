@@ -10,9 +10,8 @@ from typing import Any
 from dace import SDFG
 from dace.frontend.python.parser import DaceProgram
 
-from tuner import dace_quirks
+from tuner import dace_quirks, global_arrays
 from tuner.api import parsing
-from tuner.apply.checked import keep_global_arrays
 from tuner.engine import inputs as arguments
 from tuner.engine.building_ahead import build_first_round
 from tuner.engine.region_search import RegionSearch
@@ -145,7 +144,7 @@ def tune(
     job = TuningJob(sdfg, given, rules, clock, executor, report_path, function=function)
     result = carry_out(job, search, searches, further, on_gpu=on_gpu)
     warn_of(doubt for each in searches for doubt in each.doubts)
-    keep_global_arrays(result.sdfg, sets[0] or {})
+    global_arrays.attach(result.sdfg, global_arrays.attached(sdfg) | dict(sets[0] or {}))
     return result
 
 

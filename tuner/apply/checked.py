@@ -14,21 +14,12 @@ import dace
 import numpy as np
 from dace.codegen.compiled_sdfg import CompiledSDFG
 
-from tuner import dace_quirks, signature
+from tuner import dace_quirks, global_arrays, signature
 from tuner.apply import protection
 from tuner.apply.arguments import BoundCall, Parameters, is_number
 from tuner.errors import TunerError
 from tuner.files import sdfgs
 from tuner.transforms import TRANSFORMS
-
-_GLOBALS = "_global_arrays"
-
-
-class _GlobalArrays(dict[str, Any]):
-    """The caller's own memory, which the copies of an SDFG share."""
-
-    def __deepcopy__(self, memo: Any) -> "_GlobalArrays":
-        return self
 
 
 class SDFG(dace.SDFG):
@@ -36,14 +27,13 @@ class SDFG(dace.SDFG):
 
     def compile(self, *args: Any, **kwargs: Any) -> Any:
         compiled = super().compile(*args, **kwargs)
-        return compiled and CheckedProgram.of(compiled, vars(self).get(_GLOBALS))
+        return compiled and CheckedProgram.of(compiled, global_arrays.attached(self))
 
     def argument_typecheck(self, *args: Any, **kwargs: Any) -> None:
         """Left to the compiled object, since DaCe's check knows no defaults."""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        state = {name: value for name, value in vars(self).items() if name != _GLOBALS}
-        return copyreg._reconstructor, (dace.SDFG, object, None), state  # type: ignore[attr-defined]
+        return copyreg._reconstructor, (dace.SDFG, object, None), vars(self)  # type: ignore[attr-defined]
 
 
 class CheckedProgram(CompiledSDFG):
@@ -63,9 +53,9 @@ class CheckedProgram(CompiledSDFG):
     _is_spare = False
 
     @staticmethod
-    def of(compiled: CompiledSDFG, global_arrays: Mapping[str, Any] | None) -> "CheckedProgram":
+    def of(compiled: CompiledSDFG, outside: Mapping[str, Any]) -> "CheckedProgram":
         sdfg, compiled.__class__ = compiled.sdfg, CheckedProgram
-        compiled._parameters = Parameters(sdfg, global_arrays)
+        compiled._parameters = Parameters(sdfg, outside)
         compiled._packers = _packers(compiled._typedict)
         compiled._complex = [n for n, desc in compiled._typedict.items() if _is_complex(desc)]
         compiled._typedict |= {n: dace.data.Scalar(dace.float64) for n in compiled._complex}
@@ -189,12 +179,6 @@ def check_calls(sdfg: dace.SDFG) -> dace.SDFG:
     if type(sdfg) is dace.SDFG:
         sdfg.__class__ = SDFG
     return sdfg
-
-
-def keep_global_arrays(sdfg: dace.SDFG, inputs: Mapping[str, Any]) -> None:
-    """Its calls need not pass the global arrays among these inputs. They are not saved with it."""
-    if found := {name: value for name, value in inputs.items() if name.startswith("__g_")}:
-        setattr(sdfg, _GLOBALS, _GlobalArrays(found))
 
 
 def check_rewritten(sdfg: dace.SDFG, transforms: Iterable[str]) -> None:

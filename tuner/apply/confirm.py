@@ -3,11 +3,11 @@
 import functools
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from dace import SDFG
 
 from tuner import dace_quirks
+from tuner.apply.comparison import Comparison, Rival, Verdict
 from tuner.cutouts.identity import Identity
 from tuner.dataset import Dataset
 from tuner.digest import digest
@@ -27,43 +27,10 @@ LONG_MS = 100
 _BEYOND_DOUBT = 0.8
 #: No difference between processes makes up for a ratio below this.
 CERTAIN_RATIO = 0.5
-#: Further processes also measure a gain whose interval ends this many times higher than it starts.
-_VAGUE = 1.2
+#: A process that only sizes a gain takes this many rounds, or what the untouched program fits
+#: into this many milliseconds.
+_FURTHER_ROUNDS, _FURTHER_MS = 15, 400
 _FIRST_LOOK = Effort(2, keep=None)
-
-
-@dataclass(frozen=True)
-class Rival:
-    """The best of DaCe's pipelines, which a result must not be slower than."""
-
-    name: str
-    sdfg: SDFG
-    #: Equal for equal graphs.
-    key: str
-
-
-@dataclass(frozen=True)
-class Lead:
-    """How much faster a result is than one of DaCe's pipelines."""
-
-    pipeline: str
-    speedup: float = 1.0
-    interval: tuple[float, float] = (1.0, 1.0)
-
-    @staticmethod
-    def of(pipeline: str, ratios: list[float]) -> "Lead":
-        """From the result's time over the pipeline's, in each round."""
-        return Lead(pipeline, *_speedup(ratios))
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """`reason` says why a program was not accepted. `speedup` is over the untouched program."""
-
-    reason: str | None
-    speedup: float = 1.0
-    interval: tuple[float, float] = (1.0, 1.0)
-    over_dace: Lead | None = None
 
 
 class RecordedProgram:
@@ -182,51 +149,45 @@ class RecordedProgram:
         """
         measurer, name = self._measurer, variant or self.identity.variant(tuned)
         request = Request(self.running, {name: tuned} | ({rival.key: rival.sdfg} if rival else {}))
-        ratios: list[float] = []
-        to_rival: list[float] = []
+        untouched_ms = self.median_ms if self.is_retired else None
+        timings = Comparison(measurer, request, name, rival, untouched_ms)
         batches = measurer.batches
-        effort = Effort(self._rounds, keep=None, settled=self.running_ms <= LONG_MS)
-        medians: list[float] = []
         measurer.runner.prepare(_PROCESSES)
 
         def needs_more() -> bool:
-            if not (ratios and _is_gain(ratios, medians)):
+            if not (timings.ratios and _is_gain(timings.ratios, timings.medians)):
                 return True
-            if len(medians) < _PROCESSES:
-                return (
-                    rival is not None and max(to_rival, default=1) > CERTAIN_RATIO
-                ) or has_time()
-            low, high = significance.median_interval(to_rival or ratios)
-            is_vague = high > _VAGUE * low and not self.is_slow
-            return is_vague and len(medians) < 2 * _PROCESSES and has_time()
+            is_rival_near = rival is not None and max(timings.to_rival, default=1) > CERTAIN_RATIO
+            return len(timings.medians) < _PROCESSES and (is_rival_near or has_time())
 
         while needs_more():
-            hopeless = ratios and statistics.median(ratios) > (
-                1.1 if len(medians) < _PROCESSES else significance.GAIN_RATIO
-            )
-            if hopeless or len(medians) == 2 * _PROCESSES:
+            processes = len(timings.medians)
+            bar = 1.1 if processes < _PROCESSES else significance.GAIN_RATIO
+            if processes == 2 * _PROCESSES or (processes and timings.verdict.speedup < 1 / bar):
                 return Verdict("the whole program was not clearly faster")
-            measurer.runner.stop()
-            stage = f"confirm {len(medians)} of {sorted(request.variants)}"
-            found = {
-                n: o for _, b in measurer.measure([request], effort, stage) for n, o in b.items()
-            }
-            if not (own := found[name]).ok:
+            if not (own := timings.add_process(self._effort(self._rounds))).ok:
                 return _failed(own)
-            new = [ms / self.median_ms for ms in own.samples_ms] if self.is_retired else own.ratios
-            ratios += new
-            medians.append(statistics.median(new))
-            theirs = found[rival.key].samples_ms if rival else ()
-            to_rival += [one / other for one, other in zip(own.samples_ms, theirs, strict=False)]
         if measurer.batches == batches:
             # Stored timings say nothing about today's data.
             checked = measurer.check(Request(self.running, {name: tuned}))[name]
             if not checked.ok:
                 return _failed(checked)
-        lead = Lead.of(rival.name, to_rival) if rival and to_rival else None
-        if lead and lead.speedup < 1:
+        if (lead := timings.verdict.over_dace) and lead.speedup < 1:
             return Verdict(f"it was slower than DaCe's {lead.pipeline}")
-        return Verdict(None, *_speedup(ratios), lead)
+        return timings.verdict
+
+    def time_further(self, timings: Comparison, has_time: Callable[[], bool]) -> Verdict:
+        """For the figures of a report. The rounds that prove a gain are too few to size it."""
+        rounds = min(_FURTHER_ROUNDS, int(_FURTHER_MS / self.running_ms))
+        for _ in range(_PROCESSES if rounds else 0):
+            if not has_time():
+                break
+            if (own := timings.add_process(self._effort(rounds))).status in ("wrong", "crashed"):
+                return _failed(own)
+        return timings.verdict
+
+    def _effort(self, rounds: int) -> Effort:
+        return Effort(rounds, keep=None, settled=self.running_ms <= LONG_MS)
 
 
 def cannot_be_tuned(outcome: Outcome) -> TunerError:
@@ -235,11 +196,6 @@ def cannot_be_tuned(outcome: Outcome) -> TunerError:
 
 def _failed(outcome: Outcome) -> Verdict:
     return Verdict(f"on the whole program: {outcome.status}: {outcome.reason}")
-
-
-def _speedup(ratios: list[float]) -> tuple[float, tuple[float, float]]:
-    low, high = significance.median_interval(ratios)
-    return 1 / statistics.median(ratios), (1 / high, 1 / low)
 
 
 def _is_gain(ratios: list[float], medians: list[float]) -> bool:

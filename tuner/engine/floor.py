@@ -5,7 +5,7 @@ import math
 
 from dace import AllocationLifetime
 
-from tuner.apply.confirm import Rival
+from tuner.apply.comparison import Rival
 from tuner.engine.context import TuneContext
 from tuner.engine.leaderboard import Entry
 from tuner.engine.tasks.staged import StagedTask

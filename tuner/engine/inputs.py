@@ -27,6 +27,7 @@ from tuner.engine.side_effects import refuse_side_effects
 from tuner.engine.sizes import sizes_from
 from tuner.errors import Illegal, TunerError
 from tuner.files import limits
+from tuner.global_arrays import PREFIX
 from tuner.pages import page_offset, placed_copy
 
 Origin = Literal["given", "dry_run", "instrumented", "random"]
@@ -187,7 +188,8 @@ def accept(sdfg: SDFG, given: Mapping[str, Any], origin: Origin = "given") -> In
     if origin == "instrumented":
         missing = []
     if missing and has_data:
-        hints = [f" '{n}' is the global array {n[4:]}." for n in missing if n.startswith("__g_")]
+        hidden = (name for name in missing if name.startswith(PREFIX))
+        hints = [f" '{name}' is the global array {name.removeprefix(PREFIX)}." for name in hidden]
         raise TunerError(f"The inputs of {sdfg.name} lack {_listed(missing)}.{''.join(hints)}")
     if any(name not in values for name in call_symbols(sdfg)):
         _refuse_guessing(sdfg, values, missing)
@@ -214,7 +216,7 @@ def argument_names(sdfg: SDFG) -> set[str]:
 
 
 def no_such_argument(program: str, name: Any, known: Collection[str]) -> TunerError:
-    shown = sorted(each for each in known if not each.startswith("__") or each.startswith("__g_"))
+    shown = sorted(each for each in known if not each.startswith("__") or each.startswith(PREFIX))
     lower = {each.lower(): each for each in shown}
     close = difflib.get_close_matches(str(name).lower(), lower, n=1)
     hint = f"Did you mean '{lower[close[0]]}'?" if close else f"It has {_listed(shown):.400}."

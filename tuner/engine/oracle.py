@@ -1,7 +1,6 @@
 """What says that a result is right: the untouched program, or a stand-in where that is slow."""
 
 import functools
-import inspect
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,15 +8,14 @@ from typing import Any
 import numpy as np
 from dace import SDFG
 
-from tuner.apply.confirm import LONG_MS, RecordedProgram, Rival, Verdict, cannot_be_tuned
-from tuner.dataset import Dataset, keep
+from tuner.apply.comparison import Rival, Verdict
+from tuner.apply.confirm import LONG_MS, RecordedProgram, cannot_be_tuned
+from tuner.dataset import Dataset
 from tuner.engine import arrays
 from tuner.engine.context import TuneContext
 from tuner.engine.inputs import Inputs
 from tuner.engine.signed import SignedCheck
-from tuner.errors import Untunable, describe
-from tuner.frontends.reference import PythonRun, python_results
-from tuner.measure import outputs, reference
+from tuner.engine.versus_python import PythonCheck
 from tuner.measure.batch import SLOW_MS
 from tuner.measure.kernel import Kernel
 from tuner.measure.requests import BASELINE, Request, Subject
@@ -28,7 +26,9 @@ from tuner.search.deadline import OutOfTime, within
 UNTOUCHED = "the untouched program"
 #: Parts of the budget: for the untouched program's first run, and for the Python function.
 _FIRST_RUN, _PYTHON = 1 / 12, 1 / 12
-#: Neither gets fewer seconds than this.
+#: Python gets this part for a `@dace.program` that is quick enough to be its own oracle.
+_DACE_PROGRAM = 1 / 60
+#: None gets fewer seconds than this.
 _LEAST_SECONDS = 2.0
 #: The untouched program should take about this long at the smaller size.
 _SMALL_MS = 20
@@ -45,8 +45,8 @@ class Oracle:
         self, context: TuneContext, program: RecordedProgram, given: Inputs, function: Any = None
     ) -> None:
         self._measurer, self._budget, self._notes = context.measurer, context.budget, context.notes
-        self._program, self._given, self._function = program, given, function
-        self._is_plain = inspect.isfunction(function) or isinstance(function, PythonRun)
+        self._program, self._given = program, given
+        self._python = None if function is None else PythonCheck(self._measurer, program, function)
         #: In words, for the report.
         self.name = UNTOUCHED
 
@@ -60,9 +60,16 @@ class Oracle:
 
         Raises `TunerError` if it fails, or if it does not mean what its function means.
         """
+        self._establish(pipelines)
+        if (python := self._python) and python.failure and not python.is_dace_program:
+            self._notes.append(
+                f"the results were not compared with Python's: {python.failure:.200}"
+            )
+
+    def _establish(self, pipelines: Sequence[Rival]) -> None:
         program = self._program
         self.build(pipelines)
-        limit = max(_LEAST_SECONDS, _FIRST_RUN * self._budget.seconds)
+        limit = self._seconds(_FIRST_RUN)
         elapsed = self._first_run(limit if pipelines and limit < np.inf else 0)
         if elapsed is None and self._stand_in(pipelines, limit):
             return
@@ -71,8 +78,8 @@ class Oracle:
         if elapsed > SLOW_MS:
             program.median_ms = elapsed
         program.check_it_runs()
-        if self._is_plain:
-            self._compare_with_python()
+        if self._python:
+            self._compare_with_python(self._python)
         if program.dataset.has_results and program.median_ms > LONG_MS:
             far_faster = self._quick(pipelines, program.median_ms / 1e3 / _FAR)
             any(self._retire_for(each, program.dataset) for each in far_faster)
@@ -115,10 +122,11 @@ class Oracle:
         program.median_ms, program.was_stopped = 1e3 * limit, True
         for each in self._quick(pipelines, limit / 1.5):
             own = program.dataset.expecting(measurer.runner.call("save", str(measurer.scratch)))
-            if self._python and self._retire_for(each, self._python):
+            python = self._python_results(_PYTHON)
+            if python and self._retire_for(each, python):
                 self.name = "the Python function"
                 return True
-            if self._python and self._is_plain:
+            if python and self._python and not self._python.is_dace_program:
                 continue  # Only the untouched program can show which of the two is wrong.
             outcome = self._at_smaller_size(each.sdfg)
             if outcome and outcome.ok and self._retire_for(each, own):
@@ -194,58 +202,10 @@ class Oracle:
     def _seconds(self, share: float) -> float:
         return max(_LEAST_SECONDS, share * self._budget.seconds)
 
-    @functools.cached_property
-    def _python(self) -> Dataset | None:
-        """The inputs, expecting what Python makes of them. If there is none, a note says why."""
-        if self._function is None:
-            return None
-        sdfg, dataset = self._program.sdfg, self._program.dataset
-        values = arrays.arguments(sdfg, dataset)
-        run = functools.partial(python_results, self._function, sdfg, values)
-        try:
-            results = within(min(60, self._seconds(_PYTHON)), run)
-        except Exception as error:
-            why = "it takes too long" if isinstance(error, OutOfTime) else describe(error)
-            self._notes.append(f"the results were not compared with Python's: {why:.200}")
-            return None
-        files = {}
-        for name, result in results.items():
-            memory = dataset.buffers[name].memory()
-            arrays.shaped(sdfg, dataset, name, memory)[...] = result
-            files[name] = keep(memory, self._measurer.scratch)
-        return dataset.expecting(files)
+    def _python_results(self, share: float) -> Dataset | None:
+        return self._python.expected(min(60, self._seconds(share))) if self._python else None
 
-    def _compare_with_python(self) -> None:
-        """Refuse a function whose compiled form gives other results, unless rounding does that."""
-        program, measurer = self._program, self._measurer
-        if (python := self._python) is None:
-            return
-        kernel, compiled = program.subject.kernels[BASELINE], program.dataset
-        assert isinstance(kernel, Kernel)
-        if not compiled.has_results:
-            with measurer.turn:
-                found = reference.results(measurer.runner, kernel, compiled, measurer.scratch)
-            compiled = compiled.expecting(found)
-        for name, buffer in compiled.buffers.items():
-            if not (apart := self._count_apart(compiled, name, python.buffers[name].expected)):
-                continue
-            # Where the precision alone changes as many elements, they depend on rounding.
-            precise = measurer.refined(program.subject).buffers[name].precise
-            if not precise or apart > 4 * self._count_apart(compiled, name, precise):
-                code = getattr(self._function, "function", self._function).__code__
-                raise Untunable(
-                    f"{code.co_name} ({code.co_filename}, line {code.co_firstlineno}) compiles to "
-                    f"something else than Python computes: on these inputs, {apart} of the "
-                    f"{buffer.size} elements of '{name}' differ."
-                )
-        self.name = f"{UNTOUCHED}, which agreed with the Python function"
-
-    def _count_apart(self, dataset: Dataset, name: str, other: str | None) -> int:
-        """How many numbers of an array's results differ from those in another file."""
-        buffer = dataset.buffers[name]
-        results, before, others = map(buffer.memory, (buffer.expected, None, other))
-        if buffer.file is None:
-            # Nothing reads it, so where it stays unwritten it holds something else in Python.
-            others = np.where(results == before, results, others)
-        tolerances = outputs.with_leeway(self._measurer.tolerances)
-        return int(outputs.Expectation(results, before, tolerances).wrong(others).sum())
+    def _compare_with_python(self, python: PythonCheck) -> None:
+        if expected := self._python_results(_DACE_PROGRAM if python.is_dace_program else _PYTHON):
+            python.require_agreement(expected)
+            self.name = f"{UNTOUCHED}, which agreed with the Python function"

@@ -10,7 +10,8 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import protection
-from tuner.apply.confirm import RecordedProgram, Verdict
+from tuner.apply.comparison import Verdict
+from tuner.apply.confirm import RecordedProgram
 from tuner.apply.recipe import Step
 from tuner.engine.region_search import RegionSearch
 from tuner.engine.run import Run

@@ -53,6 +53,7 @@ class RegionSearch:
                     break
                 base = selector.result
                 program = RecordedProgram(run.context.measurer, base.sdfg, program.dataset)
+            selector.measure_gain()
             result = selector.result
             if result.winners:
                 lead = lead_over_dace(run.context, run.program, result)

@@ -1,5 +1,6 @@
 """Put the tasks' winners together, and keep the best program that is confirmed as a whole."""
 
+import contextlib
 import json
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,8 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import checked, protection
-from tuner.apply.confirm import CERTAIN_RATIO, Lead, RecordedProgram, Verdict
+from tuner.apply.comparison import Lead, Verdict
+from tuner.apply.confirm import CERTAIN_RATIO, RecordedProgram
 from tuner.engine.context import TuneContext
 from tuner.engine.floor import Floor
 from tuner.engine.oracle import Oracle
@@ -17,6 +19,7 @@ from tuner.engine.tasks.task import TuningTask, Winner
 from tuner.engine.tasks.task_set import Selection, TaskSet
 from tuner.errors import Illegal, describe
 from tuner.reporting.headline import NO_PIPELINE
+from tuner.search.deadline import OutOfTime, within
 
 #: The most whole programs to build in search of the winners that spoil a result.
 _ATTEMPTS = 6
@@ -80,6 +83,26 @@ class WinnerSelector:
             self._explain(earlier)
         if new:
             task_set.settling = budget.spent - started
+
+    def measure_gain(self) -> None:
+        """Time the final result further, as far as the budget allows."""
+        old, budget, program = self.result.verdict, self._budget, self._program
+        if not self.result.winners or (timings := old.comparison) is None:
+            return
+
+        def has_time() -> bool:
+            return budget.left > program.confirmation_seconds
+
+        with contextlib.suppress(OutOfTime), budget.phase("confirm"):
+            new = within(budget.left, lambda: program.time_further(timings, has_time))
+            if new.reason is not None:
+                self._notes.append(f"the result was withdrawn: {new.reason}")
+                self.result, self.source = self.start, None
+                self._explain(new.reason)
+                return
+            if old.over_dace and not new.over_dace:
+                new = _without_rival(new, old.over_dace.pipeline)
+            self.result = replace(self.result, verdict=new)
 
     def _has_time_for(self, task_set: TaskSet[Any], winners: dict[TuningTask, Winner]) -> bool:
         """Far ahead of the result, one process is enough to confirm a winner."""
@@ -153,13 +176,15 @@ class WinnerSelector:
             return self._budget.left > program.confirmation_seconds
 
         verdict = program.confirm(sdfg, key, rival, has_time)
-        if pipeline:
-            verdict = replace(verdict, over_dace=Lead(pipeline))
-        elif rival is None and floor.best:
-            verdict = replace(
-                verdict, over_dace=Lead(NO_PIPELINE, verdict.speedup, verdict.interval)
-            )
+        if pipeline or (rival is None and floor.best):
+            return _without_rival(verdict, pipeline or NO_PIPELINE)
         return verdict
+
+
+def _without_rival(verdict: Verdict, pipeline: str) -> Verdict:
+    """The result is that pipeline's own, or no pipeline beats the untouched program."""
+    gain = (verdict.speedup, verdict.interval) if pipeline == NO_PIPELINE else ()
+    return replace(verdict, over_dace=Lead(pipeline, *gain))
 
 
 def reloaded(sdfg: SDFG) -> SDFG:

@@ -10,7 +10,7 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import guard, protection, recipe
-from tuner.apply.confirm import Lead, Verdict
+from tuner.apply.comparison import Lead, Verdict
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.regions import Region

@@ -8,7 +8,8 @@ import numpy as np
 from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.apply.confirm import RecordedProgram, Verdict
+from tuner.apply.comparison import Verdict
+from tuner.apply.confirm import RecordedProgram
 from tuner.dataset import Dataset
 from tuner.engine.inputs import Inputs
 from tuner.measure.kernel import Kernel

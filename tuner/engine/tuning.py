@@ -8,7 +8,7 @@ from dace import SDFG
 from tuner import dace_quirks
 from tuner.apply import protection
 from tuner.apply.checked import check_calls
-from tuner.apply.confirm import Verdict
+from tuner.apply.comparison import Verdict
 from tuner.engine import several_inputs
 from tuner.engine.carried import TUNE
 from tuner.engine.inputs import Inputs
@@ -72,6 +72,7 @@ def carry_out(
                 with budget.part(part if further else None):
                     begun.append(StagedRun(each, search, tuners, start))
                     begun[-1].search()
+                    each.selector.measure_gain()
             verdicts = several_inputs.join(runs) if further else []
             run.measure_memory()
         except KeyboardInterrupt:

@@ -7,7 +7,8 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import recipe
-from tuner.apply.confirm import LONG_MS, Lead, RecordedProgram
+from tuner.apply.comparison import Lead
+from tuner.apply.confirm import LONG_MS, RecordedProgram
 from tuner.cutouts.regions import Region
 from tuner.engine.context import TuneContext
 from tuner.engine.tasks.task_set import Selection

@@ -23,6 +23,7 @@ from tuner.frontends.spelling import as_python
 from tuner.frontends.tokens import token
 from tuner.frontends.trace import Trace, type_name
 from tuner.frontends.values import TRANSLATIONS, Refusal, Storage, Tensor, integer, members
+from tuner.global_arrays import PREFIX
 from tuner.ir.expressions import Index, index
 from tuner.strides import memory_order
 
@@ -202,11 +203,8 @@ class Outside:
     def _name(self, label: str, path: str) -> str:
         """Its underscore keeps it apart from the words of C++ and of SymPy."""
         if not self.has_symbolic_sizes:
-            return (
-                f"__g_{label}"
-                if f"__g_{label}" not in self.trace.taken
-                else self.trace.fresh(f"g_{label}")
-            )
+            names = (f"{PREFIX}{label}{f'_{n}' if n else ''}" for n in itertools.count())
+            return next(name for name in names if name not in self.trace.taken)
         stem, taken = self.trace.stem(label), {*self.names.values(), "bool_"}
         free = (
             name

@@ -1,9 +1,10 @@
 """What Python itself computes, to compare a compiled program with."""
 
-import ast
+import contextlib
+import copy
 import inspect
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,9 @@ import sympy
 from dace import SDFG
 from dace.frontend.python.parser import DaceProgram
 
+from tuner import global_arrays, locks
 from tuner.errors import TunerError
 from tuner.search.deadline import OutOfTime
-from tuner.signature import declared, spelling
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,17 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
     Gives the final content of the array arguments and the returned values, by their names in
     `sdfg` and in its types and shapes. Whatever Python raises is passed on.
 
-    An argument that parsing turned into a constant is not among `values`. It gets the frozen value
-    that `sdfg` records, which must be a literal or the function's default. Symbols, and scalars
-    that were parsed as Python's numbers, are passed as such. A global array is in the result only
-    if it is read by a plain name.
+    An argument that parsing turned into a constant is not among `values`, but `mark_constants` has
+    kept it. Symbols, and scalars that were parsed as Python's numbers, are passed as such. Global
+    arrays are used in place, and then restored.
     """
     if isinstance(program, PythonRun):
         if program.results is None:
             raise OutOfTime
         return program.results
     function = program.f if isinstance(program, DaceProgram) else program
+    if isinstance(program, DaceProgram):
+        _require_python_alone(program)
     copies = {name: _as_argument(value, sdfg.arrays.get(name)) for name, value in values.items()}
     scope = _Bindings(copies)
     parameters = inspect.signature(function).parameters
@@ -50,28 +52,55 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
     )
     if isinstance(program, DaceProgram) and program.methodobj is not None:
         call.arguments[program.objname] = program.methodobj
-    for name, text in declared(sdfg).frozen.items():
-        if name in parameters and spelling(parameters[name].default) != text:
-            call.arguments[name] = ast.literal_eval(text)
+    call.arguments |= vars(sdfg).get("_python_constants", {})
     call.apply_defaults()
-    with np.errstate(all="ignore"):
-        returned = scope.bound(function)(*call.args, **call.kwargs)
+    outside = global_arrays.attached(sdfg)
+    if any(not np.array_equal(own, values[n], equal_nan=True) for n, own in outside.items()):
+        raise TunerError("a global array is tuned with other values than it holds")
+    with _restored(outside.values()), np.errstate(all="ignore"):
+        returned = copy.deepcopy(scope.bound(function)(*call.args, **call.kwargs))
+        found = {name: array.copy() for name, array in outside.items()}
 
-    found = {n: v for n, v in copies.items() if n in parameters or n in scope.global_arrays}
+    found |= {name: value for name, value in copies.items() if name in parameters}
     parts = returned if isinstance(returned, tuple | list) else (returned,)
     found |= {f"__return_{position}": part for position, part in enumerate(parts)}
     found["__return"] = parts[0] if len(parts) == 1 else returned
     results = {}
     for name, desc in sdfg.arrays.items():
-        if desc.transient or isinstance(desc, dace.data.Scalar) or name.startswith("__g_"):
-            if name in scope.global_arrays:
-                results[name] = found[name]
-        elif found.get(name) is None:
+        if desc.transient or isinstance(desc, dace.data.Scalar):
+            continue
+        if found.get(name) is None:
             raise TunerError(f"In Python, {function.__name__} gives no value for '{name}'.")
-        else:
-            shape = [int(dace.symbolic.evaluate(size, scope.numbers)) for size in desc.shape]
-            results[name] = np.asarray(found[name], desc.dtype.as_numpy_dtype()).reshape(shape)
+        shape = [int(dace.symbolic.evaluate(size, scope.numbers)) for size in desc.shape]
+        results[name] = np.asarray(found[name], desc.dtype.as_numpy_dtype()).reshape(shape)
     return results
+
+
+def _require_python_alone(program: DaceProgram) -> None:
+    """Anything but a program that is called by a plain name would be compiled for Python's call."""
+    closures = [program.resolver]
+    for closure in closures:
+        closures += [nested for _, nested in closure.nested_closures]
+        for call, called in closure.closure_sdfgs.values():
+            if not (isinstance(called, DaceProgram) and call.partition("(")[0].isidentifier()):
+                raise TunerError("it calls a program that only DaCe can run")
+
+
+@contextlib.contextmanager
+def _restored(arrays: Iterable[np.ndarray]) -> Iterator[None]:
+    saved = [(array, array.copy()) for array in arrays if array.flags.writeable]
+    try:
+        yield
+    finally:
+        with locks.against_deadlines():
+            for array, old in saved:
+                if array.tobytes() != old.tobytes():
+                    array[...] = old
+
+
+def mark_constants(sdfg: SDFG, values: Mapping[str, Any]) -> None:
+    """The arguments that were compiled in. The mark is never saved."""
+    sdfg._python_constants = global_arrays.Shared(values)
 
 
 def mark_weak(desc: Any, is_weak: bool) -> None:
@@ -86,12 +115,10 @@ def _as_argument(value: Any, desc: Any) -> Any:
 
 
 class _Bindings:
-    """Gives functions numbers for their symbols, and copies for their global arrays."""
+    """Gives functions numbers for their symbols."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self.values = values
         self.numbers = {n: v for n, v in values.items() if not isinstance(v, np.ndarray)}
-        self.global_arrays: set[str] = set()
 
     def bound(
         self, function: types.FunctionType, sizes: Mapping[str, int] | None = None
@@ -99,22 +126,19 @@ class _Bindings:
         numbers = {**self.numbers, **(sizes or {})}
         code, outer = function.__code__, dict(function.__globals__)
         for name in _global_names(code) & outer.keys():
-            outer[name] = self._value(name, outer[name], numbers)
-        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        closure = [types.CellType(self._value(n, c.cell_contents, numbers)) for n, c in cells]
-        copy = types.FunctionType(code, outer, None, function.__defaults__, tuple(closure))
-        copy.__kwdefaults__ = function.__kwdefaults__
-        return copy
+            outer[name] = self._value(outer[name], numbers)
+        cells = function.__closure__ or ()
+        closure = [types.CellType(self._value(cell.cell_contents, numbers)) for cell in cells]
+        bound = types.FunctionType(code, outer, None, function.__defaults__, tuple(closure))
+        bound.__kwdefaults__ = function.__kwdefaults__
+        return bound
 
-    def _value(self, name: str, value: Any, numbers: Mapping[str, Any]) -> Any:
+    def _value(self, value: Any, numbers: Mapping[str, Any]) -> Any:
         if isinstance(value, sympy.Expr) and set(map(str, value.free_symbols)) <= numbers.keys():
             if isinstance(value, dace.symbol):
                 return numbers[value.name]
             number = value.subs({each: numbers[each.name] for each in value.free_symbols})
             return int(number) if number.is_Integer else float(number)
-        if isinstance(value, np.ndarray) and f"__g_{name}" in self.values:
-            self.global_arrays.add(f"__g_{name}")
-            return self.values[f"__g_{name}"]
         if isinstance(value, DaceProgram):
             return lambda *args, **kwargs: self._call(value.f, args, kwargs)
         if inspect.isfunction(value) and not (value.__module__ or "").startswith(("numpy", "dace")):

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tuner.apply.confirm import RecordedProgram, Verdict
+from tuner.apply.comparison import Verdict
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.regions import Region
 from tuner.cutouts.roles import call_fingerprint
 from tuner.cutouts.structure import Structure

@@ -9,7 +9,8 @@ from dace import SDFG
 
 from tuner import dace_quirks
 from tuner.apply import recipe
-from tuner.apply.confirm import RecordedProgram, Verdict
+from tuner.apply.comparison import Verdict
+from tuner.apply.confirm import RecordedProgram
 from tuner.apply.recipe import Step
 from tuner.engine.context import TuneContext
 from tuner.engine.leaderboard import Entry

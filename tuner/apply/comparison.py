@@ -1,0 +1,97 @@
+"""Timings of a tuned program beside the untouched one and DaCe's best, and the gains they give."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from dace import SDFG
+
+from tuner.measure.batch import Effort
+from tuner.measure.measurer import Measurer
+from tuner.measure.requests import Request
+from tuner.outcome import Outcome
+from tuner.search import significance
+
+
+@dataclass(frozen=True)
+class Rival:
+    """The best of DaCe's pipelines, which a result must not be slower than."""
+
+    name: str
+    sdfg: SDFG
+    #: Equal for equal graphs.
+    key: str
+
+
+@dataclass(frozen=True)
+class Lead:
+    """How much faster a result is than one of DaCe's pipelines."""
+
+    pipeline: str
+    speedup: float = 1.0
+    interval: tuple[float, float] = (1.0, 1.0)
+
+    @staticmethod
+    def of(pipeline: str, ratios: list[float]) -> "Lead":
+        """From the result's time over the pipeline's, in each round."""
+        return Lead(pipeline, *_speedup(ratios))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`reason` says why a program was not accepted. `speedup` is over the untouched program."""
+
+    reason: str | None
+    speedup: float = 1.0
+    interval: tuple[float, float] = (1.0, 1.0)
+    over_dace: Lead | None = None
+    #: The timings that these figures come from. More can be added.
+    comparison: "Comparison | None" = field(default=None, compare=False, repr=False)
+
+
+class Comparison:
+    """It grows by one fresh process at a time, since one binary varies between processes.
+
+    `name` is the tuned program among the request's variants. `untouched_ms` is given where the
+    request's baseline only stands in for the untouched program.
+    """
+
+    def __init__(
+        self,
+        measurer: Measurer,
+        request: Request,
+        name: str,
+        rival: Rival | None,
+        untouched_ms: float | None,
+    ) -> None:
+        self._measurer, self._request, self._name = measurer, request, name
+        self._rival, self._untouched_ms = rival, untouched_ms
+        #: In each round, the tuned program's time over the untouched one's and over the rival's.
+        self.ratios: list[float] = []
+        self.to_rival: list[float] = []
+        #: The median of each process's `ratios`.
+        self.medians: list[float] = []
+
+    def add_process(self, effort: Effort) -> Outcome:
+        """The tuned program's outcome. A failure adds nothing."""
+        self._measurer.runner.stop()
+        stage = f"confirm {len(self.medians)} of {sorted(self._request.variants)}"
+        batches = self._measurer.measure([self._request], effort, stage)
+        found = {name: outcome for _, batch in batches for name, outcome in batch.items()}
+        if (own := found[self._name]).ok:
+            untouched = self._untouched_ms
+            new = [ms / untouched for ms in own.samples_ms] if untouched else own.ratios
+            theirs = found[self._rival.key].samples_ms if self._rival else ()
+            self.ratios += new
+            self.to_rival += [a / b for a, b in zip(own.samples_ms, theirs, strict=False)]
+            self.medians.append(statistics.median(new))
+        return own
+
+    @property
+    def verdict(self) -> Verdict:
+        lead = Lead.of(self._rival.name, self.to_rival) if self._rival and self.to_rival else None
+        return Verdict(None, *_speedup(self.ratios), lead, self)
+
+
+def _speedup(ratios: list[float]) -> tuple[float, tuple[float, float]]:
+    low, high = significance.median_interval(ratios)
+    return 1 / statistics.median(ratios), (1 / high, 1 / low)
