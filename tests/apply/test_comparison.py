@@ -8,7 +8,7 @@ from tuner import tune
 from tuner.apply.comparison import Comparison
 from tuner.engine.scheduler import TaskScheduler
 from tuner.outcome import Outcome
-from tuner.transforms.graph import storage
+from tuner.transforms.graph import dace_pipelines, storage
 
 pytestmark = pytest.mark.slow
 
@@ -36,11 +36,16 @@ def test_the_reported_gain_takes_in_further_processes(tuned, monkeypatch):
     assert summary["over_dace"]["speedup"] == 1
 
 
-def test_a_result_that_fails_in_a_further_process_is_withdrawn(tuned, monkeypatch):
+def test_a_result_that_fails_in_a_further_process_gives_way_to_the_next(tuned, monkeypatch):
+    def fuse(sdfg, *_, **__):
+        set_code(regions(sdfg, "map")[0], "usleep(5000); y = 2 * x;")
+
     add, wrong = Comparison.add_process, Outcome("wrong", "a race")
+    monkeypatch.setattr(dace_pipelines.auto_optimize, "set_fast_implementations", fuse)
     monkeypatch.setattr(
         Comparison, "add_process", lambda c, e: wrong if len(c.medians) > 3 else add(c, e)
     )
     result = tuned()
-    assert not result.report.data["confirmed"] and "a race" in str(result.report)
-    assert "usleep(20000)" in result.sdfg.generate_code()[0].clean_code
+    assert "withdrawn: on the whole program: wrong: a race" in str(result.report)
+    code = result.sdfg.generate_code()[0].clean_code
+    assert "usleep(5000)" in code and "usleep(100)" not in code

@@ -66,3 +66,27 @@ def test_tuning_leaves_an_objects_array_alone_and_a_call_finds_it():
     assert not state.total.any()
     without_inputs(a=DATA["a"])
     assert np.array_equal(state.total, DATA["a"])
+
+
+def test_a_returned_sum_that_dace_makes_too_narrow_is_refused():
+    @dace.program
+    def count(a: dace.float64[400]):
+        return np.sum(a > 0.5)
+
+    with pytest.raises(TunerError, match="does not fit into the compiled bool"):
+        tune(count, {"a": DATA["a"]}, candidates=1)
+
+
+def test_the_unwritten_ends_of_a_returned_array_are_not_compared(monkeypatch):
+    @dace.program
+    def inner_sums(a: dace.float64[400]):
+        b = np.empty_like(a)
+        for i in range(1, 399):
+            b[i] = a[i] + a[i - 1]
+        b[1:-1] *= 2
+        return b
+
+    sdfg = inner_sums.to_sdfg()
+    monkeypatch.setattr(inner_sums, "to_sdfg", lambda **_: sdfg)
+    monkeypatch.setattr(np, "empty_like", lambda a: np.full(a.shape, 7.0))
+    assert "agreed" in oracle_of(inner_sums, {"a": DATA["a"]})

@@ -9,6 +9,7 @@ import pytest
 from tuner.api import parsing
 from tuner.engine import inputs
 from tuner.errors import TunerError
+from tuner.frontends.bindings import Bindings
 from tuner.frontends.reference import python_results
 
 N = dace.symbol("N")
@@ -101,3 +102,30 @@ def test_what_python_raises_is_passed_on():
 
     with pytest.raises(IndexError):
         results(fetch, {"a": np.ones(3), "at": 5})
+
+
+def test_what_does_nothing_in_python_is_not_taken_for_a_result():
+    @dace.program
+    def by_module(a: dace.float64[3], total: dace.float64[1]):
+        dace.reduce(lambda x, y: x + y, a, total, identity=0)
+
+    with pytest.raises(AttributeError, match="reduce"):
+        results(by_module, {"a": np.ones(3), "total": np.zeros(1)})
+    reduce = dace.reduce
+    with pytest.raises(TunerError, match="DaCe's reduce"):
+        Bindings({}).bound(lambda a: reduce(max, a))
+
+
+def test_a_method_that_replaces_an_attribute_is_not_run():
+    class Model:
+        def __init__(self):
+            self.u = np.zeros(2)
+
+        @dace.method
+        def step(self, a: dace.float64[2]):
+            self.u = self.u + a
+
+    model = Model()
+    with pytest.raises(TunerError, match="assigns to an attribute"):
+        results(model.step, {"a": np.ones(2)})
+    assert not model.u.any()

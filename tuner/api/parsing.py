@@ -103,9 +103,7 @@ def to_sdfg(program: Any, inputs: Mapping[str, Any] | None = None) -> dace.SDFG:
     """
     if not inspect.isfunction(program) and not isinstance(program, DaceProgram):
         raise TunerError(f"to_sdfg takes a function, not a {type(program).__name__}.")
-    sdfg, values = parse(program, inputs or {})
-    global_arrays.attach(sdfg, values or {})
-    return check_calls(sdfg)
+    return check_calls(parse(program, inputs or {})[0])
 
 
 def names(program: Any) -> set[str]:

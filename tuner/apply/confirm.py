@@ -182,8 +182,10 @@ class RecordedProgram:
         for _ in range(_PROCESSES if rounds else 0):
             if not has_time():
                 break
-            if (own := timings.add_process(self._effort(rounds))).status in ("wrong", "crashed"):
+            if not (own := timings.add_process(self._effort(rounds))).ok:
                 return _failed(own)
+        if (lead := timings.verdict.over_dace) and lead.interval[1] < 1:
+            return Verdict(f"it was slower than DaCe's {lead.pipeline}")
         return timings.verdict
 
     def _effort(self, rounds: int) -> Effort:

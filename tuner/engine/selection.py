@@ -86,23 +86,33 @@ class WinnerSelector:
 
     def measure_gain(self) -> None:
         """Time the final result further, as far as the budget allows."""
-        old, budget, program = self.result.verdict, self._budget, self._program
-        if not self.result.winners or (timings := old.comparison) is None:
+        with contextlib.suppress(OutOfTime), self._budget.phase("confirm"):
+            within(self._budget.left, self._time_further)
+
+    def _time_further(self) -> None:
+        old, task_set = self.result.verdict, self.source
+        if task_set is None or old.comparison is None:
             return
-
-        def has_time() -> bool:
-            return budget.left > program.confirmation_seconds
-
-        with contextlib.suppress(OutOfTime), budget.phase("confirm"):
-            new = within(budget.left, lambda: program.time_further(timings, has_time))
-            if new.reason is not None:
-                self._notes.append(f"the result was withdrawn: {new.reason}")
-                self.result, self.source = self.start, None
-                self._explain(new.reason)
-                return
-            if old.over_dace and not new.over_dace:
-                new = _without_rival(new, old.over_dace.pipeline)
+        new = self._program.time_further(old.comparison, self._has_time_to_confirm)
+        if new.reason is not None:
+            self._withdraw(task_set, new.reason)
+        elif old.over_dace and not new.over_dace:
+            self.result = replace(self.result, verdict=_without_rival(new, old.over_dace.pipeline))
+        else:
             self.result = replace(self.result, verdict=new)
+
+    def _withdraw(self, task_set: TaskSet[Any], reason: str) -> None:
+        """The next best winners, such as DaCe's pipeline, get their chance."""
+        self._notes.append(f"the result was withdrawn: {reason}")
+        self.result, self.source = self.start, None
+        self._explain(reason)
+        for task, winner in task_set.accepted.items():
+            task.leaderboard.disqualify(winner.entry, reason)
+        task_set.accepted = {}
+        self.settle(task_set)
+
+    def _has_time_to_confirm(self) -> bool:
+        return self._budget.left > self._program.confirmation_seconds
 
     def _has_time_for(self, task_set: TaskSet[Any], winners: dict[TuningTask, Winner]) -> bool:
         """Far ahead of the result, one process is enough to confirm a winner."""
@@ -170,12 +180,8 @@ class WinnerSelector:
     def _verdict_beside_floor(
         self, floor: Floor, key: str, sdfg: SDFG, pipeline: str | None
     ) -> Verdict:
-        program, rival = self._program, None if pipeline else floor.rival
-
-        def has_time() -> bool:
-            return self._budget.left > program.confirmation_seconds
-
-        verdict = program.confirm(sdfg, key, rival, has_time)
+        rival = None if pipeline else floor.rival
+        verdict = self._program.confirm(sdfg, key, rival, self._has_time_to_confirm)
         if pipeline or (rival is None and floor.best):
             return _without_rival(verdict, pipeline or NO_PIPELINE)
         return verdict

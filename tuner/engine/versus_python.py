@@ -20,12 +20,12 @@ from tuner.search.deadline import OutOfTime, within
 
 #: DaCe's parser chooses other precisions than NumPy, so only a larger difference is one of meaning.
 _OTHER_PRECISION = 1e-3
-#: In single precision, that choice may also tip a comparison in one of this many elements.
-_TIPPED = 10_000
+#: In single precision, that choice may also decide a branch in one of this many elements.
+_RARE = 10_000
 
 
 class PythonCheck:
-    """`function` is what the program was parsed from, or a `PythonRun`."""
+    """Runs the function that a program was parsed from, and holds its results against DaCe's."""
 
     def __init__(self, measurer: Measurer, program: RecordedProgram, function: Any) -> None:
         self._measurer, self._program, self._function = measurer, program, function
@@ -44,6 +44,8 @@ class PythonCheck:
             results = within(
                 seconds, functools.partial(python_results, self._function, sdfg, values)
             )
+        except Untunable as difference:
+            raise self._refusal(str(difference)) from None
         except Exception as error:
             self.failure = "it takes too long" if isinstance(error, OutOfTime) else describe(error)
             return None
@@ -67,7 +69,7 @@ class PythonCheck:
         is_single = any(desc.dtype == float32 for desc in program.sdfg.arrays.values())
         for name, buffer in compiled.buffers.items():
             apart = self._count_apart(compiled, name, python.buffers[name].expected)
-            if apart <= (buffer.size // _TIPPED if self.is_dace_program and is_single else 0):
+            if apart <= (buffer.size // _RARE if self.is_dace_program and is_single else 0):
                 continue
             # Where the precision alone changes as many elements, they depend on rounding.
             precise = measurer.refined(program.subject).buffers[name].precise
@@ -92,9 +94,10 @@ class PythonCheck:
         """How many numbers of an array's results differ from those in another file."""
         buffer = dataset.buffers[name]
         results, before, others = map(buffer.memory, (buffer.expected, None, other))
-        if buffer.file is None:
-            # Nothing reads it, so where it stays unwritten it holds something else in Python.
-            others = np.where(results == before, results, others)
+        is_unwritten = results == before
+        if buffer.file is None or (name.startswith("__return") and not is_unwritten.all()):
+            # It has no content at the start, so what stays unwritten is something else in Python.
+            others = np.where(is_unwritten, results, others)
         tolerances = outputs.with_leeway(self._measurer.tolerances)
         if self.is_dace_program:
             tolerances = {size: max(own, _OTHER_PRECISION) for size, own in tolerances.items()}

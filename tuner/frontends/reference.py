@@ -4,18 +4,18 @@ import contextlib
 import copy
 import inspect
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import dace
 import numpy as np
-import sympy
 from dace import SDFG
 from dace.frontend.python.parser import DaceProgram
 
 from tuner import global_arrays, locks
-from tuner.errors import TunerError
+from tuner.errors import TunerError, Untunable
+from tuner.frontends.bindings import Bindings, require_plain_calls
 from tuner.search.deadline import OutOfTime
 
 
@@ -31,7 +31,8 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
     """Run a function, or a `@dace.program`'s function, on copies of a call's values.
 
     Gives the final content of the array arguments and the returned values, by their names in
-    `sdfg` and in its types and shapes. Whatever Python raises is passed on.
+    `sdfg` and in its types and shapes. Whatever Python raises is passed on, and a result that
+    such a type cannot hold raises `Untunable`.
 
     An argument that parsing turned into a constant is not among `values`, but `mark_constants` has
     kept it. Symbols, and scalars that were parsed as Python's numbers, are passed as such. Global
@@ -43,9 +44,9 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
         return program.results
     function = program.f if isinstance(program, DaceProgram) else program
     if isinstance(program, DaceProgram):
-        _require_python_alone(program)
+        require_plain_calls(program)
     copies = {name: _as_argument(value, sdfg.arrays.get(name)) for name, value in values.items()}
-    scope = _Bindings(copies)
+    scope = Bindings(copies)
     parameters = inspect.signature(function).parameters
     call = inspect.BoundArguments(
         inspect.signature(function), {n: v for n, v in copies.items() if n in parameters}
@@ -72,18 +73,13 @@ def python_results(program: Any, sdfg: SDFG, values: Mapping[str, Any]) -> dict[
         if found.get(name) is None:
             raise TunerError(f"In Python, {function.__name__} gives no value for '{name}'.")
         shape = [int(dace.symbolic.evaluate(size, scope.numbers)) for size in desc.shape]
-        results[name] = np.asarray(found[name], desc.dtype.as_numpy_dtype()).reshape(shape)
+        own = np.asarray(found[name]).reshape(shape)
+        results[name] = own.astype(desc.dtype.as_numpy_dtype())
+        if results[name].dtype.kind in "biu" and not np.array_equal(results[name], own):
+            raise Untunable(
+                f"Python's '{name}' does not fit into the compiled {results[name].dtype}"
+            )
     return results
-
-
-def _require_python_alone(program: DaceProgram) -> None:
-    """Anything but a program that is called by a plain name would be compiled for Python's call."""
-    closures = [program.resolver]
-    for closure in closures:
-        closures += [nested for _, nested in closure.nested_closures]
-        for call, called in closure.closure_sdfgs.values():
-            if not (isinstance(called, DaceProgram) and call.partition("(")[0].isidentifier()):
-                raise TunerError("it calls a program that only DaCe can run")
 
 
 @contextlib.contextmanager
@@ -112,52 +108,3 @@ def _as_argument(value: Any, desc: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
     return value.item() if desc is None or getattr(desc, "_is_weak", False) else value
-
-
-class _Bindings:
-    """Gives functions numbers for their symbols."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self.numbers = {n: v for n, v in values.items() if not isinstance(v, np.ndarray)}
-
-    def bound(
-        self, function: types.FunctionType, sizes: Mapping[str, int] | None = None
-    ) -> Callable[..., Any]:
-        numbers = {**self.numbers, **(sizes or {})}
-        code, outer = function.__code__, dict(function.__globals__)
-        for name in _global_names(code) & outer.keys():
-            outer[name] = self._value(outer[name], numbers)
-        cells = function.__closure__ or ()
-        closure = [types.CellType(self._value(cell.cell_contents, numbers)) for cell in cells]
-        bound = types.FunctionType(code, outer, None, function.__defaults__, tuple(closure))
-        bound.__kwdefaults__ = function.__kwdefaults__
-        return bound
-
-    def _value(self, value: Any, numbers: Mapping[str, Any]) -> Any:
-        if isinstance(value, sympy.Expr) and set(map(str, value.free_symbols)) <= numbers.keys():
-            if isinstance(value, dace.symbol):
-                return numbers[value.name]
-            number = value.subs({each: numbers[each.name] for each in value.free_symbols})
-            return int(number) if number.is_Integer else float(number)
-        if isinstance(value, DaceProgram):
-            return lambda *args, **kwargs: self._call(value.f, args, kwargs)
-        if inspect.isfunction(value) and not (value.__module__ or "").startswith(("numpy", "dace")):
-            return lambda *args, **kwargs: self.bound(value, numbers)(*args, **kwargs)
-        return value
-
-    def _call(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
-        """A called program takes its sizes from its arguments, or by keyword."""
-        signature = inspect.signature(function, eval_str=True)
-        sizes = {name: kwargs.pop(name) for name in kwargs.keys() - signature.parameters.keys()}
-        for name, value in signature.bind(*args, **kwargs).arguments.items():
-            hint = signature.parameters[name].annotation
-            if isinstance(hint, dace.data.Array):
-                for size, length in zip(hint.shape, np.shape(value), strict=False):
-                    if isinstance(size, dace.symbol):
-                        sizes[size.name] = length
-        return self.bound(function, sizes)(*args, **kwargs)
-
-
-def _global_names(code: types.CodeType) -> set[str]:
-    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return set(code.co_names).union(*map(_global_names, inner))
