@@ -34,7 +34,7 @@ def judge(original, inputs, sdfg, report):
     row["confirmed"] = round(report.speedup, 2)
     if report.data["applied"]:
         reference, tuned = compiled(original), compiled(sdfg)
-        times = interleaved({"untouched": reference, "tuned": tuned}, inputs, rounds=5, seconds=4)
+        times = interleaved({"untouched": reference, "tuned": tuned}, inputs, rounds=5, seconds=6)
         others = [resized(original, inputs, factor, seed) for seed, factor in enumerate((0.3, 1.1))]
         row["measured"] = round(times["untouched"] / times["tuned"], 2)
         row["right"] = all(agree(reference, tuned, each) for each in [inputs, *others])

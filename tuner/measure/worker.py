@@ -32,6 +32,8 @@ _OUT_OF_MEMORY = 2
 _SETTLING_MS, _SETTLING_RUNS = 10, 10
 #: Parameters of glibc's `mallopt`.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+#: From this size on, glibc gets a block from the system and gives it back when it is freed.
+_ALWAYS_MAPPED = 2**25
 #: Options of `prctl`.
 _PR_SET_PDEATHSIG, _PR_SET_THP_DISABLE = 1, 41
 
@@ -276,20 +278,26 @@ def _alarm(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _keep_freed_memory() -> None:
+def _keep_freed_memory() -> list[np.ndarray]:
     """Whether a temporary below 32 MiB costs page faults in each call depends on all that the
     process allocated before. A gain must not rest on those, unless the user's settings fix them.
 
     Nor must it rest on small pages: a heap that has held NumPy's arrays keeps their huge ones.
+    A larger temporary does cost page faults in each of a user's calls, so it must find no room in
+    that heap. The returned arrays divide it for as long as they live.
     """
+    fences: list[np.ndarray] = []
     libc = ctypes.CDLL(None)
     is_set = any(name.startswith("MALLOC_") for name in os.environ)
     is_set |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
     if hasattr(libc, "mallopt") and not is_set:
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_MMAP_THRESHOLD, _ALWAYS_MAPPED)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         with contextlib.suppress(MemoryError):
-            _ = [np.empty(2**24, np.uint8) for _ in range(64)]  # Never touched, so never resident.
+            fences = [np.empty(_ALWAYS_MAPPED - 4096, np.uint8) for _ in range(32)]
+        for each in fences:
+            each.resize(1, refcheck=False)
+    return fences
 
 
 def serve(channel: int, progress: int) -> None:
@@ -306,7 +314,7 @@ def serve(channel: int, progress: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    _keep_freed_memory()
+    _fences = _keep_freed_memory()
     connection, worker = Connection(channel), Worker(progress)
     while True:
         request, arguments = connection.recv()
