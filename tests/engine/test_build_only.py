@@ -115,7 +115,7 @@ dace.codegen.compiler.host_isa_id = lambda: "another processor"
 device._query = lambda _: [device.Device("GPU", "sm_90", device.Limits(), "0", "bus")]
 measurer.run_batch, Runner.call = run_batch, lambda *_: 2.0
 WinnerSelector.settle = stop
-print(json.dumps(tune(smooth, {sizes}, 3000, device="gpu", candidates=10).report.data))
+print(json.dumps(tune(smooth.to_sdfg(), {sizes}, 3000, device="gpu", candidates=10).report.data))
 """
 
 
