@@ -14,6 +14,7 @@ from workloads import sparse_iteration
 from tuner import tune
 from tuner.engine import arrays, floor, inputs, oracle, versus_python
 from tuner.engine.scheduler import TaskScheduler
+from tuner.engine.selection import WinnerSelector
 from tuner.engine.tasks.whole_program import WholeProgram
 from tuner.search.deadline import OutOfTime
 from tuner.transforms.graph import storage
@@ -192,3 +193,25 @@ def test_a_run_that_ends_while_confirming_says_so(only_the_floor, monkeypatch):
     assert (
         "ended before a faster candidate was confirmed" in result.report.data["summary"]["result"]
     )
+
+
+def test_a_pipeline_that_the_race_underrated_follows_a_refused_leader(monkeypatch):
+    confirm = WinnerSelector._confirm
+
+    def refuse_our_own(selector, task_set, winners):
+        (winner,) = winners.values()
+        return confirm(selector, task_set, winners) if winner.pipeline else "DaCe's was faster"
+
+    def let_a_candidate_lead(_, whole, *__, **___):
+        (own,) = whole.task.propose(1, lambda: True)
+        for entry in whole.task.baselines.values():
+            entry.cost = 1 if entry is whole.leaderboard.unchanged else 0.995
+        own.cost, own.outcome, whole.leaderboard.leader = 0.9, entry.outcome, own
+
+    monkeypatch.setattr(WinnerSelector, "_confirm", refuse_our_own)
+    monkeypatch.setattr(TaskScheduler, "search", let_a_candidate_lead)
+    monkeypatch.setenv("TUNER_REPEAT_SIDE_EFFECTS", "1")
+    let_auto_optimize_write("y = x + x;", monkeypatch)
+    space = {"tuners": {"exclude": ["specialize"]}}  # Its general branch would be raced again.
+    summary = tune(sleepy(20)[0], DATA, budget=900, space=space).report.data["summary"]
+    assert summary["result"].startswith("level with DaCe's best (auto_optimize), ")

@@ -164,7 +164,11 @@ class WholeProgram(TaskSet[StagedTask]):
         options = [(leader, leader.draft.steps)]
         if fast is not None:
             options = task.options(fast, self._general_branch(fast))
-        options += [(entry, entry.draft.steps) for entry in self._pipelines]
+        pipelines = self._pipelines
+        if leader is not self.leaderboard.unchanged and self.floor.rival and self.floor.best:
+            # The leader may lose to it in the confirmation, which shows that it gains after all.
+            pipelines = pipelines or [self.floor.best[1]]
+        options += [(entry, entry.draft.steps) for entry in pipelines]
         found = [
             Winner(task, entry, steps, task.pipeline_names.get(entry))
             for entry, steps in dict(options).items()
