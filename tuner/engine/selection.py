@@ -23,6 +23,7 @@ from tuner.search.deadline import OutOfTime, within
 
 #: The most whole programs to build in search of the winners that spoil a result.
 _ATTEMPTS = 6
+_BEHIND = "an earlier result was faster"
 
 
 class WinnerSelector:
@@ -73,6 +74,8 @@ class WinnerSelector:
                     attempts += 1
                     if (reason := self._confirm(task_set, together)) is None:
                         continue
+                    if group[1:] and reason == _BEHIND and task_set is not self.source:
+                        break  # Half of these winners would be further behind.
                     if group[1:]:
                         pending += [group[: len(group) // 2], group[len(group) // 2 :]]
                     else:
@@ -145,7 +148,7 @@ class WinnerSelector:
             verdict = Verdict(str(reason))
         self._last_seconds = self._budget.spent - started
         if verdict.reason is None and self._is_behind(task_set, verdict):
-            verdict = Verdict("an earlier result was faster")
+            verdict = Verdict(_BEHIND)
         if verdict.reason is None:
             kept = [*task_set.base.winners, first, *others]
             self.result = Selection(sdfg, verdict, steps, kept, (key, built))

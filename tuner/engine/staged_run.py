@@ -197,8 +197,10 @@ class StagedRun:
         if not self._has_time_for_motifs(whole):
             run.scheduler.stop_because("the budget left no time to divide the program into motifs")
             return
+        result_ms = run.program.median_ms / self._selector.result.verdict.speedup
+        to_beat_ms = result_ms if self._selector.has_own_result else math.inf
         try:
-            motifs = self._last = run.add(MotifTasks(whole, self._search))
+            motifs = self._last = run.add(MotifTasks(whole, self._search, to_beat_ms))
         except TunerError:
             raise
         except Exception as error:
@@ -207,6 +209,11 @@ class StagedRun:
             run.search(whole)
             return
         run.scheduler.search(motifs)
+        if motifs.is_outrun:
+            run.context.notes.append(
+                "the motifs were given up, as their candidates were far behind the whole program's"
+            )
+            return
         motifs.follow()
         run.search(motifs)
 

@@ -30,6 +30,8 @@ from tuner.search.significance import GAIN_RATIO
 
 #: A motif with less of the remaining time than this gets only its first candidates.
 _NEGLIGIBLE = 0.01
+#: A search is not expected to make the motifs' first candidates this many times faster.
+_WITHIN_REACH = 1.2
 
 
 class MotifTasks(TaskSet[StagedTask]):
@@ -37,10 +39,12 @@ class MotifTasks(TaskSet[StagedTask]):
     and the others then try the head's winner.
 
     Making one divides and runs the program, and raises `Illegal` if either fails.
+    `to_beat_ms` is the time of a result that has been found in another way.
     """
 
-    def __init__(self, whole: WholeProgram, search: StagedSearch) -> None:
+    def __init__(self, whole: WholeProgram, search: StagedSearch, to_beat_ms: float) -> None:
         super().__init__(whole.context, whole.program, whole.base)
+        self._to_beat_ms = to_beat_ms
         started, self._search = self.budget.spent, search
         with self.budget.phase("divide"):
             self._division = divide(self.program.sdfg, self.program.dataset.scalars, search.rules)
@@ -128,11 +132,24 @@ class MotifTasks(TaskSet[StagedTask]):
         most = max(0, self.budget.seconds / 2 - 1.2 * self.settling)
         return min(4 * self.pace * len(self._waiting), most)
 
-    def open_tasks(self) -> list[StagedTask]:
-        remaining = {
+    @property
+    def _remaining_ms(self) -> dict[StagedTask, float]:
+        """By its head, what each family would take if all of it gained like the head."""
+        return {
             head: head.leaderboard.leader.cost * sum(t.workload.total_ms for t in (head, *others))
             for head, others in self._followers.items()
         }
+
+    @property
+    def is_outrun(self) -> bool:
+        """Whether the first candidates leave the motifs too far behind the result to beat."""
+        has_begun = all(head.batches for head in self._followers)
+        return has_begun and sum(self._remaining_ms.values()) > _WITHIN_REACH * self._to_beat_ms
+
+    def open_tasks(self) -> list[StagedTask]:
+        if self.is_outrun:
+            return []
+        remaining = self._remaining_ms
         least = _NEGLIGIBLE * sum(remaining.values())
 
         def is_due(task: StagedTask) -> bool:
