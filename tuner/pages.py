@@ -11,6 +11,8 @@ import numpy as np
 from tuner.cupy_arrays import is_on_device
 
 _PAGE = 4096
+#: From this size on, glibc gets a block from the system and gives it back when it is freed.
+ALWAYS_MAPPED = 2**25
 
 
 def page_offset(array: np.ndarray) -> int:

@@ -22,6 +22,7 @@ from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import walk
 from tuner.engine import inputs as arguments
+from tuner.engine import other_sizes
 from tuner.engine.explain.insights import still_slow
 from tuner.engine.explain.profile import Spot, profile, symptoms
 from tuner.engine.leaderboard import Entry
@@ -207,6 +208,16 @@ def test_a_general_branch_that_is_right_only_at_the_recorded_size_is_not_chosen(
         slow, wrong, honest = (Entry(key, Draft(graph), key) for key, graph in graphs.items())
         assert best_at_other_sizes(measurer, program, {"N": 200}, slow, [wrong]) is slow
         assert best_at_other_sizes(measurer, program, {"N": 200}, slow, [wrong, honest]) is honest
+
+
+@pytest.mark.parametrize(("limit", "sizes"), [(3201, [101, 241]), (3200, [61, 121])])
+def test_much_data_is_not_made_up_at_a_larger_size(limit, sizes, monkeypatch):
+    monkeypatch.setattr(other_sizes, "_MUCH_DATA", limit)
+    sdfg = scale.to_sdfg()
+    with open_measurer(sdfg) as measurer:
+        dataset = arguments.check(sdfg, {"N": 200}).dataset(sdfg, measurer.scratch)
+        made = other_sizes._datasets(measurer, RecordedProgram(measurer, sdfg, dataset), {"N": 200})
+        assert [each.scalars["N"] for each in made] == sizes
 
 
 @pytest.mark.slow

@@ -1,13 +1,18 @@
 """The gain in a report rests on more timings than its confirmation needed."""
 
+import dace
 import numpy as np
 import pytest
-from programs import regions, scale, set_code
+from dace.transformation.dataflow import MapFusionVertical
+from programs import N, f64, regions, scale, set_code
 
 from tuner import tune
 from tuner.apply.comparison import Comparison
+from tuner.apply.confirm import RecordedProgram
+from tuner.engine import floor
 from tuner.engine.scheduler import TaskScheduler
 from tuner.outcome import Outcome
+from tuner.stages.stages import Space
 from tuner.transforms.graph import dace_pipelines, storage
 
 pytestmark = pytest.mark.slow
@@ -49,3 +54,36 @@ def test_a_result_that_fails_in_a_further_process_gives_way_to_the_next(tuned, m
     assert "withdrawn: on the whole program: wrong: a race" in str(result.report)
     code = result.sdfg.generate_code()[0].clean_code
     assert "usleep(5000)" in code and "usleep(100)" not in code
+
+
+@pytest.mark.parametrize("megabytes", [1, 40])
+def test_a_gain_is_over_persistent_arrays_where_they_spare_page_faults(
+    megabytes, monkeypatch, one_thread
+):
+    @dace.program
+    def chain(a: f64[N], b: f64[N]):
+        b[:] = ((((a + 1) * 2 + 3) * 4 + 5) * 6 + 7) * 8
+
+    def fuse_most(sdfg, *_, **__):
+        assert all(sdfg.apply_transformations(MapFusionVertical) for _ in range(4))
+
+    def persist(sdfg, device):
+        make_persistent(sdfg, device)
+        kept.extend(d for d in sdfg.arrays.values() if d.lifetime.name == "Persistent")
+
+    make_persistent, kept, further, seen = (
+        floor.make_transients_persistent,
+        [],
+        RecordedProgram.time_further,
+        [],
+    )
+    monkeypatch.setattr(storage, "auto_optimize", fuse_most)
+    monkeypatch.setattr(Space, "baseline_names", ["auto_optimize"])
+    monkeypatch.setattr(floor, "make_transients_persistent", persist)
+    monkeypatch.setattr(
+        RecordedProgram, "time_further", lambda p, c, t: seen.append(c) or further(p, c, t)
+    )
+    summary = tune(chain, {"N": megabytes * 2**17}, budget=900, candidates=5).report.data["summary"]
+    is_large = megabytes > 32
+    assert any(desc.free_symbols for desc in kept) == is_large
+    assert (summary["over_dace"]["speedup"] < seen[-1].lead.speedup) == is_large

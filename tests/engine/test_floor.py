@@ -215,3 +215,28 @@ def test_a_pipeline_that_the_race_underrated_follows_a_refused_leader(monkeypatc
     space = {"tuners": {"exclude": ["specialize"]}}  # Its general branch would be raced again.
     summary = tune(sleepy(20)[0], DATA, budget=900, space=space).report.data["summary"]
     assert summary["result"].startswith("level with DaCe's best (auto_optimize), ")
+
+
+def test_a_slow_program_runs_once_in_each_batch(only_the_floor, monkeypatch):
+    sdfg, diary = sleepy(3000)
+    let_auto_optimize_write("if (N == 400) usleep(1500); y = x + x;", monkeypatch)
+    monkeypatch.setattr(oracle, "_FIRST_RUN", 1)
+    summary = tune(sdfg, DATA, budget=900).report.data["summary"]
+    assert summary["result"].startswith("level with DaCe's best (auto_optimize), ")
+    first, race, confirmation, for_the_report = 1, 1, 3, 3
+    assert len(diary.read_text()) == first + race + confirmation + for_the_report
+
+
+def test_a_slow_program_is_searched_if_one_process_can_confirm_it(only_the_floor, monkeypatch):
+    def note(_, whole, *__, **___):
+        monkeypatch.setattr(whole.budget, "seconds", whole.program.confirmation_seconds)
+        needs.append(
+            max(whole.least_seconds, whole.reserve) - whole.pace < whole.budget.seconds / 2
+        )
+        monkeypatch.setattr(whole.budget, "seconds", 900)
+
+    needs = []
+    monkeypatch.setattr(TaskScheduler, "search", note)
+    monkeypatch.setattr(oracle, "_FIRST_RUN", 1)
+    tune(sleepy(1500)[0], DATA, budget=900, space={"tuners": ["loop_tree"]})
+    assert needs == [True]

@@ -1,7 +1,7 @@
 """Timings of a tuned program beside the untouched one and DaCe's best, and the gains they give."""
 
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dace import SDFG
 
@@ -70,6 +70,15 @@ class Comparison:
         self.to_rival: list[float] = []
         #: The median of each process's `ratios`.
         self.medians: list[float] = []
+        self._unsafe: Rival | None = None
+        self._to_unsafe: list[float] = []
+
+    def add_unsafe_rival(self, rival: Rival) -> None:
+        """It counts for the reported gain. As it is no fallback, a result need not beat it."""
+        self._unsafe = rival
+        self._request = replace(
+            self._request, variants={**self._request.variants, rival.key: rival.sdfg}
+        )
 
     def add_process(self, effort: Effort) -> Outcome:
         """The tuned program's outcome. A failure adds nothing."""
@@ -80,15 +89,22 @@ class Comparison:
         if (own := found[self._name]).ok:
             untouched = self._untouched_ms
             new = [ms / untouched for ms in own.samples_ms] if untouched else own.ratios
-            theirs = found[self._rival.key].samples_ms if self._rival else ()
             self.ratios += new
-            self.to_rival += [a / b for a, b in zip(own.samples_ms, theirs, strict=False)]
+            for rival, ratios in ((self._rival, self.to_rival), (self._unsafe, self._to_unsafe)):
+                theirs = found[rival.key].samples_ms if rival else ()
+                ratios.extend(a / b for a, b in zip(own.samples_ms, theirs, strict=False))
             self.medians.append(statistics.median(new))
         return own
 
     @property
+    def lead(self) -> Lead | None:
+        """Over the rival that the result must not be slower than."""
+        return Lead.of(self._rival.name, self.to_rival) if self._rival and self.to_rival else None
+
+    @property
     def verdict(self) -> Verdict:
-        lead = Lead.of(self._rival.name, self.to_rival) if self._rival and self.to_rival else None
+        if (lead := self.lead) and self._unsafe and self._to_unsafe:
+            lead = min(lead, Lead.of(self._unsafe.name, self._to_unsafe), key=lambda e: e.speedup)
         return Verdict(None, *_speedup(self.ratios), lead, self)
 
 

@@ -23,8 +23,6 @@ from tuner.search import significance
 _PROCESSES = 3
 #: A longer program starts with fewer rounds and no settling runs.
 LONG_MS = 100
-#: With one round in each of the first processes, every ratio must be below this.
-_BEYOND_DOUBT = 0.8
 #: No difference between processes makes up for a ratio below this.
 CERTAIN_RATIO = 0.5
 #: A process that only sizes a gain takes this many rounds, or what the untouched program fits
@@ -135,6 +133,11 @@ class RecordedProgram:
         runs = 3 if self.is_slow else self._rounds * (2 if self.running_ms > LONG_MS else 4) + 4
         return _PROCESSES * (0.3 + runs * self.running_ms / 1e3)
 
+    @property
+    def hurried_confirmation_seconds(self) -> float:
+        """The same for a gain beyond doubt, once time is short."""
+        return self.confirmation_seconds / _PROCESSES
+
     def confirm(
         self,
         tuned: SDFG,
@@ -145,7 +148,7 @@ class RecordedProgram:
         """It must be clearly faster than this program, and no slower than the rival.
 
         `variant` is the tuned program's key, if that is known. Once `has_time` fails, a gain
-        beyond doubt needs no further process, unless a rival is near.
+        beyond doubt needs no further process, unless a rival is near and runs are short.
         """
         measurer, name = self._measurer, variant or self.identity.variant(tuned)
         request = Request(self.running, {name: tuned} | ({rival.key: rival.sdfg} if rival else {}))
@@ -158,7 +161,8 @@ class RecordedProgram:
             if not (timings.ratios and _is_gain(timings.ratios, timings.medians)):
                 return True
             is_rival_near = rival is not None and max(timings.to_rival, default=1) > CERTAIN_RATIO
-            return len(timings.medians) < _PROCESSES and (is_rival_near or has_time())
+            is_due = has_time() or (is_rival_near and not self.is_slow)
+            return len(timings.medians) < _PROCESSES and is_due
 
         while needs_more():
             processes = len(timings.medians)
@@ -172,7 +176,7 @@ class RecordedProgram:
             checked = measurer.check(Request(self.running, {name: tuned}))[name]
             if not checked.ok:
                 return _failed(checked)
-        if (lead := timings.verdict.over_dace) and lead.speedup < 1:
+        if (lead := timings.lead) and lead.speedup < 1:
             return Verdict(f"it was slower than DaCe's {lead.pipeline}")
         return timings.verdict
 
@@ -184,7 +188,7 @@ class RecordedProgram:
                 break
             if not (own := timings.add_process(self._effort(rounds))).ok:
                 return _failed(own)
-        if (lead := timings.verdict.over_dace) and lead.interval[1] < 1:
+        if (lead := timings.lead) and lead.interval[1] < 1:
             return Verdict(f"it was slower than DaCe's {lead.pipeline}")
         return timings.verdict
 
@@ -203,5 +207,5 @@ def _failed(outcome: Outcome) -> Verdict:
 def _is_gain(ratios: list[float], medians: list[float]) -> bool:
     """Clear over all rounds, and seen in each of three processes or all but one of more."""
     slower = sum(median >= 1 for median in medians)
-    is_enough = len(ratios) >= 2 * _PROCESSES or max(ratios) < _BEYOND_DOUBT
+    is_enough = len(ratios) >= 2 * _PROCESSES or max(ratios) < significance.BEYOND_DOUBT
     return is_enough and significance.is_gain(ratios) and slower <= (len(medians) > _PROCESSES + 1)

@@ -2,13 +2,18 @@
 
 import functools
 import math
+from collections.abc import Mapping
 
-from dace import AllocationLifetime
+from dace import AllocationLifetime, DeviceType, data, symbolic
+from dace.transformation.auto.auto_optimize import make_transients_persistent
 
+from tuner import dace_quirks
 from tuner.apply.comparison import Rival
+from tuner.digest import digest
 from tuner.engine.context import TuneContext
 from tuner.engine.leaderboard import Entry
 from tuner.engine.tasks.staged import StagedTask
+from tuner.pages import ALWAYS_MAPPED
 from tuner.search.deadline import OutOfTime, within
 
 #: The parts of the budget that one pipeline, and all together, may take to apply.
@@ -17,6 +22,7 @@ _EACH, ALL_PIPELINES = 1 / 3, 0.45
 _ENOUGH = 0.2
 #: One that takes a larger part than this is applied only once, and so is no starting point.
 _REPEATABLE = 0.1
+_AUTO_OPTIMIZE = "auto_optimize"
 
 
 class Floor:
@@ -76,6 +82,19 @@ class Floor:
             return None
         return Rival(best[0], best[1].draft.sdfg, best[1].key)
 
+    def with_persistent_arrays(self) -> Rival | None:
+        """`auto_optimize` as DaCe leaves it, if our safe form pays for pages in each call."""
+        entry, sizes = self._task.baselines.get(_AUTO_OPTIMIZE), self._task.sizes
+        if entry is None or entry.cost == math.inf:
+            return None
+        if not any(
+            _bytes_per_call(d, sizes) >= ALWAYS_MAPPED for d in entry.draft.sdfg.arrays.values()
+        ):
+            return None
+        sdfg = dace_quirks.clone(entry.draft.sdfg)
+        make_transients_persistent(sdfg, DeviceType.CPU)
+        return Rival(_AUTO_OPTIMIZE, sdfg, digest(entry.key, "persistent"))
+
     @property
     def seconds(self) -> float:
         """How long a recipe that holds the best pipeline takes to replay."""
@@ -105,3 +124,12 @@ class Floor:
 
     def _is_repeatable(self, name: str) -> bool:
         return self._seconds.get(name, math.inf) < _REPEATABLE * self._budget.seconds
+
+
+def _bytes_per_call(desc: data.Data, sizes: Mapping[str, int]) -> int:
+    """What each call allocates for it, as far as the program's sizes tell."""
+    is_allocated = desc.transient and desc.lifetime != AllocationLifetime.Persistent
+    is_known = set(map(str, desc.free_symbols)) <= sizes.keys()
+    if type(desc) is not data.Array or not (is_allocated and is_known):
+        return 0
+    return int(symbolic.evaluate(desc.total_size, dict(sizes)) * desc.dtype.bytes)

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.apply.confirm import RecordedProgram
+from tuner.apply.confirm import LONG_MS, RecordedProgram
 from tuner.apply.recipe import Step
 from tuner.cutouts.identity import Identity
 from tuner.digest import digest
 from tuner.engine.context import TuneContext
 from tuner.engine.races import Heat, Race
 from tuner.errors import describe
-from tuner.measure.batch import Effort
+from tuner.measure.batch import SLOW_MS, Effort
 from tuner.measure.kernel import Kernel, Usage
 from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.outcome import Outcome
@@ -118,26 +118,33 @@ class Leaderboard:
         yield from self._race(new)
 
     def _race(self, entries: Sequence[Entry]) -> Race[None]:
-        leader_ms = self.program.median_ms * self.leader.cost
+        leader_ms = self._leader_ms
         rounds = max(1, min(12, int(_HEAT_MS / leader_ms)))
         heat = self._heat or Effort(rounds, max(1.0, 4 * leader_ms / 1e3))
         for entry, outcome in (yield from self.compare(entries, heat, "race")).items():
             self._note(entry, outcome)
         bar = significance.GAIN_RATIO * self.leader.cost
         ranked = sorted((e for e in entries if e.cost < bar), key=lambda e: e.cost)
-        if ranked and ranked[0].cost < self.leader.cost / 2:
-            # The others have had few rounds beside a slow leader, so the close ones race again.
+        is_slow = leader_ms > SLOW_MS
+        certain = (significance.BEYOND_DOUBT if is_slow else 0.5) * self.leader.cost
+        if ranked and ranked[0].cost < certain:
             self.leader = ranked[0]
-            yield from self._race([e for e in ranked[1:] if e.cost < 3 * self.leader.cost])
+            if self._leader_ms <= SLOW_MS:
+                # The others have had few rounds beside a slow leader, so the close ones race again.
+                yield from self._race([e for e in ranked[1:] if e.cost < 3 * self.leader.cost])
             return
-        finalists = ranked[:2]
-        rounds = max(5, min(15, int(300 / leader_ms)))
-        final = Effort(rounds, heat.timeout, keep=1, settled=leader_ms < 100)
+        finalists = ranked[: 1 if is_slow else 2]
+        rounds = 2 if is_slow else max(5, min(15, int(300 / leader_ms)))
+        final = Effort(rounds, heat.timeout, keep=1, settled=leader_ms < LONG_MS)
         again = yield from self.compare(finalists, final, "final")
         for entry, outcome in again.items():
             self._note(entry, outcome)
         winners = [e for e, o in again.items() if o.ok and significance.is_likely_gain(o.ratios)]
         self.leader = min(winners, key=lambda e: e.cost, default=self.leader)
+
+    @property
+    def _leader_ms(self) -> float:
+        return self.program.median_ms * self.leader.cost
 
     @property
     def time_limit(self) -> float:
@@ -146,7 +153,8 @@ class Leaderboard:
 
     def rate(self, entry: Entry, stage: str) -> Race[None]:
         """Measure one that is not to lead."""
-        effort = Effort(6, self.time_limit, keep=None, settled=True)
+        rounds = max(1, min(6, int(_HEAT_MS / self._leader_ms)))
+        effort = Effort(rounds, self.time_limit, keep=None, settled=self._leader_ms < LONG_MS)
         self._note(entry, (yield from self.compare([entry], effort, stage))[entry])
 
     def _note(self, entry: Entry, outcome: Outcome) -> None:

@@ -14,6 +14,8 @@ from tuner.measure.measurer import Measurer
 from tuner.measure.requests import Request
 
 _FACTORS = (0.5, 1.2)
+#: From this many bytes on, making up larger inputs takes longer than the search.
+_MUCH_DATA, _FACTORS_FOR_MUCH_DATA = 2**27, (0.3, 0.6)
 #: A program this much slower than the reference at one size is out, whatever it gains elsewhere.
 _WORST_RATIO = 1.05
 #: A program that takes this part of the reference's time does not lose to it at nearby sizes. One
@@ -70,7 +72,11 @@ def _seconds_needed(program: RecordedProgram, reference: Entry, rivals: Sequence
     effort = _effort(program, reference, rivals)
     runs = 2 + effort.rounds * (1 + effort.settled)
     each = program.median_ms / 1e3 * sum(entry.cost for entry in {reference, *rivals})
-    return runs * each * sum(factor**3 for factor in _FACTORS)
+    return runs * each * sum(factor**3 for factor in _factors(program))
+
+
+def _factors(program: RecordedProgram) -> tuple[float, float]:
+    return _FACTORS_FOR_MUCH_DATA if program.dataset.bytes_on_host >= _MUCH_DATA else _FACTORS
 
 
 def _effort(program: RecordedProgram, reference: Entry, rivals: Sequence[Entry]) -> Effort:
@@ -88,7 +94,7 @@ def _datasets(
     sdfg = program.sdfg
     extents = [extent for desc in sdfg.arrays.values() for extent in desc.shape]
     in_shapes = {symbol.name for e in extents for symbol in getattr(e, "free_symbols", ())}
-    for factor in _FACTORS if in_shapes.issuperset(sizes) else ():
+    for factor in _factors(program) if in_shapes.issuperset(sizes) else ():
         scaled = {name: max(min(size, 7), int(size * factor) | 1) for name, size in sizes.items()}
         try:
             given = inputs.check(sdfg, program.dataset.scalars | scaled)

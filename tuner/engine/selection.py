@@ -96,6 +96,8 @@ class WinnerSelector:
         old, task_set = self.result.verdict, self.source
         if task_set is None or old.comparison is None:
             return
+        if self.floor and old.comparison.lead and (unsafe := self.floor.with_persistent_arrays()):
+            old.comparison.add_unsafe_rival(unsafe)
         new = self._program.time_further(old.comparison, self._has_time_to_confirm)
         if new.reason is not None:
             self._withdraw(task_set, new.reason)

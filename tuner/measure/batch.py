@@ -79,15 +79,17 @@ class Batch:
     def _run(self, kernels: Sequence[Kernel]) -> dict[Kernel, Outcome]:
         baseline, batch = self._baseline, uuid.uuid4().hex[:12]
         self._runner.make_room([baseline, *kernels])
-        self._first_ms = self._runner.compare_with(baseline, self._dataset)
+        self._runner.compare_with(baseline, self._dataset)
         self._runner.call("release", [baseline])
         warm_ms, failure = self._run_and_compare(baseline, 0)
+        if self._dataset.has_results and not failure and warm_ms <= SLOW_MS:
+            warm_ms, failure = self._run_and_compare(baseline, 0)  # That was its first run.
         if failure and failure.status == "wrong" and not self._dataset.has_results:
             hint = "A race or random numbers do this"
             failure = Outcome("wrong", f"two runs of it disagree in {failure.reason}. {hint}")
         if failure:
             return {baseline: failure}
-        self._limit = self._effort.timeout or max(2.0, 20 * self._first_ms / 1e3)
+        self._limit = self._effort.timeout or max(2.0, 20 * warm_ms / 1e3)
         checked = {k: self._check(k) for k in dict.fromkeys(kernels) if k != baseline}
         first_round = {kernel: ms for kernel, ms in checked.items() if ms is not None}
 
@@ -102,8 +104,8 @@ class Batch:
             if kernel not in self._failures
         }
         # State kept between calls can spoil a later run, so the fastest are checked once more.
-        for kernel in sorted(outcomes, key=lambda kernel: outcomes[kernel].ratio)[:3]:
-            if outcomes[kernel].ratio < 1:
+        for rank, kernel in enumerate(sorted(outcomes, key=lambda each: outcomes[each].ratio)[:3]):
+            if outcomes[kernel].ratio < 1 and (not rank or outcomes[kernel].median_ms <= SLOW_MS):
                 self._check(kernel)
         return outcomes | self._failures
 
@@ -146,13 +148,15 @@ class Batch:
             elapsed, difference = self._runner.call("check", kernel, limit)
         except WorkerDied as death:
             return math.inf, death.outcome
+        if kernel == self._baseline:
+            self._baseline_ms = elapsed
         if not difference:
             return elapsed, None
         self._runner.stop()
         if outputs.may_be_rounding(difference) and not self._knows_noise:
             self._knows_noise = True
             self._runner.use(self._dataset)
-            runs = 1 if self._first_ms > SLOW_MS else _NOISE_RUNS
+            runs = 1 if self._baseline_ms > SLOW_MS else _NOISE_RUNS
             if noise := self._runner.call("noise", self._baseline, runs):
                 self._dataset = self._dataset.with_each("noise", noise)
                 return self._run_and_compare(kernel, limit)

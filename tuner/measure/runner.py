@@ -64,7 +64,7 @@ class Runner:
         self._process: _Process | None = None
         self._spares: list[_Process] = []
         self._dataset: Dataset | None = None
-        self._reference: tuple[Kernel, float] | None = None
+        self._reference: Kernel | None = None
         self._libraries: set[str] = set()
 
     def looser(self, least: Tolerances) -> "Runner":
@@ -93,14 +93,14 @@ class Runner:
                 raise TunerError(f"The worker could not load the data: {death}") from None
             self._dataset = dataset
 
-    def compare_with(self, baseline: Kernel, dataset: Dataset) -> float:
-        """Make the baseline's results the expected ones. Returns the time of its first run."""
-        if self._reference is not None and self._reference[0] != baseline:
+    def compare_with(self, baseline: Kernel, dataset: Dataset) -> None:
+        """Make the baseline's results the expected ones, unless the dataset has its own."""
+        if self._reference not in (None, baseline):
             self._dataset = None
         self.use(dataset)
-        if self._reference is None:
-            self._reference = baseline, self.call("reference", baseline, 0)
-        return self._reference[1]
+        if self._reference is None and not dataset.has_results:
+            self.call("reference", baseline, 0)
+            self._reference = baseline
 
     def call(self, request: str, *arguments: Any) -> Any:
         if self._interrupted:

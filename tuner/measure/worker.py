@@ -19,6 +19,7 @@ from tuner.measure import memory, placement
 from tuner.measure.kernel import STICKY, Kernel, RunFailed, cuda_error
 from tuner.measure.load import LoadWatch
 from tuner.measure.outputs import Tolerances
+from tuner.pages import ALWAYS_MAPPED
 
 #: Seconds that setting a program up may take, whatever the limit for a run. On a device that
 #: includes making a context and loading code.
@@ -32,8 +33,6 @@ _OUT_OF_MEMORY = 2
 _SETTLING_MS, _SETTLING_RUNS = 10, 10
 #: Parameters of glibc's `mallopt`.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-#: From this size on, glibc gets a block from the system and gives it back when it is freed.
-_ALWAYS_MAPPED = 2**25
 #: Options of `prctl`.
 _PR_SET_PDEATHSIG, _PR_SET_THP_DISABLE = 1, 41
 
@@ -291,10 +290,10 @@ def _keep_freed_memory() -> list[np.ndarray]:
     is_set = any(name.startswith("MALLOC_") for name in os.environ)
     is_set |= "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
     if hasattr(libc, "mallopt") and not is_set:
-        libc.mallopt(_M_MMAP_THRESHOLD, _ALWAYS_MAPPED)
+        libc.mallopt(_M_MMAP_THRESHOLD, ALWAYS_MAPPED)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         with contextlib.suppress(MemoryError):
-            fences = [np.empty(_ALWAYS_MAPPED - 4096, np.uint8) for _ in range(32)]
+            fences = [np.empty(ALWAYS_MAPPED - 4096, np.uint8) for _ in range(32)]
         for each in fences:
             each.resize(1, refcheck=False)
     return fences

@@ -7,6 +7,8 @@ import scipy.special
 
 #: Two builds of one program differ by up to 2% through code placement alone.
 GAIN_RATIO = 0.97
+#: A single run of a slow program shows a gain if its ratio is below this.
+BEYOND_DOUBT = 0.8
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float]:

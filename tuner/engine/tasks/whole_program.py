@@ -28,6 +28,8 @@ from tuner.stages.stages import GRAPH
 
 #: At most this part of the budget is kept for measuring what each stage bought.
 _EXPLAINING = 0.2
+#: And for confirming a slow program, if that allows a hurried confirmation.
+_CONFIRMING = 1 / 3
 #: Constant sizes are not expected to bring a pipeline down to this part of its time.
 _FAR_AHEAD = 0.7
 PIPELINES = "DaCe's pipelines"
@@ -90,6 +92,8 @@ class WholeProgram(TaskSet[StagedTask]):
     @property
     def least_seconds(self) -> float:
         """Half of the estimates, which are cautious: the first candidate often gains most."""
+        if self.program.is_slow:
+            return self.overhead + self.pace + self.program.hurried_confirmation_seconds
         return self.overhead + (self.program.confirmation_seconds + 3 * self.pace) / 2
 
     @property
@@ -98,6 +102,8 @@ class WholeProgram(TaskSet[StagedTask]):
         has_graph = GRAPH in self.task.space.routes
         building = 6 * self.pace + self.floor.seconds if has_graph else self.pace
         estimate = self.program.confirmation_seconds + building
+        if self.program.is_slow:
+            estimate = min(estimate, max(self.least_seconds, _CONFIRMING * self.budget.seconds))
         return max(estimate + self.overhead, self.settling)
 
     @property
