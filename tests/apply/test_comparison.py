@@ -7,10 +7,11 @@ from dace.transformation.dataflow import MapFusionVertical
 from programs import N, f64, regions, scale, set_code
 
 from tuner import tune
-from tuner.apply.comparison import Comparison
+from tuner.apply.comparison import Comparison, Lead
 from tuner.apply.confirm import RecordedProgram
 from tuner.engine import floor
 from tuner.engine.scheduler import TaskScheduler
+from tuner.engine.selection import WinnerSelector
 from tuner.outcome import Outcome
 from tuner.stages.stages import Space
 from tuner.transforms.graph import dace_pipelines, storage
@@ -41,15 +42,32 @@ def test_the_reported_gain_takes_in_further_processes(tuned, monkeypatch):
     assert summary["over_dace"]["speedup"] == 1
 
 
-def test_a_result_that_fails_in_a_further_process_gives_way_to_the_next(tuned, monkeypatch):
+@pytest.mark.parametrize("was_confirmed", [False, True])
+def test_a_result_that_fails_in_a_further_process_gives_way_to_the_next(
+    was_confirmed, tuned, monkeypatch
+):
     def fuse(sdfg, *_, **__):
         set_code(regions(sdfg, "map")[0], "usleep(5000); y = 2 * x;")
 
-    add, wrong = Comparison.add_process, Outcome("wrong", "a race")
+    def fail_once(comparison, effort):
+        return (
+            failures.pop() if failures and len(comparison.medians) > 3 else add(comparison, effort)
+        )
+
+    def settle_the_second_best_first(selector, whole):
+        if failures and not selector.result.winners:
+            best, second = sorted(set(whole.task.baselines.values()), key=lambda e: e.cost)[:2]
+            whole.leaderboard.leader = second
+            settle(selector, whole)
+            whole.leaderboard.leader = best
+        settle(selector, whole)
+
+    add, settle = Comparison.add_process, WinnerSelector.settle
+    failures = [Outcome("wrong", "a race")]
     monkeypatch.setattr(dace_pipelines.auto_optimize, "set_fast_implementations", fuse)
-    monkeypatch.setattr(
-        Comparison, "add_process", lambda c, e: wrong if len(c.medians) > 3 else add(c, e)
-    )
+    monkeypatch.setattr(Comparison, "add_process", fail_once)
+    if was_confirmed:
+        monkeypatch.setattr(WinnerSelector, "settle", settle_the_second_best_first)
     result = tuned()
     assert "withdrawn: on the whole program: wrong: a race" in str(result.report)
     code = result.sdfg.generate_code()[0].clean_code
@@ -86,4 +104,10 @@ def test_a_gain_is_over_persistent_arrays_where_they_spare_page_faults(
     summary = tune(chain, {"N": megabytes * 2**17}, budget=900, candidates=5).report.data["summary"]
     is_large = megabytes > 32
     assert any(desc.free_symbols for desc in kept) == is_large
-    assert (summary["over_dace"]["speedup"] < seen[-1].lead.speedup) == is_large
+    assert bool(seen[-1]._to_unsafe) == is_large
+    ratios = max(seen[-1].to_rival, seen[-1]._to_unsafe or [0], key=np.median)
+    assert summary["over_dace"]["speedup"] == pytest.approx(1 / np.median(ratios))
+
+
+def test_one_pair_of_runs_does_not_show_a_small_gain():
+    assert Lead.of("fusion", [0.9]).interval[0] < 1 < Lead.of("fusion", [0.7]).interval[0]

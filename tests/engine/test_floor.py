@@ -1,5 +1,6 @@
 """DaCe's best pipeline is the least that `tune` returns, however slow the untouched program is."""
 
+import math
 import re
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ from tuner.engine import arrays, floor, inputs, oracle, versus_python
 from tuner.engine.scheduler import TaskScheduler
 from tuner.engine.selection import WinnerSelector
 from tuner.engine.tasks.whole_program import WholeProgram
+from tuner.measure import batch
 from tuner.search.deadline import OutOfTime
 from tuner.transforms.graph import storage
 
@@ -217,14 +219,18 @@ def test_a_pipeline_that_the_race_underrated_follows_a_refused_leader(monkeypatc
     assert summary["result"].startswith("level with DaCe's best (auto_optimize), ")
 
 
-def test_a_slow_program_runs_once_in_each_batch(only_the_floor, monkeypatch):
+@pytest.mark.parametrize(("cold_ms", "runs"), [(500, 1), (math.inf, 2)])
+def test_only_a_very_slow_program_is_timed_by_its_first_run_in_a_batch(
+    cold_ms, runs, only_the_floor, monkeypatch
+):
+    monkeypatch.setattr(batch, "_COLD_MS", cold_ms)
     sdfg, diary = sleepy(3000)
     let_auto_optimize_write("if (N == 400) usleep(1500); y = x + x;", monkeypatch)
     monkeypatch.setattr(oracle, "_FIRST_RUN", 1)
     summary = tune(sdfg, DATA, budget=900).report.data["summary"]
     assert summary["result"].startswith("level with DaCe's best (auto_optimize), ")
     first, race, confirmation, for_the_report = 1, 1, 3, 3
-    assert len(diary.read_text()) == first + race + confirmation + for_the_report
+    assert len(diary.read_text()) == first + runs * (race + confirmation) + for_the_report
 
 
 def test_a_slow_program_is_searched_if_one_process_can_confirm_it(only_the_floor, monkeypatch):

@@ -110,4 +110,6 @@ class Comparison:
 
 def _speedup(ratios: list[float]) -> tuple[float, tuple[float, float]]:
     low, high = significance.median_interval(ratios)
+    if len(ratios) == 1:
+        low, high = low * significance.BEYOND_DOUBT, high / significance.BEYOND_DOUBT
     return 1 / statistics.median(ratios), (1 / high, 1 / low)

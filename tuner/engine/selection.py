@@ -3,7 +3,7 @@
 import contextlib
 import json
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import dace
 from dace import SDFG
@@ -26,6 +26,15 @@ _ATTEMPTS = 6
 _BEHIND = "an earlier result was faster"
 
 
+class _Replaced(NamedTuple):
+    """What stood before a result of `by`, and comes back if that is withdrawn."""
+
+    result: Selection
+    source: TaskSet[Any] | None
+    by: TaskSet[Any]
+    accepted: dict[TuningTask, Winner]
+
+
 class WinnerSelector:
     """`result` is right at any moment, so a run may be stopped at any point."""
 
@@ -43,6 +52,7 @@ class WinnerSelector:
     def start_from(self, selection: Selection) -> None:
         """It is the result as long as no winner is accepted."""
         self.start = self.result = selection
+        self._replaced: list[_Replaced] = []
 
     @property
     def has_own_result(self) -> bool:
@@ -74,7 +84,7 @@ class WinnerSelector:
                     attempts += 1
                     if (reason := self._confirm(task_set, together)) is None:
                         continue
-                    if group[1:] and reason == _BEHIND and task_set is not self.source:
+                    if group[1:] and reason == _BEHIND and not self._builds_on_result(task_set):
                         break  # Half of these winners would be further behind.
                     if group[1:]:
                         pending += [group[: len(group) // 2], group[len(group) // 2 :]]
@@ -86,6 +96,9 @@ class WinnerSelector:
             self._explain(earlier)
         if new:
             task_set.settling = budget.spent - started
+
+    def _builds_on_result(self, task_set: TaskSet[Any]) -> bool:
+        return task_set is self.source or task_set.base is self.result
 
     def measure_gain(self) -> None:
         """Time the final result further, as far as the budget allows."""
@@ -101,19 +114,24 @@ class WinnerSelector:
         new = self._program.time_further(old.comparison, self._has_time_to_confirm)
         if new.reason is not None:
             self._withdraw(task_set, new.reason)
+            self._time_further()
         elif old.over_dace and not new.over_dace:
             self.result = replace(self.result, verdict=_without_rival(new, old.over_dace.pipeline))
         else:
             self.result = replace(self.result, verdict=new)
 
     def _withdraw(self, task_set: TaskSet[Any], reason: str) -> None:
-        """The next best winners, such as DaCe's pipeline, get their chance."""
+        """Go back to the last result without its winners, and give the next best their chance."""
         self._notes.append(f"the result was withdrawn: {reason}")
-        self.result, self.source = self.start, None
-        self._explain(reason)
+        suspects = {winner.entry for winner in task_set.accepted.values()}
         for task, winner in task_set.accepted.items():
             task.leaderboard.disqualify(winner.entry, reason)
-        task_set.accepted = {}
+        while any(winner.entry in suspects for winner in self.result.winners):
+            last = self._replaced.pop()
+            self.result, self.source, last.by.accepted = last.result, last.source, last.accepted
+        if not self.result.winners:
+            self._explain(reason)
+        task_set.settled.clear()
         self.settle(task_set)
 
     def _has_time_to_confirm(self) -> bool:
@@ -153,6 +171,7 @@ class WinnerSelector:
             verdict = Verdict(_BEHIND)
         if verdict.reason is None:
             kept = [*task_set.base.winners, first, *others]
+            self._replaced.append(_Replaced(self.result, self.source, task_set, task_set.accepted))
             self.result = Selection(sdfg, verdict, steps, kept, (key, built))
             self.source, task_set.accepted = task_set, winners
             return None

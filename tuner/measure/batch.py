@@ -20,6 +20,8 @@ _SAMPLE_MS = 0.5
 _WARM_UP_MS = 2
 #: Beside a baseline longer than this, the runs that check the outputs count as the first round.
 SLOW_MS = 500
+#: A longer run is hardly slower for being the first in its process.
+_COLD_MS = 2000
 #: Rounds that other work disturbed are run once more, if they took less than this.
 _AGAIN_SECONDS = 1.5
 #: The further runs of a baseline that show its noise; a slow one gets one.
@@ -82,7 +84,7 @@ class Batch:
         self._runner.compare_with(baseline, self._dataset)
         self._runner.call("release", [baseline])
         warm_ms, failure = self._run_and_compare(baseline, 0)
-        if self._dataset.has_results and not failure and warm_ms <= SLOW_MS:
+        if self._dataset.has_results and not failure and warm_ms <= _COLD_MS:
             warm_ms, failure = self._run_and_compare(baseline, 0)  # That was its first run.
         if failure and failure.status == "wrong" and not self._dataset.has_results:
             hint = "A race or random numbers do this"

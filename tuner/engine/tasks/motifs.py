@@ -144,7 +144,8 @@ class MotifTasks(TaskSet[StagedTask]):
     def is_outrun(self) -> bool:
         """Whether the first candidates leave the motifs too far behind the result to beat."""
         has_begun = all(head.batches for head in self._followers)
-        return has_begun and sum(self._remaining_ms.values()) > _WITHIN_REACH * self._to_beat_ms
+        expected_ms = self.program.median_ms * sum(self._remaining_ms.values()) / self.total_ms
+        return has_begun and expected_ms > _WITHIN_REACH * self._to_beat_ms
 
     def open_tasks(self) -> list[StagedTask]:
         if self.is_outrun:
