@@ -6,8 +6,8 @@ import pytest
 from dace.transformation.dataflow import MapFusionVertical
 from programs import N, f64, regions, scale, set_code
 
-from tuner import tune
-from tuner.apply.comparison import Comparison, Lead
+from tuner import CutoutTuner, tune
+from tuner.apply.comparison import Comparison, Lead, Verdict
 from tuner.apply.confirm import RecordedProgram
 from tuner.engine import floor
 from tuner.engine.scheduler import TaskScheduler
@@ -17,6 +17,7 @@ from tuner.stages.stages import Space
 from tuner.transforms.graph import dace_pipelines, storage
 
 pytestmark = pytest.mark.slow
+SEARCH = TaskScheduler.search
 
 
 @pytest.fixture
@@ -30,7 +31,8 @@ def tuned(monkeypatch, one_thread):
     monkeypatch.setenv("TUNER_REPEAT_SIDE_EFFECTS", "1")
     monkeypatch.setattr(TaskScheduler, "search", lambda *_: None)
     monkeypatch.setattr(storage, "auto_optimize", lambda sdfg, *_, **__: sleeping(sdfg, 100))
-    return lambda: tune(sleeping(scale.to_sdfg(), 20_000), {"a": np.ones(1), "b": np.zeros(1)})
+    inputs = {"a": np.ones(1), "b": np.zeros(1)}
+    return lambda **options: tune(sleeping(scale.to_sdfg(), 20_000), inputs, **options)
 
 
 def test_the_reported_gain_takes_in_further_processes(tuned, monkeypatch):
@@ -72,6 +74,29 @@ def test_a_result_that_fails_in_a_further_process_gives_way_to_the_next(
     assert "withdrawn: on the whole program: wrong: a race" in str(result.report)
     code = result.sdfg.generate_code()[0].clean_code
     assert "usleep(5000)" in code and "usleep(100)" not in code
+
+
+def test_a_withdrawn_rewrite_of_the_users_gives_way_to_daces_pipeline(tuned, monkeypatch):
+    class Racy(CutoutTuner):
+        def space(self, cutout):
+            return [0]
+
+        def rewrite(self, region, config):
+            set_code(region, "y = x + x;")
+
+    def fail_the_rewrite(program, comparison, has_time):
+        if "x + x" in str(comparison._request.variants[comparison._name].to_json()):
+            return Verdict("a race")
+        return further(program, comparison, has_time)
+
+    further = RecordedProgram.time_further
+    monkeypatch.setattr(RecordedProgram, "time_further", fail_the_rewrite)
+    monkeypatch.setattr(TaskScheduler, "search", SEARCH)
+    result = tuned(tuners=[Racy], budget=900, candidates=6)
+    assert "withdrawn: a race" in str(result.report)
+    assert result.report.data["summary"]["speedup"] > 1
+    code = result.sdfg.generate_code()[0].clean_code
+    assert "usleep(100)" in code and "x + x" not in code
 
 
 @pytest.mark.parametrize("megabytes", [1, 40])

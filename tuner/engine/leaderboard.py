@@ -79,7 +79,8 @@ class Leaderboard:
         kernel = self._kernels.get(entry.key)
         if entry is self.unchanged:
             kernel = self.program.subject.kernels.get(BASELINE)
-        outcome = self.program.outcome if entry is self.unchanged else entry.outcome
+        is_baseline = entry is self.unchanged and entry.cost < math.inf
+        outcome = self.program.outcome if is_baseline else entry.outcome
         assert outcome is not None
         usage = kernel.usage if isinstance(kernel, Kernel) else None
         return Candidate(entry.label, config, steps, outcome, entry.cost, entry.seconds, usage)

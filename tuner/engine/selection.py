@@ -100,28 +100,35 @@ class WinnerSelector:
     def _builds_on_result(self, task_set: TaskSet[Any]) -> bool:
         return task_set is self.source or task_set.base is self.result
 
-    def measure_gain(self) -> None:
-        """Time the final result further, as far as the budget allows."""
-        with contextlib.suppress(OutOfTime), self._budget.phase("confirm"):
-            within(self._budget.left, self._time_further)
+    def measure_gain(self, fallback: TaskSet[Any] | None = None) -> None:
+        """Time the final result further, as far as the budget allows.
 
-    def _time_further(self) -> None:
-        old, task_set = self.result.verdict, self.source
-        if task_set is None or old.comparison is None:
-            return
+        If it fails, the next best of its set get their chance, and then those of the `fallback`.
+        """
+        budget = self._budget
+        with contextlib.suppress(OutOfTime), budget.phase("confirm"):
+            while (source := self.source) and (reason := within(budget.left, self._time_further)):
+                self._withdraw(source, reason)
+                self._settle_anew(source)
+                if fallback and fallback is not source and not self.has_own_result:
+                    self._settle_anew(fallback)
+
+    def _time_further(self) -> str | None:
+        """Returns why the result cannot stand, if it cannot."""
+        old = self.result.verdict
+        if old.comparison is None:
+            return None
         if self.floor and old.comparison.lead and (unsafe := self.floor.with_persistent_arrays()):
             old.comparison.add_unsafe_rival(unsafe)
         new = self._program.time_further(old.comparison, self._has_time_to_confirm)
-        if new.reason is not None:
-            self._withdraw(task_set, new.reason)
-            self._time_further()
-        elif old.over_dace and not new.over_dace:
-            self.result = replace(self.result, verdict=_without_rival(new, old.over_dace.pipeline))
-        else:
+        if new.reason is None:
+            if old.over_dace and not new.over_dace:
+                new = _without_rival(new, old.over_dace.pipeline)
             self.result = replace(self.result, verdict=new)
+        return new.reason
 
     def _withdraw(self, task_set: TaskSet[Any], reason: str) -> None:
-        """Go back to the last result without its winners, and give the next best their chance."""
+        """Go back to the last result without its winners."""
         self._notes.append(f"the result was withdrawn: {reason}")
         suspects = {winner.entry for winner in task_set.accepted.values()}
         for task, winner in task_set.accepted.items():
@@ -131,8 +138,10 @@ class WinnerSelector:
             self.result, self.source, last.by.accepted = last.result, last.source, last.accepted
         if not self.result.winners:
             self._explain(reason)
+
+    def _settle_anew(self, task_set: TaskSet[Any]) -> None:
         task_set.settled.clear()
-        self.settle(task_set)
+        within(self._budget.overtime, lambda: self.settle(task_set))
 
     def _has_time_to_confirm(self) -> bool:
         return self._budget.left > self._program.confirmation_seconds

@@ -93,6 +93,7 @@ class StagedRun:
             self._explained, self._allowed = self._selector.result, self._budget.seconds
             with contextlib.suppress(OutOfTime):
                 within(self._budget.left, lambda: self._insights.update(insights(self._staged)))
+        self._selector.measure_gain(None if self._pins else self._untouched)
 
     def patterns(self) -> list[Pattern]:
         return self._staged.patterns(self._allowed)

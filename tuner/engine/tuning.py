@@ -72,7 +72,6 @@ def carry_out(
                 with budget.part(part if further else None):
                     begun.append(StagedRun(each, search, tuners, start))
                     begun[-1].search()
-                    each.selector.measure_gain()
             verdicts = several_inputs.join(runs) if further else []
             run.measure_memory()
         except KeyboardInterrupt:
