@@ -27,14 +27,19 @@ def interleaved(programs, inputs, rounds=9, seconds=0, processes=3):
     """
     folders = {name: Path(each.sdfg.build_folder).resolve() for name, each in programs.items()}
     offsets = {n: a.ctypes.data % PAGE for n, a in inputs.items() if isinstance(a, np.ndarray)}
-    work = folders, inputs, offsets, rounds / processes, seconds / processes
+    read = set.intersection(*(each.sdfg.read_and_write_sets()[0] for each in programs.values()))
+    work = folders, inputs, offsets, read, rounds / processes, seconds / processes
     with FRESH.Pool(1, maxtasksperchild=1) as pool:
         samples = [pool.apply(_samples, work) for _ in range(processes)]
     return {name: statistics.median(ms for own in samples for ms in own[name]) for name in programs}
 
 
-def _samples(folders, inputs, offsets, rounds, seconds):
-    """Each timed call follows 10 ms of its own calls, and what those changed is restored."""
+def _samples(folders, inputs, offsets, read, rounds, seconds):
+    """Each timed call follows 10 ms of its own calls, and the inputs that they change are restored.
+
+    An array that is only written stays as it is, as in a user's loop. Restoring it would push the
+    program's data out of the last cache, which can add half to the time of a fast program.
+    """
     # Left alone, glibc returns temporaries to the system after each call, or does not, depending on
     # what ran before. That moves a program's time by up to four times, so it is told to keep them.
     ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**25)
@@ -43,7 +48,7 @@ def _samples(folders, inputs, offsets, rounds, seconds):
     programs = {name: load_precompiled_sdfg(folder) for name, folder in folders.items()}
     working = inputs | {name: _placed(inputs[name], offset) for name, offset in offsets.items()}
     list(programs.values())[-1](**working)
-    changed = [name for name in offsets if not np.array_equal(working[name], inputs[name])]
+    changed = [name for name in read & set(offsets) if (working[name] != inputs[name]).any()]
     times, end = {name: [] for name in programs}, time.perf_counter() + seconds
     while rounds > 0 or time.perf_counter() < end:
         rounds -= 1
