@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 #: The rank of each array of floats. The first three are arguments.
 RANKS = {"a": 2, "b": 2, "c": 2, "t": 2, "u": 2, "v": 1, "w": 1, "s": 0, "r": 0}
-WHOLE_NUMBERS = ("n", "p", "q")
+WHOLE_NUMBERS = ("m", "n", "p", "q")
 _DEEPEST = 3
 
 
@@ -153,6 +153,7 @@ class _Writer:
             kinds = [self.assignment] * 4 * bool(self.counters) + [self.scalar]
         elif self.depth < 2:
             kinds += [self.scratch_matrix, self.recurrence, self.in_place, self.flattened]
+            kinds += [self.converging, self.extreme] * 2
             kinds += [self.time_loop, self.while_loop] * (self.indent < 2)
             kinds += [self.stencils] * 2 * (self.indent < 2 and not self.with_numpy)
             kinds += [self.product, self.product, self.outer_update] * (not self.depth)
@@ -364,6 +365,58 @@ class _Writer:
         with self.under(f"while {name} < M and {self.source()} < 1.3:"):
             self.body()
             self.line(f"{name} = {name} + 1")
+
+    def converging(self):
+        """Each iteration has a `while` of its own length. A flag may end it, as a `break` does."""
+        rng, name = self.rng, self.rng.choice("abc")
+        with self.loop() as i, contextlib.ExitStack() as stack:
+            if rng.random() < 0.4:
+                stack.enter_context(self.under(f"if {self.condition()}:"))
+            total, has_flag = self.scalar(), rng.random() < 0.5
+            self.line(f"m = {rng.choice(['0', '0', '1', f'idx[{i}]'])}")
+            self.line("stop = False")
+            test = "not stop" if has_flag else f"{total} < 2.5"
+            with self.under(f"while {test} and m < N:", _Counter("m")):
+                with (
+                    self.loop("2", is_subscript=False)
+                    if rng.random() < 0.3
+                    else contextlib.nullcontext()
+                ):
+                    self.line(f"{total} += 0.4 * {rng.choice('abc')}[{i}, m]")
+                if rng.random() < 0.3:
+                    self.assignment()
+                if has_flag:
+                    with self.under(f"if {total} > 2.5:"):
+                        self.line("stop = True")
+                with self.under("if not stop:") if has_flag else contextlib.nullcontext():
+                    self.line("m += 1")
+            self.write(name, f"{name}[{i}, 0]", f"0.3 * {total} + 0.01 * m")
+
+    def extreme(self):
+        """A running minimum or maximum, perhaps with its place."""
+        rng, name = self.rng, self.scalar()
+        self.line("m = 0")
+        if rng.random() < 0.8:
+            self.filled.remove(name)
+        with contextlib.ExitStack() as stack:
+            i = [stack.enter_context(self.loop()) for _ in range(rng.randint(1, 2))][-1]
+            if rng.random() < 0.3:
+                self.assignment()
+            if rng.random() < 0.3:
+                stack.enter_context(self.under(f"if {self.condition()}:"))
+            pair = [candidate := self.element(rng.choice("abc")), name]
+            one, other = rng.sample(pair, 2)
+            if rng.random() < 0.4:
+                self.line(f"{name} = {rng.choice(['min', 'max'])}({one}, {other})")
+            else:
+                guard = rng.choice(["", "", f"idx[{i}] > 0 and "])
+                with self.under(f"if {guard}{one} {rng.choice(['<', '>', '>='])} {other}:"):
+                    self.line(f"{name} = {candidate}")
+                    if rng.random() < 0.6:
+                        self.line(f"m = {i}")
+        self.filled.add(name)
+        with self.loop("min(N, 1)") as k:
+            self.write("c", f"c[{k}, m]", f"0.5 * {name}", "+=")
 
     def jumps(self):
         with self.loop():

@@ -27,6 +27,7 @@ from tuner.ir.cpu import CpuFunction
 from tuner.ir.printing import show
 from tuner.stages.tree.plan import Plan
 from tuner.stages.tree.schedule import schedule
+from tuner.transforms.loops.lockstep import holds_while
 from tuner.transforms.tree_steps import run_step
 
 #: The stage chooses as it would at these sizes.
@@ -58,9 +59,11 @@ def any_step(rng, program):
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [["cut_triangle", size] for size in (2, 3)]
+            own += [["lockstep", rng.choice([2, 3])]] * 8 * holds_while(loop)
         else:
             own += [["vectorise", rng.choice([2, 4, 8])], ["precompute", rng.choice([2, 3])]]
             own += [["selects"], ["speculate"], ["speculate"]]
+            own += [["extremes", rng.choice([2, 3])]] * 3
         own += [["columns", rng.choice([1, 1, 2, 3]), rng.choice([1, 2, 3])]] * 2
         own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 2
         if loop.body.has_loops:

@@ -18,6 +18,7 @@ ARGUMENTS = {name: Array("float64", (_N, _N), (_N, index(1))) for name in "abc"}
 ARGUMENTS |= {"idx": Array("int32", (_N,), (index(1),)), "dt": Array("float64")}
 _TEMPORARIES = {n: Array("float64", (_N,) * rank) for n, rank in RANKS.items() if n not in "abc"}
 _TEMPORARIES |= dict.fromkeys(WHOLE_NUMBERS, Array("int64")) | {"ks": Array("int64", (_N,))}
+_TEMPORARIES["stop"] = Array("bool")
 
 
 def read_tree(text):

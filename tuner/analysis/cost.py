@@ -9,7 +9,7 @@ from tuner.analysis.dependences import carried
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load, Variable
-from tuner.ir.tree import Assign, Loop, Names, Schedule, Scope, Statement
+from tuner.ir.tree import Assign, Loop, Names, Schedule, Scope, Statement, While
 
 #: Stands for a trip count that only the data tells.
 UNKNOWN_COUNT = 16
@@ -19,7 +19,7 @@ _SLOW_FUNCTION = re.compile(
 )
 _ESTIMATES: dict[str, Callable[[float, float], float]] = {
     ex.MULTIPLY: lambda a, b: a * b,
-    ex.DIVIDE: lambda a, b: a / b if b else a,
+    ex.DIVIDE: lambda a, b: a // b if b else a,
     ex.POWER: lambda a, b: min(max(a, 1), 1e6) ** min(b, 40),
     ex.ADD: lambda a, b: a + b,
     ex.SUBTRACT: lambda a, b: a - b,
@@ -41,6 +41,11 @@ def own_operations(value: Apply) -> int:
     is_call = _SLOW_FUNCTION.search(value.operation)
     own = CALL if is_call else DIVISION if value.operation == ex.DIVIDE else 1
     return own * (_COMPLEX if value.dtype in dtypes.COMPLEX else 1)
+
+
+def turns(statement: Statement) -> int:
+    """How often a statement that is no counted loop is expected to run what it holds."""
+    return UNKNOWN_COUNT if isinstance(statement, While) else 1
 
 
 def calls_functions(value: Expr) -> bool:
@@ -73,7 +78,7 @@ class Sizes:
     def inside(self, *loops: Loop) -> "Sizes":
         sizes = self
         for loop in loops:
-            own = {loop.variable: sizes.value(loop.start) + sizes.count(loop) / 2}
+            own = {loop.variable: sizes.value(loop.start) + max(0, sizes.count(loop) - 1) / 2}
             if loop.schedule is Schedule.THREADS:
                 own = {loop.variable: 0, **dict.fromkeys(loop.stop.arrays, 1)}
             sizes = Sizes({**sizes._values, **own})
@@ -122,7 +127,8 @@ class Sizes:
         own = 1 + sum(map(operations, statement.expressions))
         if isinstance(statement, Loop):
             return self.count(statement) * sum(map(self.inside(statement).work, statement.body))
-        return own + sum(self.work(each) for block in statement.blocks for each in block)
+        inside = sum(self.work(each) for block in statement.blocks for each in block)
+        return (own + inside) * turns(statement)
 
     def elements(self, statement: Statement, times: float = 1) -> Iterator[tuple[Load, float]]:
         """The array elements that it uses, each with how often."""

@@ -59,11 +59,14 @@ class Question:
                         return f"floor({ratio})"
                     return f"max(floor({ratio}), min(ceil({ratio}), 0))"
         match term:
-            case Apply(ex.MODULO, (dividend, modulus), "int32" | "int64"):
+            case Apply(ex.MODULO | ex.REMAINDER as kind, (dividend, modulus), "int32" | "int64"):
                 left, right = self.affine(as_index(dividend), counters), as_index(modulus)
                 is_signed = dividend.dtype in dtypes.SIGNED and modulus.dtype in dtypes.SIGNED
                 if is_signed and left and not right.terms and 0 < right.constant <= _FEW:
-                    return f"({left} mod {right.constant})"
+                    if kind == ex.MODULO:
+                        return f"({left} mod {right.constant})"
+                    whole = ex.quotient(as_index(dividend), right)
+                    return self.affine(as_index(dividend) - whole * right, counters)
         if not self._is_steady(term, counters):
             return None
         return self._constants.setdefault(term, f"p{len(self._constants)}")

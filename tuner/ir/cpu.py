@@ -55,6 +55,10 @@ class CpuFunction(Function):
             case Apply(operation, arguments):
                 types = {each.dtype for each in arguments}
                 own = _ON_INTEGERS if types <= {"int32", "int64"} else {}
+                if operation in own and (bits := _exponent(arguments[1])):
+                    spelt = f"& {2**bits - 1}" if operation == ex.MODULO else f">> {bits}"
+                    dividend = ex.cast(arguments[0], value.dtype or dtypes.INDEX)
+                    return f"({self.value(dividend)} {spelt})"
                 if template := (_ON_FLAGS if types == {"bool"} else own).get(operation):
                     return template.format(*map(self.value, arguments))
         return super().value(value)
@@ -162,6 +166,13 @@ class CpuFunction(Function):
             if load.indices and len(load.variables) > 1
             for i, stride in zip(load.indices, self.strides[load.array], strict=True)
         )
+
+
+def _exponent(number: Expr) -> int:
+    """Of a power of two, or else 0."""
+    whole = ex.as_index(number)
+    is_power = not whole.terms and whole.constant > 0 and whole.constant.bit_count() == 1
+    return whole.constant.bit_length() - 1 if is_power else 0
 
 
 def _streamed(loop: Loop) -> list[Assign]:

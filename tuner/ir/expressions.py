@@ -19,6 +19,8 @@ LAZY = (SELECT, AND, OR)
 COMPARISONS = (LESS, AT_MOST, GREATER, AT_LEAST, EQUAL, UNEQUAL)
 MODULO, POWER = "py_mod({0}, {1})", "dace::math::pow({0}, {1})"
 FLOOR_DIVIDE = "py_floor({0}, {1})"
+#: That of C, which has the sign of the dividend.
+REMAINDER = "({0} % {1})"
 MIN, MAX = "min({0}, {1})", "max({0}, {1})"
 
 

@@ -21,8 +21,10 @@ from tuner.transforms.libraries.pack import pack
 from tuner.transforms.loops.collapse import collapse, unravel
 from tuner.transforms.loops.columns import columns, fuse_ranges
 from tuner.transforms.loops.distribute import distribute
+from tuner.transforms.loops.extremes import extremes
 from tuner.transforms.loops.interchange import interchange
 from tuner.transforms.loops.jam import jam, wavefront
+from tuner.transforms.loops.lockstep import lockstep
 from tuner.transforms.loops.normalise import normalise
 from tuner.transforms.loops.panels import panels
 from tuner.transforms.loops.parallelise import parallelise
@@ -71,6 +73,8 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "skew": skew,
     "peel": peel,
     "sink": sink,
+    "lockstep": lockstep,
+    "extremes": extremes,
     "jam": jam,
     "wavefront": wavefront,
     "parallelise": parallelise,

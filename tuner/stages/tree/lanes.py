@@ -97,7 +97,12 @@ def _block_sizes(site: Site) -> list[int | None]:
     steps = {cost.stride(each, site.loop.variable, site.scope.names) for each in elements}
     sizes = [512, 32, 128, 2048] if steps <= {0, 1} else [8, 16, 32]
     fitting: list[int | None] = [size for size in sizes if size <= site.count / 2]
-    is_short = site.count <= 1024 and steps <= {0, 1}
+    # One block leaves nothing for the threads, and its arrays may outgrow the cache.
+    is_large = site.work > 10 * WORTH_WAKING and not site.is_in_parallel_loop
+    has_rows = any(site.scope.names.arrays[name].shape for name in own)
+    if is_large and has_rows:
+        fitting.sort(key=lambda size: size != 32)
+    is_short = site.count <= 1024 and steps <= {0, 1} and not (is_large and has_rows)
     return [None, *fitting] if is_short else [*fitting, None]
 
 
@@ -188,7 +193,7 @@ def _has_reuse(site: Site, inner: list[Loop]) -> bool:
 def speculate_branches(plan: Plan) -> None:
     """For a loop with several stores under conditions, which `selects` would leave as branches.
 
-    It is expected to gain unless a branch spares a slow function.
+    It is expected to gain unless a branch of the program spares a slow function.
     """
     for site in plan.sites():
         if site.loop.body.has_loops or site.count < 16 or not site.is_reached:
@@ -197,12 +202,22 @@ def speculate_branches(plan: Plan) -> None:
         guarded = [
             each for branch in branches for each in branch.walk() if isinstance(each, Assign)
         ]
-        if sum(bool(each.target.indices) for each in guarded) < 2:
+        is_masked = _has_lane_masks(site)
+        if not is_masked and sum(bool(each.target.indices) for each in guarded) < 2:
             continue
         if carried(site.loop, site.scope).is_none and plan.trial("speculate", site.path):
-            is_expected = not any(cost.calls_functions(each.value) for each in guarded)
+            is_expected = is_masked or not any(cost.calls_functions(e.value) for e in guarded)
             if plan.choose("all sides of the branches", [is_expected, not is_expected], site):
                 plan.attempt("speculate", site.path)
+
+
+def _has_lane_masks(site: Site) -> bool:
+    """As `lockstep` leaves them: a whole number for each iteration, which is mostly set."""
+    tests = (each.condition for each in site.loop.body if isinstance(each, If))
+    arrays = (site.scope.names.arrays[name] for test in tests for name in test.arrays)
+    return any(
+        a.shape == (site.loop.count,) and a.dtype in dtypes.SIGNED and not a.strides for a in arrays
+    )
 
 
 def blend_selects(plan: Plan) -> None:

@@ -109,7 +109,7 @@ def block_runs(plan: Plan) -> None:
             position = max(nests, key=lambda each: sizes.work(nests[each]))
             heaviest = nests[position]
             assert isinstance(heaviest, Loop)
-            site = Site((*path, position), heaviest, scope, sizes, plan.is_reached(path))
+            site = Site((*path, position), heaviest, scope, sizes, plan.repeats(path))
             fields = len(run.writes & {*block.locals})
             widths = [each for each in _WIDTHS[fields > _FEW_FIELDS] if each <= width / _BLOCKS]
             options = [*widths[:1], 0, *widths[1:]] if is_expected else [0, *widths[:2]]

@@ -18,6 +18,8 @@ IN_CACHE = 60_000
 _FEW_TERMS = 32
 #: A row up to this length fits a line of the cache.
 _COMPONENTS = 8
+#: A triangle with more rows is expected to gain from being cut.
+_LARGE_TRIANGLE = 200
 
 
 def order_by_stride(plan: Plan) -> None:
@@ -37,6 +39,18 @@ def order_by_stride(plan: Plan) -> None:
             order = [*(depth for depth in order if depth != best), best]
             if order == sorted(order) or plan.attempt("interchange", site.path, order):
                 break
+
+
+def restore_rows(plan: Plan) -> None:
+    """A block of columns is sunk for their recurrences. Its other nests follow the memory again."""
+    for site in plan.sites():
+        nest = site.loop.nest
+        if len(nest) != 2 or nest[1].body.has_loops or not any(site.scope.loops):
+            continue
+        is_block = site.sizes.inside(site.loop).count(nest[1]) <= _FEW_TERMS <= 2 * site.count
+        is_across = _memory_cost(site, site.loop) < _memory_cost(site, nest[1])
+        if is_block and is_across and carried(site.loop, site.scope).is_none:
+            plan.attempt("interchange", site.path, [1, 0])
 
 
 def hoist_parallel_loops(plan: Plan) -> None:
@@ -161,6 +175,7 @@ def _stride(site: Site, element: Load, loop: Loop) -> int | None:
 
 def cut_triangles(plan: Plan) -> None:
     """A recurrence over a triangle is mostly rectangles, which are parallel or even products."""
+    _expose_triangles(plan)
     for site in plan.sites():
         if site.count < 8 or not plan.trial("cut_triangle", site.path, 8):
             continue
@@ -170,7 +185,7 @@ def cut_triangles(plan: Plan) -> None:
         longest = max(inside.count(each) for each in site.loop.body if isinstance(each, Loop))
         if longest > 2 * site.count:
             options = [round(site.count), 0]
-        elif site.count > 200:
+        elif site.count > _LARGE_TRIANGLE:
             options = [64, 32, 128, 8, 0]
         else:
             options = [0, 8, 4] if site.count > 24 else [0]
@@ -178,10 +193,29 @@ def cut_triangles(plan: Plan) -> None:
             plan.attempt("cut_triangle", site.path, size)
 
 
+def _expose_triangles(plan: Plan) -> None:
+    """In a row times a matrix, as in `l[i, :i] @ x[:i]`, the triangle is the inner of two loops."""
+    for site in plan.sites():
+        nest, around = site.loop.nest, site.scope.loops
+        if len(nest) != 2 or not around or site.loop not in around[-1].body:
+            continue
+        moves = [around[-1].variable in each.count.variables for each in nest]
+        outer = plan.site(site.path[:-2])
+        if moves == [False, True] and outer.count > _LARGE_TRIANGLE and site.count >= _SHOULD_PACK:
+            trial = plan.fork()
+            if (
+                carried(outer.loop, outer.scope).recurrences
+                and trial.attempt("interchange", site.path, [1, 0])
+                and trial.attempt("cut_triangle", outer.path, 8)
+            ):
+                plan.attempt("interchange", site.path, [1, 0])
+
+
 def pack_products(plan: Plan) -> None:
-    seen: set[Loop] = set()
-    while site := next((s for s in plan.sites() if s.loop not in seen and _is_sum(s)), None):
-        seen.add(site.loop)
+    # The halves of a cut triangle have their innermost loop in common.
+    seen: set[tuple[Loop, ...]] = set()
+    while site := next((s for s in plan.sites() if _is_sum(s) and _last_two(s) not in seen), None):
+        seen.add(_last_two(site))
         least = min(site.sizes.count(loop) for loop in (*site.scope.loops[-2:], site.loop))
         program, steps = plan.program, list(plan.steps)
         is_large = least >= _SHOULD_PACK
@@ -193,8 +227,13 @@ def pack_products(plan: Plan) -> None:
             plan.program, plan.steps = program, steps
 
 
+def _last_two(site: Site) -> tuple[Loop, ...]:
+    return (*site.scope.loops[-1:], site.loop)
+
+
 def _pack(plan: Plan, site: Site, is_large: bool) -> bool:
-    path = _isolate(plan, site)
+    if not (path := _isolate(plan, site)):
+        return False
     is_halved = is_large and plan.fork().trial("mirror", path)
     is_halved = is_halved and plan.choose("half of a product", [True, False], site)
     return plan.attempt("mirror" if is_halved else "pack", path)

@@ -2,11 +2,12 @@
 
 import functools
 import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.analysis.cost import Sizes
+from tuner.analysis.cost import Sizes, turns
 from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
 from tuner.ir import paths
@@ -29,8 +30,13 @@ class Site:
     loop: Loop
     scope: Scope
     sizes: Sizes
-    #: False in a branch for other sizes or settings, about which no measurement would tell.
-    is_reached: bool
+    #: How often the statements around it, other than counted loops, are expected to run it.
+    repeats: int
+
+    @property
+    def is_reached(self) -> bool:
+        """False in a branch for other sizes or settings, about which no measurement would tell."""
+        return self.repeats > 0
 
     @property
     def count(self) -> float:
@@ -79,13 +85,11 @@ class Plan:
         for path, loop, scope in paths.loops(self.program):
             if rewritten is None or path[: len(rewritten)] != rewritten:
                 before = self.program
-                yield Site(
-                    path, loop, scope, self._sizes.inside(*scope.loops), self.is_reached(path)
-                )
+                yield Site(path, loop, scope, self._sizes.inside(*scope.loops), self.repeats(path))
                 rewritten = None if self.program is before else path
 
     def site(self, path: Path) -> Site:
-        """Of the loop that is there now, for a GPU. A range from the data is taken to be long."""
+        """Of the loop that is there now. A range from the data is taken to be long."""
         scope = Scope(self.program.names)
         for end in range(1, len(path), 2):
             scope = scope.inside(paths.statement_at(self.program, path[:end]))
@@ -96,7 +100,7 @@ class Plan:
             loop,
             scope,
             self._sizes.inside(*scope.loops).expecting(_LONG),
-            self.is_reached(path),
+            self.repeats(path),
         )
 
     def blocks(self) -> Iterator[tuple[Path, Block, Scope, Sizes]]:
@@ -132,20 +136,21 @@ class Plan:
         sources = (self.program.sources.get(s.variable) for s in inside if isinstance(s, Loop))
         return next(filter(None, sources), "")
 
-    def is_reached(self, path: Path) -> bool:
+    def repeats(self, path: Path) -> int:
+        """As in `Site`."""
         around = (
             (paths.statement_at(self.program, path[:n]), path[n]) for n in range(1, len(path), 2)
         )
-        return not any(
-            isinstance(each, If) and self._sizes.holds(each.condition) is bool(branch)
-            for each, branch in around
+        return math.prod(
+            self._sizes.holds(s.condition) is not bool(branch) if isinstance(s, If) else turns(s)
+            for s, branch in around
         )
 
     def choose(self, kind: str, options: Sequence[Any], site: Site | None = None) -> Any:
         """The first option is the expected best."""
         if site is None:
             return self._choose(kind, options, "")
-        work, sizes = site.work, self._sizes
+        work, sizes = site.work * site.repeats, self._sizes
         for loop in site.scope.loops:
             work, sizes = work * sizes.count(loop), sizes.inside(loop)
         if work < _WORTH_A_KNOB * self._work or not site.is_reached:

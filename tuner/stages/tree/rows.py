@@ -1,10 +1,39 @@
 """Giving innermost loops a length and subscripts that suit SIMD lanes."""
 
-from tuner.ir.tree import Path
-from tuner.stages.tree.plan import Plan
+from collections.abc import Iterator
+
+from tuner.ir.tree import Loop, Path
+from tuner.stages.tree.plan import Plan, Site
 
 #: A row up to this length, such as a colour or a position, wastes many lanes.
 _SHORT = 15
+_COMPONENTS = 4
+
+
+def unroll_components(plan: Plan) -> None:
+    """The few components of a position or a force become scalars of the loop around them."""
+
+    def sites() -> Iterator[Site]:
+        return (site for site in plan.sites() if _is_over_components(site))
+
+    if any(sites()) and plan.choose("components unrolled", [True, False]):
+        for site in sites():
+            plan.attempt("unroll", site.path)
+        plan.attempt("scalarise", ())
+        plan.attempt("normalise", ())
+
+
+def _is_over_components(site: Site) -> bool:
+    """A short loop in a longer one that has small arrays of its own, and only such loops."""
+
+    def is_short(loop: Loop) -> bool:
+        return not loop.count.terms and loop.count.constant <= _COMPONENTS
+
+    if not site.scope.loops or not is_short(site.loop) or is_short(around := site.scope.loops[-1]):
+        return False
+    inner = (s for each in around.body for s in each.walk() if isinstance(s, Loop))
+    has_vectors = any(site.scope.names.arrays[name].shape for name in around.declared)
+    return has_vectors and all(is_short(each) and not each.body.has_loops for each in inner)
 
 
 def unravel_loops(plan: Plan) -> None:

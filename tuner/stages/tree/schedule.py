@@ -4,7 +4,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tuner.ir.printing import show
-from tuner.stages.tree import kernels, lanes, meshes, nests, physics, rows, sweeps, threads
+from tuner.stages.tree import (
+    iteration,
+    kernels,
+    lanes,
+    meshes,
+    nests,
+    physics,
+    rows,
+    sweeps,
+    threads,
+)
 from tuner.stages.tree.plan import Plan
 
 #: The answers of a knob, each with the options of its step, or `None` to leave the step out.
@@ -21,6 +31,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     physics.block_physics(plan, on_gpu=False)
     _on_the_whole(plan, "recomputing", "normalise", _RECOMPUTING)
     meshes.unroll_neighbours(plan)
+    rows.unroll_components(plan)
     _on_the_whole(plan, "temporaries transposed", "transpose", {True: (), False: None})
     rows.unravel_loops(plan)
     nests.make_panels(plan)
@@ -45,6 +56,10 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     nests.block_columns(plan)
     lanes.peel_boundaries(plan)
     lanes.sink_loops(plan)
+    nests.restore_rows(plan)
+    iteration.run_in_lockstep(plan)
+    if not plan.program.is_exact:
+        iteration.reduce_extremes(plan)
     nests.tile_transposes(plan)
     if may_approximate:
         _on_the_whole(plan, "complex parts", "split_complex", {True: (), False: None})

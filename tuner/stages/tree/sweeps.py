@@ -119,7 +119,7 @@ def sweep_stencils(plan: Plan) -> None:
             heaviest = max(run, key=lambda position: sizes.work(block.statements[position]))
             if not estimate.may_gain or not isinstance(loop := block.statements[heaviest], Loop):
                 continue
-            site = Site(at := (*path, heaviest), loop, scope, sizes, plan.is_reached(at))
+            site = Site(at := (*path, heaviest), loop, scope, sizes, plan.repeats(at))
             step = "sweep", (*path, run.start), len(run), estimate.stretch, WORTH_THREADS
             options = [estimate.is_light, not estimate.is_light]
             if _is_outer(site) and plan.trial(*step) and plan.choose("one sweep", options, site):

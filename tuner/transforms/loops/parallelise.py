@@ -113,7 +113,8 @@ def work_of(statement: Statement, inner: tuple[Loop, ...] = ()) -> Index:
     """An estimate in terms of what is known before the loops `inner` start."""
     own = index(1 + sum(map(cost.operations, statement.expressions)))
     if not isinstance(statement, Loop):
-        return sum((work_of(s, inner) for block in statement.blocks for s in block), own)
+        own = sum((work_of(s, inner) for block in statement.blocks for s in block), own)
+        return own * cost.turns(statement)
     count = highest(statement.count, inner)
     if inner and count is not None and (count.arrays or may_trap(count)):
         count = None

@@ -25,7 +25,8 @@ _FALSE = Literal("false", "bool")
 
 def selects(loop: Loop, scope: Scope) -> Block:
     """A select evaluates one side only, so nothing new can trap or be read out of bounds. A store
-    stays under its condition, unless every iteration uses that element anyway, or it is a total.
+    stays under its condition, unless every iteration uses that element anyway, or it is a total or
+    in a row of scratch.
 
         if a[i] > 0:            ->      is_taken = a[i] > 0
             a[i] = 1                    a[i] = is_taken ? 1 : a[i]
@@ -86,7 +87,11 @@ class _Flattener:
         # The least of a NaN and infinity is infinity, so floats may only be added to for nothing.
         has_identity = assign.operator == ex.ADD or (assign.operator and dtype in dtypes.INTEGERS)
         is_total = has_identity and is_invariant(target, self._loop)
-        is_own = not is_shared and (not target.indices or (is_total and target in self._safe))
+        is_row = len(target.indices) == 1 and self._names.arrays[target.array].strides is None
+        is_row &= bool(has_identity or not assign.operator) and bool(self._step(target))
+        is_own = not is_shared and (
+            not target.indices or ((is_total or is_row) and target in self._safe)
+        )
         if target not in self._safe.certain and not is_own:
             value = ex.select(taken, assign.value, ex.number(0, dtype))
             yield (held := self._scalar(target.array, value, dtype))
@@ -96,6 +101,9 @@ class _Flattener:
             self.kept[target] = None
         kept = identity(assign.operator, dtype) if assign.operator else target
         yield replace(assign, value=ex.select(taken, assign.value, kept))
+
+    def _step(self, element: Load) -> int | None:
+        return stride(element, self._loop.variable, self._names)
 
     def without_jumps(self, statement: Statement) -> Statement:
         statement = statement.with_expressions(self._blended)
@@ -111,7 +119,7 @@ class _Flattener:
         if any(u.operator in (ex.MIN, ex.MAX) or is_invariant(u.target, loop) for u in updates):
             return True
         loads = (load for each in assigns for load in each.value.loads() if load.indices)
-        return any((stride(load, loop.variable, self._names) or 0) > 1 for load in loads)
+        return any((self._step(load) or 0) > 1 for load in loads)
 
     def _eager(self, value: Expr) -> Expr:
         if isinstance(value, Load | Index):
@@ -152,5 +160,8 @@ class _Flattener:
             return value in self._safe
         is_real = any(operand.dtype in dtypes.FLOATS for operand in value.operands)
         is_known = not isinstance(value, Apply) or value.operation in known
+        if isinstance(value, Apply) and value.operation in (ex.MODULO, ex.FLOOR_DIVIDE):
+            divisor = ex.as_index(value.arguments[1])
+            is_known = not divisor.terms and divisor.constant > 0
         is_total = is_known or is_real or value.dtype == "bool"
         return is_total and all(map(self._is_harmless, value.operands))

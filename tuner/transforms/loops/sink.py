@@ -28,7 +28,7 @@ def sink(loop: Loop, scope: Scope, size: int | None) -> Block:
     if not any(is_uniform(statement, loop) for statement in loop.body):
         raise Illegal(f"no loop inside has a range that is independent of {loop.variable}")
     if size is None:
-        whole = _Sinker(loop, scope, loop.start, loop.count, None).block(loop.body)
+        whole = Sinker(loop, scope, loop.start, loop.count, None).block(loop.body)
         hoisted = (value for s in loop.walk() if is_uniform(s, loop) for value in s.expressions)
         if any(map(may_trap, hoisted)):
             return Block((If(ex.predicate(ex.LESS, loop.start, loop.stop), whole),))
@@ -38,10 +38,10 @@ def sink(loop: Loop, scope: Scope, size: int | None) -> Block:
     is_full = size <= _IN_REGISTERS
     outer, first, rest = strips(loop, scope, size, is_full=is_full)
     count = index(size) if is_full else ex.least(index(size), loop.stop - first)
-    main = replace(outer, body=_Sinker(loop, scope, first, count, size).block(loop.body))
+    main = replace(outer, body=Sinker(loop, scope, first, count, size).block(loop.body))
     if rest is None:
         return Block((main,))
-    last = _Sinker(loop, scope, rest.start, rest.count, size).block(loop.body)
+    last = Sinker(loop, scope, rest.start, rest.count, size).block(loop.body)
     return Block((main, If(ex.predicate(ex.LESS, rest.start, rest.stop), last)))
 
 
@@ -69,7 +69,9 @@ def is_uniform(statement: Statement, loop: Loop) -> bool:
 
 
 @dataclass(frozen=True)
-class _Sinker:
+class Sinker:
+    """Runs each piece of a body for `count` iterations from `first`, before the next piece."""
+
     loop: Loop
     scope: Scope
     first: Index
@@ -79,7 +81,7 @@ class _Sinker:
     def block(self, block: Block) -> Block:
         pieces: list[list[Statement]] = []
         for statement in block:
-            if pieces and not (self._is_entered(statement) or self._is_entered(pieces[-1][0])):
+            if pieces and not (self.is_entered(statement) or self.is_entered(pieces[-1][0])):
                 pieces[-1].append(statement)
             else:
                 pieces.append([statement])
@@ -87,28 +89,37 @@ class _Sinker:
         expanded = []
         for name in block.locals:
             users = [n for n, piece in enumerate(pieces) if any(name in s.arrays for s in piece)]
-            if len(users) == 1 and not self._is_entered(pieces[users[0]][0]):
+            if len(users) == 1 and not self.is_entered(pieces[users[0]][0]):
                 own[users[0]].append(name)
             elif users:
-                expanded.append(new := self._expanded(name))
+                expanded.append(new := self.expanded(name))
                 lane = functools.partial(self._lane, new)
                 pieces = [[s.replace_loads(name, lane) for s in piece] for piece in pieces]
-        return Block(tuple(map(self._piece, pieces, own)), tuple(expanded))
+        parts = [
+            self.entered(piece[0])
+            if self.is_entered(piece[0])
+            else Block((self.in_lanes(Block(tuple(piece), tuple(names))),))
+            for piece, names in zip(pieces, own, strict=True)
+        ]
+        statements = tuple(statement for part in parts for statement in part)
+        return Block(statements, (*expanded, *(name for part in parts for name in part.locals)))
 
-    def _is_entered(self, statement: Statement) -> bool:
+    def is_entered(self, statement: Statement) -> bool:
         return is_uniform(statement, self.loop)
 
-    def _expanded(self, name: str) -> str:
+    def expanded(self, name: str) -> str:
         array = self.scope.names.arrays[name]
-        lanes = None if self.size is None else index(self.size)
+        counters = {each.variable for each in self.scope.loops}
+        is_steady = not self.count.arrays and counters.isdisjoint(self.count.variables)
+        lanes = index(self.size) if self.size else self.count if is_steady else None
         return self.scope.names.declare(name, Array(array.dtype, (*array.shape, lanes)))
 
     def _lane(self, name: str, load: Load) -> Load:
         return Load(name, (*load.indices, index(self.loop.variable) - self.first), load.dtype)
 
-    def _piece(self, piece: list[Statement], own: list[str]) -> Statement:
-        if self._is_entered(piece[0]):
-            return piece[0].with_blocks(map(self.block, piece[0].blocks))
+    def entered(self, statement: Statement) -> Block:
+        return Block((statement.with_blocks(map(self.block, statement.blocks)),))
+
+    def in_lanes(self, body: Block) -> Loop:
         name = self.loop.variable
-        body = Block(tuple(piece), tuple(own)).substitute({name: index(name) + self.first})
-        return Loop(name, index(0), self.count, body)
+        return Loop(name, index(0), self.count, body.substitute({name: index(name) + self.first}))

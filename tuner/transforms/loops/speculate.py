@@ -31,6 +31,8 @@ def speculate(loop: Loop, scope: Scope) -> Block:
         raise Illegal("the loop has no branch")
     zeroes = [Assign(each, ex.number(0, each.dtype)) for each in masks.kept]
     straight = replace(loop, body=Block((*zeroes, *statements), tuple(masks.locals)))
+    if not masks.tests:
+        return Block((straight,))
     tests = [ex.predicate(ex.LESS, loop.start, loop.stop), *masks.tests]
     return Block((If(ex.all_of(tests), Block((straight,)), Block((loop,))),))
 
@@ -53,6 +55,9 @@ class _Masks:
         for statement in block:
             if isinstance(statement, If):
                 yield from self._branch(statement, taken, is_blind)
+            elif isinstance(statement, Assign) and statement.target.array in block.locals:
+                # Nothing outside the branch reads it.
+                yield replace(statement, value=self._eager(statement.value, taken is not None))
             else:
                 assert isinstance(statement, Assign)
                 yield self._assign(statement, taken, is_blind)
@@ -137,7 +142,8 @@ class _Masks:
 def _blend(mask: Expr, one: Expr, other: Expr, dtype: str | None) -> Expr:
     if dtype is None or dtype in dtypes.COMPLEX:
         raise Illegal("a branch picks between values that are no real numbers")
-    return Apply(BLEND, (mask, ex.cast(one, dtype), ex.cast(other, dtype)), dtype)
+    operation = EAGER[ex.SELECT] if dtype == "bool" else BLEND
+    return Apply(operation, (mask, ex.cast(one, dtype), ex.cast(other, dtype)), dtype)
 
 
 def _without_loads(value: Expr) -> Expr:

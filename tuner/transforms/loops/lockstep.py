@@ -1,0 +1,218 @@
+"""Running the `while` loops of several iterations side by side."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from tuner.analysis.accesses import may_trap
+from tuner.analysis.dependences import require_any_order
+from tuner.errors import Illegal
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Apply, Expr, Index, Load, as_index, index
+from tuner.ir.tree import Assign, Block, If, Loop, Scope, Statement, While
+from tuner.transforms.loops.jam import iteration
+from tuner.transforms.loops.sink import Sinker, is_uniform, strips
+
+
+def lockstep(loop: Loop, scope: Scope, size: int) -> Block:
+    """The iterations must be free to run in any order. A block of them takes its turns through a
+    `while` together, and a mask leaves out those that are done.
+
+        for i in 0:N:                       for each block:
+            local x                             for i in block: x[i] = 1; is_on[i] = f(x[i], a[i])
+            x = 1                   ->          while any of is_on:
+            while f(x, a[i]):                       for i in block:
+                x = g(x)                                if is_on[i]:
+                                                            x[i] = g(x[i]); is_on[i] = f(x[i], a[i])
+    """
+    require_any_order(loop, scope)
+    if size < 2 or not holds_while(loop):
+        raise Illegal("the loop holds no `while`, or a block has one iteration")
+    outer, first, rest = strips(loop, scope, size, is_full=True)
+    masking = _Masking(replace(loop, body=iteration(loop, index(loop.variable), scope)), scope)
+    masked = masking.masked_loop()
+    body = _InLanes(masked, scope, first, index(size), size, masking.turns).block(masked.body)
+    return Block((replace(outer, body=body), *filter(None, [rest])))
+
+
+def holds_while(statement: Statement) -> bool:
+    return any(isinstance(each, While) for each in statement.walk())
+
+
+def _is_set(mask: Load) -> Expr:
+    return ex.predicate(ex.UNEQUAL, mask, ex.number(0, mask.dtype))
+
+
+class _Masking:
+    """Leaves each `while` under no branch of the iteration's own, with a mask as its condition."""
+
+    def __init__(self, loop: Loop, scope: Scope) -> None:
+        self._loop, self._names = loop, scope.names
+        types = {scope.names.arrays[name].dtype for name in loop.arrays}
+        #: Masks as wide as the numbers fill a vector as those do.
+        self._dtype = "int32" if "float32" in types and "float64" not in types else "int64"
+        #: For the mask of each `while`, the number of turns that the block has taken through it.
+        self.turns: dict[str, Load] = {}
+
+    def masked_loop(self) -> Loop:
+        body = self._with_wide_flags(self._loop.body)
+        self._loop = replace(self._loop, body=body)
+        return replace(self._loop, body=self._block(body, None))
+
+    def _with_wide_flags(self, block: Block) -> Block:
+        """For the flags that will have an element for each iteration."""
+        block = replace(block, statements=tuple(map(self._with_wide_flags_inside, block)))
+        arrays = self._names.arrays
+        for name in block.locals if any(map(holds_while, block)) else ():
+            if arrays[name].dtype == "bool" and not arrays[name].shape:
+                wide = self._names.scalar(name, self._dtype)
+                block = _widened(block, name, wide)
+                block = replace(
+                    block, locals=tuple(wide.array if n == name else n for n in block.locals)
+                )
+        return block
+
+    def _with_wide_flags_inside(self, statement: Statement) -> Statement:
+        return statement.with_blocks(map(self._with_wide_flags, statement.blocks))
+
+    def _block(self, block: Block, mask: Load | None) -> Block:
+        """Its scalars start at zero, so that no lane computes with what was left in memory."""
+        scalars = (name for name in block.locals if not self._names.arrays[name].shape)
+        zeroes = [Load(name, (), self._names.arrays[name].dtype) for name in scalars]
+        statements: list[Statement] = [Assign(each, ex.number(0, each.dtype)) for each in zeroes]
+        own = list(block.locals)
+        if mask and not any(self._is_opened(each, mask) for each in block):
+            return Block((If(_is_set(mask), block),))
+        for is_opened, group in itertools.groupby(block, lambda s: self._is_opened(s, mask)):
+            if not is_opened:
+                run = tuple(group)
+                statements += [If(_is_set(mask), Block(run))] if mask else run
+                continue
+            for each in group:
+                opened = self._opened(each, block, mask)
+                statements += opened
+                own += opened.locals
+        return Block(tuple(statements), tuple(own))
+
+    def _is_opened(self, statement: Statement, mask: Load | None) -> bool:
+        if isinstance(statement, Loop):
+            is_safe = mask is None or not any(map(may_trap, statement.expressions))
+            return is_safe and is_uniform(statement, self._loop)
+        return statement.has_loops
+
+    def _opened(self, statement: Statement, around: Block, mask: Load | None) -> Block:
+        if isinstance(statement, Loop) or (mask is None and is_uniform(statement, self._loop)):
+            return Block((statement.with_blocks(self._block(b, mask) for b in statement.blocks),))
+        if isinstance(statement, While):
+            return self._while(statement, around, mask)
+        assert isinstance(statement, If)
+        then, otherwise = (self._names.scalar("is_on", self._dtype) for _ in range(2))
+        statements = self._set(then, statement.condition, mask)
+        parts = [self._block(statement.then, then)]
+        if statement.otherwise:
+            statements += self._set(otherwise, ex.predicate(ex.NOT, _is_set(then)), mask)
+            parts.append(self._block(statement.otherwise, otherwise))
+        own = (then.array, otherwise.array, *(name for part in parts for name in part.locals))
+        return Block((*statements, *(each for part in parts for each in part)), own)
+
+    def _set(self, new: Load, condition: Expr, mask: Load | None) -> list[Statement]:
+        holds = Assign(new, ex.cast(ex.cast(condition, "bool"), new.dtype))
+        if mask is None:
+            return [holds]
+        return [Assign(new, ex.number(0, new.dtype)), If(_is_set(mask), Block((holds,)))]
+
+    def _while(self, loop: While, around: Block, mask: Load | None) -> Block:
+        is_on = self._names.scalar("is_on", self._dtype)
+        self.turns[is_on.array] = turns = self._names.scalar("turns", dtypes.INDEX)
+        body = loop.body
+        if counter := _counter(loop, around, self._loop):
+            scalar, start, step = counter
+            shared = ex.cast(start + as_index(turns) * step, scalar.dtype)
+            *others, last = body
+            others = [each.replace_loads(scalar.array, lambda _: shared) for each in others]
+            body = replace(body, statements=(*others, last))
+        body = replace(body, statements=(*body, *self._set(is_on, loop.condition, None)))
+        rounds = While(is_on, self._block(body, is_on))
+        return Block((*self._set(is_on, loop.condition, mask), rounds), (is_on.array,))
+
+
+def _widened(block: Block, flag: str, wide: Load) -> Block:
+    def widened(statement: Statement) -> Statement:
+        if isinstance(statement, Assign) and statement.target.array == flag:
+            value = statement.value.replace_loads(flag, lambda _: _is_set(wide))
+            if statement.operator:
+                value = Apply(statement.operator, (_is_set(wide), value), "bool")
+            return Assign(wide, ex.cast(ex.cast(value, "bool"), wide.dtype))
+        inner = statement.with_blocks(_widened(each, flag, wide) for each in statement.blocks)
+        return inner.with_expressions(lambda e: e.replace_loads(flag, lambda _: _is_set(wide)))
+
+    return replace(block, statements=tuple(map(widened, block)))
+
+
+def _counter(loop: While, around: Block, lanes: Loop) -> tuple[Load, Index, int] | None:
+    """A scalar that is equal in all iterations that still take turns, its start and its step.
+
+    A `for` with a `break` has one. As a subscript, it keeps the loads of a block adjacent.
+    """
+    match loop.body.statements:
+        case (*others, If(goes_on, Block((Assign() as update,), ()), Block(()))):
+            if goes_on not in _conjuncts(loop.condition) or update.target.array in goes_on.arrays:
+                return None
+        case (*others, Assign() as update):
+            pass
+        case _:
+            return None
+    scalar, step = update.target, as_index(update.value)
+    if update.operator != ex.ADD or scalar.indices or scalar.dtype not in ("int32", "int64"):
+        return None
+    before = around.statements[: around.statements.index(loop)]
+    first = next((each for each in reversed(before) if scalar.array in each.writes), None)
+    if step.terms or not isinstance(first, Assign) or first.operator or may_trap(first.value):
+        return None
+    is_shared = lanes.variable not in first.variables and first.reads.isdisjoint(lanes.writes)
+    is_own = scalar.array in lanes.declared and not any(scalar.array in s.writes for s in others)
+    return (scalar, as_index(first.value), step.constant) if is_shared and is_own else None
+
+
+def _conjuncts(condition: Expr) -> Iterator[Expr]:
+    if isinstance(condition, Apply) and condition.operation == ex.AND:
+        for each in condition.arguments:
+            yield from _conjuncts(each)
+    else:
+        yield condition
+
+
+@dataclass(frozen=True)
+class _InLanes(Sinker):
+    turns: dict[str, Load] = field(default_factory=dict)
+    #: The first name of each mask that has become an array.
+    _masks: dict[str, str] = field(default_factory=dict)
+
+    def is_entered(self, statement: Statement) -> bool:
+        is_masked = isinstance(statement, While)
+        return is_masked or (statement.has_loops and super().is_entered(statement))
+
+    def expanded(self, name: str) -> str:
+        self._masks[new := super().expanded(name)] = name
+        return new
+
+    def entered(self, statement: Statement) -> Block:
+        if not isinstance(statement, While):
+            return super().entered(statement)
+        mask = statement.condition
+        assert isinstance(mask, Load)
+        turns, left = (
+            self.turns[self._masks[mask.array]],
+            self.scope.names.scalar("left", mask.dtype),
+        )
+        body = self.block(statement.body)
+        body = replace(
+            body, statements=(*body, Assign(turns, index(1), ex.ADD), *self._count(left, mask))
+        )
+        statements = (Assign(turns, index(0)), *self._count(left, mask), While(_is_set(left), body))
+        return Block(statements, (turns.array, left.array))
+
+    def _count(self, left: Load, mask: Load) -> tuple[Statement, ...]:
+        zero = Assign(left, ex.number(0, left.dtype))
+        return zero, self.in_lanes(Block((Assign(left, mask, ex.ADD),)))
