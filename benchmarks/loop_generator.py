@@ -157,6 +157,7 @@ class _Writer:
             kinds += [self.time_loop, self.while_loop] * (self.indent < 2)
             kinds += [self.stencils] * 2 * (self.indent < 2 and not self.with_numpy)
             kinds += [self.product, self.product, self.outer_update] * (not self.depth)
+            kinds += [self.factorisation] * 3 * (not self.depth)
             kinds += [self.slices, self.jumps, self.library] * 2 * self.with_numpy
         kind = self.rng.choice(kinds)
         self.features.add(kind.__name__)
@@ -298,6 +299,29 @@ class _Writer:
                 self.line(f"{held}[{i}, {j}] = 0.01 * {name}[{i}, {k}] * {name}[{k}, {j}]")
             with self.loop(bounds) as i, self.loop(bounds) as j:
                 self.write(name, f"{name}[{i}, {j}]", f"{held}[{i}, {j}]", "+=")
+
+    def factorisation(self):
+        """Each step updates the rows beyond it, or sums over the steps before it."""
+        rng, (name, other) = self.rng, self.rng.choices("aabc", k=2)
+        backwards = rng.random() < 0.2
+        with self.loop("N - 1, -1, -1" if backwards else "N") as k:
+            if rng.random() < 0.4:
+                self.line(f"{name}[{k}, {k}] = 0.5 * {name}[{k}, {k}] + 0.4")
+            with self.loop(rng.choice([f"{k} + 1, N", f"{k}, N", "N"][2 * backwards :])) as i:
+                if is_update := rng.random() < 0.5:
+                    self.line(f"s = 0.01 * {name}[{i}, {k}]")
+                    bounds = rng.choice([f"{k} + 1, N", f"{k}, N", f"{k} + 1, {i} + 1", "N"])
+                else:
+                    self.line("s = 0.25")
+                    bounds = f"{k} + 1, N" if backwards else k
+                with self.loop(bounds) as j:
+                    factor = f"{other}[{', '.join(rng.sample([k, j], 2))}]"
+                    total, own = (f"{name}[{i}, {j}]", "s")[:: 1 if is_update else -1]
+                    self.line(f"{total} += 0.05 * {own} * {factor}")
+                if not is_update or rng.random() < 0.3:
+                    self.write(name, f"{name}[{i}, {k}]", f"0.5 * {name}[{i}, {k}] + 0.3 * s")
+            if rng.random() < 0.2:
+                self.assignment()
 
     def recurrence(self):
         name = self.rng.choice("abc")

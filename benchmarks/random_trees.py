@@ -58,7 +58,7 @@ def any_step(rng, program):
         own += [["peel"], ["unroll"], ["fuse_ranges", rng.randint(2, 4)]]
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
-            own += [["cut_triangle", size] for size in (2, 3)]
+            own += [[name, size] for name in ("cut_triangle", "panels") for size in (2, 3)]
             own += [["lockstep", rng.choice([2, 3])]] * 8 * holds_while(loop)
         else:
             own += [["vectorise", rng.choice([2, 4, 8])], ["precompute", rng.choice([2, 3])]]
@@ -72,7 +72,6 @@ def any_step(rng, program):
             own += [["tile", rng.choice([2, 3])]]
             count = rng.randint(2, depth)
             own += [["interchange", rng.sample(range(count), count)]]
-            own += [["panels", rng.choice([2, 3])]]
             own += [["wavefront", rng.choice([2, 3]), rng.randint(0, 2)]]
         own += [["pack"]] * 3 * (depth == 3)
         if length > 1:

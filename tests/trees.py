@@ -84,9 +84,11 @@ def assert_matches_python(program, compiled, sizes):
             np.testing.assert_allclose(actual[name], value, tolerance, tolerance, err_msg=name)
 
 
-def first_candidate(function, **given):
-    """Once it has matched Python."""
-    sdfg = Space(tuner.to_sdfg(function, given), None, {}, exact=False).build(Point()).sdfg
+def first_candidate(function, size=None, /, **given):
+    """Once it has matched Python. It is planned as if every symbol had this `size`."""
+    sdfg = tuner.to_sdfg(function, given)
+    sizes = dict.fromkeys(sdfg.free_symbols, size) if size else {}
+    sdfg = Space(sdfg, None, sizes, exact=False).build(Point()).sdfg
     sdfg.name += f"_{uuid.uuid4().hex}"
     ours, theirs = copy.deepcopy(given), copy.deepcopy(given)
     got, wanted = check_calls(sdfg).compile()(**ours), function(**theirs)

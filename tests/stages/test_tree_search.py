@@ -86,7 +86,7 @@ def space_of(sdfg, **options):
     ("program", "expected"),
     [
         (gram, {"distribute", "pack"}),
-        (eliminate, {"panels", "cut_triangle", "pack"}),
+        (eliminate, {"panels", "pack"}),
         (distances, {"wavefront"}),
         (diffuse, {"skew", "vectorise"}),
         (sharpen, {"sweep", "vectorise"}),

@@ -123,6 +123,18 @@ def blocks_fusion(first: Loop, second: Loop, scope: Scope) -> str | None:
     return None
 
 
+def may_conflict(one: Statement, other: Statement, scope: Scope) -> bool:
+    """Whether one of two statements of a block may write an element that the other uses."""
+    both = Block((one, other))
+    return any(
+        may_meet(first, second, scope, both.writes, lambda a, b: "true")
+        for array in (one.writes & other.arrays) | (one.arrays & other.writes)
+        for first, second in _pairs(both, array)
+        if first.position[0] != second.position[0]
+        and (first.operator is None or first.operator != second.operator)
+    )
+
+
 def links_columns(
     run: Block, rows: Sequence[Loop], among: frozenset[str], scope: Scope
 ) -> str | None:

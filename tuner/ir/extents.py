@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Index, Load, as_index
+from tuner.ir.expressions import Apply, Expr, Index, Load, Variable, as_index
 from tuner.ir.tree import Assign, Block, Loop
 
 
@@ -15,9 +15,29 @@ def highest(value: Index, loops: Sequence[Loop]) -> Index | None:
         factor = value.factor(loop.variable)
         if factor is None:
             found = (highest(each, loops[: depth + 1]) for each in _without_extreme(value, loop))
-            return next((bound for bound in found if bound is not None), None)
+            bound = next((each for each in found if each is not None), None)
+            if bound is not None or (factor := _trend(value, loop.variable)) is None:
+                return bound
         value = value.substitute({loop.variable: loop.stop - 1 if factor > 0 else loop.start})
     return value
+
+
+def _trend(value: Expr, variable: str) -> int | None:
+    """1 if it never falls as the variable grows, -1 if it never rises, and 0 if it stays."""
+    trends: set[int | None] = {None}
+    match value:
+        case _ if variable not in value.variables:
+            return 0
+        case Variable():
+            return 1
+        case Index(terms):
+            pairs = ((_trend(term, variable), factor) for term, factor in terms)
+            trends = {trend and (trend if factor > 0 else -trend) for trend, factor in pairs}
+        case Apply(ex.MIN | ex.MAX, operands, "int64"):
+            trends = {_trend(each, variable) for each in operands}
+        case Apply(ex.DIVIDE, (dividend, Index((), divisor)), "int64") if divisor > 0:
+            return _trend(dividend, variable)
+    return (trends - {0}).pop() if len(trends - {0}) == 1 else None
 
 
 def _without_extreme(value: Index, loop: Loop) -> Iterator[Index]:

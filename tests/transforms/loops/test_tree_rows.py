@@ -1,10 +1,12 @@
 """Short rows become one long one, and divided counters become two loops."""
 
+import re
+
 import dace
 import numpy as np
 import pytest
 from jitting import differences
-from trees import M, N, lines, printed, rewritten, tree
+from trees import SIZES, M, N, assert_matches_python, lines, printed, rewritten, tree
 
 from tuner import Illegal, dace_quirks
 from tuner.api.parsing import parse_for_all
@@ -128,3 +130,43 @@ def test_one_component_is_filled_along_its_rows():
         line for line in first_candidate(filled, field(20), field(20, 30, 3)).splitlines()[:2]
     )
     assert "0:20" in outer and "0:30" in inner
+
+
+def test_the_components_of_a_force_become_scalars():
+    @dace.program
+    def pull(x: dace.float64[N, 3], force: dace.float64[N, 3]):
+        for i in range(N):
+            for j in range(N):
+                gap = x[j] - x[i]
+                force[i] += gap / (1 + np.dot(gap, gap))
+
+    draft = Space(pull.to_sdfg(), None, {"N": 500}, exact=False).build(Point())
+    assert "scalarise" in str(draft.steps) and "gap[" not in show(draft.tree.body)
+    assert_matches_python(pull, draft.sdfg.compile(), SIZES)
+
+
+def test_only_the_recurrence_of_a_block_of_columns_crosses_their_rows():
+    @dace.program
+    def heating(tau: dace.float64[N, M], flux: dace.float64[N, M], heat: dace.float64[N, M]):
+        for i in range(N):
+            for k in range(1, M):
+                flux[i, k] = flux[i, k - 1] / (2 + tau[i, k])
+            heat[i, :-1] = flux[i, 1:] - flux[i, :-1]
+
+    draft = Space(heating.to_sdfg(), None, {"N": 5000, "M": 60}, exact=False).build(Point())
+    text = show(draft.tree.body)
+    assert re.search(r"for \w+ in 0:8:\n +flux\[", text)
+    assert re.search(r"simd for \w+ in 0:M - 1:\n +heat\[", text)
+    assert_matches_python(heating, draft.sdfg.compile(), SIZES)
+
+
+def test_the_cells_of_one_colour_are_independent():
+    @dace.program
+    def red_black(u: dace.float64[N, M]):
+        for colour in range(2):
+            for i in range(1, N - 1):
+                for j in range(1, M - 1):
+                    if (i + j) % 2 == colour:
+                        u[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
+
+    assert "parallel for" in rewritten(red_black, ["parallelise", [0, 0, 0], 0])

@@ -173,23 +173,8 @@ def test_a_wavefront_keeps_each_row_behind_the_one_above():
 
 
 def test_an_elimination_becomes_panels_and_a_packed_product():
-    steps = (
-        ["panels", [0], 4],
-        ["cut_triangle", [0, 0, 1, 0, 0], 4],
-        ["distribute", [0, 0, 1], [1]],
-        ["pack", [0, 0, 2]],
-    )
-    assert "packed for i in 4 * k_block + 4:N:" in rewritten(eliminate, *steps)
-
-
-def test_panels_refuse_a_step_that_needs_a_later_row():
-    @dace.program
-    def from_below(a: f64[N + 1]):
-        for k in range(N):
-            for i in range(k, N):
-                a[i] += a[i + 1]
-
-    refuses(from_below, ["panels", [0], 4], "a later row of a")
+    steps = ["panels", [0], 4], ["pack", [0, 0, 1]]
+    assert "packed for k in 4 * k_block:4 * k_block + 4:" in rewritten(eliminate, *steps)
 
 
 @dace.program

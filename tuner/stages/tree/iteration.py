@@ -1,9 +1,9 @@
 """Choosing lanes for loops whose course depends on the data: `while` loops and searches."""
 
-from tuner.analysis.cost import CALL, stride
+from tuner.analysis.cost import CALL, operations, stride
 from tuner.analysis.dependences import carried
 from tuner.ir import paths
-from tuner.ir.tree import Loop, Path, While
+from tuner.ir.tree import Assign, Loop, Path, While
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.threads import WORTH_WAKING
 from tuner.transforms.loops.lockstep import holds_while
@@ -20,8 +20,16 @@ def run_in_lockstep(plan: Plan) -> None:
     for site in plan.sites():
         if _is_around_while(site) and plan.trial("lockstep", site.path, _LANES[0]):
             sizes = [size for size in _LANES if size <= site.count / 2]
-            if size := plan.choose("lockstep", [sizes[0], 0, *sizes[1:]], site):
+            options = [sizes[0], 0, *sizes[1:]] if _computes(site.loop) else [0, sizes[0]]
+            if size := plan.choose("lockstep", options, site):
                 plan.attempt("lockstep", site.path, size)
+
+
+def _computes(loop: Loop) -> bool:
+    """Whether its `while` does more than step a counter until a test holds."""
+    inside = (s for each in loop.walk() if isinstance(each, While) for s in each.walk())
+    assigns = (each for each in inside if isinstance(each, Assign) and each.target.dtype != "bool")
+    return any(operations(each.value) or (each.operator and each.value.arrays) for each in assigns)
 
 
 def _is_around_while(site: Site) -> bool:

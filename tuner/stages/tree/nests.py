@@ -18,8 +18,6 @@ IN_CACHE = 60_000
 _FEW_TERMS = 32
 #: A row up to this length fits a line of the cache.
 _COMPONENTS = 8
-#: A triangle with more rows is expected to gain from being cut.
-_LARGE_TRIANGLE = 200
 
 
 def order_by_stride(plan: Plan) -> None:
@@ -112,20 +110,19 @@ def tile_transposes(plan: Plan) -> None:
 
 
 def make_panels(plan: Plan) -> None:
-    """For an elimination, whose every step passes over more rows than the cache holds."""
+    """For a factorisation or a substitution, whose every step passes over a large matrix."""
     for site in plan.sites():
-        nest = site.loop.nest
-        if len(nest) < 2 or not nest[1].body.has_loops or site.count < 32:
+        step = site.work / max(1, site.count)
+        if site.count < 64 or step < IN_CACHE / 10 or not _holds_nests(site.loop):
             continue
-        is_triangle = site.loop.variable in nest[1].start.variables
-        if (
-            is_triangle
-            and carried(site.loop, site.scope).recurrences
-            and plan.trial("panels", site.path, 8)
-        ):
-            is_large = site.work / site.count > IN_CACHE
-            if size := plan.choose("panels", [32, 16, 8, 0] if is_large else [0, 8], site):
+        if carried(site.loop, site.scope).recurrences and plan.trial("panels", site.path, 32):
+            options = [32, 16, 64, 0] if step > IN_CACHE / 2 else [0, 32]
+            if size := plan.choose("panels", options, site):
                 plan.attempt("panels", site.path, size)
+
+
+def _holds_nests(loop: Loop) -> bool:
+    return any(isinstance(each, Loop) and each.body.has_loops for each in loop.body)
 
 
 def _by_target(site: Site) -> list[int]:
@@ -175,7 +172,6 @@ def _stride(site: Site, element: Load, loop: Loop) -> int | None:
 
 def cut_triangles(plan: Plan) -> None:
     """A recurrence over a triangle is mostly rectangles, which are parallel or even products."""
-    _expose_triangles(plan)
     for site in plan.sites():
         if site.count < 8 or not plan.trial("cut_triangle", site.path, 8):
             continue
@@ -185,30 +181,12 @@ def cut_triangles(plan: Plan) -> None:
         longest = max(inside.count(each) for each in site.loop.body if isinstance(each, Loop))
         if longest > 2 * site.count:
             options = [round(site.count), 0]
-        elif site.count > _LARGE_TRIANGLE:
+        elif site.count > 200:
             options = [64, 32, 128, 8, 0]
         else:
             options = [0, 8, 4] if site.count > 24 else [0]
         if size := plan.choose("triangle", options, site):
             plan.attempt("cut_triangle", site.path, size)
-
-
-def _expose_triangles(plan: Plan) -> None:
-    """In a row times a matrix, as in `l[i, :i] @ x[:i]`, the triangle is the inner of two loops."""
-    for site in plan.sites():
-        nest, around = site.loop.nest, site.scope.loops
-        if len(nest) != 2 or not around or site.loop not in around[-1].body:
-            continue
-        moves = [around[-1].variable in each.count.variables for each in nest]
-        outer = plan.site(site.path[:-2])
-        if moves == [False, True] and outer.count > _LARGE_TRIANGLE and site.count >= _SHOULD_PACK:
-            trial = plan.fork()
-            if (
-                carried(outer.loop, outer.scope).recurrences
-                and trial.attempt("interchange", site.path, [1, 0])
-                and trial.attempt("cut_triangle", outer.path, 8)
-            ):
-                plan.attempt("interchange", site.path, [1, 0])
 
 
 def pack_products(plan: Plan) -> None:

@@ -125,13 +125,7 @@ class _Masking:
     def _while(self, loop: While, around: Block, mask: Load | None) -> Block:
         is_on = self._names.scalar("is_on", self._dtype)
         self.turns[is_on.array] = turns = self._names.scalar("turns", dtypes.INDEX)
-        body = loop.body
-        if counter := _counter(loop, around, self._loop):
-            scalar, start, step = counter
-            shared = ex.cast(start + as_index(turns) * step, scalar.dtype)
-            *others, last = body
-            others = [each.replace_loads(scalar.array, lambda _: shared) for each in others]
-            body = replace(body, statements=(*others, last))
+        body = _with_shared_counters(loop, around, self._loop, as_index(turns))
         body = replace(body, statements=(*body, *self._set(is_on, loop.condition, None)))
         rounds = While(is_on, self._block(body, is_on))
         return Block((*self._set(is_on, loop.condition, mask), rounds), (is_on.array,))
@@ -150,29 +144,47 @@ def _widened(block: Block, flag: str, wide: Load) -> Block:
     return replace(block, statements=tuple(map(widened, block)))
 
 
-def _counter(loop: While, around: Block, lanes: Loop) -> tuple[Load, Index, int] | None:
-    """A scalar that is equal in all iterations that still take turns, its start and its step.
+def _with_shared_counters(loop: While, around: Block, lanes: Loop, turns: Index) -> Block:
+    """The body, in which a counter that is equal in all iterations is read as a sum of `turns`.
 
-    A `for` with a `break` has one. As a subscript, it keeps the loads of a block adjacent.
+    As a subscript, it then keeps the loads of a block adjacent.
     """
-    match loop.body.statements:
-        case (*others, If(goes_on, Block((Assign() as update,), ()), Block(()))):
-            if goes_on not in _conjuncts(loop.condition) or update.target.array in goes_on.arrays:
-                return None
-        case (*others, Assign() as update):
-            pass
-        case _:
-            return None
-    scalar, step = update.target, as_index(update.value)
-    if update.operator != ex.ADD or scalar.indices or scalar.dtype not in ("int32", "int64"):
-        return None
+    statements = list(loop.body)
+    for position, statement in enumerate(loop.body):
+        update = _increment(statement, loop)
+        if not update or sum(update.target.array in each.writes for each in loop.body) > 1:
+            continue
+        counter, step = update.target, as_index(update.value).constant
+        if (start := _shared_start(counter, loop, around, lanes)) is not None:
+            for other, each in enumerate(statements):
+                value = ex.cast(start + (turns + (other > position)) * step, counter.dtype)
+                statements[other] = each if other == position else _reading(each, counter, value)
+    return replace(loop.body, statements=tuple(statements))
+
+
+def _increment(statement: Statement, loop: While) -> Assign | None:
+    """Of a whole number by a constant, if every iteration that takes another turn has made it."""
+    match statement:
+        case If(goes_on, Block((update,), ()), Block(())) if statement is loop.body.statements[-1]:
+            if goes_on in _conjuncts(loop.condition) and goes_on.arrays.isdisjoint(update.writes):
+                statement = update  # As in a `for` with a `break`.
+    match statement:
+        case Assign(Load(_, (), "int32" | "int64"), value, ex.ADD) if not as_index(value).terms:
+            return statement
+    return None
+
+
+def _shared_start(counter: Load, loop: While, around: Block, lanes: Loop) -> Index | None:
     before = around.statements[: around.statements.index(loop)]
-    first = next((each for each in reversed(before) if scalar.array in each.writes), None)
-    if step.terms or not isinstance(first, Assign) or first.operator or may_trap(first.value):
+    first = next((each for each in reversed(before) if counter.array in each.writes), None)
+    if not isinstance(first, Assign) or first.operator or may_trap(first.value):
         return None
     is_shared = lanes.variable not in first.variables and first.reads.isdisjoint(lanes.writes)
-    is_own = scalar.array in lanes.declared and not any(scalar.array in s.writes for s in others)
-    return (scalar, as_index(first.value), step.constant) if is_shared and is_own else None
+    return as_index(first.value) if is_shared and counter.array in lanes.declared else None
+
+
+def _reading(statement: Statement, scalar: Load, value: Expr) -> Statement:
+    return statement.replace_loads(scalar.array, lambda _: value)
 
 
 def _conjuncts(condition: Expr) -> Iterator[Expr]:

@@ -1,39 +1,124 @@
-"""Several steps of an outer loop in one pass over the rows, as blocked factorisations do."""
+"""Blocking a factorisation, so that most of its sums become matrix products."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from tuner.analysis.dependences import reversed_by
-from tuner.analysis.polyhedra import Counters
+from tuner.analysis.dependences import may_conflict
 from tuner.errors import Illegal
 from tuner.ir import expressions as ex
-from tuner.ir.tree import Block, Loop, Scope, nested
+from tuner.ir.expressions import index
+from tuner.ir.tree import Assign, Block, Loop, Scope, Statement
+from tuner.transforms.loops.distribute import distribute
+from tuner.transforms.loops.jam import iteration
 from tuner.transforms.loops.sink import strips
+from tuner.transforms.loops.triangles import grows, rectangle_and_triangle
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """What a statement becomes. `before` is to run ahead of its panel, and `after` behind it."""
+
+    within: tuple[Statement, ...]
+    before: tuple[Statement, ...] = ()
+    after: tuple[Statement, ...] = ()
+    locals: tuple[str, ...] = ()
 
 
 def panels(loop: Loop, scope: Scope, size: int) -> Block:
-    """The first row may move down with the steps, and no step may need a later row of an earlier
-    step. The rows below a panel then take all its steps while they are in the cache.
+    """A panel is `size` steps of the loop. Their updates of the rows and columns beyond it wait
+    until it is done, and their sums over earlier panels come ahead of it, if the dependences allow.
 
-        for k in 0:N:                       for each panel k0:k1:
-            for i in k + 1:N:       ->          for k in k0:k1:
-                ...                                 for i in k + 1:k1: ...
-                                                for i in k1:N:
-                                                    for k in k0:k1: ...
+        for k in 0:N:                           for each panel k0:k1:
+            for i in k + 1:N:                       for k in k0:k1:
+                for j in k + 1:N:       ->              (as before, where i or j is up to k1)
+                    a[i, j] -= ...                  for k in k0:k1:
+                                                        for i, j in k1 + 1:N: a[i, j] -= ...
     """
-    if len(loop.nest) < 2 or size < 2:
-        raise Illegal("panels need two loops that hold only each other, and several steps")
-    rows, k = loop.nest[1], loop.variable
-    if rows.start.factor(k) not in (0, 1) or k in rows.stop.variables:
-        raise Illegal(f"the rows do not start one further down, or at one place, for each {k}")
-
-    def is_turned(one: Counters, other: Counters) -> str:
-        return f"{one[k]} < {other[k]} and {one[rows.variable]} > {other[rows.variable]}"
-
-    if array := reversed_by(loop, scope, is_turned):
-        raise Illegal(f"a step needs a later row of {array} from the step before")
+    if size < 2:
+        raise Illegal("a panel has several steps")
     outer, first, rest = strips(loop, scope, size, is_full=True)
-    steps = replace(loop, start=first, stop=first + size)
-    edge = rows.start.substitute({k: steps.stop - 1})
-    corner = [steps.around(replace(rows, stop=ex.least(edge, rows.stop)))] * (edge != rows.start)
-    below = nested([replace(rows, start=edge), steps], rows.body)
-    return Block((outer.around(*corner, *below), *filter(None, [rest])))
+    body = iteration(loop, index(loop.variable), scope)
+    steps = replace(loop, start=first, stop=first + size, body=body)
+    inside = scope.inside(outer).inside(steps)
+    parts = [_split(statement, steps, inside) for statement in body]
+    before, after = ({s for p in parts for s in getattr(p, side)} for side in ("before", "after"))
+    if not before and not after:
+        raise Illegal(f"no nest inside has sums whose range moves with {loop.variable}")
+    statements = [each for part in parts for each in (*part.before, *part.within, *part.after)]
+    ahead, statements = _moved_first(statements, before, inside)
+    behind, statements = _moved_first(statements[::-1], after, inside)
+    own = (*body.locals, *(name for part in parts for name in part.locals))
+    ordered = replace(steps, body=Block((*ahead, *statements[::-1], *behind[::-1]), own))
+    cuts = [*range(1, len(ahead) + 1), *range(len(ordered.body) - len(behind), len(ordered.body))]
+    panel = distribute(ordered, scope.inside(outer), cuts)
+    return Block((replace(outer, body=panel), *filter(None, [rest])))
+
+
+def _split(rows: Statement, steps: Loop, scope: Scope) -> _Parts:
+    """For a loop that holds a loop around a single sum."""
+    if isinstance(rows, Loop) and not any(bound.arrays for bound in rows.expressions):
+        for position, inner in enumerate(rows.body):
+            match inner:
+                case Loop(body=Block((Assign(target, _, ex.ADD),), ())):
+                    if _is_update(rows, inner, steps) and steps.variable not in target.variables:
+                        return _with_update_after(rows, position, steps, scope)
+                    is_sum = inner.variable not in target.variables
+                    if (
+                        is_sum
+                        and grows(inner, steps)
+                        and rows.variable not in inner.count.variables
+                    ):
+                        return _with_sum_before(rows, position, steps, scope)
+    return _Parts((rows,))
+
+
+def _is_update(rows: Loop, columns: Loop, steps: Loop) -> bool:
+    k = steps.variable
+    is_steady = all(k not in each.stop.variables for each in (rows, columns))
+    is_known = not any(bound.arrays for bound in columns.expressions)
+    moves = rows.start.factor(k) == 1 and columns.start.factor(k) in (0, 1)
+    return is_steady and is_known and moves
+
+
+def _with_update_after(rows: Loop, position: int, steps: Loop, scope: Scope) -> _Parts:
+    near, far = _at_the_edge(rows, steps)
+    far = replace(far, body=iteration(far, index(far.variable), scope))
+    statements = list(far.body)
+    columns = statements[position]
+    assert isinstance(columns, Loop)
+    if steps.variable in columns.start.variables:
+        statements[position : position + 1] = (_, columns) = _at_the_edge(columns, steps)
+    behind, statements = _moved_first(statements[::-1], {columns}, scope.inside(far))
+    far = replace(far, body=Block((*statements[::-1], *behind[::-1]), far.body.locals))
+    loops = distribute(far, scope, [len(statements)]) if statements else Block((far,))
+    *within, update = loops
+    return _Parts((near, *within), after=(update,), locals=loops.locals)
+
+
+def _at_the_edge(loop: Loop, steps: Loop) -> tuple[Loop, Loop]:
+    """The iterations that the panel's own steps may need, and those that are alike for all."""
+    edge = loop.start.substitute({steps.variable: steps.stop})
+    return replace(loop, stop=ex.least(loop.stop, edge)), replace(loop, start=edge)
+
+
+def _with_sum_before(rows: Loop, position: int, steps: Loop, scope: Scope) -> _Parts:
+    statements = list(rows.body)
+    terms = statements[position]
+    assert isinstance(terms, Loop)
+    halves = rectangle_and_triangle(terms, steps, scope.inside(rows))
+    statements[position : position + 1] = halves
+    ahead, statements = _moved_first(statements, {halves[0]}, scope.inside(rows))
+    rows = replace(rows, body=Block((*ahead, *statements), rows.body.locals))
+    first, second = loops = distribute(rows, scope, [len(ahead)])
+    return _Parts((second,), before=(first,), locals=loops.locals)
+
+
+def _moved_first(
+    statements: Sequence[Statement], wanted: set[Statement], scope: Scope
+) -> tuple[list[Statement], list[Statement]]:
+    """The wanted ones with all before them that they cannot pass, and the others."""
+    moved: list[Statement] = []
+    for statement in reversed(statements):
+        if statement in wanted or any(may_conflict(statement, each, scope) for each in moved):
+            moved.insert(0, statement)
+    return moved, [each for each in statements if each not in moved]

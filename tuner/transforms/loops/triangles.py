@@ -24,7 +24,8 @@ def cut_triangle(loop: Loop, scope: Scope, size: int) -> Block:
                                                         for k in i0:i: ...
                                                         x[i] /= l[i, i]
     """
-    found = [n for n, statement in enumerate(loop.body) if _is_triangle(statement, loop)]
+    slopes = (_GROWS_AT_END, _GROWS_AT_START, _SHRINKS_AT_START)
+    found = [n for n, statement in enumerate(loop.body) if _slopes(statement, loop) in slopes]
     if not found or size < 2:
         raise Illegal(f"no loop inside moves with {loop.variable}")
     if not loop.count.terms and loop.count.constant <= size:
@@ -34,35 +35,38 @@ def cut_triangle(loop: Loop, scope: Scope, size: int) -> Block:
     return Block((replace(outer, body=_cut(block, scope.inside(outer), found)),))
 
 
-def _is_triangle(inner: Statement, loop: Loop) -> bool:
-    if not isinstance(inner, Loop) or any(b.arrays & loop.writes for b in inner.expressions):
-        return False
-    return _slopes(inner, loop) in (_GROWS_AT_END, _GROWS_AT_START, _SHRINKS_AT_START)
+def grows(inner: Statement, loop: Loop) -> bool:
+    return _slopes(inner, loop) in (_GROWS_AT_END, _GROWS_AT_START)
+
+
+def rectangle_and_triangle(inner: Loop, block: Loop, scope: Scope) -> tuple[Loop, Loop]:
+    """Of a range that grows: what the first iteration of the block has, and then the rest."""
+    start, stop = (
+        each.substitute({block.variable: block.start}) for each in (inner.start, inner.stop)
+    )
+    if _slopes(inner, block) == _GROWS_AT_END:
+        return replace(inner, stop=stop), replace(inner, start=ex.greatest(inner.start, stop))
+    require_any_order(inner, scope)  # As in a back substitution, its end now comes first.
+    return replace(inner, start=start), replace(inner, stop=ex.least(inner.stop, start))
 
 
 def _slopes(inner: Statement, loop: Loop) -> tuple[int | None, ...]:
-    assert isinstance(inner, Loop)
+    if not isinstance(inner, Loop) or any(b.arrays & loop.writes for b in inner.expressions):
+        return ()
     return inner.start.factor(loop.variable), inner.stop.factor(loop.variable)
 
 
 def _cut(block: Loop, scope: Scope, triangles: list[int]) -> Block:
     """The first triangle if it grows, or else the last."""
-    name, body = block.variable, block.body.statements
-    grows = _slopes(body[triangles[0]], block) != _SHRINKS_AT_START
-    position = triangles[0 if grows else -1]
+    body = block.body.statements
+    position = triangles[0 if grows(body[triangles[0]], block) else -1]
     inner = body[position]
     assert isinstance(inner, Loop)
-    if _slopes(inner, block) == _GROWS_AT_START and grows:
-        # As in a back substitution. The rectangle is the end of the range, and comes first.
-        require_any_order(inner, scope.inside(block))
-        edge = inner.start.substitute({name: block.start})
-        halves = replace(inner, start=edge), replace(inner, stop=ex.least(inner.stop, edge))
-    elif grows:
-        edge = inner.stop.substitute({name: block.start})
-        halves = replace(inner, stop=edge), replace(inner, start=ex.greatest(inner.start, edge))
-    elif _slopes(inner, block) == _SHRINKS_AT_START:
-        edge = inner.start.substitute({name: block.stop - 1})
+    if not grows(inner, block):
+        edge = inner.start.substitute({block.variable: block.stop - 1})
         halves = replace(inner, stop=ex.least(inner.stop, edge)), replace(inner, start=edge)
+    elif position == triangles[0]:
+        halves = rectangle_and_triangle(inner, block, scope.inside(block))
     else:
         raise Illegal("the loops inside move in different ways")
     cut = replace(block.body, statements=(*body[:position], *halves, *body[position + 1 :]))
