@@ -10,6 +10,7 @@ from tuner.ir.paths import block_at, statement_at
 from tuner.ir.tree import Block, If, Loop, Path, Scope, Statement
 from tuner.stages.tree.nests import IN_CACHE
 from tuner.stages.tree.plan import Plan, Site
+from tuner.stages.tree.rows import unroll_all
 from tuner.stages.tree.runs import furthest_end
 from tuner.transforms.loops.columns import column_loops
 from tuner.transforms.loops.unroll import LONGEST
@@ -26,15 +27,7 @@ _WIDTHS, _FEW_FIELDS, _NARROWEST = ((1024, 2048, 256), (256, 512, 1024)), 4, 256
 
 def unroll_neighbours(plan: Plan) -> None:
     """The loop over cells or levels then runs in lanes, and sees which table reads it can hoist."""
-
-    def sites() -> Iterator[Site]:
-        return (site for site in plan.sites() if _is_over_neighbours(site))
-
-    if any(sites()) and plan.choose("neighbours unrolled", [True, False]):
-        for site in sites():
-            plan.attempt("unroll", site.path)
-        plan.attempt("scalarise", ())
-        plan.attempt("normalise", ())
+    unroll_all(plan, "neighbours unrolled", _is_over_neighbours)
 
 
 def _is_over_neighbours(site: Site) -> bool:

@@ -1,6 +1,6 @@
 """Giving innermost loops a length and subscripts that suit SIMD lanes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from tuner.ir.tree import Loop, Path
 from tuner.stages.tree.plan import Plan, Site
@@ -12,12 +12,13 @@ _COMPONENTS = 4
 
 def unroll_components(plan: Plan) -> None:
     """The few components of a position or a force become scalars of the loop around them."""
+    unroll_all(plan, "components unrolled", _is_over_components)
 
-    def sites() -> Iterator[Site]:
-        return (site for site in plan.sites() if _is_over_components(site))
 
-    if any(sites()) and plan.choose("components unrolled", [True, False]):
-        for site in sites():
+def unroll_all(plan: Plan, knob: str, is_wanted: Callable[[Site], bool]) -> None:
+    """One knob decides for all such loops. The small arrays that they fill become scalars."""
+    if any(map(is_wanted, plan.sites())) and plan.choose(knob, [True, False]):
+        for site in filter(is_wanted, plan.sites()):
             plan.attempt("unroll", site.path)
         plan.attempt("scalarise", ())
         plan.attempt("normalise", ())

@@ -5,7 +5,7 @@ from typing import Any
 
 from tuner.ir.printing import show
 from tuner.stages.tree import (
-    iteration,
+    data_dependent,
     kernels,
     lanes,
     meshes,
@@ -57,9 +57,9 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     lanes.peel_boundaries(plan)
     lanes.sink_loops(plan)
     nests.restore_rows(plan)
-    iteration.run_in_lockstep(plan)
+    data_dependent.run_in_lockstep(plan)
     if not plan.program.is_exact:
-        iteration.reduce_extremes(plan)
+        data_dependent.reduce_extremes(plan)
     nests.tile_transposes(plan)
     if may_approximate:
         _on_the_whole(plan, "complex parts", "split_complex", {True: (), False: None})
