@@ -27,11 +27,17 @@ def interleaved(programs, inputs, rounds=9, seconds=0, processes=3):
     """
     folders = {name: Path(each.sdfg.build_folder).resolve() for name, each in programs.items()}
     offsets = {n: a.ctypes.data % PAGE for n, a in inputs.items() if isinstance(a, np.ndarray)}
-    read = set.intersection(*(each.sdfg.read_and_write_sets()[0] for each in programs.values()))
+    read = set.intersection(*(_read(each.sdfg) for each in programs.values()))
     work = folders, inputs, offsets, read, rounds / processes, seconds / processes
     with FRESH.Pool(1, maxtasksperchild=1) as pool:
         samples = [pool.apply(_samples, work) for _ in range(processes)]
     return {name: statistics.median(ms for own in samples for ms in own[name]) for name in programs}
+
+
+def _read(sdfg):
+    """DaCe does not count it as reading when a program adds to an array."""
+    memlets = (edge.data for state in sdfg.states() for edge in state.edges())
+    return sdfg.read_and_write_sets()[0] | {each.data for each in memlets if each.wcr}
 
 
 def _samples(folders, inputs, offsets, read, rounds, seconds):

@@ -118,6 +118,33 @@ def test_a_loop_that_needs_the_steps_on_the_way_is_refused(program):
         tree(program, ["extremes", [1], 4])
 
 
+def test_each_copy_of_an_unrolled_statement_counts():
+    @dace.program
+    def longest_path(w: f64[N, 3], out: f64[1]):
+        for i in range(N):
+            path = 0.0
+            for k in range(3):
+                path += w[i, k]
+                out[0] = max(out[0], path)
+
+    with pytest.raises(Illegal, match="an earlier one's out"):
+        tree(longest_path, ["unroll", [0, 0, 1]], ["extremes", [0], 4])
+
+
+def test_a_target_that_no_iteration_gets_to_is_not_read():
+    @dace.program
+    def of_a_group(a: f64[N], label: dace.int64[N], best: f64[5]):
+        for i in range(N):
+            if label[i] == M:  # noqa: SIM102
+                if a[i] < best[M]:
+                    best[M] = a[i]
+
+    compiled, best = lowered(of_a_group, ["extremes", [0], 4]).compile(), np.full(5, 9.0)
+    for group in (2**40, 1):
+        compiled(a=np.arange(9.0), label=np.arange(9) % 2, best=best, N=9, M=group)
+    assert best.tolist() == [9, 1, 9, 9, 9]
+
+
 @dace.program
 def time_step(speed: f64[N, M], dt: f64[1]):
     for i in range(N):

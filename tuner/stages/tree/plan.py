@@ -2,7 +2,6 @@
 
 import functools
 import json
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -138,13 +137,13 @@ class Plan:
 
     def repeats(self, path: Path) -> int:
         """As in `Site`."""
-        around = (
-            (paths.statement_at(self.program, path[:n]), path[n]) for n in range(1, len(path), 2)
-        )
-        return math.prod(
-            self._sizes.holds(s.condition) is not bool(branch) if isinstance(s, If) else turns(s)
-            for s, branch in around
-        )
+        times = 1
+        for end in range(1, len(path), 2):
+            around, is_else = paths.statement_at(self.program, path[:end]), bool(path[end])
+            if isinstance(around, If) and self._sizes.holds(around.condition) is is_else:
+                return 0
+            times *= turns(around)
+        return times
 
     def choose(self, kind: str, options: Sequence[Any], site: Site | None = None) -> Any:
         """The first option is the expected best."""

@@ -10,6 +10,7 @@ from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, Load, as_index, index
 from tuner.ir.tree import Array, Assign, Block, If, Loop, Names, Scope, Statement, identity
 from tuner.transforms.loops.invariants import is_invariant
+from tuner.transforms.loops.jam import iteration
 from tuner.transforms.loops.sink import strips
 
 #: What `a if a < b else b` and its like pick.
@@ -22,7 +23,7 @@ _NO, _YES = (ex.number(each, dtypes.INDEX) for each in (0, 1))
 def extremes(loop: Loop, scope: Scope, size: int) -> Block:
     """Each block of iterations finds its own extreme by a reduction, and the program's statement
     then runs once with that. Nothing else in the loop may use the result, or need an earlier
-    iteration. Ties and NaN come out as before.
+    iteration. Ties and NaN come out as before, but a result of zero may have either sign.
 
         for i in 0:N:                       for each block:
             if a[i] < least:                    for i in block: own min= a[i]
@@ -33,6 +34,7 @@ def extremes(loop: Loop, scope: Scope, size: int) -> Block:
     """
     if loop.body.has_loops or size < 2:
         raise Illegal("only an innermost loop is split, into blocks of several iterations")
+    loop = replace(loop, body=iteration(loop, index(loop.variable), scope))
     outer, first, _ = strips(loop, scope, size, is_full=False)
     block = replace(loop, start=first, stop=ex.least(first + size, loop.stop))
     found = {each.statement: each for each in _found(loop.body, block, size, scope.names)}
@@ -148,7 +150,9 @@ class _Search(_Extreme):
 
     def hand_in(self) -> Iterator[Statement]:
         notes = (s.substitute({self._block.variable: as_index(self._at)}) for s in self._notes)
-        wins = ex.predicate(_BEATS[self._operator], self._own, self._best)
+        # If no iteration got to the statement, the element may not even exist.
+        rivals = self._worst, self._best
+        wins = ex.all_of(ex.predicate(_BEATS[self._operator], self._own, each) for each in rivals)
         yield If(wins, Block((Assign(self._best, self._own), *notes)))
 
 
@@ -288,7 +292,11 @@ def _picked(test: Apply, one: Expr, other: Expr) -> str | None:
 
 
 def _require_alone(loop: Loop, scope: Scope, found: dict[Statement, _Extreme]) -> None:
-    """Each target is looked at as that of a reduction, with an operator that no other has."""
+    """Nothing else may use a target, not even another extreme.
+
+    The analysis can tell that of a reduction. So it is shown a loop in which each target is reduced
+    into with a made-up operator of its own.
+    """
     marks = {
         statement: [Assign(t, index(0), f"{number} {n}") for n, t in enumerate(each.targets)]
         for number, (statement, each) in enumerate(found.items())

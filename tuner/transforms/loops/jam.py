@@ -1,5 +1,6 @@
 """Unroll-and-jam: several iterations of an outer loop share one pass through the loops inside."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -61,11 +62,14 @@ def wavefront(loop: Loop, scope: Scope, rows: int, lag: int) -> Block:
 
 
 def iteration(loop: Loop, at: Index, scope: Scope) -> Block:
-    """The body for one iteration, with temporaries of its own. One may give another's size."""
+    """The body for one iteration, with temporaries of its own. One may give another's size.
+
+    Each of its statements is a new object, so that it can be told from its copies.
+    """
     successors: dict[str, str] = {}
 
     def with_own_locals(block: Block) -> Block:
-        statements = [s.with_blocks(map(with_own_locals, s.blocks)) for s in block]
+        statements = [copy.copy(s).with_blocks(map(with_own_locals, s.blocks)) for s in block]
         new = [scope.names.declare(name, scope.names.arrays[name]) for name in block.locals]
         for old, name in zip(block.locals, new, strict=True):
             successors[old] = name
@@ -95,4 +99,4 @@ def _zipped(block: Block, copies: Sequence[Block], loop: Loop) -> Block:
             statements.append(statement.with_blocks(_zipped(b, rest, loop) for b, *rest in inner))
         else:
             statements += versions
-    return Block(tuple(statements), tuple(name for copy in copies for name in copy.locals))
+    return Block(tuple(statements), tuple(name for each in copies for name in each.locals))

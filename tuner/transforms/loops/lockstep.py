@@ -157,7 +157,8 @@ def _with_shared_counters(loop: While, around: Block, lanes: Loop, turns: Index)
         counter, step = update.target, as_index(update.value).constant
         if (start := _shared_start(counter, loop, around, lanes)) is not None:
             for other, each in enumerate(statements):
-                value = ex.cast(start + (turns + (other > position)) * step, counter.dtype)
+                increments = turns + 1 if other > position else turns
+                value = ex.cast(start + increments * step, counter.dtype)
                 statements[other] = each if other == position else _reading(each, counter, value)
     return replace(loop.body, statements=tuple(statements))
 
@@ -197,16 +198,17 @@ def _conjuncts(condition: Expr) -> Iterator[Expr]:
 
 @dataclass(frozen=True)
 class _InLanes(Sinker):
+    #: As in `_Masking`. A mask keeps its entry when it becomes an array.
     turns: dict[str, Load] = field(default_factory=dict)
-    #: The first name of each mask that has become an array.
-    _masks: dict[str, str] = field(default_factory=dict)
 
     def is_entered(self, statement: Statement) -> bool:
         is_masked = isinstance(statement, While)
         return is_masked or (statement.has_loops and super().is_entered(statement))
 
     def expanded(self, name: str) -> str:
-        self._masks[new := super().expanded(name)] = name
+        new = super().expanded(name)
+        if name in self.turns:
+            self.turns[new] = self.turns[name]
         return new
 
     def entered(self, statement: Statement) -> Block:
@@ -215,7 +217,7 @@ class _InLanes(Sinker):
         mask = statement.condition
         assert isinstance(mask, Load)
         turns, left = (
-            self.turns[self._masks[mask.array]],
+            self.turns[mask.array],
             self.scope.names.scalar("left", mask.dtype),
         )
         body = self.block(statement.body)

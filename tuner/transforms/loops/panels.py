@@ -1,5 +1,6 @@
 """Blocking a factorisation, so that most of its sums become matrix products."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -41,16 +42,18 @@ def panels(loop: Loop, scope: Scope, size: int) -> Block:
     steps = replace(loop, start=first, stop=first + size, body=body)
     inside = scope.inside(outer).inside(steps)
     parts = [_split(statement, steps, inside) for statement in body]
-    before, after = ({s for p in parts for s in getattr(p, side)} for side in ("before", "after"))
+    before = {each for part in parts for each in part.before}
+    after = {each for part in parts for each in part.after}
     if not before and not after:
         raise Illegal(f"no nest inside has sums whose range moves with {loop.variable}")
     statements = [each for part in parts for each in (*part.before, *part.within, *part.after)]
     ahead, statements = _moved_first(statements, before, inside)
-    behind, statements = _moved_first(statements[::-1], after, inside)
+    statements, behind = _moved_last(statements, after, inside)
     own = (*body.locals, *(name for part in parts for name in part.locals))
-    ordered = replace(steps, body=Block((*ahead, *statements[::-1], *behind[::-1]), own))
-    cuts = [*range(1, len(ahead) + 1), *range(len(ordered.body) - len(behind), len(ordered.body))]
-    panel = distribute(ordered, scope.inside(outer), cuts)
+    # Each statement that has moved gets a loop over the steps to itself.
+    lengths = [1] * len(ahead) + [len(statements)] + [1] * len(behind)
+    ordered = replace(steps, body=Block((*ahead, *statements, *behind), own))
+    panel = distribute(ordered, scope.inside(outer), list(itertools.accumulate(lengths[:-1])))
     return Block((replace(outer, body=panel), *filter(None, [rest])))
 
 
@@ -87,9 +90,10 @@ def _with_update_after(rows: Loop, position: int, steps: Loop, scope: Scope) -> 
     columns = statements[position]
     assert isinstance(columns, Loop)
     if steps.variable in columns.start.variables:
-        statements[position : position + 1] = (_, columns) = _at_the_edge(columns, steps)
-    behind, statements = _moved_first(statements[::-1], {columns}, scope.inside(far))
-    far = replace(far, body=Block((*statements[::-1], *behind[::-1]), far.body.locals))
+        in_the_panel, columns = _at_the_edge(columns, steps)
+        statements[position : position + 1] = in_the_panel, columns
+    statements, behind = _moved_last(statements, {columns}, scope.inside(far))
+    far = replace(far, body=Block((*statements, *behind), far.body.locals))
     loops = distribute(far, scope, [len(statements)]) if statements else Block((far,))
     *within, update = loops
     return _Parts((near, *within), after=(update,), locals=loops.locals)
@@ -122,3 +126,11 @@ def _moved_first(
         if statement in wanted or any(may_conflict(statement, each, scope) for each in moved):
             moved.insert(0, statement)
     return moved, [each for each in statements if each not in moved]
+
+
+def _moved_last(
+    statements: Sequence[Statement], wanted: set[Statement], scope: Scope
+) -> tuple[list[Statement], list[Statement]]:
+    """The others, and the wanted ones with all after them that they cannot pass."""
+    moved, others = _moved_first(statements[::-1], wanted, scope)
+    return others[::-1], moved[::-1]
