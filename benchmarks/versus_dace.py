@@ -1,8 +1,8 @@
 """`tune` against the fastest correct one of DaCe's own pipelines.
 
 Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs both suites, the
-unseen and the published programs, and writes reports/versus_dace.json after each.
-With names, it replaces only their rows. The suite's patterns are merged into
+solvers, the unseen and the published programs, and writes reports/versus_dace.json after
+each. With names, it replaces only their rows. The suite's patterns are merged into
 reports/suite_patterns.json, for benchmarks/library.py.
 """
 
@@ -17,6 +17,7 @@ import warnings
 import dace
 import numpy as np
 import published
+import solvers
 import unseen
 import wide_workloads
 import workloads
@@ -34,6 +35,7 @@ CPU = dace.DeviceType.CPU
 SETS = {
     "suite": workloads.WORKLOADS,
     "wide": wide_workloads.WORKLOADS,
+    "solvers": solvers.WORKLOADS,
     "unseen": unseen.WORKLOADS,
     "published": published.WORKLOADS,
 }
