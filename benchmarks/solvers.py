@@ -43,12 +43,12 @@ def time_step_limit(wind: f64[N, M], depth: f64[N, M], dt: f64[1]):
 
 
 @dace.program
-def relaxation(u: f64[N, M], new: f64[N, M], change: f64[1]):
+def relaxation(u: f64[N, M], smooth: f64[N, M], change: f64[1]):
     largest = 0.0
     for i in range(1, N - 1):
         for j in range(1, M - 1):
-            new[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
-            largest = max(largest, abs(new[i, j] - u[i, j]))
+            smooth[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])
+            largest = max(largest, abs(smooth[i, j] - u[i, j]))
     change[0] = largest
 
 
