@@ -78,12 +78,12 @@ class _Masking:
 
     def _block(self, block: Block, mask: Load | None) -> Block:
         """Its scalars start at zero, so that no lane computes with what was left in memory."""
+        if mask and not any(self._is_opened(each, mask) for each in block):
+            return Block((If(_is_set(mask), block),))
         scalars = (name for name in block.locals if not self._names.arrays[name].shape)
         zeroes = [Load(name, (), self._names.arrays[name].dtype) for name in scalars]
         statements: list[Statement] = [Assign(each, ex.number(0, each.dtype)) for each in zeroes]
         own = list(block.locals)
-        if mask and not any(self._is_opened(each, mask) for each in block):
-            return Block((If(_is_set(mask), block),))
         for is_opened, group in itertools.groupby(block, lambda s: self._is_opened(s, mask)):
             if not is_opened:
                 run = tuple(group)
@@ -216,10 +216,7 @@ class _InLanes(Sinker):
             return super().entered(statement)
         mask = statement.condition
         assert isinstance(mask, Load)
-        turns, left = (
-            self.turns[mask.array],
-            self.scope.names.scalar("left", mask.dtype),
-        )
+        turns, left = self.turns[mask.array], self.scope.names.scalar("left", mask.dtype)
         body = self.block(statement.body)
         body = replace(
             body, statements=(*body, Assign(turns, index(1), ex.ADD), *self._count(left, mask))
