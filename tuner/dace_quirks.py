@@ -262,15 +262,6 @@ def make_loadable(sdfg: SDFG) -> None:
             memlet.volume, memlet.dynamic = 0, True
 
 
-def drop_unused_symbols(sdfg: SDFG) -> None:
-    """DaCe's passes leave symbols mapped into nested SDFGs, and its validation warns of them."""
-    for inner in reversed(list(sdfg.all_sdfgs_recursive())[1:]):
-        shapes = {str(symbol) for desc in inner.arrays.values() for symbol in desc.free_symbols}
-        mapping = inner.parent_nsdfg_node.symbol_mapping
-        for name in mapping.keys() - shapes - inner.used_symbols(all_symbols=False):
-            del mapping[name]
-
-
 def _is_open_sum(count: Any) -> bool:
     return isinstance(count, sympy.Basic) and count.has(sympy.Sum, sympy.Piecewise)
 

@@ -1,5 +1,7 @@
 """The gain in a report rests on more timings than its confirmation needed."""
 
+from dataclasses import replace
+
 import dace
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from tuner.apply.confirm import RecordedProgram
 from tuner.engine import floor
 from tuner.engine.scheduler import TaskScheduler
 from tuner.engine.selection import WinnerSelector
+from tuner.measure.measurer import Measurer
 from tuner.outcome import Outcome
 from tuner.stages.stages import Space
 from tuner.transforms.graph import dace_pipelines, storage
@@ -35,12 +38,31 @@ def tuned(monkeypatch, one_thread):
     return lambda **options: tune(sleeping(scale.to_sdfg(), 20_000), inputs, **options)
 
 
-def test_the_reported_gain_takes_in_further_processes(tuned, monkeypatch):
-    add, seen = Comparison.add_process, []
-    monkeypatch.setattr(Comparison, "add_process", lambda c, e: seen.append(c) or add(c, e))
+@pytest.mark.parametrize(
+    ("gains", "reported"),
+    [
+        ([40, 40, 40, 41, 41, 41], 41),
+        ([28, 28, 28, 28, 40, 40, 40], 40),
+        ([28, 28, 28, *[40, 28, 40] * 3], 40),
+    ],
+    ids=["steady", "slow at first", "never steady"],
+)
+def test_the_reported_gain_takes_in_processes_until_three_agree(
+    gains, reported, tuned, monkeypatch
+):
+    def with_the_next_gain(measurer, requests, effort, stage):
+        for subject, found in measure(measurer, requests, effort, stage):
+            if stage.startswith("confirm") and found:
+                own, theirs = (1.0,) * effort.rounds, (left.pop(0),) * effort.rounds
+                found = {
+                    n: replace(o, samples_ms=own, baseline_ms=theirs) for n, o in found.items()
+                }
+            yield subject, found
+
+    measure, left = Measurer.measure, list(gains)
+    monkeypatch.setattr(Measurer, "measure", with_the_next_gain)
     summary = tuned().report.data["summary"]
-    assert len(seen[-1].medians) == 6 and len(seen[-1].ratios) == 3 * 3 + 3 * 15
-    assert summary["speedup"] == pytest.approx(1 / np.median(seen[-1].ratios))
+    assert left == [] and summary["speedup"] == pytest.approx(reported)
     assert summary["over_dace"]["speedup"] == 1
 
 

@@ -210,6 +210,43 @@ def test_a_guarded_result_with_views_in_loops_loads_and_compiles_without_warning
         np.testing.assert_allclose(B, expected)
 
 
+@pytest.mark.slow
+def test_a_reshape_whose_size_dace_cannot_prove_compiles_without_warnings():
+    @dace.program
+    def folded(a: dace.float64[N, 6], b: dace.float64[M, 3]):
+        rows = np.reshape(a, (M, 3))
+        b[:] = rows + 1
+        rows[:] = b * 2
+
+    original = folded.to_sdfg()
+    with pytest.warns(UserWarning, match="Dimensionality mismatch"):
+        original.validate()
+    protect(tuned := copy.deepcopy(original), original)
+    program = reloaded_and_compiled(tuned)
+    a, b = np.arange(12.0).reshape(2, 6).copy(), np.zeros((4, 3))
+    program(a=a, b=b, N=2, M=4)
+    assert b.ravel().tolist() == [*range(1, 13)] and a.ravel().tolist() == [*range(2, 26, 2)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [M, 100_000])
+def test_a_row_that_may_not_fit_on_the_stack_compiles_without_warnings(length):
+    @dace.program
+    def reversed_rows(a: dace.float64[N, length], b: dace.float64[N, length]):
+        for i in dace.map[0:N]:
+            row = a[i] * 2
+            for j in range(length):
+                b[i, j] = row[length - 1 - j]
+
+    original = reversed_rows.to_sdfg()
+    with pytest.warns(UserWarning, match="allocated on the heap"):
+        original.generate_code()
+    protect(tuned := copy.deepcopy(original), original)
+    a = np.random.default_rng(0).random((3, 100_000))
+    reloaded_and_compiled(tuned)(a=a, b=(b := np.zeros_like(a)), N=3, M=100_000)
+    np.testing.assert_array_equal(b, 2 * a[:, ::-1])
+
+
 def test_a_result_loads_although_dace_could_not_sum_up_how_often_a_state_runs():
     @dace.program
     def halving(a: dace.float64[2**N]):

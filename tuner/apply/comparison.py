@@ -11,6 +11,9 @@ from tuner.measure.requests import Request
 from tuner.outcome import Outcome
 from tuner.search import significance
 
+#: A process agrees with the others if its gain is within this factor of theirs.
+_AGREEMENT = 1.15
+
 
 @dataclass(frozen=True)
 class Rival:
@@ -70,6 +73,7 @@ class Comparison:
         self.to_rival: list[float] = []
         #: The median of each process's `ratios`.
         self.medians: list[float] = []
+        self._medians_to_rival: list[float] = []
         self._unsafe: Rival | None = None
         self._to_unsafe: list[float] = []
 
@@ -90,11 +94,22 @@ class Comparison:
             untouched = self._untouched_ms
             new = [ms / untouched for ms in own.samples_ms] if untouched else own.ratios
             self.ratios += new
-            for rival, ratios in ((self._rival, self.to_rival), (self._unsafe, self._to_unsafe)):
-                theirs = found[rival.key].samples_ms if rival else ()
-                ratios.extend(a / b for a, b in zip(own.samples_ms, theirs, strict=False))
             self.medians.append(statistics.median(new))
+            if self._rival and (new := _paired(own, found[self._rival.key])):
+                self.to_rival += new
+                self._medians_to_rival.append(statistics.median(new))
+            if self._unsafe:
+                self._to_unsafe += _paired(own, found[self._unsafe.key])
         return own
+
+    def agrees_in_last(self, processes: int) -> bool:
+        """Whether each of them saw about the gain over DaCe that all rounds together give.
+
+        Other machines on the same processor can take its last cache for seconds, and no load shows.
+        """
+        medians = self._medians_to_rival or self.medians
+        overall = statistics.median(self.to_rival or self.ratios)
+        return all(1 / _AGREEMENT < each / overall < _AGREEMENT for each in medians[-processes:])
 
     @property
     def lead(self) -> Lead | None:
@@ -106,6 +121,10 @@ class Comparison:
         if (lead := self.lead) and self._unsafe and self._to_unsafe:
             lead = min(lead, Lead.of(self._unsafe.name, self._to_unsafe), key=lambda e: e.speedup)
         return Verdict(None, *_speedup(self.ratios), lead, self)
+
+
+def _paired(own: Outcome, other: Outcome) -> list[float]:
+    return [a / b for a, b in zip(own.samples_ms, other.samples_ms, strict=False)]
 
 
 def _speedup(ratios: list[float]) -> tuple[float, tuple[float, float]]:

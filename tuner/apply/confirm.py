@@ -181,10 +181,13 @@ class RecordedProgram:
         return timings.verdict
 
     def time_further(self, timings: Comparison, has_time: Callable[[], bool]) -> Verdict:
-        """For the figures of a report. The rounds that prove a gain are too few to size it."""
+        """For the figures of a report. The rounds that prove a gain are too few to size it.
+
+        While the last processes disagree with the rest, up to three times as many are run.
+        """
         rounds = min(_FURTHER_ROUNDS, int(_FURTHER_MS / self.running_ms))
-        for _ in range(_PROCESSES if rounds else 0):
-            if not has_time():
+        for done in range(3 * _PROCESSES if rounds else 0):
+            if not has_time() or (done >= _PROCESSES and timings.agrees_in_last(_PROCESSES)):
                 break
             if not (own := timings.add_process(self._effort(rounds))).ok:
                 return _failed(own)

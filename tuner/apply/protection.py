@@ -17,6 +17,7 @@ from dace.properties import CodeBlock
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, ReturnBlock
 
 from tuner import dace_quirks, signature
+from tuner.apply.warning_causes import remove_warning_causes
 from tuner.cutouts.hosting import is_scheduled
 from tuner.cutouts.nesting import call_copy
 from tuner.cutouts.regions import Region
@@ -56,7 +57,7 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     """
     allow_negative_sizes(sdfg)
     dace_quirks.make_loadable(sdfg)
-    dace_quirks.drop_unused_symbols(sdfg)
+    remove_warning_causes(sdfg)
     keep_atomics_out(sdfg)
     written = written_arguments(original)
     known = dace_quirks.argument_symbols(original) | original.constants.keys()
@@ -176,6 +177,7 @@ def _call_untouched(state: SDFGState, original: SDFG) -> None:
     inner = dace_quirks.clone(original)
     inner.name, inner.logical_groups = f"{original.name}_untouched", []
     dace_quirks.make_loadable(inner)
+    remove_warning_causes(inner)
     for name, desc in inner.arrays.items():
         # Both branches must see what an earlier call left in the program's own lasting data.
         outer = state.sdfg.arrays.get(name)
