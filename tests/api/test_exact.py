@@ -183,3 +183,29 @@ def test_bits_that_depend_on_the_threads_alone_get_the_usual_tolerance(monkeypat
     with open_run(job) as run:
         request = Request(run.program.subject, {"serial": serial})
         assert run.context.measurer.check(request)["serial"].ok
+
+
+@dace.program
+def ring(x: f64[N], steps: dace.int64):
+    """Lorenz's model of 1996, in which a change in a last digit doubles every few steps."""
+    for _ in range(steps):
+        advection = (x[3:] - x[:-3]) * x[1:-2]
+        tendency = advection - x[2:-1] + 8.0
+        x[2:-1] += 0.01 * tendency
+        x[:2] = x[-3:-1]
+        x[-1] = x[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("steps", "is_chaotic"), [(20, False), (1500, True)])
+def test_a_chaotic_program_is_tuned_with_every_rounding_kept(steps, is_chaotic, one_thread):
+    inputs = {"x": np.random.default_rng(0).uniform(-4, 8, 400), "steps": steps}
+    result = tune(ring, inputs, budget=900, candidates=12)
+    data, sizes = result.report.data, {"N": 400}
+    used = {step["transform"] for step in flattened(data["confirmed"])}
+    assert used - {"dace_pipeline", "pin_atomics"} and data["summary"]["candidates"] <= 12
+    assert ("keep_rounding" in used) == is_chaotic
+    assert ("amplifies rounding errors" in str(result.report)) == is_chaotic
+    assert [entry["exact"] for entry in data["patterns"]] == [is_chaotic]
+    expected, found = (outputs(compiled(g), inputs | sizes) for g in (ring.to_sdfg(), result.sdfg))
+    np.testing.assert_allclose(found["x"], expected["x"], rtol=1e-9)

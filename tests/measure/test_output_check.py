@@ -10,7 +10,7 @@ from tuner.apply.confirm import RecordedProgram
 from tuner.engine import inputs
 from tuner.measure.batch import Effort
 from tuner.measure.measurer import open_measurer
-from tuner.measure.outputs import TOLERANCES, Expectation
+from tuner.measure.outputs import TOLERANCES, Expectation, shows_chaos
 from tuner.measure.requests import Request, Subject
 
 pytestmark = pytest.mark.slow
@@ -117,3 +117,14 @@ def test_a_report_quotes_no_data():
     report = CodeTuner(scale.to_sdfg(), given, {"wrong": "y = 3 * x;"}).optimize()
     text = report.path.read_text()
     assert "200 of 200 elements differ" in text and "0.2469" not in text and "0.3703" not in text
+
+
+def test_only_a_mismatch_like_the_originals_own_error_shows_chaos():
+    values = np.linspace(1, 2, 100)
+
+    def shows(own_error, error):
+        expectation = Expectation(values, 0 * values, TOLERANCES, precise=values + own_error)
+        return shows_chaos(expectation.mismatch(values - error))
+
+    assert shows(0.01, 0.1)
+    assert not shows(1e-7, 0.1) and not shows(1e-10, 1e-8)

@@ -44,7 +44,7 @@ def _drop_ranges_of_reshapes(sdfg: SDFG) -> None:
 
 
 def _name_the_heap(sdfg: SDFG) -> None:
-    """A temporary inside a map is meant for the stack. DaCe puts it on the heap if it may not fit."""
+    """DaCe wants a map's temporaries on the stack, and warns of those that may not fit there."""
     resolved = dace_quirks.with_schedules(sdfg)
     for own, twin in zip(sdfg.all_sdfgs_recursive(), resolved.all_sdfgs_recursive(), strict=True):
         on_host = {

@@ -98,6 +98,11 @@ class StagedRun:
     def patterns(self) -> list[Pattern]:
         return self._staged.patterns(self._allowed)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether those patterns are of candidates that keep every rounding."""
+        return all(task.space.is_exact for task in self._staged.tasks)
+
     def _search_all(self) -> None:
         untouched = self._untouched
         has_tree = self._prefers_tree and self._lift(untouched)
@@ -115,18 +120,34 @@ class StagedRun:
         if is_short and untouched.leaderboard.leader.cost < untouched.checkpoint:
             self._selector.settle(untouched)
         whole = self._last = self._prepared()
-        if whole is not untouched:
-            has_tree = has_tree and self._lift(whole)
-        if has_tree:
-            is_huge = partition.is_huge(whole.program.sdfg)
-            self._search_tree(whole, _FOR_THE_TREE if is_huge else 1)
-        elif not self._is_large:
-            self._run.search(whole)
+        self._search_whole(whole, has_tree)
+        if whole.needs_exactness:
+            whole = self._last = self._exact_twin(whole)
+            self._search_whole(whole, has_tree)
         self._selector.settle(whole)
         if not self._selector.has_own_result and not self._pins:
             self._selector.settle(untouched)
         if self._is_large:
             self._search_motifs(whole)
+
+    def _search_whole(self, whole: WholeProgram, has_tree: bool) -> None:
+        if has_tree and (whole is self._untouched or self._lift(whole)):
+            is_huge = partition.is_huge(whole.program.sdfg)
+            self._search_tree(whole, _FOR_THE_TREE if is_huge else 1)
+        elif not self._is_large:
+            self._run.search(whole)
+
+    def _exact_twin(self, whole: WholeProgram) -> WholeProgram:
+        """The same program for the rest of the search, whose candidates keep every rounding."""
+        self._run.context.notes.append(
+            "the program amplifies rounding errors, so the search went on with candidates that "
+            "keep every rounding"
+        )
+        rules = replace(self._search.rules, exact=True)
+        self._search = replace(self._search, rules=rules, limit=whole.task.room + 1)
+        twin = self._whole(whole.program, whole.base)
+        twin.pace = whole.pace
+        return twin
 
     @property
     def _are_pipelines_out_of_reach(self) -> bool:

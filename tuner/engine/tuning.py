@@ -80,13 +80,15 @@ def carry_out(
             run.scheduler.stop_because("interrupted: this is the best program confirmed until then")
         inputs = {"inputs": several_inputs.described(runs, verdicts)} if further else {}
         data = begun[0].describe() | inputs
-        learnt = [pattern for each in begun for pattern in each.patterns()]
-        origin = {"tuner": TUNE, "exact": search.exact}
-        data["patterns"] = [origin | {"pattern": pattern.to_json()} for pattern in learnt]
+        learnt = [(each.is_exact, pattern) for each in begun for pattern in each.patterns()]
+        data["patterns"] = [
+            {"tuner": TUNE, "exact": is_exact, "pattern": pattern.to_json()}
+            for is_exact, pattern in learnt
+        ]
         data["patterns"] += [entry for each in tuners for entry in each.patterns()]
         report = run.write(data)
         if uses_store and not measurer.was_disturbed:
-            library.keep(measurer.store, learnt)
+            library.keep(measurer.store, [pattern for _, pattern in learnt])
         sdfg = run.selector.result.sdfg
         if not run.selector.result.steps:
             sdfg = dace_quirks.clone(sdfg)

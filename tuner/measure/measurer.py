@@ -35,7 +35,7 @@ BATCH_SIZE = 16
 _LOT_SIZE = 96
 
 #: Raised whenever the way of checking or timing changes, so that older outcomes are not reused.
-_METHOD = 7
+_METHOD = 8
 
 
 class Measurer:

@@ -19,6 +19,8 @@ _LESS_ACCURATE = 8
 _LUCK = 1000
 #: Ends the description of a mismatch that rounding might explain.
 _RELATIVE = "of the largest result"
+#: Follows it where the program is chaotic.
+_AMPLIFIED = ", and the original's own rounding errors grow about as large"
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Expectation:
         text = f"{int(bad.sum())} of {bad.size} elements differ, from element {int(bad.argmax())}"
         if not self._tolerance or not np.isfinite(errors := self._errors(actual)[bad]).all():
             return text
-        return f"{text}, by up to {errors.max() / (self._largest or 1):.1e} {_RELATIVE}"
+        text += f", by up to {errors.max() / (self._largest or 1):.1e} {_RELATIVE}"
+        return text + _AMPLIFIED * self._amplifies_rounding_to(errors.max())
 
     def wrong(self, actual: np.ndarray) -> np.ndarray:
         if self._wants_same_bits and not self.noise:
@@ -78,6 +81,11 @@ class Expectation:
         errors = errors[errors > least * np.nan_to_num(np.abs(_parts(self.values)))]
         largest = float(errors.max()) if errors.size else 0.0
         return largest if largest <= self._rounding else 0.0
+
+    def _amplifies_rounding_to(self, error: float) -> bool:
+        if self.precise is None or not self._beyond(self.precise, self.values, 0).any():
+            return False
+        return bool(error < _LUCK * np.nan_to_num(self._errors(self.precise), posinf=0).max())
 
     @property
     def _tolerance(self) -> float:
@@ -122,6 +130,11 @@ def with_leeway(tolerances: Tolerances) -> Tolerances:
 
 def may_be_rounding(mismatch: str) -> bool:
     return _RELATIVE in mismatch
+
+
+def shows_chaos(mismatch: str) -> bool:
+    """Whether any change in a last digit may lead to such a mismatch."""
+    return _AMPLIFIED in mismatch
 
 
 def identical(one: np.ndarray, two: np.ndarray) -> bool:

@@ -55,7 +55,7 @@ class Space:
         self._rules = (rules or Rules()).bound_to(sdfg, symbols).with_sizes(symbols).within(sdfg)
         self.general = Draft(sdfg)
         self.constant: Draft | None = None
-        self._exact = exact
+        self.is_exact = exact
         self.specialize(constant)
         self._sizes = {n: int(v) for n, v in symbols.items() if isinstance(v, numbers.Integral)}
         self._tree = self._TREE_STAGE(self.general, self._sizes, self._rules, is_exact=exact)
@@ -90,7 +90,7 @@ class Space:
     def build(self, point: Point, *, general: bool = False) -> Draft:
         draft = self.general if general or self.constant is None else self.constant
         stages, routes = self._stages, self.routes
-        if self._exact:
+        if self.is_exact:
             draft = draft.through("keeping every rounding", _keep_rounding, point, self._rules)
         if (point.choose(Knob(ROUTE, routes, kind=ROUTE)) if routes[1:] else routes[0]) == TREE:
             if (lowered := self._tree.build(draft, point)) is draft:
@@ -108,7 +108,7 @@ class Space:
 
     def specialize(self, constant: SDFG | None) -> None:
         sdfg = self.general.sdfg
-        if constant is None or (self._exact and computes_with(sdfg, set(size_symbols(sdfg)))):
+        if constant is None or (self.is_exact and computes_with(sdfg, set(size_symbols(sdfg)))):
             return
         if self._rules.allows("specialize"):
             self.constant = Draft(constant)
@@ -148,13 +148,13 @@ class Space:
     def _start(self, editor: Editor) -> None:
         whole = Region(editor.sdfg)
         has_loops = bool(editor.regions("loop"))
-        parallelize = "exact_loop_to_map" if self._exact else "loop_to_map"
+        parallelize = "exact_loop_to_map" if self.is_exact else "loop_to_map"
         starts = (*([parallelize] if has_loops else []), None, *self._pipelines[::-1][:2])
         options = editor.options("dace_pipeline", whole, starts)
         # The rules may list pipelines that add in another order.
-        start = editor.choose("start", [s for s in options if s in starts or not self._exact])
+        start = editor.choose("start", [s for s in options if s in starts or not self.is_exact])
         if start not in BASELINES and _has_libraries(editor.sdfg):
-            options = [] if self._exact else [*self._permitted(["expand", "fast_libraries"])]
+            options = [] if self.is_exact else [*self._permitted(["expand", "fast_libraries"])]
             if libraries := editor.choose("libraries", [*options, None]):
                 editor.attempt("dace_pipeline", whole, libraries)
         if start == parallelize:
@@ -167,7 +167,7 @@ class Space:
         has_calls = any(
             isinstance(n, nodes.LibraryNode) for n, _ in editor.sdfg.all_nodes_recursive()
         )
-        if has_calls and not self._exact and self._permitted(["fast_libraries"]):
+        if has_calls and not self.is_exact and self._permitted(["fast_libraries"]):
             editor.attempt("dace_pipeline", Region(editor.sdfg), "fast_libraries")
 
     def _accumulate(self, editor: Editor) -> None:
@@ -175,7 +175,7 @@ class Space:
             sums = region.state.out_edges(region.state.exit_node(region.map_entry))
             names = sorted(edge.data.data for edge in sums if edge.data.wcr)
             if names and editor.choose("ownership", [True, False], region, names[0]):
-                editor.attempt("accumulate", region, not self._exact)
+                editor.attempt("accumulate", region, not self.is_exact)
 
     def _sweep(self, editor: Editor) -> None:
         """The tree of the whole program does this better, but knows no space's values."""
@@ -185,7 +185,7 @@ class Space:
 
     def _vector_math(self, editor: Editor) -> None:
         if (
-            not self._exact
+            not self.is_exact
             and calls_math(editor.sdfg)
             and editor.rules.allows("vector_math", Region(editor.sdfg))
             and editor.choose("vector math", [True, False])

@@ -110,6 +110,11 @@ class GpuProgram(WholeProgram):
         self.pace = _CANDIDATE_SECONDS + 2 * self.program.running_ms / 1e3
 
     @property
+    def needs_exactness(self) -> bool:
+        """A GPU cannot give it."""
+        return False
+
+    @property
     def batch_size(self) -> int:
         return max(_BATCH, super().batch_size)
 

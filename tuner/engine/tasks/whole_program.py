@@ -21,6 +21,7 @@ from tuner.engine.tasks.staged import StagedSearch, StagedTask
 from tuner.engine.tasks.task import Winner
 from tuner.engine.tasks.task_set import Selection, TaskSet
 from tuner.engine.workload import Place, Workload
+from tuner.measure import outputs
 from tuner.patterns.pattern import Pattern
 from tuner.search.significance import GAIN_RATIO
 from tuner.search.strategies import Knob, Point
@@ -88,6 +89,21 @@ class WholeProgram(TaskSet[StagedTask]):
         """The entry that the accepted winner runs at the recorded sizes."""
         winner = self.accepted.get(self.task)
         return winner.entry if winner else self.leaderboard.unchanged
+
+    @property
+    def needs_exactness(self) -> bool:
+        """Whether the program is so chaotic that no candidate which rounds otherwise can pass."""
+        own = self.task.points
+        reasons = [entry.outcome.reason or "" for entry in own if entry.outcome]
+        return (
+            not self.task.space.is_exact
+            and not self.program.is_retired
+            and all(entry.cost == math.inf for entry in own)
+            and any(map(outputs.shows_chaos, reasons))
+        )
+
+    def open_tasks(self) -> list[StagedTask]:
+        return [] if self.needs_exactness else super().open_tasks()
 
     @property
     def least_seconds(self) -> float:
