@@ -9,16 +9,18 @@ from dataclasses import dataclass
 
 #: The rank of each array of floats. The first three are arguments.
 RANKS = {"a": 2, "b": 2, "c": 2, "t": 2, "u": 2, "v": 1, "w": 1, "s": 0, "r": 0}
+#: Temporaries with a last dimension of three, and complex ones.
+SHORT_RANKS, COMPLEX_RANKS = {"d": 1, "e": 2, "f": 2}, {"y": 1, "z": 0}
 WHOLE_NUMBERS = ("m", "n", "p", "q")
 _DEEPEST = 3
 
 
-def random_loops(rng, *, with_numpy=False):
+def random_loops(rng, *, with_numpy=False, with_complex=False):
     """The lines of a function's body, and the names of its features.
 
     Without `with_numpy` there are no slices and jumps, so that `tree_reader` can read it.
     """
-    writer = _Writer(rng, with_numpy)
+    writer = _Writer(rng, with_numpy, with_complex)
     for _ in range(rng.randint(1, 3)):
         writer.statement()
     for name in sorted(writer.filled - set("abc")):
@@ -37,8 +39,8 @@ class _Counter:
 
 
 class _Writer:
-    def __init__(self, rng, with_numpy):
-        self.rng, self.with_numpy = rng, with_numpy
+    def __init__(self, rng, with_numpy, with_complex):
+        self.rng, self.with_numpy, self.with_complex = rng, with_numpy, with_complex
         self.lines, self.features, self.filled = [], set(), set("abc")
         self.counters, self.indent, self.loops, self.depth, self.latest = [], 0, 0, 0, "a"
 
@@ -152,12 +154,15 @@ class _Writer:
         if self.depth >= _DEEPEST or self.indent > 4:
             kinds = [self.assignment] * 4 * bool(self.counters) + [self.scalar]
         elif self.depth < 2:
-            kinds += [self.scratch_matrix, self.recurrence, self.in_place, self.flattened]
+            kinds += [self.scratch_matrix, *[self.recurrence] * 2, self.in_place, self.flattened]
             kinds += [self.converging, self.extreme] * 2
             kinds += [self.time_loop, self.while_loop] * (self.indent < 2)
             kinds += [self.stencils] * 2 * (self.indent < 2 and not self.with_numpy)
             kinds += [self.product, self.product, self.outer_update] * (not self.depth)
             kinds += [self.factorisation] * 3 * (not self.depth)
+            kinds += [self.gram, self.gram, self.transposed] * (not self.depth)
+            kinds += [self.components, self.short_rows] * (not self.with_numpy)
+            kinds += [self.complex_numbers] * 2 * self.with_complex
             kinds += [self.slices, self.jumps, self.library] * 2 * self.with_numpy
         kind = self.rng.choice(kinds)
         self.features.add(kind.__name__)
@@ -324,12 +329,21 @@ class _Writer:
                 self.assignment()
 
     def recurrence(self):
-        name = self.rng.choice("abc")
-        with self.loop("1, N - 1", 1, 1) as i, self.loop("2, N - 2", 2, 2) as j:
+        name, columns = self.rng.choice("abc"), self.rng.choice(["2, N - 2", "N - 3, 1, -1"])
+        total = self.scalar() if self.rng.random() < 0.3 else None
+        self.filled.discard(total)
+        with self.loop("1, N - 1", 1, 1) as i, self.loop(columns, 2, 2) as j:
             shifts = [("- 1", "+ 0"), ("+ 0", "- 1"), ("- 1", "- 1"), ("- 1", "+ 1")]
             shifts += [("- 1", "+ 2"), ("+ 1", "- 1"), ("+ 1", "- 2"), ("+ 0", "+ 1")]
             terms = [f"{name}[{i} {di}, {j} {dj}]" for di, dj in self.rng.sample(shifts, 2)]
-            self.write(name, f"{name}[{i}, {j}]", self.value(*terms))
+            own = f"{name}[{i}, {j}]"
+            self.write(name, own, self.value(*terms))
+            if self.rng.random() < 0.3:
+                with self.under(f"if {self.condition()}:"):
+                    self.line(f"{self.rng.choice([own, *terms])} += 0.1 * {own}")
+            if total:
+                self.line(f"{total} += 0.01 * {own}")
+        self.filled.update([total] if total else [])
 
     def flattened(self):
         """A row that is used as a matrix. Its columns may reach into the matrix's next row."""
@@ -378,6 +392,82 @@ class _Writer:
             )
             target = f"{name}[{', '.join(rng.sample([i, j], 2))}]"
             self.write(name, target, f"0.1 * {left} * {right}", "+=")
+
+    def gram(self):
+        """A matrix times its transpose, or nearly so."""
+        rng, (name, other) = self.rng, self.rng.sample("abc", 2)
+        square = rng.choice(["N", "N", "1, N"])
+        with (
+            self.loop(square) as i,
+            self.loop(rng.choice([square] * 4 + ["N"])) as j,
+            self.loop(rng.choice(["N", "N", "N - 1", "min(N, M)", i])) as k,
+        ):
+            order = rng.choice([1, -1])
+            left, right = (f"{other}[{', '.join([each, k][::order])}]" for each in (i, j))
+            right = rng.choice([right] * 5 + [f"{other}[{k}, {j}]"])
+            self.write(name, f"{name}[{i}, {j}]", f"0.1 * ({left} * {right})", "+=")
+
+    def transposed(self):
+        """A temporary that is walked across its rows."""
+        name, held = self.rng.choice("abc"), self.rng.choice("tu")
+        with self.loop("N") as i, self.loop("N") as j:
+            self.line(f"{held}[{j}, {i}] = 0.5 * {name}[{i}, {j}] + 0.3")
+        self.filled.add(held)
+        with self.loop("1, N") as i, self.loop("N") as j:
+            value = f"0.4 * {held}[{j}, {i} - 1] + 0.5 * {held}[{j}, {i}]"
+            self.write(name, f"{name}[{i}, {j}]", value)
+
+    def components(self):
+        """A small vector, which an iteration may take over from the one before."""
+        rng, name = self.rng, self.rng.choice("abc")
+
+        def fill():
+            if rng.random() < 0.5:
+                with self.loop("3", is_subscript=False) as k:
+                    self.line(f"d[{k}] = {self.value()} + 0.1 * {k}")
+            else:
+                for k in range(3):
+                    self.line(f"d[{k}] = {self.value()}")
+
+        if is_carried := rng.random() < 0.4:
+            fill()
+        with self.loop() as i:
+            if not is_carried:
+                fill()
+            target, source = (f"d[{rng.choice([0, 1, 2] * 3 + [f'{i} % 3'])}]" for _ in range(2))
+            self.line(f"{target} = {self.value(source)}")
+            self.write(name, self.element(name), "0.3 * d[0] + 0.3 * d[1] + 0.3 * d[2]")
+
+    def short_rows(self):
+        """Rows of three that follow each other. A loop may cover them, or skip some elements."""
+        rng, name = self.rng, self.rng.choice("abc")
+        with self.loop("N") as i, self.loop("3", is_subscript=False) as k:
+            self.line(f"e[{i}, {k}] = {self.value()} + 0.1 * {k}")
+            self.line(f"f[{i}, {k}] = dt")
+        columns = rng.choice(["3", "3", "3", "1, 3"])
+        with self.loop("1, N", 1) as i, self.loop(columns, is_subscript=False) as k:
+            row, column = rng.choice([i, f"{i} - 1"]), rng.choice([k, k, k, f"2 - {k}"])
+            value = f"0.5 * e[{i}, {k}] + 0.4 * {rng.choice('ef')}[{row}, {column}]"
+            self.line(f"f[{i}, {k}] = {value}")
+        with self.loop("N") as i, self.loop("3", is_subscript=False) as k:
+            self.write(name, f"{name}[{i}, 0]", f"0.1 * f[{i}, {k}]", "+=")
+
+    def complex_numbers(self):
+        rng, name = self.rng, self.rng.choice("abc")
+        with self.loop("N") as i:
+            self.line(f"y[{i}] = {self.source()} + {rng.choice(['0.4j', '-3j'])} * {self.source()}")
+        self.line("z = 1.0 + 0.5j")
+        with self.loop() as i:
+            one, other = (
+                rng.choice(["z", f"y[{self.subscript(self.counters[-1])}]"]) for _ in "12"
+            )
+            values = [f"{one} {sign} {other}" for sign in "+*/"] + [f"dt - 0.1 * {one}"]
+            values += [f"conj({one}) / dt", f"-{one} / (1.0 + abs({other}))", f"{one} ** 2"]
+            values += [f"exp(0.1j * {one})", f"{one} if {self.condition()} else {other}"]
+            target = rng.choice(["z", f"y[{i}]"])
+            self.line(f"{target} {rng.choice(['=', '=', '+='])} {rng.choice(values)}")
+            self.line(f"{target} = {target} / (0.5 + abs({target}))")
+            self.write(name, self.element(name), f"1 + 0.2 * real(z) + 0.3 * imag({target})")
 
     def time_loop(self):
         with self.loop(self.rng.choice(["M", "2", "M - 2"]), is_subscript=False):

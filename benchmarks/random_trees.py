@@ -25,14 +25,22 @@ from tuner.errors import Illegal, describe
 from tuner.ir import paths
 from tuner.ir.cpu import CpuFunction
 from tuner.ir.printing import show
+from tuner.ir.tree import Schedule
 from tuner.stages.tree.plan import Plan
 from tuner.stages.tree.schedule import schedule
 from tuner.transforms.loops.lockstep import holds_while
+from tuner.transforms.memory.carry import windows
 from tuner.transforms.tree_steps import run_step
 
 #: The stage chooses as it would at these sizes.
 ASSUMED = ({"N": 300, "M": 3}, {"N": 20, "M": 100})
 FAULTS = ("wrong", "wrong_when_compiled", "exceptions")
+#: The steps that are likely where a program has this temporary of the generator's.
+_FOR_TEMPORARIES = {
+    "d": ["scalarise", []],
+    "f": ["flatten", [], ["e", "f"]],
+    "y": ["split_complex", []],
+}
 _ATTEMPTS, _MOST_LINES, _BATCH = 10, 100, 50
 
 
@@ -51,17 +59,23 @@ def any_step(rng, program):
     """One that suits some loop's shape, and is otherwise blind."""
     steps = [["normalise", [], rng.choice([0, 0, 2, 9])], ["fuse", [], rng.random() < 0.8]]
     steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
-    steps += [["transpose", []], ["stream", [], ["a", "b", "c"]]] * 3
-    for path, loop, _ in paths.loops(program):
+    steps += [["transpose", []], ["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 3
+    has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
+    steps += [["stream", [], ["a", "b", "c"]]] * 160 * has_lanes
+    for name, step in _FOR_TEMPORARIES.items():
+        steps += [step] * 25 * (name in program.body.writes)
+    for path, loop, scope in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
-        own += [["peel"], ["unroll"], ["fuse_ranges", rng.randint(2, 4)]]
+        own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 4]
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [[name, size] for name in ("cut_triangle", "panels") for size in (2, 3)]
             own += [["lockstep", rng.choice([2, 3])]] * 8 * holds_while(loop)
         else:
             own += [["vectorise", rng.choice([2, 4, 8])], ["precompute", rng.choice([2, 3])]]
+            own += [["vectorise", 4]] * 4 * loop.writes.isdisjoint(loop.reads)
+            own += [["carry"]] * 15 * bool(windows(loop, scope))
             own += [["selects"], ["speculate"], ["speculate"]]
             own += [["extremes", rng.choice([2, 3])]] * 3
         own += [["columns", rng.choice([1, 1, 2, 3]), rng.choice([1, 2, 3])]] * 2
@@ -73,7 +87,9 @@ def any_step(rng, program):
             count = rng.randint(2, depth)
             own += [["interchange", rng.sample(range(count), count)]]
             own += [["wavefront", rng.choice([2, 3]), rng.randint(0, 2)]]
-        own += [["pack"]] * 3 * (depth == 3)
+            own += [["pipeline", rng.choice([1, 2, 3]), 1]] * 2
+            own += [["collapse"]] * 80 * (not loop.nest[1].count.terms)
+        own += [["pack"], *[["mirror"]] * 5] * 4 * (depth == 3)
         if length > 1:
             own += [["distribute", sorted(set(rng.choices(range(1, length), k=2)))]] * 2
         steps += [[name, list(path), *options] for name, *options in own]
@@ -124,7 +140,7 @@ def run_trials(seeds, folder, compile_every):
     trials, pairs = [], {}
     for seed in seeds:
         rng = random.Random(seed)
-        text, features = random_loops(rng)
+        text, features = random_loops(rng, with_complex=True)
         original, trial = read_tree(text), Trial(seed, features)
         if rng.random() < 0.15:
             # Such a tree must keep every bit.
@@ -139,13 +155,18 @@ def run_trials(seeds, folder, compile_every):
         trial.steps = [step for step, _ in chain]
         if chain and difference(expected, chain[-1][1]):
             trial.faults.append(("wrong", _first_fault(expected, chain)))
-        elif chain and compile_every and seed % compile_every == 0:
+        elif chain and compile_every and (seed % compile_every == 0 or _streams(trial)):
             trial.is_compiled, pairs[seed] = True, (original, chain[-1][1])
     verdicts = compiled_differences(list(pairs.values()), folder) if pairs else []
     for trial, verdict in zip((t for t in trials if t.is_compiled), verdicts, strict=True):
         if verdict:
             trial.faults.append(("wrong_when_compiled", verdict))
     return trials
+
+
+def _streams(trial):
+    """The interpreter cannot tell such stores from others."""
+    return any(name == "stream" for name, *_ in trial.steps)
 
 
 def _first_fault(expected, chain):

@@ -5,6 +5,7 @@ a name out of scope or a race, and it runs each SIMD loop backwards. The compile
 covers the C++ text, the runtime and real threads.
 """
 
+import cmath
 import functools
 import importlib.resources
 import itertools
@@ -40,6 +41,17 @@ _IN_PYTHON = {
     ex.POWER: "({0} ** {1})",
     "sqrt({0})": "({0} ** 0.5)",
     "::sqrtf({0})": "({0} ** 0.5)",
+    "dace::complex128({0}, {1})": "complex({0}, {1})",
+    "(dace::math::ipow({0}, 2))": "({0} ** 2)",
+    "conj({0})": "({0}).conjugate()",
+    "tuner_runtime::magnitude({0}, {1})": "math.hypot({0}, {1})",
+    "exp({0})": "cmath.exp({0})",
+    **{f"::{name}({{0}})": f"math.{name}({{0}})" for name in ("fabs", "exp", "sin", "cos")},
+    **{
+        f"{std}{part}({{0}})": f"({{0}}).{part}"
+        for std in ("", "std::")
+        for part in ("real", "imag")
+    },
     "({0} & {1})": "(bool({0}) & bool({1}))",
     "({0} | {1})": "(bool({0}) | bool({1}))",
     "tuner_runtime::threads()": str(_THREADS),
@@ -78,7 +90,13 @@ def interpreted(program):
     """The arguments after a call at each size."""
     lines = _python(program.body, program.names, {*ARGUMENTS, "N", "M"})
     code = "\n".join([f"def run({', '.join(ARGUMENTS)}, N, M):", *lines])
-    space = {"empty": _empty, "on_threads": _on_threads, "inf": math.inf}
+    space = {
+        "empty": _empty,
+        "on_threads": _on_threads,
+        "inf": math.inf,
+        "math": math,
+        "cmath": cmath,
+    }
     exec(code, space)
     found = []
     for n, m in SIZES:
@@ -171,7 +189,7 @@ def _text(value, known):
         case Literal(text):
             return text.capitalize()
         case Cast(_, dtype):
-            return f"{'float' if dtype in dtypes.FLOATS else 'int'}({inner[0]})"
+            return f"{'int' if dtype in dtypes.INTEGERS else dtype.rstrip('123468')}({inner[0]})"
         case Index(terms, constant):
             parts = (f"{factor}*{each}+" for each, (_, factor) in zip(inner, terms, strict=True))
             return f"({''.join(parts)}{constant})"
@@ -185,7 +203,8 @@ _AS_IN_DACE = """
 template <typename A, typename B> constexpr auto min(A a, B b) { return a < b ? a : b; }
 template <typename A, typename B> constexpr auto max(A a, B b) { return a > b ? a : b; }
 constexpr int64_t py_mod(int64_t a, int64_t b) { return (a % b + b) % b; }
-namespace dace { using float32 = float; namespace math { using std::pow; } }
+namespace dace { using float32 = float; using complex128 = std::complex<double>; }
+namespace dace::math { using std::pow; template <typename T> T ipow(T a, int) { return a * a; } }
 """
 _MAIN = f"""
 std::vector<double> results(Tree *tree, int64_t n, int64_t m) {{
@@ -259,7 +278,10 @@ def compiled_differences(pairs, folder, flags=("-O1", "-fsanitize=address")):
     Kernels run on a device if there is one, and are emulated otherwise.
     """
     trees = [tree for pair in pairs for tree in pair]
-    lines = [f"#include <{name}>" for name in ("cmath", "cstdio", "cstdlib", "vector", "unistd.h")]
+    lines = [
+        f"#include <{name}>"
+        for name in ("cmath", "complex", "cstdio", "cstdlib", "vector", "unistd.h")
+    ]
     lines += [importlib.resources.files("tuner.ir").joinpath("runtime.h").read_text()]
     lines += [_AS_IN_DACE, f"using Tree = void({_PARAMETERS});"]
     lines += itertools.starmap(_definition, enumerate(trees))

@@ -5,7 +5,7 @@ The names are those of `loop_generator`, and the row of whole numbers `ks`. `+=`
 
 import ast
 
-from loop_generator import RANKS, WHOLE_NUMBERS
+from loop_generator import COMPLEX_RANKS, RANKS, SHORT_RANKS, WHOLE_NUMBERS
 
 from tuner.ir import expressions as ex
 from tuner.ir.dataflow import counted
@@ -18,6 +18,8 @@ ARGUMENTS = {name: Array("float64", (_N, _N), (_N, index(1))) for name in "abc"}
 ARGUMENTS |= {"idx": Array("int32", (_N,), (index(1),)), "dt": Array("float64")}
 _TEMPORARIES = {n: Array("float64", (_N,) * rank) for n, rank in RANKS.items() if n not in "abc"}
 _TEMPORARIES |= dict.fromkeys(WHOLE_NUMBERS, Array("int64")) | {"ks": Array("int64", (_N,))}
+_TEMPORARIES |= {n: Array("float64", (_N, index(3))[-rank:]) for n, rank in SHORT_RANKS.items()}
+_TEMPORARIES |= {n: Array("complex128", (_N,) * rank) for n, rank in COMPLEX_RANKS.items()}
 _TEMPORARIES["stop"] = Array("bool")
 
 

@@ -8,12 +8,14 @@ import uuid
 
 import dace
 import numpy as np
+import pytest
 from dace.codegen import codegen
 from jitting import differences
 
 import tuner
 from tuner.apply.checked import check_calls
 from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
 from tuner.ir.printing import show
 from tuner.measure.toolchain import RUNTIME_HEADERS
 from tuner.search.strategies import Point
@@ -32,6 +34,11 @@ def tree(program, *steps, calls=()):
     for step in steps:
         result = run_step(result, *step)
     return result
+
+
+def refuses(program, step, reason):
+    with pytest.raises(Illegal, match=reason):
+        tree(program, step)
 
 
 def printed(program, *steps, calls=()):

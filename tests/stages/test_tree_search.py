@@ -87,7 +87,7 @@ def space_of(sdfg, **options):
     [
         (gram, {"distribute", "pack"}),
         (eliminate, {"panels", "pack"}),
-        (distances, {"wavefront"}),
+        (distances, {"pipeline", "wavefront", "carry"}),
         (diffuse, {"skew", "vectorise"}),
         (sharpen, {"sweep", "vectorise"}),
         (flip, {"tile", "parallelise"}),

@@ -63,8 +63,7 @@ def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
     trials = random_trees.run_trials(range(260), tmp_path, compile_every=20)
     assert [(trial.seed, trial.faults) for trial in trials if trial.faults] == []
     found = random_trees.counts(trials)
-    # The generator makes no flattened rows and no symmetric products.
-    for_a_cpu = tree_steps.ON_LOOPS.keys() - random_kernels.FOR_A_GPU - {"collapse", "mirror"}
+    for_a_cpu = tree_steps.ON_LOOPS.keys() - random_kernels.FOR_A_GPU
     assert found["programs with each step"].keys() >= {*for_a_cpu, "sweep", "columns", "fuse"}
     assert found["compiled"] >= 5
 

@@ -31,7 +31,8 @@ def carried(loop: Loop, scope: Scope, among: frozenset[str] | None = None) -> Ca
     """The answer is shared between callers, and must not be changed."""
     answers = _answers(loop, scope.loops)
     if among not in answers:
-        answers[among] = _carried(loop, scope, among)
+        name = loop.variable
+        answers[among] = carried_between(loop, scope, lambda a, b: f"{a[name]} != {b[name]}", among)
     return answers[among]
 
 
@@ -41,13 +42,16 @@ def _answers(loop: Loop, around: tuple[Loop, ...]) -> dict[frozenset[str] | None
     return {}
 
 
-def _carried(loop: Loop, scope: Scope, among: frozenset[str] | None) -> Carried:
-    found, name = Carried(), loop.variable
+def carried_between(
+    loop: Loop, scope: Scope, order: Order, among: frozenset[str] | None = None
+) -> Carried:
+    """For the pairs that `order` names. It is symmetric, and never names one iteration twice."""
+    found = Carried()
     for array in sorted((loop.writes if among is None else loop.writes & among) - loop.declared):
         for one, other in _pairs(Block((loop,)), array):
             if one.element == other.element and _is_own_element(one, loop):
                 continue
-            if may_meet(one, other, scope, loop.writes, lambda a, b: f"{a[name]} != {b[name]}"):
+            if may_meet(one, other, scope, loop.writes, order):
                 operator = one.operator if one.operator == other.operator else None
                 if operator is None or found.reductions.setdefault(array, operator) != operator:
                     found.reductions.pop(array, None)

@@ -84,6 +84,8 @@ TRANSFORMS = {
     "unroll": "writes out the loops over neighbours",
     "vector_math": "calls SIMD math functions",
     "vectorise": "uses SIMD",
+    "pipeline": "passes blocks of a recurrence from thread to thread",
+    "carry": "keeps the latest values of a recurrence in registers",
     "wavefront": "runs the rows of a recurrence as a wavefront",
 }
 

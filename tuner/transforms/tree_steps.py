@@ -29,6 +29,7 @@ from tuner.transforms.loops.normalise import normalise
 from tuner.transforms.loops.panels import panels
 from tuner.transforms.loops.parallelise import parallelise
 from tuner.transforms.loops.peel import peel
+from tuner.transforms.loops.pipeline import pipeline
 from tuner.transforms.loops.powers import hoist_powers
 from tuner.transforms.loops.precompute import precompute
 from tuner.transforms.loops.selects import selects
@@ -40,6 +41,7 @@ from tuner.transforms.loops.tile import tile
 from tuner.transforms.loops.triangles import cut_triangle
 from tuner.transforms.loops.unroll import unroll
 from tuner.transforms.loops.vectorise import vectorise
+from tuner.transforms.memory.carry import carry
 from tuner.transforms.memory.flatten import flatten
 from tuner.transforms.memory.scalarise import scalarise
 from tuner.transforms.memory.stream import stream
@@ -77,11 +79,13 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "extremes": extremes,
     "jam": jam,
     "wavefront": wavefront,
+    "pipeline": pipeline,
     "parallelise": parallelise,
     "precompute": precompute,
     "selects": selects,
     "speculate": speculate,
     "vectorise": vectorise,
+    "carry": carry,
     "double_buffer": double_buffer,
     "by_work": by_work,
     "strip": strip,

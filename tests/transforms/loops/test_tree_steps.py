@@ -15,6 +15,7 @@ from trees import (
     lines,
     lowered,
     printed,
+    refuses,
     rewritten,
     tree,
     vectorisation_remarks,
@@ -87,11 +88,6 @@ def phases(a: f64[N], b: f64[N]):
             b[n] = np.exp(a[n])
         else:
             b[n] = b[n] * 0.5
-
-
-def refuses(program, step, reason):
-    with pytest.raises(Illegal, match=reason):
-        tree(program, step)
 
 
 def test_interchange_puts_the_unit_stride_innermost():

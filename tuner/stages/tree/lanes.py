@@ -110,7 +110,7 @@ def jam_loops(plan: Plan) -> None:
     for site in plan.sites():
         loop = site.loop
         inner = [s for s in loop.body if isinstance(s, Loop) and is_uniform(s, loop)]
-        if site.count < 4 or site.is_on_threads or not inner:
+        if site.count < 4 or not inner:
             continue
         if not all(_is_kernel(each, site) and is_uniform(_kernel(each), loop) for each in inner):
             continue
@@ -128,6 +128,8 @@ def jam_loops(plan: Plan) -> None:
         if not rows:
             continue
         if not carried(loop, site.scope).recurrences:
+            if site.is_on_threads:
+                continue
             # What the rows of a block share is in the cache anyway.
             is_cached = any(map(_is_over_blocks, site.scope.loops))
             is_expected = is_chain or (_has_reuse(site, inner) and not is_cached)

@@ -11,6 +11,7 @@ from tuner.stages.tree import (
     meshes,
     nests,
     physics,
+    recurrences,
     rows,
     sweeps,
     threads,
@@ -66,6 +67,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     lanes.blend_selects(plan)
     sweeps.skew_time_loops(plan)
     sweeps.sweep_stencils(plan)
+    recurrences.pipeline_rows(plan)
     lanes.jam_loops(plan)
     threads.share_among_threads(plan)
     lanes.speculate_branches(plan)
@@ -73,6 +75,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     lanes.precompute_slow_values(plan)
     lanes.vectorise_loops(plan)
     lanes.stream_results(plan)
+    recurrences.carry_in_registers(plan)
     _on_the_whole(plan, "powers", "hoist_powers", {True: ()})
     threads.keep_threads_at_hand(plan)
 

@@ -37,7 +37,7 @@ def share_among_threads(plan: Plan) -> None:
 
 
 def _sites(plan: Plan) -> Iterator[Site]:
-    """A sweep has its threads already."""
+    """A sweep or a pipeline has its threads already."""
     return (s for s in plan.sites() if not s.is_on_threads and s.loop.schedule is Schedule.SERIAL)
 
 

@@ -24,7 +24,7 @@ from tuner.ir.tree import (
 )
 from tuner.transforms.memory.inspector import inspector
 
-_THREADS = Apply("tuner_runtime::threads()", (), "int64")
+THREADS = Apply("tuner_runtime::threads()", (), "int64")
 #: Where iterations differ in length, each thread takes this many pieces, from all over the range.
 _PIECES = 8
 
@@ -37,19 +37,15 @@ def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
     of the threads. So no atomics are needed, and a result does not change from run to run.
     """
     reductions = require_any_order(loop, scope).reductions
-    if any(isinstance(s, Loop) and s.schedule is Schedule.THREADS for s in loop.walk()):
-        raise Illegal("a loop inside is parallel already")
+    require_no_threads(loop)
     names = scope.names
     parts = names.scalar("parts", "int64")
     team = Loop(names.fresh("part"), index(0), as_index(parts), Block())
-    copies = [_Copies(loop, scope, team, *each) for each in reductions.items()]
+    copies = [ThreadCopies(loop, scope, team, *each) for each in reductions.items()]
     count = team_size(_spare(loop, copies), least_work)
     for copy in copies:
         loop = loop.replace_loads(copy.target, copy.own_element)
-    share = (*(s for c in copies for s in c.start), _share(loop, team, scope))
-    share += tuple(statement for copy in copies for statement in copy.hand_in)
-    body = Block(share, tuple(copy.own for copy in copies))
-    threads = replace(team, body=body, schedule=Schedule.THREADS)
+    threads = on_threads(team, _share(loop, team, scope), copies)
     statements: list[Statement] = []
     own = [parts.array, *(copy.all for copy in copies)]
     for reach, search in (each for copy in copies for each in copy.inspectors):
@@ -60,19 +56,37 @@ def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
     return Block(tuple(statements), tuple(own))
 
 
+def require_no_threads(loop: Loop) -> None:
+    if any(isinstance(s, Loop) and s.schedule is Schedule.THREADS for s in loop.walk()):
+        raise Illegal("a loop inside is parallel already")
+
+
+def on_threads(team: Loop, share: Loop, copies: list["ThreadCopies"]) -> Loop:
+    """Each iteration of `team` is a thread, which runs `share` on its own copies."""
+    statements = (*(s for c in copies for s in c.start), share)
+    statements += tuple(statement for copy in copies for statement in copy.hand_in)
+    body = Block(statements, tuple(copy.own for copy in copies))
+    return replace(team, body=body, schedule=Schedule.THREADS)
+
+
+def clipped(loop: Loop, start: Index, stop: Index) -> Loop:
+    """The old bounds stay in sight, so that later steps still know them."""
+    return replace(loop, start=ex.greatest(loop.start, start), stop=ex.least(loop.stop, stop))
+
+
 def team_size(work: Index, least_work: int) -> Expr:
     is_worth = ex.predicate(ex.GREATER, work, index(least_work))
-    return Apply(ex.SELECT, (is_worth, _THREADS, index(1)), "int64")
+    return Apply(ex.SELECT, (is_worth, THREADS, index(1)), "int64")
 
 
 def spare_work(loop: Loop, scope: Scope) -> Index:
     """About how many operations the loop has, beyond those that its reductions' copies cost."""
     scope = Scope(scope.names.copy(), scope.loops)
     reductions = require_any_order(loop, scope).reductions.items()
-    return _spare(loop, [_Copies(loop, scope, loop, *each) for each in reductions])
+    return _spare(loop, [ThreadCopies(loop, scope, loop, *each) for each in reductions])
 
 
-def _spare(loop: Loop, copies: list["_Copies"]) -> Index:
+def _spare(loop: Loop, copies: list["ThreadCopies"]) -> Index:
     return work_of(loop) - sum((copy.size for copy in copies), index(0)) * 8
 
 
@@ -92,8 +106,7 @@ def _share(loop: Loop, team: Loop, scope: Scope) -> Loop:
         piece, pieces = part + index(turns.variable) * team.stop, team.stop * _PIECES
         length = ex.quotient(count + pieces - 1, pieces)
         start, stop = (loop.start + length * (piece + end) for end in (0, 1))
-    # The old bounds stay in sight, so that later steps still know them.
-    own = replace(loop, start=ex.greatest(loop.start, start), stop=ex.least(loop.stop, stop))
+    own = clipped(loop, start, stop)
     return own if is_even else turns.around(own)
 
 
@@ -122,7 +135,7 @@ def work_of(statement: Statement, inner: tuple[Loop, ...] = ()) -> Index:
     return body * (index(cost.UNKNOWN_COUNT) if count is None else count)
 
 
-class _Copies:
+class ThreadCopies:
     """One copy of a reduction's target for each thread."""
 
     def __init__(self, loop: Loop, scope: Scope, team: Loop, target: str, operator: str) -> None:
