@@ -203,9 +203,11 @@ def test_a_chaotic_program_is_tuned_with_every_rounding_kept(steps, is_chaotic, 
     result = tune(ring, inputs, budget=900, candidates=12)
     data, sizes = result.report.data, {"N": 400}
     used = {step["transform"] for step in flattened(data["confirmed"])}
-    assert used - {"dace_pipeline", "pin_atomics"} and data["summary"]["candidates"] <= 12
+    (tried,) = (cutout["candidates"] for cutout in data["cutouts"])
+    assert used - {"dace_pipeline", "pin_atomics"} and len(tried) <= 12
+    assert any("own rounding errors grow" in str(each["reason"]) for each in tried) == is_chaotic
     assert ("keep_rounding" in used) == is_chaotic
     assert ("amplifies rounding errors" in str(result.report)) == is_chaotic
-    assert [entry["exact"] for entry in data["patterns"]] == [is_chaotic]
+    assert [(e["exact"], e["chaotic"]) for e in data["patterns"]] == [(False, is_chaotic)]
     expected, found = (outputs(compiled(g), inputs | sizes) for g in (ring.to_sdfg(), result.sdfg))
     np.testing.assert_allclose(found["x"], expected["x"], rtol=1e-9)

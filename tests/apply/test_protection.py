@@ -228,6 +228,20 @@ def test_a_reshape_whose_size_dace_cannot_prove_compiles_without_warnings():
     assert b.ravel().tolist() == [*range(1, 13)] and a.ravel().tolist() == [*range(2, 26, 2)]
 
 
+def test_a_reshape_of_a_structures_member_stays_valid():
+    sdfg = dace.SDFG("member")
+    sdfg.add_datadesc("grid", dace.data.Structure({"x": dace.float64[N, 6]}, "Grid"))
+    sdfg.add_array("b", (M, 3), dace.float64)
+    sdfg.add_view("rows", (M, 3), dace.float64)
+    state = sdfg.add_state()
+    rows, whole = state.add_access("rows"), Memlet("grid.x[0:N, 0:6] -> [0:M, 0:3]")
+    edge = state.add_edge(state.add_read("grid"), None, rows, "views", whole)
+    state.add_nedge(rows, state.add_write("b"), Memlet("rows[0:M, 0:3]"))
+    protect(sdfg, copy.deepcopy(sdfg))
+    sdfg.validate()
+    assert (edge.data.data, edge.data.other_subset) == ("grid.x", None)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("length", [M, 100_000])
 def test_a_row_that_may_not_fit_on_the_stack_compiles_without_warnings(length):

@@ -68,7 +68,7 @@ class _Migration:
     def __init__(self, sdfg: SDFG, report: Report) -> None:
         entries, origin = carried.of_stages(report.data), str(report.path)
         self._patterns = library.parse([entry.get("pattern") for entry in entries], origin)
-        self._exact = any(entry.get("exact") for entry in entries)
+        self._exact = any(entry.get("exact") or entry.get("chaotic") for entry in entries)
         symbols = report.data["program"]["symbols"]
         self._sizes = {name: value for name, value in symbols.items() if isinstance(value, int)}
         used = {step["transform"] for step in flattened(report.data["confirmed"])}

@@ -38,8 +38,10 @@ def _drop_ranges_of_reshapes(sdfg: SDFG) -> None:
         if isinstance(viewed, nodes.AccessNode) and (
             memlet.subset.num_elements() != memlet.other_subset.num_elements()
         ):
-            subset = memlet.other_subset if memlet.data == view.data else memlet.subset
-            edge.data = Memlet(data=viewed.data, subset=subset)
+            if memlet.data == view.data:
+                edge.data = Memlet(data=viewed.data, subset=memlet.other_subset)
+            else:
+                edge.data = Memlet(data=memlet.data, subset=memlet.subset)
             edge.data.try_initialize(state.sdfg, state, edge)
 
 
@@ -53,9 +55,10 @@ def _name_the_heap(sdfg: SDFG) -> None:
             for node in state.data_nodes()
             if not is_devicelevel_gpu(twin, state, node)
         }
-        for name, desc in twin.arrays.items():
-            if name in on_host and _overflows(twin, desc):
-                own.arrays[name].storage = StorageType.CPU_Heap
+        for name, desc in own.arrays.items():
+            is_open = desc.storage == StorageType.Default and name in on_host
+            if is_open and _overflows(twin, twin.arrays[name]):
+                desc.storage = StorageType.CPU_Heap
 
 
 def _overflows(sdfg: SDFG, desc: data.Data) -> bool:

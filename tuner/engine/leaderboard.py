@@ -100,6 +100,11 @@ class Leaderboard:
             self._by_draft[draft] = self.entries.setdefault(key, Entry(key, draft, label, failure))
         return self._by_draft[draft]
 
+    def take_failures(self, earlier: "Leaderboard") -> None:
+        """Of the same program. They count as tried here, and so reach the report."""
+        failed = (e for e in earlier.entries.values() if e.outcome and not e.outcome.ok)
+        self.entries |= {entry.key: entry for entry in failed}
+
     def follow_stand_in(self) -> None:
         """Let the pipeline lead that has taken the place of a retired program."""
         program, times = self.program, (self.program.running_ms,)

@@ -144,8 +144,9 @@ class StagedRun:
             "keep every rounding"
         )
         rules = replace(self._search.rules, exact=True)
-        self._search = replace(self._search, rules=rules, limit=whole.task.room + 1)
+        self._search = replace(self._search, rules=rules)
         twin = self._whole(whole.program, whole.base)
+        twin.leaderboard.take_failures(whole.leaderboard)
         twin.pace = whole.pace
         return twin
 

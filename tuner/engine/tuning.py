@@ -81,8 +81,9 @@ def carry_out(
         inputs = {"inputs": several_inputs.described(runs, verdicts)} if further else {}
         data = begun[0].describe() | inputs
         learnt = [(each.is_exact, pattern) for each in begun for pattern in each.patterns()]
+        origin = {"tuner": TUNE, "exact": search.exact}
         data["patterns"] = [
-            {"tuner": TUNE, "exact": is_exact, "pattern": pattern.to_json()}
+            origin | {"chaotic": is_exact and not search.exact, "pattern": pattern.to_json()}
             for is_exact, pattern in learnt
         ]
         data["patterns"] += [entry for each in tuners for entry in each.patterns()]

@@ -85,8 +85,8 @@ def test_a_pipeline_refuses_what_a_later_strip_still_has_to_give():
                 sums[i + j] += a[i, j]
 
     step = ["pipeline", [0], 4, 1]
-    refuses(from_the_right, step, "a later column's a")
-    refuses(to_the_left, step, "a later column's a")
+    refuses(from_the_right, step, "shares a with later columns")
+    refuses(to_the_left, step, "shares a with later columns")
     refuses(triangle, step, "rectangular")
     refuses(by_diagonals, step, "a copy of sums")
 

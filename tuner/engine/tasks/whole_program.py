@@ -97,6 +97,7 @@ class WholeProgram(TaskSet[StagedTask]):
         reasons = [entry.outcome.reason or "" for entry in own if entry.outcome]
         return (
             not self.task.space.is_exact
+            and self.task.room >= 1
             and not self.program.is_retired
             and all(entry.cost == math.inf for entry in own)
             and any(map(outputs.shows_chaos, reasons))

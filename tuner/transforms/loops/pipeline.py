@@ -23,8 +23,8 @@ from tuner.transforms.loops.sink import is_uniform, strips
 def pipeline(loop: Loop, scope: Scope, rows: int, least_work: int) -> Block:
     """Each thread has a strip of the columns, and runs a block of rows behind the thread before it.
 
-    No column may need a later one of an earlier row. There are as many strips as threads, or fewer
-    if a block of a strip would have under `least_work` operations.
+    An iteration may share no written element with one in an earlier row and a later column. There
+    are as many strips as threads, or fewer if a block would have under `least_work` operations.
 
         for i in 0:N:                       for turn in 0:blocks + parts - 1:
             for j in 0:M:           ->          parallel for part in 0:parts:
@@ -67,7 +67,7 @@ def _copies(loop: Loop, columns: Loop, scope: Scope, team: Loop) -> list[ThreadC
 
     shared = carried_between(loop, scope, may_run_at_once)
     if shared.recurrences:
-        raise Illegal(f"a column may need a later column's {shared.recurrences[0]}")
+        raise Illegal(f"a row shares {shared.recurrences[0]} with later columns of an earlier row")
     copies = [ThreadCopies(loop, scope, team, *each) for each in shared.reductions.items()]
     if large := [copy.target for copy in copies if copy.size != index(1)]:
         raise Illegal(f"each block would need a copy of {large[0]}")
