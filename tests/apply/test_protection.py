@@ -9,6 +9,7 @@ import dace
 import numpy as np
 import pytest
 from dace import Memlet
+from dace.properties import CodeBlock
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, ReturnBlock
 from running import compiled
 
@@ -259,6 +260,37 @@ def test_a_row_that_may_not_fit_on_the_stack_compiles_without_warnings(length):
     a = np.random.default_rng(0).random((3, 100_000))
     reloaded_and_compiled(tuned)(a=a, b=(b := np.zeros_like(a)), N=3, M=100_000)
     np.testing.assert_array_equal(b, 2 * a[:, ::-1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [("CPP", "out = second(row) + row[0];"), ("Python", "out = second(row) + row[0]")],
+)
+def test_a_tasklet_still_gets_a_mutable_pointer_inside_the_branches(language, code):
+    original = dace.SDFG("legacy_call")
+    for name in "ab":
+        original.add_array(name, (N, M) if name == "a" else (N,), dace.float64)
+    inputs, outputs = {"row": Memlet("a[i, 0:M]")}, {"out": Memlet("b[i]")}
+    tasklet, _, _ = original.add_state().add_mapped_tasklet(
+        "call",
+        {"i": "0:N"},
+        inputs,
+        code,
+        outputs,
+        external_edges=True,
+        language=dace.Language[language],
+    )
+    function = "static double second(double *values) { return values[1]; }"
+    tasklet.code_global = CodeBlock(function, dace.Language.CPP)
+    tuned = copy.deepcopy(original)
+    specialize(Region(tuned), {"sizes": {"M": 3, "N": 2}})
+    protect(tuned, original)
+    program = reloaded_and_compiled(tuned)
+    for rows in (2, 4):
+        a, b = np.random.default_rng(0).random((rows, 3)), np.zeros(rows)
+        program(a=a, b=b, N=rows, M=3)
+        np.testing.assert_array_equal(b, a[:, 1] + a[:, 0])
 
 
 def test_a_result_loads_although_dace_could_not_sum_up_how_often_a_state_runs():

@@ -8,6 +8,7 @@ from dace import SDFG, Memlet, SDFGState, nodes
 from dace.properties import CodeBlock
 
 from tuner import dace_quirks
+from tuner.cutouts.constness import keep_pointers_mutable
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import reads_and_writes
 
@@ -31,6 +32,9 @@ def call_copy(
     if not is_only_copy:
         _drop_repeated_code(inner, sdfg)
     reads, writes = (_roots(names) for names in reads_and_writes(Region(inner)))
+    keep_pointers_mutable(
+        inner, {name for name in reads - writes if not inner.arrays[name].transient}
+    )
     connectors = {}
     for name, desc in list(inner.arrays.items()):
         if desc.transient:
