@@ -240,6 +240,11 @@ def fragile_sums(bounds: Iterable[sympy.Expr]) -> set[str]:
     return found
 
 
+def type_name(dtype: dace.typeclass) -> str:
+    """`dtype.to_string()`, which raises for a struct, such as DaCe's `argmin` uses."""
+    return str(dtype.to_string()) if hasattr(dtype, "typename") else type(dtype).__name__
+
+
 def reduces_by_warps(wcr: str) -> bool:
     """DaCe's GPU reduction uses vector types at constant sizes, and then only a sum compiles."""
     return bool(detect_reduction_type(wcr) == dace.dtypes.ReductionType.Sum)

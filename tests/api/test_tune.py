@@ -254,3 +254,17 @@ def test_without_time_one_process_confirms_only_what_is_far_ahead(
         before, rival = measurer.batches, Rival("sleeping", delayed(rival_microseconds), "rival")
         program.confirm(delayed(1_000), rival=rival, has_time=lambda: False)
         assert measurer.batches - before == processes
+
+
+@pytest.mark.slow
+def test_a_program_with_daces_own_argmin_is_tuned():
+    """DaCe keeps a value and its place in a struct."""
+
+    @dace.program
+    def lowest(a: dace.float64[300, 40]):
+        return np.argmin((a - 0.5) * (a - 0.5), axis=1)
+
+    a = np.random.default_rng(0).random((300, 40))
+    result = tune(lowest.to_sdfg(), {"a": a}, candidates=4)
+    assert result.report.data["summary"]["tried"] and result.report.data["crashes"] == []
+    assert result.sdfg(a=a).tolist() == np.argmin((a - 0.5) ** 2, axis=1).tolist()

@@ -9,6 +9,7 @@ import dace
 import numpy as np
 import pytest
 from dace import Memlet
+from dace.libraries.stencil import Stencil
 from dace.properties import CodeBlock
 from dace.sdfg.state import ConditionalBlock, ControlFlowRegion, ReturnBlock
 from running import compiled
@@ -291,6 +292,30 @@ def test_a_tasklet_still_gets_a_mutable_pointer_inside_the_branches(language, co
         a, b = np.random.default_rng(0).random((rows, 3)), np.zeros(rows)
         program(a=a, b=b, N=rows, M=3)
         np.testing.assert_array_equal(b, a[:, 1] + a[:, 0])
+
+
+@pytest.mark.slow
+def test_a_symbol_that_only_a_library_node_uses_reaches_each_branch_without_warnings():
+    original = dace.SDFG("scaled_sum")
+    original.add_symbol("factor", dace.float64)
+    state, node = original.add_state(), Stencil("scale", "b[0] = factor * a[0]")
+    node.implementation = "pure"
+    state.add_node(node)
+    for name in "ab":
+        original.add_array(name, (N,), dace.float64)
+    state.add_memlet_path(state.add_read("a"), node, dst_conn="a", memlet=Memlet("a[0:N]"))
+    state.add_memlet_path(node, state.add_write("b"), src_conn="b", memlet=Memlet("b[0:N]"))
+    tuned = copy.deepcopy(original)
+    specialize(Region(tuned), {"sizes": {"N": 3}})
+    protect(tuned, original)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*unused symbol")
+        program = compiled(dace.SDFG.from_json(tuned.to_json()))
+    for size in (3, 4):
+        a, b = np.ones(size), np.zeros(size)
+        program(a=a, b=b, factor=2.5, N=size)
+        program(a=b, b=b, factor=2.5, N=size)
+        assert b.tolist() == [6.25] * size
 
 
 def test_a_result_loads_although_dace_could_not_sum_up_how_often_a_state_runs():

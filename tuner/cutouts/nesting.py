@@ -76,8 +76,13 @@ def _passed_symbols(inner: SDFG, outer: SDFG, renamed: Mapping[str, str]) -> dic
     """Only those it needs: DaCe warns of others, and does not declare one that a loop sets."""
     arguments = [desc for desc in inner.arrays.values() if not desc.transient]
     used = dace_quirks.used_symbols(inner).union(*(map(str, d.free_symbols) for d in arguments))
-    if inner.free_symbols - used:
-        used |= dace_quirks.argument_symbols(inner)
+    hidden = dace_quirks.argument_symbols(inner) - used if inner.free_symbols - used else set()
+    if hidden:
+        # DaCe overlooks the symbols of library nodes, and would warn that these are unused.
+        code = "".join(f"(void){name};" for name in sorted(hidden))
+        state = inner.add_state_before(inner.start_block, "mention", is_start_block=True)
+        state.add_tasklet("mention", {}, {}, code, dace.Language.CPP)
+    used |= hidden
     for name in sorted(used - renamed.keys()):
         if name in outer.symbols and name not in inner.symbols:
             inner.add_symbol(name, outer.symbols[name])

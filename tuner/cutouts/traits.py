@@ -8,6 +8,7 @@ from typing import Any
 from dace import nodes
 from dace.sdfg.state import AbstractControlFlowRegion, ConditionalBlock, LoopRegion
 
+from tuner import dace_quirks
 from tuner.cutouts.regions import Region
 from tuner.cutouts.signature import walks
 
@@ -49,7 +50,7 @@ def similarity(one: Traits, two: Traits) -> float:
 def _accesses(state: Any, entry: nodes.MapEntry) -> list[str]:
     return [
         f"{'add' if memlet.wcr else 'write' if write else 'read'} "
-        f"{state.sdfg.arrays[memlet.data].dtype.to_string()}{list(map(list, walk))}"
+        f"{dace_quirks.type_name(state.sdfg.arrays[memlet.data].dtype)}{list(map(list, walk))}"
         for memlet, write, walk in walks(state, entry)
         if any(walk)
     ]

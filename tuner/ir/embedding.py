@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Sequence
 import dace
 from dace import SDFG, Memlet, SDFGState, nodes
 
+from tuner import dace_quirks
 from tuner.cutouts.nesting import code_outside_calls
 from tuner.errors import Illegal
 from tuner.ir import dtypes
@@ -42,7 +43,7 @@ def embed(
     for name in filter(sdfg.arrays.__contains__, list(given)):
         is_written = name in block.writes or name not in defined
         given[name] = _connect(state, tasklet, name, name in defined, is_written)
-        is_complex = sdfg.arrays[name].dtype.to_string() in dtypes.COMPLEX
+        is_complex = dace_quirks.type_name(sdfg.arrays[name].dtype) in dtypes.COMPLEX
         if is_complex and names.arrays[name].dtype in dtypes.FLOATS:
             given[name] = f"tuner_runtime::parts_of({given[name]})"
         if name in defined and is_written and isinstance(sdfg.arrays[name], dace.data.Scalar):

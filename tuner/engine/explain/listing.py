@@ -84,7 +84,7 @@ def _declaration(name: str, desc: dace.data.Data) -> str:
     notes = [desc.storage.name, desc.lifetime.name]
     if isinstance(desc, dace.data.Array) and not desc.is_packed_c_strides():
         notes.append(f"strides {_joined(desc.strides)}")
-    return f"{name}: {desc.dtype.to_string()}[{_joined(desc.shape)}]{_comment(notes)}"
+    return f"{name}: {dace_quirks.type_name(desc.dtype)}[{_joined(desc.shape)}]{_comment(notes)}"
 
 
 def _blocks(region: Any, names: Names) -> Iterator[str]:

@@ -176,9 +176,9 @@ class _Lifter:
             scope = self.scopes[scope]
         inside = dace_quirks.scope_nodes(self.state, entry)
         tasklets = [node for node in inside if isinstance(node, nodes.Tasklet)]
-        is_unsigned = any(dtype.to_string().startswith("uint") for dtype in types) and any(
-            params.intersection(_symbols(tasklet)) for tasklet in tasklets
-        )
+        is_unsigned = any(
+            dace_quirks.type_name(dtype).startswith("uint") for dtype in types
+        ) and any(params.intersection(_symbols(tasklet)) for tasklet in tasklets)
         return is_unsigned or bool(sizes & params)
 
     def shell(self, entry: nodes.MapEntry) -> Nest:
