@@ -268,3 +268,18 @@ def test_a_program_with_daces_own_argmin_is_tuned():
     result = tune(lowest.to_sdfg(), {"a": a}, candidates=4)
     assert result.report.data["summary"]["tried"] and result.report.data["crashes"] == []
     assert result.sdfg(a=a).tolist() == np.argmin((a - 0.5) ** 2, axis=1).tolist()
+
+
+@pytest.mark.slow
+def test_a_map_that_was_wired_without_connectors_is_tuned():
+    sdfg = dace.SDFG("wired_by_edges")
+    for name in "ab":
+        sdfg.add_array(name, (N,), dace.float64)
+    state, given, made = sdfg.add_state(), {"x": dace.Memlet("a[i]")}, {"y": dace.Memlet("b[i]")}
+    _, entry, end = state.add_mapped_tasklet("double", {"i": "0:N"}, given, "y = 2 * x", made)
+    state.add_nedge(state.add_read("a"), entry, dace.Memlet("a[0:N]"))
+    state.add_nedge(end, state.add_write("b"), dace.Memlet("b[0:N]"))
+    result = tune(sdfg, {"N": 1000}, candidates=3)
+    assert result.report.data["summary"]["tried"]
+    result.sdfg(a=np.ones(5), b=(b := np.zeros(5)), N=5)
+    assert b.tolist() == [2] * 5

@@ -22,6 +22,7 @@ def check_program(sdfg: Any) -> None:
         raise TunerError(f"{sdfg.name} is a nested SDFG. Pass the outermost one.")
     try:
         with dace_quirks.quiet():
+            sdfg.fill_scope_connectors()  # As DaCe does before it compiles.
             validate_anywhere(sdfg)
     except Exception as error:
         raise TunerError(f"{sdfg.name} is not a valid SDFG: {describe(error)}") from None
