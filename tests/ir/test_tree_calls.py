@@ -10,7 +10,7 @@ from dace.libraries.blas import Gemm
 from dace.properties import CodeBlock
 from dace.sdfg.state import LoopRegion
 from running import assert_same, compiled, random_inputs
-from trees import M, N, lines, lowered, printed
+from trees import SIZES, M, N, assert_matches_python, lines, lowered, printed
 
 from tuner.apply.protection import protect
 from tuner.cutouts.regions import Region
@@ -300,3 +300,18 @@ def test_a_call_has_no_symbol_that_dace_sees_only_after_expansion():
     state.add_edge(product, "_c", state.add_write("c"), None, Memlet("c"))
     with pytest.raises(Illegal, match="scale"):
         lift(sdfg, [product])
+
+
+@pytest.mark.slow
+def test_loops_around_calls_may_share_a_counter_in_different_branches():
+    @dace.program
+    def either(a: dace.float64[N, N], b: dace.float64[N, N]):
+        if N > 2:
+            for turn in range(2):
+                b[:] = a @ b + turn
+        else:
+            for turn in range(3):
+                b[:] = b @ a - turn
+
+    assert printed(either, calls=(0, 1)).count("while turn") == 2
+    assert_matches_python(either, lowered(either, calls=(0, 1)).compile(), SIZES)

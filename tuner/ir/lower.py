@@ -96,7 +96,8 @@ class _Lowering:
         # On a GPU the tasklet keeps its own memory between calls, at any size.
         is_large = not self._on_gpu and (total.terms or total.constant > _SMALL)
         if not shape and is_shared:
-            self.sdfg.add_scalar(name, dtypes.typeclass(array.dtype), transient=True)
+            if name not in self.sdfg.arrays:  # Loops in different blocks can share a counter.
+                self.sdfg.add_scalar(name, dtypes.typeclass(array.dtype), transient=True)
         elif (is_shared or is_large) and (size := _sympy(total)):
             typed = {s: dace.symbol(s, self._original.symbols[s]) for s in total.variables}
             length = dace.symbolic.pystr_to_symbolic(size, typed)
