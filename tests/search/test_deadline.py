@@ -70,3 +70,28 @@ def test_a_program_that_never_ends_does_not_hold_tune_up():
     set_code(regions(sdfg, "map")[0], "while (*(volatile double *)&x > 0) usleep(1000);")
     summary = tune(sdfg, scale_inputs(), budget=6).report.data["summary"]
     assert not summary["tried"] and "the budget of 6 s ran out" in summary["result"]
+
+
+def test_an_interruption_inside_a_finaliser_prints_nothing_and_comes_again(monkeypatch):
+    def spin():
+        while True:
+            time.sleep(0.01)
+
+    class Lingering:
+        def __del__(self):
+            spin()
+
+    class Failing:
+        def __del__(self):
+            raise ValueError
+
+    def work():
+        Lingering()
+        Failing()
+        spin()
+
+    seen = []
+    monkeypatch.setattr("sys.unraisablehook", lambda each: seen.append(each.exc_type))
+    with pytest.raises(OutOfTime):
+        within(0.2, work)
+    assert seen == [ValueError]

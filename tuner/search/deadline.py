@@ -2,9 +2,10 @@
 
 import ctypes
 import math
+import sys
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tuner import locks
 from tuner.search.clock import Clock
@@ -21,6 +22,21 @@ class OutOfTime(Exception):
     """The work was stopped at its deadline."""
 
 
+class _Interruption(BaseException):
+    pass
+
+
+class _QuietAboutInterruptions:
+    """Python prints one that lands in a finaliser, and goes on. The hook before gets all else."""
+
+    def __init__(self, before: Callable[[Any], object]) -> None:
+        self._before = before
+
+    def __call__(self, unraisable: Any) -> None:
+        if not issubclass(unraisable.exc_type, _Interruption):
+            self._before(unraisable)
+
+
 def within(seconds: float, work: Callable[[], T]) -> T:
     """Run `work` in the calling thread, and interrupt it after `seconds` as Ctrl-C would.
 
@@ -32,7 +48,7 @@ def within(seconds: float, work: Callable[[], T]) -> T:
     if seconds <= 0:
         raise OutOfTime
 
-    class Interruption(BaseException):
+    class Interruption(_Interruption):
         """Only this call catches it."""
 
     caller, done, lock = ctypes.c_ulong(threading.get_ident()), threading.Event(), threading.Lock()
@@ -47,6 +63,8 @@ def within(seconds: float, work: Callable[[], T]) -> T:
                 continue
             with shield, lock:
                 if not done.is_set():
+                    if not isinstance(sys.unraisablehook, _QuietAboutInterruptions):
+                        sys.unraisablehook = _QuietAboutInterruptions(sys.unraisablehook)
                     error = ctypes.py_object(Interruption)
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(caller, error)
             pause = _AGAIN_SECONDS
