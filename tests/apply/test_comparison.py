@@ -53,16 +53,18 @@ def test_the_reported_gain_takes_in_processes_until_three_agree(
     def with_the_next_gain(measurer, requests, effort, stage):
         for subject, found in measure(measurer, requests, effort, stage):
             if stage.startswith("confirm") and found:
+                rounds.append(effort.rounds)
                 own, theirs = (1.0,) * effort.rounds, (left.pop(0),) * effort.rounds
                 found = {
                     n: replace(o, samples_ms=own, baseline_ms=theirs) for n, o in found.items()
                 }
             yield subject, found
 
-    measure, left = Measurer.measure, list(gains)
+    measure, left, rounds = Measurer.measure, list(gains), []
     monkeypatch.setattr(Measurer, "measure", with_the_next_gain)
     summary = tuned().report.data["summary"]
     assert left == [] and summary["speedup"] == pytest.approx(reported)
+    assert rounds == [3] * 3 + [15] * (len(gains) - 3)
     assert summary["over_dace"]["speedup"] == 1
 
 

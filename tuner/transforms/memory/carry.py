@@ -61,11 +61,13 @@ def _neighbours(elements: list[Load], loop: Loop) -> Iterator[list[Load]]:
     steps = [subscript.factor(loop.variable) for subscript in origin]
     if [step for step in steps if step != 0] not in ([1], [-1]):
         return
+    if any(subscript.arrays & loop.writes for subscript in origin):
+        return
     along, direction = next((n, step) for n, step in enumerate(steps) if step)
     rows: dict[tuple[int, ...], dict[int, Load]] = collections.defaultdict(dict)
     for element in elements:
         apart = [own - other for own, other in zip(element.indices, origin, strict=True)]
-        if any(each.terms for each in apart) or any(i.arrays & loop.writes for i in origin):
+        if any(each.terms for each in apart):
             return
         offsets = [each.constant for each in apart]
         place = direction * offsets.pop(along)
