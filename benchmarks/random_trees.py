@@ -71,6 +71,7 @@ def any_step(rng, program):
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [[name, size] for name in ("cut_triangle", "panels") for size in (2, 3)]
+            own += [["tabulate"]] * 3
             own += [["lockstep", rng.choice([2, 3])]] * 8 * holds_while(loop)
         else:
             own += [["vectorise", rng.choice([2, 4, 8])], ["precompute", rng.choice([2, 3])]]
@@ -78,6 +79,8 @@ def any_step(rng, program):
             own += [["carry"]] * 15 * bool(windows(loop, scope))
             own += [["selects"], ["speculate"], ["speculate"]]
             own += [["extremes", rng.choice([2, 3])]] * 3
+        arrays = sorted(name for name in loop.arrays if scope.names.arrays[name].shape)
+        own += [["relayout", {name: rng.randint(0, 1)}] for name in arrays[:2]]
         own += [["columns", rng.choice([1, 1, 2, 3]), rng.choice([1, 2, 3])]] * 2
         own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 2
         if loop.body.has_loops:

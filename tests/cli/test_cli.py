@@ -247,7 +247,7 @@ def test_an_interrupted_transfer_saves_its_result_and_ends_as_interrupted(monkey
 
 @pytest.mark.slow
 def test_the_demo():
-    printed = succeeded(process("demo", "a folder", "--budget", "5"))
+    printed = succeeded(process("demo", "a folder", "--budget", "30"))
     assert "matches NumPy" in printed
     assert shlex.split(printed.splitlines()[-1])[2] == "a folder/normalize.py:normalize_rows"
     assert [path.name for path in Path().iterdir()] == ["a folder"]

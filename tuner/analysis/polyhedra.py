@@ -169,6 +169,24 @@ class Question:
         return _is_subset(", ".join(names), given, conclusion)
 
 
+def lesser(one: Index, other: Index, scope: Scope) -> Index:
+    """Their minimum, which is just one of them where the loops around prove that."""
+    if _is_at_most(other, one, scope):
+        return other
+    return one if _is_at_most(one, other, scope) else ex.least(one, other)
+
+
+def greater(one: Index, other: Index, scope: Scope) -> Index:
+    if _is_at_most(one, other, scope):
+        return other
+    return one if _is_at_most(other, one, scope) else ex.greatest(one, other)
+
+
+def _is_at_most(one: Index, other: Index, scope: Scope) -> bool:
+    question = Question(scope, frozenset())
+    return question.implies([], [], f"{question.affine(other - one, {})} >= 0")
+
+
 def _operands(bound: Index, extreme: str) -> list[Index]:
     """A bound as several that all hold. isl would split a minimum or a maximum into cases."""
     for term, factor in bound.terms:

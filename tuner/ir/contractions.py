@@ -114,7 +114,9 @@ def _contract(
     if len(shape) < len(kept) or tuple(s for s in shape if s != _ONE) != output.squeezed().shape:
         raise _Mismatch
     target, dtype = output.fitted(shape), output.first.dtype
-    if {window.first.dtype for window, _ in factors} != {dtype} or dtype == "bool":
+    types = {window.first.dtype for window, _ in factors}
+    is_widened = dtype in dtypes.FLOATS and dtypes.promoted(*types) == dtype
+    if not (types == {dtype} or is_widened) or dtype == "bool":
         raise Illegal("the operands of a product have different types")
     alpha, beta = getattr(node, "alpha", 1), getattr(node, "beta", 0)
     scale = [] if _equals(alpha, 1) else [_scalar(frame, alpha, dtype)]
@@ -122,7 +124,7 @@ def _contract(
 
     def add(at: list[Index]) -> Statement:
         loads = [w.at([at[order.index(label)] for label in labels]) for w, labels in factors]
-        product = functools.reduce(_times, [*scale, *loads])
+        product = functools.reduce(_times, [*scale, *(cast(each, dtype) for each in loads)])
         return Assign(target.at(at[: len(kept)]), cast(product, dtype), ex.ADD)
 
     start: list[Statement] = []

@@ -232,6 +232,10 @@ def _call(called: str, arguments: list[Expr]) -> Expr:
     spelt = _template(f"{called}({', '.join(_gap(n).id for n in range(len(arguments)))})")
     types = [argument.dtype for argument in arguments]
     dtype = functions.result_type(called, types)
+    is_bound = set(types) <= set(dtypes.SIGNED) and not any(each.arrays for each in arguments)
+    if called in ("Min", "Max") and is_bound:
+        # DaCe's C++ would narrow `Max(0, i)` to the 32 bits of its literal. No bound means that.
+        dtype = dtypes.common(*types)
     if dtype in dtypes.SIGNED and dtype == dtypes.common(*types):
         if called in ("Min", "Max"):
             spelt = spelt.lower()

@@ -36,6 +36,7 @@ from tuner.transforms.loops.selects import selects
 from tuner.transforms.loops.sink import sink
 from tuner.transforms.loops.speculate import speculate
 from tuner.transforms.loops.switches import assume
+from tuner.transforms.loops.tabulate import tabulate
 from tuner.transforms.loops.teams import team_up
 from tuner.transforms.loops.tile import tile
 from tuner.transforms.loops.triangles import cut_triangle
@@ -43,6 +44,7 @@ from tuner.transforms.loops.unroll import unroll
 from tuner.transforms.loops.vectorise import vectorise
 from tuner.transforms.memory.carry import carry
 from tuner.transforms.memory.flatten import flatten
+from tuner.transforms.memory.relayout import relayout
 from tuner.transforms.memory.scalarise import scalarise
 from tuner.transforms.memory.stream import stream
 from tuner.transforms.memory.transpose import transpose
@@ -75,6 +77,8 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "skew": skew,
     "peel": peel,
     "sink": sink,
+    "relayout": relayout,
+    "tabulate": tabulate,
     "lockstep": lockstep,
     "extremes": extremes,
     "jam": jam,

@@ -6,8 +6,10 @@ from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir.expressions import Load, index
 from tuner.ir.tree import Assign, If, Loop, Names, Scope, Statement
+from tuner.pages import ALWAYS_MAPPED
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.threads import WORTH_WAKING
+from tuner.transforms.loops.peel import WIDEST
 from tuner.transforms.loops.sink import is_uniform, sink
 from tuner.transforms.memory.stream import streamable, written_bytes
 
@@ -24,15 +26,30 @@ _PAST_THE_CACHE = 24 * 2**20
 
 
 def peel_boundaries(plan: Plan) -> None:
-    """A wrap or a clamp in an innermost loop's subscripts would make a gather of its loads."""
+    """A wrap or a clamp in the subscripts of a loop for lanes would make a gather of its loads."""
     steps = len(plan.steps)
     for site in plan.sites():
-        if site.loop.body.has_loops or site.count < 16 or not plan.trial("peel", site.path):
+        if site.count < 16 or not _holds_only_windows(site.loop, site.sizes):
             continue
-        if plan.choose("boundaries apart", [True, False], site):
+        if plan.trial("peel", site.path) and plan.choose("boundaries apart", [True, False], site):
             plan.attempt("peel", site.path)
     if len(plan.steps) > steps:
         plan.attempt("normalise", ())
+
+
+def _holds_only_windows(statement: Statement, sizes: cost.Sizes) -> bool:
+    """Whether all loops inside are short, and no sides of a triangle."""
+    if isinstance(statement, Loop):
+        inner = (each for each in statement.walk() if isinstance(each, Loop))
+        if any(each.count.factor(statement.variable) for each in inner):
+            return False
+        sizes = sizes.inside(statement)
+    return all(
+        (not isinstance(each, Loop) or sizes.count(each) <= 2 * WIDEST + 1)
+        and _holds_only_windows(each, sizes)
+        for block in statement.blocks
+        for each in block
+    )
 
 
 def sink_loops(plan: Plan) -> None:
@@ -193,7 +210,7 @@ def _has_reuse(site: Site, inner: list[Loop]) -> bool:
 
 
 def speculate_branches(plan: Plan) -> None:
-    """For a loop with several stores under conditions, which `selects` would leave as branches.
+    """For a loop that `selects` would leave with branches or masked accesses.
 
     It is expected to gain unless a branch of the program spares a slow function.
     """
@@ -205,12 +222,25 @@ def speculate_branches(plan: Plan) -> None:
             each for branch in branches for each in branch.walk() if isinstance(each, Assign)
         ]
         is_masked = _has_lane_masks(site)
-        if not is_masked and sum(bool(each.target.indices) for each in guarded) < 2:
+        if not is_masked and not _defeats_selects(site, guarded):
             continue
         if carried(site.loop, site.scope).is_none and plan.trial("speculate", site.path):
             is_expected = is_masked or not any(cost.calls_functions(e.value) for e in guarded)
             if plan.choose("all sides of the branches", [is_expected, not is_expected], site):
                 plan.attempt("speculate", site.path)
+
+
+def _defeats_selects(site: Site, guarded: list[Assign]) -> bool:
+    """Under conditions: several stores, or along plain rows an update or many loads."""
+    stores = [each for each in guarded if each.target.indices]
+    readers = [each for each in guarded if any(load.indices for load in each.value.loads())]
+    is_slow = any(each.operator for each in stores) or len(readers) > 2
+    return len(stores) > 1 or (is_slow and _strides(site) <= {0, 1})
+
+
+def _strides(site: Site) -> set[int | None]:
+    elements = (each for each, _ in site.sizes.elements(site.loop))
+    return {cost.stride(each, site.loop.variable, site.scope.names) for each in elements}
 
 
 def _has_lane_masks(site: Site) -> bool:
@@ -307,14 +337,15 @@ def _lanes(site: Site, types: set[str]) -> list[int]:
 
 
 def stream_results(plan: Plan) -> None:
-    """For large arguments that the program never reads. A returned array is new in each call, and
-    the system has just cleared it through the caches."""
+    """For large arguments that the program never reads."""
     written: dict[str, float] = {}
     for site in plan.sites():
         times = site.sizes.iterations([*site.scope.loops, site.loop])
         for name in streamable(site.loop, site.scope.names) - plan.program.body.reads:
-            if site.count >= _LONG_ROW and not name.startswith("__return"):
-                size = times * dtypes.bytes_of(site.scope.names.arrays[name].dtype)
+            size = times * dtypes.bytes_of(site.scope.names.arrays[name].dtype)
+            # Such a result gets new pages in each call, which the system clears through the caches.
+            is_new = name.startswith("__return") and size >= ALWAYS_MAPPED
+            if site.count >= _LONG_ROW and not is_new:
                 written[name] = written.get(name, 0) + size
     if (total := sum(written.values())) > _PAST_THE_CACHE / 4:
         is_expected = total > _PAST_THE_CACHE

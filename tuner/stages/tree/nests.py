@@ -76,19 +76,33 @@ def hoist_parallel_loops(plan: Plan) -> None:
 
 
 def block_columns(plan: Plan) -> None:
-    """For a sequential nest whose innermost loops are independent throughout."""
+    """For a nest whose innermost loops are independent throughout, if it is sequential or passes
+    over a large array many times."""
     for site in plan.sites():
         if not site.loop.body.has_loops or site.is_in_parallel_loop:
             continue
         if not plan.trial("columns", site.path, 1, 64):
             continue
         width = site.sizes.count(column_loops(Block((site.loop,)))[0])
-        if width >= 64 and carried(site.loop, site.scope).recurrences:
+        if width >= 64 and (carried(site.loop, site.scope).recurrences or _rereads(site, width)):
             sizes = [size for size in (64, 256, 32, 1024) if size <= width / 2]
             sizes.sort(key=lambda size: size < width / 64)
             is_large = site.work > 10 * IN_CACHE
             if size := plan.choose("columns", [*sizes, 0] if is_large else [0, sizes[0]], site):
                 plan.attempt("columns", site.path, 1, size)
+
+
+def _rereads(site: Site, width: float) -> bool:
+    """An array that outgrows the cache, while 64 of its columns would stay there."""
+    uses: dict[str, float] = {}
+    for element, times in site.sizes.elements(site.loop):
+        uses[element.array] = max(times, uses.get(element.array, 0))
+    for name, times in uses.items():
+        shape = site.scope.names.arrays[name].shape
+        size = math.prod(site.sizes.value(each) if each else 0 for each in shape)
+        if 8 * IN_CACHE < size <= min(times / 8, 2 * IN_CACHE * width / 64):
+            return True
+    return False
 
 
 def tile_transposes(plan: Plan) -> None:

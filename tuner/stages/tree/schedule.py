@@ -12,6 +12,7 @@ from tuner.stages.tree import (
     nests,
     physics,
     recurrences,
+    reuse,
     rows,
     sweeps,
     threads,
@@ -39,6 +40,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     nests.cut_triangles(plan)
     nests.order_by_stride(plan)
     nests.pack_products(plan)
+    reuse.go_row_by_row(plan)
     fusion = _FUSION[_on_the_whole(plan, "fusing", "fuse", _FUSION)]
     plan.attempt("normalise", ())
     steps = len(plan.steps)
@@ -51,16 +53,20 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     if may_approximate:
         _on_the_whole(plan, "cheaper functions", "cheapen", {True: (), False: None})
     rows.collapse_short_rows(plan)
+    rows.unroll_in_sums(plan)
     if fusion is not None:
         meshes.fuse_by_levels(plan)
     meshes.block_runs(plan)
     nests.block_columns(plan)
     lanes.peel_boundaries(plan)
+    rows.unroll_windows(plan)
     lanes.sink_loops(plan)
     nests.restore_rows(plan)
     data_dependent.run_in_lockstep(plan)
     if not plan.program.is_exact:
         data_dependent.reduce_extremes(plan)
+    reuse.tabulate_functions(plan)
+    reuse.copy_strided_arrays(plan)
     nests.tile_transposes(plan)
     if may_approximate:
         _on_the_whole(plan, "complex parts", "split_complex", {True: (), False: None})

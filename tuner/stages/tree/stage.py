@@ -22,6 +22,7 @@ from tuner.space.rules import Rules
 from tuner.stages.draft import Draft, Editor
 from tuner.stages.tree.plan import Plan
 from tuner.stages.tree.schedule import schedule, schedule_for_gpu
+from tuner.transforms.graph.dace_pipelines import suits_library
 from tuner.transforms.loop_tree import (
     LOOP_TREE,
     SOLVERS,
@@ -126,6 +127,8 @@ class TreeStage:
             sizes = [[evaluate(n, self._sizes) or 1 for n in m.subset.size()] for m in memlets]
             are_large = [sum(n >= _WORTH_BLAS for n in shape) > 1 for shape in sizes]
             name = memlets[-1].data
+            if not suits_library(node, state):
+                continue
             if isinstance(node, SOLVERS) and any(are_large):
                 yield number, name, min(map(max, sizes)) > _BETTER_IN_LAPACK
             elif all(are_large):

@@ -1,7 +1,7 @@
 """DaCe's own optimisations, as starting points. They can be wrong, so their output is checked."""
 
 import dace
-from dace import SDFG, nodes
+from dace import SDFG, SDFGState, nodes
 from dace.libraries.standard import Reduce
 from dace.properties import CodeBlock
 from dace.transformation.auto import auto_optimize
@@ -44,9 +44,24 @@ def dace_pipeline(region: Region, name: str) -> None:
         sdfg.apply_transformations_repeated(MapFusionVertical, validate=False)
     if name in ("fuse", "parallelize_and_fuse", "fast_libraries"):
         auto_optimize.set_fast_implementations(sdfg, cpu)
+    if name == "fast_libraries":
+        _keep_mixed_types_from_libraries(sdfg)
     if name == "auto_optimize":
         safe_auto_optimize(sdfg, cpu)
     _rename_clashing_connectors(sdfg)
+
+
+def suits_library(node: nodes.LibraryNode, state: SDFGState) -> bool:
+    """A BLAS or LAPACK routine takes operands of one type. DaCe calls it with any."""
+    names = (edge.data.data for edge in state.all_edges(node) if edge.data.data)
+    return len({state.sdfg.arrays[name].dtype for name in names}) == 1
+
+
+def _keep_mixed_types_from_libraries(sdfg: SDFG) -> None:
+    for node, state in sdfg.all_nodes_recursive():
+        is_call = isinstance(node, nodes.LibraryNode) and node.implementation in ("MKL", "OpenBLAS")
+        if is_call and "pure" in node.implementations and not suits_library(node, state):
+            node.implementation = "pure"
 
 
 def _expand(sdfg: SDFG) -> None:

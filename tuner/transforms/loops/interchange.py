@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from tuner.analysis.accesses import may_trap
 from tuner.analysis.dependences import reversed_by
-from tuner.analysis.polyhedra import Counters, Question
+from tuner.analysis.polyhedra import Counters, greater, lesser
 from tuner.errors import Illegal
-from tuner.ir import expressions as ex
-from tuner.ir.expressions import Index, index
+from tuner.ir.expressions import index
 from tuner.ir.tree import Block, Loop, Scope, nested
 
 
@@ -56,24 +55,11 @@ def _swapped(outer: Loop, inner: Loop, scope: Scope) -> tuple[Loop, Loop]:
     )
     scope, start, stop = scope.inside(new), outer.start, outer.stop
     if low == 1:
-        stop = _lesser(stop, j - inner.start + i + 1, scope)
+        stop = lesser(stop, j - inner.start + i + 1, scope)
     if high == -1:
-        stop = _lesser(stop, inner.stop + i - j, scope)
+        stop = lesser(stop, inner.stop + i - j, scope)
     if low == -1:
-        start = _greater(start, inner.start + i - j, scope)
+        start = greater(start, inner.start + i - j, scope)
     if high == 1:
-        start = _greater(start, j - inner.stop + i + 1, scope)
+        start = greater(start, j - inner.stop + i + 1, scope)
     return new, replace(outer, start=start, stop=stop)
-
-
-def _lesser(old: Index, new: Index, scope: Scope) -> Index:
-    return new if _is_at_most(new, old, scope) else ex.least(old, new)
-
-
-def _greater(old: Index, new: Index, scope: Scope) -> Index:
-    return new if _is_at_most(old, new, scope) else ex.greatest(old, new)
-
-
-def _is_at_most(one: Index, other: Index, scope: Scope) -> bool:
-    question = Question(scope, frozenset())
-    return question.implies([], [], f"{question.affine(other - one, {})} >= 0")

@@ -1,5 +1,6 @@
 """Running the first and last iterations of a loop apart, so that the rest has no boundary cases."""
 
+import copy
 from dataclasses import replace
 
 from tuner.analysis.polyhedra import Question
@@ -12,7 +13,7 @@ from tuner.ir.tree import Block, If, Loop, Scope, Statement
 from tuner.transforms.loops.jam import iteration
 
 #: At most this many iterations are split off each end.
-_WIDEST = 4
+WIDEST = 7
 _TRUTH = {True: Literal("true", "bool"), False: Literal("false", "bool")}
 _REMAINDERS = (ex.MODULO, "Mod({0}, {1})", "({0} % {1})")
 _BOUNDARY_CASES = (ex.MIN, ex.MAX, *_REMAINDERS, *ex.COMPARISONS)
@@ -26,22 +27,14 @@ def peel(loop: Loop, scope: Scope) -> Block:
 
     Nothing changes its order.
     """
-    cases = [
-        part
-        for statement in loop.walk()
-        for value in statement.expressions
-        for part in value.parts()
-        if _is_boundary_case(part, loop)
-    ]
 
     def decided(head: int, tail: int) -> int:
-        interior = _Interior(loop, scope, head, tail)
-        return sum(interior.decided(case) is not case for case in dict.fromkeys(cases))
+        return _Interior(loop, scope, head, tail).count_decided(loop.body)
 
-    if not (most := decided(_WIDEST, _WIDEST)):
+    if not (most := decided(WIDEST, WIDEST)):
         raise Illegal(f"nothing is the same in all but the first and last turns of {loop.variable}")
-    head = next(n for n in range(_WIDEST + 1) if decided(n, _WIDEST) == most)
-    tail = next(n for n in range(_WIDEST + 1) if decided(head, n) == most)
+    head = next(n for n in range(WIDEST + 1) if decided(n, WIDEST) == most)
+    tail = next(n for n in range(WIDEST + 1) if decided(head, n) == most)
     interior, own = _Interior(loop, scope, head, tail), ex.index(loop.variable)
     middle = replace(interior.loop, body=interior.block(loop.body))
     first = replace(loop, stop=ex.least(middle.start, loop.stop), body=iteration(loop, own, scope))
@@ -68,11 +61,27 @@ class _Interior:
         self._question, self._counters = Question(scope, loop.writes), {loop.variable: "v"}
         self._known = self._question.constraints(self.loop, 0, self._counters)
 
+    def _inside(self, statement: Statement) -> "_Interior":
+        """With the range of an inner loop, such as one over a window."""
+        if not isinstance(statement, Loop):
+            return self
+        inner = copy.copy(self)
+        inner._counters = {**self._counters, statement.variable: f"v{len(self._counters)}"}
+        inner._known = self._known + self._question.constraints(statement, 0, inner._counters)
+        return inner
+
+    def count_decided(self, block: Block) -> int:
+        parts = (part for each in block for value in each.expressions for part in value.parts())
+        cases = dict.fromkeys(part for part in parts if _is_boundary_case(part, self.loop))
+        inner = (self._inside(s).count_decided(each) for s in block for each in s.blocks)
+        return sum(self.decided(case) is not case for case in cases) + sum(inner)
+
     def block(self, block: Block) -> Block:
         statements: list[Statement] = []
         own = list(block.locals)
         for old in block:
-            new = old.with_expressions(self._value).with_blocks(map(self.block, old.blocks))
+            blocks = map(self._inside(old).block, old.blocks)
+            new = old.with_expressions(self._value).with_blocks(blocks)
             if isinstance(new, If) and new.condition in _TRUTH.values():
                 taken = new.then if new.condition == _TRUTH[True] else new.otherwise
                 statements += taken

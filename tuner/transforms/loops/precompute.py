@@ -1,5 +1,6 @@
 """Taking slow arithmetic out of a loop that cannot run in SIMD lanes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from tuner.analysis.cost import operations
@@ -27,23 +28,30 @@ def precompute(loop: Loop, scope: Scope, size: int) -> Block:
     outer, first, _ = strips(loop, scope, size, is_full=False)
     held: dict[Expr, Load] = {}
 
-    def extracted(value: Expr) -> Expr:
+    def place_of(value: Expr) -> Load | None:
         is_free = loop.variable in value.variables and value.arrays.isdisjoint(loop.writes)
         if is_free and value.dtype in dtypes.FLOATS and operations(value) >= _WORTH_STORING:
             if value not in held:
                 name = scope.names.declare("ahead", Array(value.dtype, (index(size),)))
                 held[value] = Load(name, (index(loop.variable) - first,), value.dtype)
             return held[value]
-        is_lazy = isinstance(value, Apply) and value.operation in ex.LAZY
-        eager = 1 if is_lazy else len(value.operands)
-        return value.with_operands(
-            (*map(extracted, value.operands[:eager]), *value.operands[eager:])
-        )
+        return None
 
-    body = replace(loop.body, statements=tuple(s.with_expressions(extracted) for s in loop.body))
+    rest = (s.with_expressions(lambda e: with_parts_replaced(e, place_of)) for s in loop.body)
+    body = replace(loop.body, statements=tuple(rest))
     if not held:
         raise Illegal("the loop has no slow arithmetic that is independent of its results")
     block = replace(loop, start=first, stop=ex.least(first + size, loop.stop), body=body)
     ahead = block.around(*(Assign(place, value) for value, place in held.items()))
     own = tuple(place.array for place in held.values())
     return Block((replace(outer, body=Block((ahead, block), own)),))
+
+
+def with_parts_replaced(value: Expr, new: Callable[[Expr], Expr | None]) -> Expr:
+    """The largest parts that `new` has something for, among those that are always evaluated."""
+    if found := new(value):
+        return found
+    is_lazy = isinstance(value, Apply) and value.operation in ex.LAZY
+    eager = 1 if is_lazy else len(value.operands)
+    replaced = (with_parts_replaced(each, new) for each in value.operands[:eager])
+    return value.with_operands((*replaced, *value.operands[eager:]))

@@ -88,6 +88,7 @@ def align(block: Block, scope: Scope) -> Block:
         a[i, i + j] = 0                     a[i, j] = 0
 
     The start of a row in a flattened array stays in the subscript, so the nest stays a rectangle.
+    For the same reason, a window of constant length that slides with an outer loop starts at 0.
     """
     return replace(block, statements=tuple(_aligned(statement, scope) for statement in block))
 
@@ -99,6 +100,10 @@ def _aligned(loop: Statement, scope: Scope) -> Statement:
     for offset, weight in _offsets(loop, scope):
         votes[offset] += weight
     ((offset, _),) = votes.most_common(1)
+    if not loop.count.terms and any(
+        (loop.start + offset).factor(o.variable) == 1 for o in scope.loops
+    ):
+        offset = loop.start * -1
     if offset == index(0):
         return loop
     body = loop.body.substitute({loop.variable: index(loop.variable) - offset})
