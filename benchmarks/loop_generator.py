@@ -161,7 +161,9 @@ class _Writer:
             kinds += [self.product, self.product, self.outer_update] * (not self.depth)
             kinds += [self.factorisation] * 3 * (not self.depth)
             kinds += [self.gram, self.gram, self.transposed] * (not self.depth)
-            kinds += [self.components, self.short_rows] * (not self.with_numpy)
+            kinds += [self.components, self.short_rows, self.weighted, self.window] * (
+                not self.with_numpy
+            )
             kinds += [self.complex_numbers] * 2 * self.with_complex
             kinds += [self.slices, self.jumps, self.library] * 2 * self.with_numpy
         kind = self.rng.choice(kinds)
@@ -416,6 +418,21 @@ class _Writer:
         with self.loop("1, N") as i, self.loop("N") as j:
             value = f"0.4 * {held}[{j}, {i} - 1] + 0.5 * {held}[{j}, {i}]"
             self.write(name, f"{name}[{i}, {j}]", value)
+
+    def weighted(self):
+        """A slow function of the inner counter, whose operand the nest may or may not write."""
+        name, weights = self.rng.choices("abc", k=2)
+        with self.loop() as i, self.loop() as j:
+            value = self.value(f"sqrt({weights}[{self.rng.choice(['0', j])}, {j}])")
+            self.write(name, f"{name}[{i}, {j}]", value)
+
+    def window(self):
+        """A sum over the neighbours in a row, which are clamped or wrapped at its ends."""
+        name, source = self.rng.choices("abc", k=2)
+        with self.loop() as i, self.loop("N") as j, self.loop("3", is_subscript=False) as q:
+            near = f"{j} + {q} - 1"
+            column = self.rng.choice([f"min(max({near}, 0), N - 1)", f"py_mod({near}, N)"])
+            self.write(name, f"{name}[{i}, {j}]", f"0.1 * {source}[{i}, {column}]", "+=")
 
     def components(self):
         """A small vector, which an iteration may take over from the one before."""

@@ -309,6 +309,6 @@ def test_a_product_of_mixed_types_that_stays_a_call_compiles():
     def projected(t: f64[N, K], d: dace.complex128[K, M], out: dace.complex128[N, M]):
         out[:] = t @ d
         for i in range(N):
-            out[i, 0] += 1
+            out[i, 0] *= 2.0
 
     assert "call" in first_steps(projected, N=100, M=100, K=100)[1]
