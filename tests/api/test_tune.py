@@ -283,3 +283,12 @@ def test_a_map_that_was_wired_without_connectors_is_tuned():
     assert result.report.data["summary"]["tried"]
     result.sdfg(a=np.ones(5), b=(b := np.zeros(5)), N=5)
     assert b.tolist() == [2] * 5
+
+
+def test_an_argument_that_is_a_word_of_cpp_is_named():
+    @dace.program
+    def advance(old: dace.float64[8], new: dace.float64[8]):
+        new[:] = 2 * old
+
+    with pytest.raises(TunerError, match="cannot compile the name 'new'"):
+        tune(advance)

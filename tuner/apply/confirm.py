@@ -12,6 +12,7 @@ from tuner.cutouts.identity import Identity
 from tuner.dataset import Dataset
 from tuner.digest import digest
 from tuner.errors import TunerError, Untunable
+from tuner.ir.tree import KEYWORDS
 from tuner.measure.batch import SLOW_MS, Effort
 from tuner.measure.measurer import Measurer
 from tuner.measure.requests import BASELINE, Request, Subject
@@ -96,8 +97,14 @@ class RecordedProgram:
     @functools.cached_property
     def median_ms(self) -> float:
         if not self.outcome.ok:
-            raise cannot_be_tuned(self.outcome)
+            raise self.cannot_be_tuned(self.outcome)
         return statistics.median_low(self.outcome.samples_ms)  # One of two may be held up.
+
+    def cannot_be_tuned(self, outcome: Outcome) -> TunerError:
+        reason, words = outcome.reason, sorted(KEYWORDS & {*self.sdfg.arrays, *self.sdfg.symbols})
+        if outcome.status == "build_failed" and words:
+            reason = f"DaCe cannot compile the name '{words[0]}', a word of C++. Rename it."
+        return Untunable(f"The unchanged program cannot be tuned ({outcome.status}): {reason}")
 
     def retire(self, stand_in: Rival, milliseconds: float) -> None:
         """Never run this program again. Its dataset must have its results by now."""
@@ -197,10 +204,6 @@ class RecordedProgram:
 
     def _effort(self, rounds: int) -> Effort:
         return Effort(rounds, keep=None, settled=self.running_ms <= LONG_MS)
-
-
-def cannot_be_tuned(outcome: Outcome) -> TunerError:
-    return Untunable(f"The unchanged program cannot be tuned ({outcome.status}): {outcome.reason}")
 
 
 def _failed(outcome: Outcome) -> Verdict:

@@ -9,7 +9,7 @@ import numpy as np
 from dace import SDFG
 
 from tuner.apply.comparison import Rival, Verdict
-from tuner.apply.confirm import LONG_MS, RecordedProgram, cannot_be_tuned
+from tuner.apply.confirm import LONG_MS, RecordedProgram
 from tuner.dataset import Dataset
 from tuner.engine import arrays
 from tuner.engine.context import TuneContext
@@ -102,7 +102,7 @@ class Oracle:
         """Its time, unless it was stopped. A long run's results are kept, to serve from then on."""
         subject, measurer = self._program.subject, self._measurer
         if isinstance(kernel := subject.kernels[BASELINE], Outcome):
-            raise cannot_be_tuned(kernel)
+            raise self._program.cannot_be_tuned(kernel)
         with measurer.turn:
             measurer.runner.use(subject.dataset)
             try:
@@ -113,7 +113,7 @@ class Oracle:
             except WorkerDied as death:
                 if death.outcome.status == "timeout":
                     return None
-                raise cannot_be_tuned(death.outcome) from None
+                raise self._program.cannot_be_tuned(death.outcome) from None
         return elapsed
 
     def _stand_in(self, pipelines: Sequence[Rival], limit: float) -> bool:

@@ -27,7 +27,7 @@ _WORDS = (
     "throw typedef typename union unsigned using virtual void volatile concept errno"
 )
 #: Those of C++ that Python allows as names.
-_KEYWORDS = frozenset(_WORDS.split())
+KEYWORDS = frozenset(_WORDS.split())
 
 
 @dataclass(frozen=True)
@@ -394,7 +394,7 @@ class Names:
     def fresh(self, like: str) -> str:
         """A name that was changed always gets a number, as it may have become a word of C++."""
         stem = like.rstrip("_0123456789")[-_LONGEST_NAME:].lstrip("_0123456789") or "t"
-        for count in itertools.count(self._next.get(stem, int(stem != like or stem in _KEYWORDS))):
+        for count in itertools.count(self._next.get(stem, int(stem != like or stem in KEYWORDS))):
             if (name := f"{stem}_{count}" if count else stem) not in self.taken:
                 break
         self._next[stem] = count + 1

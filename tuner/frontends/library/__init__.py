@@ -2,6 +2,7 @@
 
 from tuner.frontends.library import (
     arithmetic,
+    assembly,
     calculus,
     composites,
     creation,
@@ -17,6 +18,7 @@ from tuner.frontends.library import (
 
 __all__ = [
     "arithmetic",
+    "assembly",
     "calculus",
     "composites",
     "creation",

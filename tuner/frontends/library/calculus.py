@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from tuner.frontends.library.arithmetic import choose, ufunc
+from tuner.frontends.library.assembly import concatenate
 from tuner.frontends.library.creation import full
 from tuner.frontends.library.operands import as_type, axes_of, equal_sizes, tensor, whole
 from tuner.frontends.library.reductions import reduce
-from tuner.frontends.library.shapes import along, concatenate, expand
+from tuner.frontends.library.shapes import along, expand
 from tuner.frontends.spelling import literal
 from tuner.frontends.trace import current, formula
 from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, axes, is_number, translates

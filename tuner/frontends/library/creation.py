@@ -8,6 +8,7 @@ import numpy as np
 
 from tuner.frontends.library import in_caller
 from tuner.frontends.library.arithmetic import choose, ufunc
+from tuner.frontends.library.assembly import stack, triangle
 from tuner.frontends.library.operands import (
     ONE,
     as_type,
@@ -19,7 +20,7 @@ from tuner.frontends.library.operands import (
     tensor,
     whole,
 )
-from tuner.frontends.library.shapes import expand, stack, triangle
+from tuner.frontends.library.shapes import expand
 from tuner.frontends.trace import current, formula, type_name
 from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, is_number, translates
 from tuner.ir import dtypes

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tuner.frontends.library.arithmetic import ufunc
+from tuner.frontends.library.assembly import stack
 from tuner.frontends.library.operands import (
     ONE,
     as_type,
@@ -19,7 +20,7 @@ from tuner.frontends.library.operands import (
     tensor,
 )
 from tuner.frontends.library.reductions import fold, reduce
-from tuner.frontends.library.shapes import diagonal, move_axis, ravel, stack
+from tuner.frontends.library.shapes import diagonal, move_axis, ravel
 from tuner.frontends.trace import current
 from tuner.frontends.trace_statements import LibraryCall
 from tuner.frontends.values import Refusal, Tensor, translates

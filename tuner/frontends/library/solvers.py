@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from tuner.frontends.library.arithmetic import choose, ufunc
+from tuner.frontends.library.assembly import concatenate, triangle
 from tuner.frontends.library.indexing import get
 from tuner.frontends.library.operands import ONE, as_type, same_size, tensor
 from tuner.frontends.library.products import library_call
 from tuner.frontends.library.reductions import reduce
-from tuner.frontends.library.shapes import concatenate, expand, triangle
+from tuner.frontends.library.shapes import expand
 from tuner.frontends.trace import current
 from tuner.frontends.values import Refusal, Tensor, is_array, translates
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from tuner.frontends.library.arithmetic import choose, ufunc
+from tuner.frontends.library.assembly import concatenate
 from tuner.frontends.library.composites import is_close
 from tuner.frontends.library.creation import full, linspace
 from tuner.frontends.library.operands import as_type, axes_of, into, tensor
 from tuner.frontends.library.reductions import count_of, count_true, reduce
-from tuner.frontends.library.shapes import concatenate, expand, ravel
+from tuner.frontends.library.shapes import expand, ravel
 from tuner.frontends.trace import current
 from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, is_number, translates
 from tuner.ir import expressions as ex

@@ -1,61 +1,29 @@
-"""Choosing how the nests use the machine: blocks, registers and SIMD lanes."""
+"""Choosing the loops that run in SIMD lanes, and how they store their results."""
 
 from tuner.analysis import cost
 from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir.expressions import Load, index
-from tuner.ir.tree import Assign, If, Loop, Names, Scope, Statement
+from tuner.ir.tree import Assign, Loop, Names, Scope, Statement
 from tuner.pages import ALWAYS_MAPPED
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.threads import WORTH_WAKING
-from tuner.transforms.loops.peel import WIDEST
-from tuner.transforms.loops.sink import is_uniform, sink
+from tuner.transforms.loops.sink import sink
 from tuner.transforms.memory.stream import streamable, written_bytes
 
-#: More operations than this in one jammed loop do not fit the registers.
-_JAMMED_OPERATIONS = 100
-#: Nor do more rows than this share the first-level cache well.
-_STREAMS = 16
 #: With this many operations for each load, a sum gains from lanes even if the loads are strided.
 _WORTH_GATHERING = 8
 #: The ends of a row with this many elements cost next to nothing.
-_LONG_ROW = 256
+LONG_ROW = 256
 #: Results of more bytes are unlikely to be found in the cache by whatever reads them next.
 _PAST_THE_CACHE = 24 * 2**20
-
-
-def peel_boundaries(plan: Plan) -> None:
-    """A wrap or a clamp in the subscripts of a loop for lanes would make a gather of its loads."""
-    steps = len(plan.steps)
-    for site in plan.sites():
-        if site.count < 16 or not _holds_only_windows(site.loop, site.sizes):
-            continue
-        if plan.trial("peel", site.path) and plan.choose("boundaries apart", [True, False], site):
-            plan.attempt("peel", site.path)
-    if len(plan.steps) > steps:
-        plan.attempt("normalise", ())
-
-
-def _holds_only_windows(statement: Statement, sizes: cost.Sizes) -> bool:
-    """Whether all loops inside are short, and no sides of a triangle."""
-    if isinstance(statement, Loop):
-        inner = (each for each in statement.walk() if isinstance(each, Loop))
-        if any(each.count.factor(statement.variable) for each in inner):
-            return False
-        sizes = sizes.inside(statement)
-    return all(
-        (not isinstance(each, Loop) or sizes.count(each) <= 2 * WIDEST + 1)
-        and _holds_only_windows(each, sizes)
-        for block in statement.blocks
-        for each in block
-    )
 
 
 def sink_loops(plan: Plan) -> None:
     """Where the innermost loop is a recurrence, strided or short, a better one takes its place."""
     for site in plan.sites():
-        if _walks_long_rows(site) or _is_over_blocks(site.loop):
+        if _walks_long_rows(site) or is_over_blocks(site.loop):
             continue
         if (sunk := _cycles_if_sunk(site.loop, site.scope, site.sizes)) is None:
             continue
@@ -69,9 +37,9 @@ def sink_loops(plan: Plan) -> None:
             plan.attempt("sink", site.path, size)
 
 
-def _is_over_blocks(loop: Loop) -> bool:
+def is_over_blocks(loop: Loop) -> bool:
     starts = (each.start for each in loop.walk() if isinstance(each, Loop))
-    return any((start.factor(loop.variable) or 0) >= _LONG_ROW for start in starts)
+    return any((start.factor(loop.variable) or 0) >= LONG_ROW for start in starts)
 
 
 def _walks_long_rows(site: Site) -> bool:
@@ -84,7 +52,7 @@ def _walks_long_rows(site: Site) -> bool:
             return all(isinstance(each, Loop) and is_along_row(each, *inside) for each in inner)
         targets = (each.target for each in loop.walk() if isinstance(each, Assign))
         steps = {cost.stride(each, loop.variable, scope.names) for each in targets if each.indices}
-        return sizes.count(loop) >= _LONG_ROW and steps == {1} and carried(loop, scope).is_none
+        return sizes.count(loop) >= LONG_ROW and steps == {1} and carried(loop, scope).is_none
 
     return is_along_row(site.loop, site.scope, site.sizes)
 
@@ -121,159 +89,6 @@ def _block_sizes(site: Site) -> list[int | None]:
         fitting.sort(key=lambda size: size != 32)
     is_short = site.count <= 1024 and steps <= {0, 1} and not (is_large and has_rows)
     return [None, *fitting] if is_short else [*fitting, None]
-
-
-def jam_loops(plan: Plan) -> None:
-    for site in plan.sites():
-        loop = site.loop
-        inner = [s for s in loop.body if isinstance(s, Loop) and is_uniform(s, loop)]
-        if site.count < 4 or not inner:
-            continue
-        if not all(_is_kernel(each, site) and is_uniform(_kernel(each), loop) for each in inner):
-            continue
-        inside = site.scope.inside(loop)
-        body = sum(site.sizes.work(s) for each in inner for s in _kernel(each).body)
-        most = min(site.count, _JAMMED_OPERATIONS / body * len(inner))
-        if site.count < 32 and site.work > WORTH_WAKING and not site.is_in_parallel_loop:
-            most = min(most, site.count / 4)  # The threads need some iterations too.
-        is_chain = any(carried(each, inside).recurrences for each in inner)
-        if not is_chain:
-            most = min(most, max(2, _STREAMS / _streams(site, inner)))
-        is_small = not loop.count.terms and site.count <= 12
-        counts = [n for n in range(8, 1, -1) if site.count % n == 0] if is_small else (4, 8, 2)
-        rows = [each for each in counts if each <= most]
-        if not rows:
-            continue
-        if not carried(loop, site.scope).recurrences:
-            if site.is_on_threads:
-                continue
-            # What the rows of a block share is in the cache anyway.
-            is_cached = any(map(_is_over_blocks, site.scope.loops))
-            is_expected = is_chain or (_has_reuse(site, inner) and not is_cached)
-            is_nested = any(each.body.has_loops for each in inner)
-            if not is_expected and (is_nested or _is_tile(site, inner)):
-                continue
-            options = [rows[0], 0, *rows[1:]] if is_expected else [0, rows[0]]
-            if count := plan.choose("rows at once", options, site):
-                plan.attempt("jam", site.path, count)
-        elif is_chain and not inner[0].body.has_loops:
-            lags = [lag for lag in (1, 2) if plan.trial("wavefront", site.path, max(rows), lag)]
-            if lags and (count := plan.choose("rows at once", [*rows, 0], site)):
-                plan.attempt("wavefront", site.path, count, lags[0])
-
-
-def _streams(site: Site, inner: list[Loop]) -> int:
-    """The most arrays of which an iteration walks a long row of its own, in one inner loop."""
-
-    def arrays(loop: Loop) -> set[str]:
-        both = {site.loop.variable, _kernel(loop).variable}
-        return {e.array for e, _ in site.sizes.elements(loop) if both <= e.variables}
-
-    return max([1, *(len(arrays(e)) for e in inner if site.sizes.count(_kernel(e)) >= _LONG_ROW)])
-
-
-def _is_tile(site: Site, inner: list[Loop]) -> bool:
-    """Jammed, its strided loads would all be written out, which takes the compiler a minute."""
-    return site.count <= 64 and any(
-        (cost.stride(element, each.variable, site.scope.names) or 0) > 1
-        for each in inner
-        for element, _ in site.sizes.elements(each)
-    )
-
-
-def _kernel(loop: Loop) -> Loop:
-    return loop.nest[-1]
-
-
-def _is_kernel(loop: Loop, site: Site) -> bool:
-    """An innermost loop, a nest that the site sums into, or sums into a row that fits registers."""
-    if not loop.body.has_loops:
-        return True
-    row = _kernel(loop)
-    targets = [each.target for each in row.walk() if isinstance(each, Assign)]
-    if not row.body.has_loops and all(site.loop.variable not in t.variables for t in targets):
-        return True
-    sums = {each.variable for each in loop.nest[:-1]}
-    is_short = not row.body.has_loops and not row.count.terms and row.count.constant <= 32
-    return is_short and all(sums.isdisjoint(target.variables) for target in targets)
-
-
-def _has_reuse(site: Site, inner: list[Loop]) -> bool:
-    """Whether the iterations load the same elements."""
-
-    def is_shared(element: Load, kernel: Loop) -> bool:
-        is_moving = kernel.variable in element.variables and len(element.arrays) == 1
-        is_own = element.array in site.loop.declared or site.loop.variable in element.variables
-        return is_moving and not is_own
-
-    return any(is_shared(e, _kernel(each)) for each in inner for e, _ in site.sizes.elements(each))
-
-
-def speculate_branches(plan: Plan) -> None:
-    """For a loop that `selects` would leave with branches or masked accesses.
-
-    It is expected to gain unless a branch of the program spares a slow function.
-    """
-    for site in plan.sites():
-        if site.loop.body.has_loops or site.count < 16 or not site.is_reached:
-            continue
-        branches = (each for each in site.loop.body if isinstance(each, If))
-        guarded = [
-            each for branch in branches for each in branch.walk() if isinstance(each, Assign)
-        ]
-        is_masked = _has_lane_masks(site)
-        if not is_masked and not _defeats_selects(site, guarded):
-            continue
-        if carried(site.loop, site.scope).is_none and plan.trial("speculate", site.path):
-            is_expected = is_masked or not any(cost.calls_functions(e.value) for e in guarded)
-            if plan.choose("all sides of the branches", [is_expected, not is_expected], site):
-                plan.attempt("speculate", site.path)
-
-
-def _defeats_selects(site: Site, guarded: list[Assign]) -> bool:
-    """Under conditions: several stores, or along plain rows an update or many loads."""
-    stores = [each for each in guarded if each.target.indices]
-    readers = [each for each in guarded if any(load.indices for load in each.value.loads())]
-    is_slow = any(each.operator for each in stores) or len(readers) > 2
-    return len(stores) > 1 or (is_slow and _strides(site) <= {0, 1})
-
-
-def _strides(site: Site) -> set[int | None]:
-    elements = (each for each, _ in site.sizes.elements(site.loop))
-    return {cost.stride(each, site.loop.variable, site.scope.names) for each in elements}
-
-
-def _has_lane_masks(site: Site) -> bool:
-    """As `lockstep` leaves them: a whole number for each iteration, which is mostly set."""
-    tests = (each.condition for each in site.loop.body if isinstance(each, If))
-    arrays = (site.scope.names.arrays[name] for test in tests for name in test.arrays)
-    return any(
-        a.shape == (site.loop.count,) and a.dtype in dtypes.SIGNED and not a.strides for a in arrays
-    )
-
-
-def blend_selects(plan: Plan) -> None:
-    """Ahead of the sweeps, as nothing proves that an element of a ring buffer exists."""
-    for site in plan.sites():
-        if site.loop.body.has_loops or _has_branches(site.loop):
-            continue
-        if plan.trial("selects", site.path) and plan.choose("selects", [True, False], site):
-            plan.attempt("selects", site.path)
-
-
-def remove_branches(plan: Plan) -> None:
-    """Expected to gain where the loop then runs in lanes."""
-    for site in plan.sites():
-        if site.loop.body.has_loops or not _has_branches(site.loop):
-            continue
-        if plan.trial("selects", site.path):
-            is_expected = bool(plan.trial("vectorise", site.path))
-            if plan.choose("selects", [is_expected, not is_expected], site):
-                plan.attempt("selects", site.path)
-
-
-def _has_branches(loop: Loop) -> bool:
-    return any(isinstance(statement, If) for statement in loop.body)
 
 
 def precompute_slow_values(plan: Plan) -> None:
@@ -345,7 +160,7 @@ def stream_results(plan: Plan) -> None:
             size = times * dtypes.bytes_of(site.scope.names.arrays[name].dtype)
             # Such a result gets new pages in each call, which the system clears through the caches.
             is_new = name.startswith("__return") and size >= ALWAYS_MAPPED
-            if site.count >= _LONG_ROW and not is_new:
+            if site.count >= LONG_ROW and not is_new:
                 written[name] = written.get(name, 0) + size
     if (total := sum(written.values())) > _PAST_THE_CACHE / 4:
         is_expected = total > _PAST_THE_CACHE

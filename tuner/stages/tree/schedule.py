@@ -5,6 +5,7 @@ from typing import Any
 
 from tuner.ir.printing import show
 from tuner.stages.tree import (
+    branches,
     data_dependent,
     kernels,
     lanes,
@@ -12,6 +13,7 @@ from tuner.stages.tree import (
     nests,
     physics,
     recurrences,
+    registers,
     reuse,
     rows,
     sweeps,
@@ -58,7 +60,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
         meshes.fuse_by_levels(plan)
     meshes.block_runs(plan)
     nests.block_columns(plan)
-    lanes.peel_boundaries(plan)
+    branches.peel_boundaries(plan)
     rows.unroll_windows(plan)
     lanes.sink_loops(plan)
     nests.restore_rows(plan)
@@ -70,14 +72,14 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     nests.tile_transposes(plan)
     if may_approximate:
         _on_the_whole(plan, "complex parts", "split_complex", {True: (), False: None})
-    lanes.blend_selects(plan)
+    branches.blend_selects(plan)
     sweeps.skew_time_loops(plan)
     sweeps.sweep_stencils(plan)
     recurrences.pipeline_rows(plan)
-    lanes.jam_loops(plan)
+    registers.jam_loops(plan)
     threads.share_among_threads(plan)
-    lanes.speculate_branches(plan)
-    lanes.remove_branches(plan)
+    branches.speculate_branches(plan)
+    branches.remove_branches(plan)
     lanes.precompute_slow_values(plan)
     lanes.vectorise_loops(plan)
     lanes.stream_results(plan)
