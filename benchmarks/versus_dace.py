@@ -1,9 +1,9 @@
 """`tune` against the fastest correct one of DaCe's own pipelines.
 
 Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs both suites, the
-solvers, the unseen and the published programs, and writes reports/versus_dace.json after
-each. With names, it replaces only their rows. The suite's patterns are merged into
-reports/suite_patterns.json, for benchmarks/library.py.
+solvers, the programs with reuse, the unseen and the published ones, and writes
+reports/versus_dace.json after each. With names, it replaces only their rows. The suite's
+patterns are merged into reports/suite_patterns.json, for benchmarks/library.py.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import warnings
 import dace
 import numpy as np
 import published
+import reuse
 import solvers
 import unseen
 import wide_workloads
@@ -36,6 +37,7 @@ SETS = {
     "suite": workloads.WORKLOADS,
     "wide": wide_workloads.WORKLOADS,
     "solvers": solvers.WORKLOADS,
+    "reuse": reuse.WORKLOADS,
     "unseen": unseen.WORKLOADS,
     "published": published.WORKLOADS,
 }

@@ -76,6 +76,15 @@ class Expr:
         inner = self.with_operands(tuple(o.replace_loads(array, new) for o in self.operands))
         return new(inner) if isinstance(inner, Load) and inner.array == array else inner
 
+    def replace_certain_parts(self, new: Callable[[Expr], Expr | None]) -> Expr:
+        """The largest that `new` has something for, among those that are always evaluated."""
+        if found := new(self):
+            return found
+        is_lazy = isinstance(self, Apply) and self.operation in LAZY
+        eager = 1 if is_lazy else len(self.operands)
+        replaced = (each.replace_certain_parts(new) for each in self.operands[:eager])
+        return self.with_operands((*replaced, *self.operands[eager:]))
+
 
 @dataclass(frozen=True)
 class Variable(Expr):

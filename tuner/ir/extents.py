@@ -22,6 +22,12 @@ def highest(value: Index, loops: Sequence[Loop]) -> Index | None:
     return value
 
 
+def longest(count: Index, loops: Sequence[Loop]) -> Index | None:
+    """A size for a temporary inside these loops. It names only symbols, which no step replaces."""
+    found = highest(count, loops)
+    return None if found is None or found.arrays else found
+
+
 def _trend(value: Expr, variable: str) -> int | None:
     """1 if it never falls as the variable grows, -1 if it never rises, and 0 if it stays."""
     trends: set[int | None] = {None}

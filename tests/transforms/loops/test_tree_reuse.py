@@ -100,7 +100,14 @@ def test_a_copy_is_refused_where_it_could_undo_the_writes_of_others():
             for j in range(M):
                 a[rows[k], j] += 1
 
-    for program in (alternate, scattered):
+    @dace.program
+    def masked(a: f64[N, M], mask: f64[N, M]):
+        for i in range(N):
+            for j in range(M):
+                if mask[i, j] > 0:
+                    a[i, j] = 1
+
+    for program in (alternate, scattered, masked):
         refuses(program, ["relayout", [0], {"a": 0}], "skips elements of a")
     refuses(alternate, ["relayout", [0], {"b": 0}], "does not use")
     refuses(relaxed_rows, ["relayout", [0], {"a": 2}], "no dimension 2")
@@ -185,7 +192,31 @@ def test_no_table_holds_what_changes_or_may_never_be_computed():
                 u[k, j] = np.cos(lat[j])
 
     for program in (iterated, guarded, band):
-        refuses(program, ["tabulate", [0]], "call no function")
+        refuses(program, ["tabulate", [0]], "fits a table")
+
+
+def test_no_table_is_larger_than_the_arrays():
+    @dace.program
+    def kernel_sums(x: f64[N], q: f64[K, N], out: f64[K, N]):
+        for k in range(K):
+            for i in range(N):
+                for j in range(N):
+                    out[k, j] += q[k, i] * np.exp(-((x[i] - x[j]) ** 2))
+
+    refuses(kernel_sums, ["tabulate", [0]], "fits a table")
+
+
+def test_the_size_of_a_table_outlasts_the_counters_around_it():
+    @dace.program
+    def growing(x: f64[N], u: f64[N, N], a: f64[N, M], s: f64[N]):
+        for i in range(N):
+            for k in range(i):
+                for j in range(i):
+                    u[i, k] += x[k] * np.cos(x[j] * x[i])
+            for m in range(M):
+                s[i] += a[i, m] * a[0, m]
+
+    assert rewritten(growing, ["tabulate", [0, 0, 0]], ["jam", [0], 2]).count("table[j] = ") == 3
 
 
 @dace.program

@@ -157,11 +157,13 @@ def stream_results(plan: Plan) -> None:
     for site in plan.sites():
         times = site.sizes.iterations([*site.scope.loops, site.loop])
         for name in streamable(site.loop, site.scope.names) - plan.program.body.reads:
-            size = times * dtypes.bytes_of(site.scope.names.arrays[name].dtype)
-            # Such a result gets new pages in each call, which the system clears through the caches.
-            is_new = name.startswith("__return") and size >= ALWAYS_MAPPED
-            if site.count >= LONG_ROW and not is_new:
+            if site.count >= LONG_ROW:
+                size = times * dtypes.bytes_of(site.scope.names.arrays[name].dtype)
                 written[name] = written.get(name, 0) + size
+    # A larger returned array is new in each call, and was just cleared through the caches.
+    written = {
+        n: s for n, s in written.items() if s < ALWAYS_MAPPED or not n.startswith("__return")
+    }
     if (total := sum(written.values())) > _PAST_THE_CACHE / 4:
         is_expected = total > _PAST_THE_CACHE
         if plan.choose("streaming stores", [is_expected, not is_expected]):

@@ -18,6 +18,8 @@ IN_CACHE = 60_000
 _FEW_TERMS = 32
 #: A row up to this length fits a line of the cache.
 _COMPONENTS = 8
+#: An array that is read this often is worth keeping in the cache.
+_REREAD = 8
 
 
 def order_by_stride(plan: Plan) -> None:
@@ -100,7 +102,8 @@ def _rereads(site: Site, width: float) -> bool:
     for name, times in uses.items():
         shape = site.scope.names.arrays[name].shape
         size = math.prod(site.sizes.value(each) if each else 0 for each in shape)
-        if 8 * IN_CACHE < size <= min(times / 8, 2 * IN_CACHE * width / 64):
+        fits_in_blocks = size / width * 64 <= 2 * IN_CACHE
+        if size > 8 * IN_CACHE and times >= _REREAD * size and fits_in_blocks:
             return True
     return False
 

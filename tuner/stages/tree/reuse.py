@@ -4,6 +4,7 @@ import collections
 import contextlib
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tuner.analysis import cost
 from tuner.analysis.dependences import carried, independent
@@ -14,12 +15,21 @@ from tuner.stages.tree.nests import IN_CACHE
 from tuner.stages.tree.plan import Plan, Site
 from tuner.transforms.memory.relayout import box
 
-#: A copy is tried if each of its elements is used this often, and expected to gain with the next.
-_MAY_COPY, _SHOULD_COPY = 3, 6
+#: How often an element must be used for a copy or a table to be tried, and for a copy to gain.
+_MAY_PAY, _PAYS = 3, 6
 #: A shorter loop does not fill the lanes.
 _LANES = 8
 #: Jumping from one row to a distant one costs too much if they are shorter.
 _ROW = 64
+
+
+class _Copy(NamedTuple):
+    array: str
+    #: The one to put last.
+    dimension: int
+    #: How many more of each element's uses would then be along a row.
+    uses: float
+    size: float
 
 
 def go_row_by_row(plan: Plan) -> None:
@@ -51,11 +61,10 @@ def _rows_first(plan: Plan, site: Site) -> list[int] | None:
     if not depth or len(independent(nest[1], site.scope.inside(site.loop))) < depth:
         return None
     rows = {each.variable for each in nest[1 : depth + 1]}
-    places = {
-        (element.array, tuple(i if i.variables & rows else None for i in element.indices))
-        for element, _ in site.sizes.elements(site.loop)
-    }
-    is_stencil = len(places) > len(dict(places))
+    places = collections.defaultdict(set)
+    for element, _ in site.sizes.elements(site.loop):
+        places[element.array].add(tuple(i for i in element.indices if i.variables & rows))
+    is_stencil = any(len(own) > 1 for own in places.values())
     if is_stencil or site.sizes.inside(site.loop).count(nest[1]) < _LANES:
         return None
     order = [*range(1, depth + 1), 0]
@@ -77,7 +86,7 @@ def _volumes(site: Site) -> set[str]:
 def tabulate_functions(plan: Plan) -> None:
     for site in plan.sites():
         loop = site.loop
-        if not loop.body.has_loops or site.count < _MAY_COPY or not site.is_reached:
+        if not loop.body.has_loops or site.count < _MAY_PAY or not site.is_reached:
             continue
         is_slow = any(cost.calls_functions(e) for each in loop.walk() for e in each.expressions)
         is_possible = is_slow and plan.trial("tabulate", site.path)
@@ -95,11 +104,13 @@ def copy_strided_arrays(plan: Plan) -> None:
         if site.loop.schedule is not Schedule.SERIAL or not site.is_reached:
             continue
         last, most = {}, 0.0
-        for name, dimension, uses, size in _strided(site):
-            if size <= IN_CACHE or not any(_gains(each, name) for each in _inner_sites(plan, site)):
-                last[name], most = dimension, max(most, uses)
+        for copy in _copies(site):
+            inner = (each for inside in _inner_sites(plan, site) for each in _copies(inside))
+            is_left = (each.array == copy.array and each.uses >= _PAYS for each in inner)
+            if copy.size <= IN_CACHE or not any(is_left):
+                last[copy.array], most = copy.dimension, max(most, copy.uses)
         if last and plan.trial("relayout", site.path, last):
-            is_expected = most >= _SHOULD_COPY
+            is_expected = most >= _PAYS
             if plan.choose("transposed copies", [is_expected, not is_expected], site):
                 plan.attempt("relayout", site.path, last)
 
@@ -109,13 +120,8 @@ def _inner_sites(plan: Plan, site: Site) -> Iterator[Site]:
     return (plan.site((*site.path, 0, position)) for position in inner)
 
 
-def _gains(site: Site, array: str) -> bool:
-    return any(name == array and uses >= _SHOULD_COPY for name, _, uses, _ in _strided(site))
-
-
-def _strided(site: Site) -> Iterator[tuple[str, int, float, float]]:
-    """Each array that is worth a copy, the dimension to put last, how many more of each element's
-    uses would then be in rows, and the number of elements."""
+def _copies(site: Site) -> Iterator[_Copy]:
+    """Those worth trying. A use that the copy would take out of its row counts twice against it."""
     votes: dict[str, collections.Counter[int | None]] = collections.defaultdict(collections.Counter)
     for element, dimension, times in _walks(site.loop, site.scope, site.sizes, 1):
         votes[element.array][dimension] += round(times)
@@ -125,8 +131,8 @@ def _strided(site: Site) -> Iterator[tuple[str, int, float, float]]:
             with contextlib.suppress(Illegal):
                 ranges = box(site.loop, site.scope, name)
                 size = math.prod(max(1, site.sizes.value(stop - start)) for start, stop in ranges)
-                if (uses := (times - 2 * (own.total() - times)) / size) >= _MAY_COPY:
-                    yield name, dimension, uses, size
+                if (uses := (times - 2 * (own.total() - times)) / size) >= _MAY_PAY:
+                    yield _Copy(name, dimension, uses, size)
 
 
 def _walks(

@@ -1,13 +1,12 @@
 """Taking slow arithmetic out of a loop that cannot run in SIMD lanes."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from tuner.analysis.cost import operations
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Expr, Load, index
+from tuner.ir.expressions import Expr, Load, index
 from tuner.ir.tree import Array, Assign, Block, Loop, Scope
 from tuner.transforms.loops.sink import strips
 
@@ -37,7 +36,7 @@ def precompute(loop: Loop, scope: Scope, size: int) -> Block:
             return held[value]
         return None
 
-    rest = (s.with_expressions(lambda e: with_parts_replaced(e, place_of)) for s in loop.body)
+    rest = (s.with_expressions(lambda e: e.replace_certain_parts(place_of)) for s in loop.body)
     body = replace(loop.body, statements=tuple(rest))
     if not held:
         raise Illegal("the loop has no slow arithmetic that is independent of its results")
@@ -45,13 +44,3 @@ def precompute(loop: Loop, scope: Scope, size: int) -> Block:
     ahead = block.around(*(Assign(place, value) for value, place in held.items()))
     own = tuple(place.array for place in held.values())
     return Block((replace(outer, body=Block((ahead, block), own)),))
-
-
-def with_parts_replaced(value: Expr, new: Callable[[Expr], Expr | None]) -> Expr:
-    """The largest parts that `new` has something for, among those that are always evaluated."""
-    if found := new(value):
-        return found
-    is_lazy = isinstance(value, Apply) and value.operation in ex.LAZY
-    eager = 1 if is_lazy else len(value.operands)
-    replaced = (with_parts_replaced(each, new) for each in value.operands[:eager])
-    return value.with_operands((*replaced, *value.operands[eager:]))

@@ -8,7 +8,7 @@ from tuner.analysis.accesses import Access, accesses, may_trap
 from tuner.analysis.polyhedra import Question, greater, lesser
 from tuner.errors import Illegal
 from tuner.ir.expressions import Index, Load, index
-from tuner.ir.extents import highest
+from tuner.ir.extents import highest, longest
 from tuner.ir.tree import Array, Assign, Block, Loop, Schedule, Scope, Statement, nested
 
 #: The first subscript in a dimension, and the one after the last.
@@ -34,16 +34,15 @@ def relayout(loop: Loop, scope: Scope, last: Mapping[str, int]) -> Block:
         if dimension not in range(len(ranges)):
             raise Illegal(f"{name} has no dimension {dimension}")
         order = [*(each for each in range(len(ranges)) if each != dimension), dimension]
-        array = scope.names.arrays[name]
-        shape = tuple(_longest(ranges[d], scope) or array.shape[d] for d in order)
+        array, counts = scope.names.arrays[name], [stop - start for start, stop in ranges]
+        shape = tuple(longest(counts[d], scope.loops) or array.shape[d] for d in order)
         copies.append(copy := scope.names.declare(name, Array(array.dtype, shape)))
         in_copy = functools.partial(_in_copy, copy, {d: ranges[d][0] for d in order})
-        for is_back in (False, True) if name in loop.writes else (False,):
-            nest = [Loop(scope.names.fresh("i"), index(0), b - a, Block()) for a, b in ranges]
-            at = (start + index(e.variable) for e, (start, _) in zip(nest, ranges, strict=True))
-            element = Load(name, tuple(at), array.dtype)
-            sides = (element, in_copy(element)) if is_back else (in_copy(element), element)
-            (after if is_back else before).extend(nested(nest, Block((Assign(*sides),))))
+        nest, element = _over(ranges, name, scope)
+        before += nested(nest, Block((Assign(in_copy(element), element),)))
+        if name in loop.writes:
+            nest, element = _over(ranges, name, scope)
+            after += nested(nest, Block((Assign(element, in_copy(element)),)))
         loop = loop.replace_loads(name, in_copy)
     return Block((*before, loop, *after), tuple(copies))
 
@@ -81,7 +80,7 @@ def _used(found: list[Access], dimension: int, scope: Scope) -> Range | None:
 
 
 def _fills(found: list[Access], ranges: list[Range], question: Question) -> bool:
-    """Whether accesses that happen at all reach the whole box, if every branch is taken."""
+    """Whether a loop that has any work reaches the whole box, whatever its data."""
     point = {f"any {dimension}": f"u{dimension}" for dimension in range(len(ranges))}
     element = found[0].element.with_operands(tuple(map(index, point)))
     anywhere, some = replace(found[0], element=element), question.counters(found[0], "s")
@@ -92,7 +91,7 @@ def _fills(found: list[Access], ranges: list[Range], question: Question) -> bool
     for access in found:
         own = question.counters(access, "a")
         needed = question.same_element(access, own, anywhere, point)
-        needed += [each for loop in access.loops for each in question.constraints(loop, 0, own)]
+        needed += question.domain(access, own)
         if None not in needed:
             ways.append(f"(exists ({', '.join(own.values())} : {' and '.join(map(str, needed))}))")
     return question.implies([point, some], known, " or ".join(dict.fromkeys(ways)))
@@ -103,10 +102,11 @@ def _is_known(bound: Index) -> bool:
     return not bound.arrays and not may_trap(bound)
 
 
-def _longest(bounds: Range, scope: Scope) -> Index | None:
-    """In any iteration of the loops around."""
-    count = highest(bounds[1] - bounds[0], scope.loops)
-    return count if count is not None and _is_known(count) else None
+def _over(ranges: list[Range], name: str, scope: Scope) -> tuple[list[Loop], Load]:
+    """Empty loops over a box, and the array's element that they are at."""
+    nest = [Loop(scope.names.fresh("i"), index(0), stop - start, Block()) for start, stop in ranges]
+    at = (start + index(loop.variable) for loop, (start, _) in zip(nest, ranges, strict=True))
+    return nest, Load(name, tuple(at), scope.names.arrays[name].dtype)
 
 
 def _in_copy(copy: str, starts: Mapping[int, Index], element: Load) -> Load:
