@@ -59,11 +59,11 @@ def any_step(rng, program):
     """One that suits some loop's shape, and is otherwise blind."""
     steps = [["normalise", [], rng.choice([0, 0, 2, 9])], ["fuse", [], rng.random() < 0.8]]
     steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
-    steps += [["transpose", []], ["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 3
+    steps += [["transpose", []], ["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 5
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
     steps += [["stream", [], ["a", "b", "c"]]] * 160 * has_lanes
     for name, step in _FOR_TEMPORARIES.items():
-        steps += [step] * 25 * (name in program.body.writes)
+        steps += [step] * 40 * (name in program.body.writes)
     for path, loop, scope in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
@@ -71,16 +71,16 @@ def any_step(rng, program):
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [[name, size] for name in ("cut_triangle", "panels") for size in (2, 3)]
-            own += [["tabulate"]] * 3
+            own += [["tabulate"]] * 4
             own += [["lockstep", rng.choice([2, 3])]] * 8 * holds_while(loop)
         else:
             own += [["vectorise", rng.choice([2, 4, 8])], ["precompute", rng.choice([2, 3])]]
             own += [["vectorise", 4]] * 4 * loop.writes.isdisjoint(loop.reads)
             own += [["carry"]] * 15 * bool(windows(loop, scope))
             own += [["selects"], ["speculate"], ["speculate"]]
-            own += [["extremes", rng.choice([2, 3])]] * 3
+            own += [["extremes", rng.choice([2, 3])]] * 6
         arrays = sorted(name for name in loop.arrays if scope.names.arrays[name].shape)
-        own += [["relayout", {name: rng.randint(0, 1)}] for name in arrays[:2]]
+        own += [["relayout", {name: rng.randint(0, 1)}] for name in arrays[:1]]
         own += [["columns", rng.choice([1, 1, 2, 3]), rng.choice([1, 2, 3])]] * 2
         own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 2
         if loop.body.has_loops:
@@ -91,7 +91,7 @@ def any_step(rng, program):
             own += [["interchange", rng.sample(range(count), count)]]
             own += [["wavefront", rng.choice([2, 3]), rng.randint(0, 2)]]
             own += [["pipeline", rng.choice([1, 2, 3]), 1]] * 2
-            own += [["collapse"]] * 80 * (not loop.nest[1].count.terms)
+            own += [["collapse"]] * 200 * (not loop.nest[1].count.terms)
         own += [["pack"], *[["mirror"]] * 5] * 4 * (depth == 3)
         if length > 1:
             own += [["distribute", sorted(set(rng.choices(range(1, length), k=2)))]] * 2

@@ -136,7 +136,9 @@ def _inputs(n):
 
 
 def _empty(*shape):
-    return dict.fromkeys(itertools.product(*map(range, shape)))
+    """An unset element fails when it is used. An unset scalar may be computed with for nothing, as
+    on the side of a blend that is not taken, and spoils every result that it reaches."""
+    return dict.fromkeys(itertools.product(*map(range, shape)), None if shape else math.nan)
 
 
 def _python(block, names, known):

@@ -16,6 +16,17 @@ from tuner.transforms.tree_steps import run_step
 NORMALISE = ["normalise", []]
 
 INTERPRETED = {
+    "selects reads a scalar that only the last thread may use": (
+        """
+        r = dt
+        for i in range(N):
+            if i == N - 1:
+                r += 0.4 * a[i, i] + 0.3 * r
+                a[i, i] = 0.2 * r
+            b[i, 0] = a[i, i]
+        """,
+        [NORMALISE, ["parallelise", [1], -1], ["selects", [2, 0, 0]]],
+    ),
     "interchange divides by the count of an empty loop": (
         """
         for i in range(M):

@@ -61,7 +61,13 @@ def _defeats_selects(site: Site, guarded: list[Assign]) -> bool:
     stores = [each for each in guarded if each.target.indices]
     readers = [each for each in guarded if any(load.indices for load in each.value.loads())]
     is_slow = any(each.operator for each in stores) or len(readers) > 2
-    return len(stores) > 1 or (is_slow and _strides(site) <= {0, 1})
+    return len(stores) > 1 or (is_slow and _strides(site) <= {0, 1} and _diverges(site.loop))
+
+
+def _diverges(loop: Loop) -> bool:
+    """Otherwise the compiler takes the branches out of the loop."""
+    tests = (each.condition for each in loop.walk() if isinstance(each, If))
+    return any(loop.variable in test.variables or test.arrays & loop.writes for test in tests)
 
 
 def _strides(site: Site) -> set[int | None]:

@@ -154,8 +154,13 @@ class _Flattener:
         return value
 
     def _is_harmless(self, value: Expr) -> bool:
-        """Dividing whole numbers can trap, and so any operation on them must be a known one."""
+        """Dividing whole numbers can trap, and so any operation on them must be a known one.
+
+        A scalar that one thread writes under a condition is not for the others to read.
+        """
         known = (ex.ADD, ex.SUBTRACT, ex.MULTIPLY, ex.NEGATE, ex.MIN, ex.MAX, ex.SELECT, BLEND)
+        if isinstance(value, Load) and not value.indices and value not in self._safe.certain:
+            return not any(value.array in each.writes - each.declared for each in self._threads)
         if isinstance(value, Load) and (value in self._safe.certain or value not in self._safe):
             return value in self._safe
         is_real = any(operand.dtype in dtypes.FLOATS for operand in value.operands)
