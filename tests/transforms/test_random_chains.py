@@ -70,4 +70,4 @@ def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
 
 def test_threads_that_ignore_dependences_are_noticed(tmp_path, monkeypatch):
     monkeypatch.setattr(parallelise, "require_any_order", lambda loop, scope: Carried())
-    assert random_trees.counts(random_trees.run_trials(range(60), tmp_path, 0))["wrong"]
+    assert random_trees.counts(random_trees.run_trials(range(150), tmp_path, 0))["wrong"]
