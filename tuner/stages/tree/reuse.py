@@ -39,7 +39,8 @@ def go_row_by_row(plan: Plan) -> None:
     With the plane's rows outermost they can fuse, and a row of all members stays in the cache
     between them. One knob decides for all, as they gain only together.
     """
-    sites = [site for site in plan.sites() if _rows_first(plan, site)]
+    orders = {site.path: _rows_first(plan, site) for site in plan.sites()}
+    sites = [site for site in plan.sites() if orders[site.path]]
     shared = {name for site in sites if _has_plane(site) for name in _volumes(site)}
     chosen: set[Path] = set()
     while more := [s for s in sites if s.path not in chosen and shared & _volumes(s)]:
@@ -48,7 +49,7 @@ def go_row_by_row(plan: Plan) -> None:
     if len(chosen) > 1 and plan.choose("row by row", [True, False]):
         for site in plan.sites():
             if site.path in chosen:
-                plan.attempt("interchange", site.path, _rows_first(plan, site))
+                plan.attempt("interchange", site.path, orders[site.path])
 
 
 def _rows_first(plan: Plan, site: Site) -> list[int] | None:

@@ -1,15 +1,16 @@
 """Running a loop on a transposed copy of the part of an array that it uses."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from tuner.analysis.accesses import Access, accesses, may_trap
 from tuner.analysis.polyhedra import Question, greater, lesser
 from tuner.errors import Illegal
+from tuner.ir import copies
 from tuner.ir.expressions import Index, Load, index
 from tuner.ir.extents import highest, longest
-from tuner.ir.tree import Array, Assign, Block, Loop, Schedule, Scope, Statement, nested
+from tuner.ir.tree import Array, Assign, Block, Loop, Schedule, Scope, Statement
 
 #: The first subscript in a dimension, and the one after the last.
 Range = tuple[Index, Index]
@@ -28,7 +29,7 @@ def relayout(loop: Loop, scope: Scope, last: Mapping[str, int]) -> Block:
         raise Illegal("other threads or lanes may use the elements around those of the loop")
     before: list[Statement] = []
     after: list[Statement] = []
-    copies = []
+    own = []
     for name, dimension in last.items():
         ranges = box(loop, scope, name)
         if dimension not in range(len(ranges)):
@@ -36,15 +37,13 @@ def relayout(loop: Loop, scope: Scope, last: Mapping[str, int]) -> Block:
         order = [*(each for each in range(len(ranges)) if each != dimension), dimension]
         array, counts = scope.names.arrays[name], [stop - start for start, stop in ranges]
         shape = tuple(longest(counts[d], scope.loops) or array.shape[d] for d in order)
-        copies.append(copy := scope.names.declare(name, Array(array.dtype, shape)))
+        own.append(copy := scope.names.declare(name, Array(array.dtype, shape)))
         in_copy = functools.partial(_in_copy, copy, {d: ranges[d][0] for d in order})
-        nest, element = _over(ranges, name, scope)
-        before += nested(nest, Block((Assign(in_copy(element), element),)))
+        before += _transfer(name, ranges, in_copy, scope, is_back=False)
         if name in loop.writes:
-            nest, element = _over(ranges, name, scope)
-            after += nested(nest, Block((Assign(element, in_copy(element)),)))
+            after += _transfer(name, ranges, in_copy, scope, is_back=True)
         loop = loop.replace_loads(name, in_copy)
-    return Block((*before, loop, *after), tuple(copies))
+    return Block((*before, loop, *after), tuple(own))
 
 
 def box(loop: Loop, scope: Scope, name: str) -> list[Range]:
@@ -102,11 +101,15 @@ def _is_known(bound: Index) -> bool:
     return not bound.arrays and not may_trap(bound)
 
 
-def _over(ranges: list[Range], name: str, scope: Scope) -> tuple[list[Loop], Load]:
-    """Empty loops over a box, and the array's element that they are at."""
-    nest = [Loop(scope.names.fresh("i"), index(0), stop - start, Block()) for start, stop in ranges]
-    at = (start + index(loop.variable) for loop, (start, _) in zip(nest, ranges, strict=True))
-    return nest, Load(name, tuple(at), scope.names.arrays[name].dtype)
+def _transfer(
+    name: str, ranges: list[Range], in_copy: Callable[[Load], Load], scope: Scope, *, is_back: bool
+) -> list[Statement]:
+    def assign(offsets: list[Index]) -> Assign:
+        at = (start + offset for (start, _), offset in zip(ranges, offsets, strict=True))
+        element = Load(name, tuple(at), scope.names.arrays[name].dtype)
+        return Assign(element, in_copy(element)) if is_back else Assign(in_copy(element), element)
+
+    return copies.each(scope.names, [stop - start for start, stop in ranges], assign)
 
 
 def _in_copy(copy: str, starts: Mapping[int, Index], element: Load) -> Load:
