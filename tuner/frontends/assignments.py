@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.frontends import merging
+from tuner.frontends import merging, writes
 from tuner.frontends.expressions import Evaluator
 from tuner.frontends.library.operands import into, sample, tensor
 from tuner.frontends.outside import Outside
@@ -69,12 +69,12 @@ class Assigner(Evaluator):
         cell = self.scope.cells.get(name)
         is_computed = isinstance(value, Tensor) and not value.sizes and bool(value.element.arrays)
         if cell is not None and is_computed and type(sample(value)) is type(sample(cell)):
-            self.trace.assign(cell, value)
+            writes.assign(cell, value)
             value = cell
         self.trace.name(value, None if "__" in name else name)
         self.scope.variables[name] = value
         if name in self.scope.flags:
-            self.trace.assign(self.scope.flags[name], tensor(True))
+            writes.assign(self.scope.flags[name], tensor(True))
         if len(self.stack) == 1:
             for _, each in merging.leaves((), value):
                 self._origins.setdefault(id(each), (each, self.scope.statement))

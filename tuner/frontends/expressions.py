@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.frontends import syntax
+from tuner.frontends import checks, syntax
 from tuner.frontends.calls import Caller
 from tuner.frontends.library.operands import tensor
 from tuner.frontends.library.operators import weak
@@ -88,7 +88,7 @@ class Evaluator(ABC):
             case ast.Name(name):
                 found = self.scope.look_up(name, self.outside)
                 if (flag := self.scope.flags.get(name)) is not None:
-                    self.trace.check((), flag.element, UnboundLocalError, f"'{name}' has no value")
+                    checks.check((), flag.element, UnboundLocalError, f"'{name}' has no value")
                 is_cell = isinstance(found, Tensor) and found.storage and found.storage.is_cell
                 return self.trace.copy(found) if is_cell else found
             case ast.Attribute(owner, name):

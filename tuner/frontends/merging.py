@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.frontends import writes
 from tuner.frontends.library.integers import check_range
 from tuner.frontends.library.operands import converted, may_adopt, sample, tensor
 from tuner.frontends.trace import Trace, current
@@ -112,7 +113,7 @@ def copy_all(trace: Trace, pairs: Iterable[tuple[Tensor, Any]]) -> None:
         if not slot.is_same(value)
     ]
     while due:
-        trace.assign(*due.pop(0))
+        writes.assign(*due.pop(0))
 
 
 def is_alike(trace: Trace, one: Any, other: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner.frontends import jumps, syntax
+from tuner.frontends import checks, jumps, syntax, writes
 from tuner.frontends.assignments import Assigner
 from tuner.frontends.expressions import negated
 from tuner.frontends.library.operands import is_plain, tensor
@@ -72,7 +72,7 @@ class Interpreter(Assigner):
             for name in sorted(self._plans.flagged.get(function.node, ())):
                 self.scope.flags[name] = flag = self.trace.allocate((), "bool", f"has_{name}")
                 flag.storage.is_cell = True  # type: ignore[union-attr]
-                self.trace.assign(flag, tensor(False))
+                writes.assign(flag, tensor(False))
             for name, value in arguments.items():
                 self._bind(name, value)
             self._block(body, frozenset([jumps.RESULT]))
@@ -270,7 +270,7 @@ class Interpreter(Assigner):
         except Raised as raised:
             del self.stack[depth:]
             try:
-                self.trace.fail(raised.exception)
+                checks.fail(raised.exception)
             except Refusal as refusal:
                 refusal.trail = raised.trail
                 raise

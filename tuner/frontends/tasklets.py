@@ -13,7 +13,7 @@ from tuner.frontends.library.operands import is_plain
 from tuner.frontends.spelling import IN_PYTHON, linear
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load, Variable
-from tuner.ir.tree import Assign
+from tuner.ir.tree import Assign, Statement
 
 _IN_SYMPY: dict[str, Callable[..., Any]] = {
     ex.MIN: sympy.Min,
@@ -45,11 +45,14 @@ def _needs_name(template: str, gap: int, operand: Expr) -> bool:
 
 
 class TaskletCode:
-    """`names` gives each array's name in the SDFG, and `arrays` its descriptor by that name."""
+    """For an assignment, which may stand under conditions.
+
+    `names` gives each array's name in the SDFG, and `arrays` its descriptor by that name.
+    """
 
     def __init__(
         self,
-        assign: Assign,
+        statement: Statement,
         names: Mapping[str, str],
         arrays: Mapping[str, Any],
         symbols: Mapping[str, Any],
@@ -58,12 +61,17 @@ class TaskletCode:
         self.inputs: dict[str, Memlet] = {}
         self._lines: list[str] = []
         self._known: dict[Any, str] = {}
+        *branches, assign = statement.walk()
+        assert isinstance(assign, Assign)
+        test = " and ".join(self._text(each) for branch in branches for each in branch.expressions)
         value = self._text(assign.value)
         self.output, subscript = self._memlet(assign.target)
         if assign.operator:
             table = _ON_TRUTH if assign.target.dtype == "bool" else _REDUCTIONS
             self.output.wcr = f"lambda a, b: {table[assign.operator]}"
-        self.code = "\n".join([*self._lines, f"__out{subscript} = {value}"])
+        self.output.dynamic |= bool(test)
+        store = f"__out{subscript} = {value}"
+        self.code = "\n".join([*self._lines, f"if {test}:\n    {store}" if test else store])
 
     def _memlet(self, load: Load) -> tuple[Memlet, str]:
         """Where a subscript reads data, the tasklet gets the whole array and this text for it."""

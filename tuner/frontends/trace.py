@@ -8,30 +8,25 @@ from __future__ import annotations
 import ast
 import contextlib
 import contextvars
-import functools
 import math
 import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tuner.frontends import masks
 from tuner.frontends.bounds import Bounds
 from tuner.frontends.spelling import literal
-from tuner.frontends.trace_statements import Let, Stop
+from tuner.frontends.trace_statements import Let
 from tuner.frontends.values import (
-    Aliased,
     Refusal,
     Storage,
     Tensor,
-    Text,
     axes,
-    members,
     tensors_in,
-    with_members,
 )
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
@@ -42,14 +37,6 @@ current: contextvars.ContextVar[Trace] = contextvars.ContextVar("trace")
 
 #: Inside a loop, a map with fewer elements than this is not worth starting threads for.
 _FOR_THREADS = 20_000
-
-
-@dataclass(frozen=True)
-class Selected:
-    """The true elements of a mask. `positions` has an array of their subscripts for each axis."""
-
-    mask: Tensor
-    positions: tuple[Tensor, ...]
 
 
 class Trace:
@@ -68,7 +55,7 @@ class Trace:
         #: Each array that the function itself has changed in place, as often as it did.
         self.written: list[Storage] = []
         #: By their count.
-        self.selections: dict[Index, Selected] = {}
+        self.selections: dict[Index, masks.Selected] = {}
         #: The exception for each status, counted from one.
         self.failures: list[Any] = []
         #: The variables that are defined at this place.
@@ -94,9 +81,7 @@ class Trace:
         self._outermost = self.statements
         self._pending: list[weakref.ref[Tensor]] = []
         self._known: dict[Expr, Any] = {}
-        self.status = self.allocate((), "int32", "status") if is_checked else None
-        if self.status is not None:
-            self.emit(Assign(_place(self.status), literal(0, "int32")))
+        self.status = self.zeroed_at_start("int32", "status") if is_checked else None
 
     @property
     def is_outermost(self) -> bool:
@@ -127,6 +112,11 @@ class Trace:
         self.storages[storage.name] = storage
         self.taken.add(storage.name)
         return Tensor.of(storage)
+
+    def zeroed_at_start(self, dtype: str, like: str) -> Tensor:
+        scalar = self.allocate((), dtype, like)
+        self._outermost.insert(0, Assign(scalar.place(), literal(0, dtype)))
+        return scalar
 
     def emit(self, statement: Statement) -> None:
         self.places[statement] = self.place
@@ -190,7 +180,7 @@ class Trace:
             tensor = self.copy(tensor)
         if tensor.storage is None:
             own, element = self.allocate(tensor.sizes, tensor.type), tensor.element
-            self.for_each(tensor.sizes, lambda at: Assign(_place(own, at), tensor.at(at)))
+            self.for_each(tensor.sizes, lambda at: Assign(own.place(at), tensor.at(at)))
             tensor.element, tensor.storage = own.element, own.storage
             assert own.storage is not None
             own.storage.is_laid_out = tensor.is_laid_out or self._follows_rows(element)
@@ -223,7 +213,7 @@ class Trace:
     def reusable(self, tensor: Tensor) -> Tensor:
         """Such that reading an element several times costs no more than a load."""
         is_free = isinstance(tensor.element, Load) or not tensor.element.operations
-        return tensor if is_free and not _gathers(tensor.element) else self.stored(tensor)
+        return tensor if is_free and not masks.gathers(tensor.element) else self.stored(tensor)
 
     def name(self, value: Any, label: str | None = None) -> None:
         """For a value that the function can use again.
@@ -251,70 +241,16 @@ class Trace:
         scalar: Tensor = self.remembered(key, lambda: self.stored(self.lazy((), value)))
         return scalar
 
-    def update(self, target: Tensor, value: Tensor, operator: str | None = None) -> None:
-        """A change in place. `target` may also be a formula that picks elements of an array."""
-        storage = self.storages[_place(target).array]
-        if storage.frozen_by is not None:
-            raise Aliased(storage.frozen_by)
-        self.written.append(storage)
-        self.assign(target, value, operator)
-
-    def assign(self, target: Tensor, value: Tensor, operator: str | None = None) -> None:
-        """The value has the target's sizes, and is read before anything is written."""
-        place, may_repeat = _place(target), self._may_repeat(target)
-        element = ex.cast(value.element, target.type)
-        read = [load for load in element.loads() if load.array == place.array]
-        is_clear = all(load == place for load in read) and not (read and may_repeat)
-        is_clear = is_clear or self._is_apart(place, read)
-        aliases = self._aliases(place.array)
-        if target.sizes and not (is_clear and aliases.isdisjoint(element.arrays)):
-            element = self.stored(self.lazy(target.sizes, element)).element
-        changed = aliases | {place.array}
-        if any(changed & each.arrays for each in place.indices):
-            steady = (self.stored(self.lazy(target.sizes, i)).element for i in place.indices)
-            place = place.with_operands(tuple(steady))
-        for name in sorted(changed):
+    def prepare_to_change(self, names: set[str]) -> None:
+        """Stores the formulas that read these arrays, and forgets what followed from them."""
+        for name in sorted(names):
             self.store_pending(name)
-        self._known = {key: v for key, v in self._known.items() if changed.isdisjoint(key.arrays)}
-        whole = Assign(place, element, operator)
-        self.for_each(
-            target.sizes,
-            lambda at: whole.substitute({f"#{axis}": i for axis, i in enumerate(at)}),
-            is_ordered=may_repeat and operator is None,
-        )
-
-    def _aliases(self, name: str) -> set[str]:
-        """The caller's other arrays, which may overlap this one. `jit` checks that none does."""
-        if self.status is not None or self.storages[name].path is None:
-            return set()
-        return {each.name for each in self.storages.values() if each.path and each.sizes} - {name}
-
-    def _may_repeat(self, target: Tensor) -> bool:
-        """Whether it may pick one element twice. What a mask picks, it picks once."""
-        place = _place(target)
-        own = {load for i in place.indices for load in i.loads()}
-        for size, axis in zip(target.sizes, axes(target.ndim), strict=True):
-            if selected := self.selections.get(size):
-                picked = {ex.as_index(each.at([axis])) for each in selected.positions}
-                if len(own) == len(picked) and picked <= set(place.indices):
-                    return False
-        return target.storage is None and bool(target.sizes)
-
-    def _is_apart(self, place: Load, read: Sequence[Load]) -> bool:
-        """Whether each of the others is the same element, or lies in another row."""
-        own = {f"#{axis}" for axis in range(32)}
-
-        def is_elsewhere(load: Load) -> bool:
-            pairs = zip(load.indices, place.indices, strict=True)
-            gaps = (a - b for a, b in pairs if own.isdisjoint(a.variables | b.variables))
-            return any(self.bounds.knows(gap * sign - 1) for gap in gaps for sign in (1, -1))
-
-        return all(is_elsewhere(load) for load in read)
+        self._known = {key: v for key, v in self._known.items() if names.isdisjoint(key.arrays)}
 
     def for_each(
         self,
         sizes: Sequence[Index],
-        body: Callable[[list[Index]], Assign | Sequence[Assign]],
+        body: Callable[[list[Index]], Statement | Sequence[Assign]],
         *,
         reduced: int = 0,
         is_ordered: bool = False,
@@ -322,7 +258,7 @@ class Trace:
         """A nest of loops. In its last `reduced` ones, the statement updates a single element."""
         loops = [Loop(self.fresh("i"), index(0), size, Block()) for size in sizes]
         made = body([index(loop.variable) for loop in loops])
-        statements: list[Statement] = [made] if isinstance(made, Assign) else list(made)
+        statements: list[Statement] = [made] if isinstance(made, Statement) else list(made)
         elements = self.bounds.hint(math.prod(sizes, start=index(1))) or 0
         is_small = self.loops > 0 and elements < _FOR_THREADS
         for depth, loop in reversed(list(enumerate(loops))):
@@ -341,21 +277,25 @@ class Trace:
         """Loops over a whole mask, in place of one over the list of its true elements."""
         if (selected := self.selections.get(loop.stop)) is None:
             return None
-        loops = [Loop(self.fresh("i"), index(0), size, Block()) for size in selected.mask.sizes]
-        for each, positions in zip(loops, selected.positions, strict=True):
-            old = _place(positions, [index(loop.variable)])
-            body = body.replace_loads(
-                old.array, functools.partial(_swapped, old, index(each.variable))
+        counters = [self.fresh("i") for _ in selected.mask.sizes]
+        test = selected.mask.at([*map(index, counters)])
+
+        def unpacked(statement: Statement) -> Statement:
+            own = statement.with_expressions(
+                lambda e: selected.unpacked(loop.variable, counters, e)
             )
-        *_, assign = body.walk()
-        assert isinstance(assign, Assign)
-        if loop.variable in body.variables or any(map(_gathers, assign.expressions)):
+            return own.with_blocks(Block(tuple(map(unpacked, inner))) for inner in own.blocks)
+
+        def guarded(statement: Statement) -> Statement:
+            if isinstance(statement, Assign):
+                return masks.guarded(statement, test, self.storages[statement.target.array])
+            return statement.with_blocks(Block(tuple(map(guarded, b))) for b in statement.blocks)
+
+        *_, assign = (body := unpacked(body)).walk()
+        if loop.variable in body.variables or any(map(masks.gathers, assign.expressions)):
             return None
-        test = selected.mask.at([index(each.variable) for each in loops])
-        dtype = assign.target.dtype
-        otherwise = neutral(assign.operator, dtype) if assign.operator else assign.target
-        guarded = replace(assign, value=ex.select(test, assign.value, otherwise))
-        return loops, _with_innermost(body, guarded)
+        pairs = zip(counters, selected.mask.sizes, strict=True)
+        return [Loop(name, index(0), size, Block()) for name, size in pairs], guarded(body)
 
     def remembered(self, key: Expr, make: Callable[[], Any]) -> Any:
         """The same result for the same key, as long as what the key reads is unchanged."""
@@ -370,7 +310,7 @@ class Trace:
         """
 
         def define() -> Index:
-            scalar = _place(self.stored(self.lazy((), ex.cast(value, dtypes.INDEX))))
+            scalar = self.stored(self.lazy((), ex.cast(value, dtypes.INDEX))).place()
             name = self.fresh("k")
             self.variables.add(name)
             self.emit(Let(name, scalar.array))
@@ -381,85 +321,6 @@ class Trace:
             self.bounds.know(variable - within[0], within[1] - variable)
             self.ranges[variable.operands[0]] = within
         return variable
-
-    def error(self, kind: type, message: str) -> Any:
-        file, line = self.place
-        return kind(f"{message} ({Path(file).name}, line {line})")
-
-    def check(self, sizes: Sequence[Index], test: Expr, kind: type, message: str) -> None:
-        """The call raises an exception at its end, unless the test holds for every element."""
-        if self.status is not None:
-            self.failures.append(self.error(kind, message))
-            codes = (literal(code, "int32") for code in (0, len(self.failures)))
-            code, status = Tensor(sizes, ex.select(test, *codes)), _place(self.status)
-            self.for_each(sizes, lambda at: Assign(status, code.at(at), ex.MAX), reduced=len(sizes))
-
-    def limit(self, sizes: Sequence[Index], test: Expr) -> None:
-        """Python runs the call in place of the program, unless the test holds for every element."""
-        self.check(sizes, test, RuntimeError, "the compiled program cannot serve this call")
-        self.limits += self.failures[-1:] if self.status is not None else []
-
-    def fail(self, exception: Any) -> None:
-        """The call ends here, and raises that."""
-        if self.status is None:
-            raise Refusal(
-                "an SDFG cannot raise an exception, and this one depends on more than shapes and "
-                "types. Make the check outside the function, or use `jit`"
-            )
-        exception = self._for_the_caller(exception)
-        self.failures.append(exception)
-        status, zero = _place(self.status), literal(0, "int32")
-        own = ex.select(
-            ex.predicate(ex.EQUAL, status, zero), literal(len(self.failures), "int32"), status
-        )
-        self.emit(Assign(status, own))
-        self.emit(Stop())
-
-    def _for_the_caller(self, value: Any) -> Any:
-        """With each number in a scalar of its own, which is zero unless the exception is raised."""
-        if isinstance(value, Text):
-            return Text([(self._for_the_caller(each), spec) for each, spec in value.parts])
-        if (inside := members(value)) is not None:
-            return with_members(value, {key: self._for_the_caller(v) for key, v in inside.items()})
-        if not isinstance(value, Tensor) or value.sizes:
-            return value
-        own = self.allocate((), value.type, "raised")
-        own.is_weak = value.is_weak
-        self._outermost.insert(0, Assign(_place(own), literal(0, value.type)))
-        self.emit(Assign(_place(own), value.element))
-        return own
-
-
-def _place(tensor: Tensor, at: Sequence[Index] = ()) -> Load:
-    load = tensor.at(at)
-    assert isinstance(load, Load)
-    return load
-
-
-def _swapped(old: Load, new: Expr, load: Load) -> Expr:
-    return new if load == old else load
-
-
-def _gathers(value: Expr) -> bool:
-    return any(i.arrays for load in value.loads() for i in load.indices)
-
-
-def _with_innermost(statement: Statement, new: Assign) -> Statement:
-    if isinstance(statement, Loop):
-        return statement.around(_with_innermost(statement.body.statements[0], new))
-    return new
-
-
-def neutral(operator: str, dtype: str) -> Expr:
-    """What a reduction starts from."""
-    if operator in (ex.ADD, ex.MULTIPLY) or dtype == "bool":
-        return literal(operator in (ex.MULTIPLY, ex.MIN), dtype)
-    if dtype in dtypes.FLOATS:
-        return literal(math.inf if operator == ex.MIN else -math.inf, dtype)
-    return literal(
-        np.iinfo(dtype).max if operator == ex.MIN else np.iinfo(dtype).min + (dtype == "int64"),
-        dtype,
-    )
 
 
 def type_name(dtype: Any) -> str:

@@ -97,6 +97,8 @@ class Storage:
     permutation: str | None = None
     #: Whether the caller or the function chose its order. Otherwise NumPy follows the operands.
     is_laid_out: bool = False
+    #: Whether it is written once, under a mask, and only those elements are read.
+    is_masked: bool = False
 
 
 def axes(rank: int) -> list[Index]:
@@ -163,6 +165,12 @@ class Tensor:
 
     def at(self, indices: Sequence[Index]) -> Expr:
         return self.element.substitute({f"#{axis}": i for axis, i in enumerate(indices)})
+
+    def place(self, indices: Sequence[Index] = ()) -> Load:
+        """As `at`, for what picks elements of an array and computes nothing."""
+        load = self.at(indices)
+        assert isinstance(load, Load)
+        return load
 
     def is_same(self, other: Any) -> bool:
         """Whether both are the same view, or the same number."""

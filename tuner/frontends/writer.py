@@ -160,7 +160,6 @@ class GraphWriter:
                 levels.append([])
             levels[-1].append(statement)
             (statement,) = statement.body
-        assert isinstance(statement, Assign)
         counts = {each.variable: self._extent(each) for level in levels for each in level}
         code = TaskletCode(statement, self._names, sdfg.arrays, sdfg.symbols)
         state, label = self._state_for(code.output.data), self._label(code.output.data.strip("_"))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.frontends import writes
 from tuner.frontends.library import in_caller, integers
 from tuner.frontends.library.operands import (
     Constant,
@@ -152,9 +153,8 @@ def elementwise(
     values = [spread(each, sizes) for each in values]
     result = trace.lazy(sizes, element(*map(converted, values, types)))
     is_due = trace.is_eager and result.dtype.kind in "fc"
-    return (
-        trace.stored(result) if is_due or result.element.operations > _MOST_OPERATIONS else result
-    )
+    is_due |= result.element.operations > _MOST_OPERATIONS
+    return writes.set_aside(result) if is_due else result
 
 
 def applied(template: str, dtype: str, *operands: Expr) -> Expr:
@@ -240,11 +240,9 @@ def ufunc(function: Any, *given: Any, out: Any = None, where: Any = True, dtype:
     if dtype is None and function not in OPERATORS.values():
         gaps = ", ".join(f"{{{n}}}" for n in range(len(values)))
         in_caller.noted(result, f"np.{function.__name__}({gaps})", values)
-    if where is not True:
-        if out is None:
-            raise Refusal("`where=` without `out=` leaves elements undefined. Use np.where")
-        result = choose(where, result, out[0] if isinstance(out, tuple) else out)
-    return into(out, result)
+    if where is not True and out is None:
+        raise Refusal("`where=` without `out=` leaves elements undefined. Use np.where")
+    return into(out, result, where)
 
 
 @translates(np.where)

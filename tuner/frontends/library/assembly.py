@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.frontends import writes
 from tuner.frontends.library.integers import modulo
 from tuner.frontends.library.operands import (
     ONE,
@@ -92,7 +93,7 @@ def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
     at = axes(len(sizes))
     for part in parts:
         place = Tensor(part.sizes, result.at(at), result.storage)
-        trace.assign(place, Tensor(part.sizes, converted(part, result.type)))
+        writes.assign(place, Tensor(part.sizes, converted(part, result.type)))
         at[axis] += part.sizes[axis]
     return result
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.frontends import checks, writes
 from tuner.frontends.library.arithmetic import choose, ufunc
 from tuner.frontends.library.assembly import concatenate
 from tuner.frontends.library.creation import full
@@ -86,7 +87,7 @@ def search_sorted(a: Any, v: Any, side: str = "left") -> Tensor:
         raise Refusal("a table that is searched may be empty")
     bits = ufunc(np.floor, ufunc(np.log2, as_type(table.shape[0], float) + 0.5))
     steps = whole(as_type(bits, "int64")) + 1
-    trace.assign(result, Tensor(result.sizes, index(0)))
+    writes.assign(result, Tensor(result.sizes, index(0)))
 
     def narrow(at: list[Index]) -> Assign:
         *own, step = at
@@ -153,5 +154,5 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
     if trace.status is None:
         raise Refusal("np.digitize depends on the order of its bins. Use np.searchsorted")
     is_rising = bins[0] <= bins[-1]
-    trace.limit((), is_rising.element)
+    checks.limit((), is_rising.element)
     return search_sorted(bins, x, "left" if right else "right")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.frontends import checks, writes
 from tuner.frontends.library.integers import check_range
 from tuner.frontends.library.operands import (
     ONE,
@@ -22,8 +23,9 @@ from tuner.frontends.library.operands import (
     tensor,
     whole,
 )
+from tuner.frontends.masks import Selected
 from tuner.frontends.spelling import literal
-from tuner.frontends.trace import Selected, current
+from tuner.frontends.trace import current
 from tuner.frontends.values import Refusal, Tensor, axes, is_array, translates
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, Load, as_index, index
@@ -68,7 +70,7 @@ def _subscript(raw: Expr, size: Index, over: list[Index]) -> Index:
     value = value if is_unsigned else _wrapped(value, size)
     if trace.status is not None:
         is_inside = ex.predicate(ex.LESS, ex.cast(value, "uint64"), ex.cast(size, "uint64"))
-        trace.check(over, is_inside, IndexError, "an index is out of bounds")
+        checks.check(over, is_inside, IndexError, "an index is out of bounds")
         value = as_index(ex.select(is_inside, value, _ZERO))
     return value if over else trace.let(value, (_ZERO, size - 1))
 
@@ -176,12 +178,13 @@ def target(a: Tensor, key: Any) -> Tensor:
 
 
 @translates(operator.setitem)
-def put(a: Tensor, key: Any, value: Any) -> None:
+def put(a: Tensor, key: Any, value: Any, where: Any = True) -> None:
     place, value = target(a, key), tensor(value)
     check_range(value, a.type)
     if not place.is_same(value):
         value = Tensor(place.sizes, converted(spread(value, place.sizes), a.type))
-        current.get().update(place, value)
+        mask = None if where is True else as_type(spread(tensor(where), place.sizes), bool)
+        writes.update(place, value, where=mask)
 
 
 @translates(np.nonzero, "nonzero")
@@ -259,13 +262,7 @@ def _fill(a: Tensor, value: Any) -> None:
 
 @translates(np.copyto)
 def _copy_to(dst: Tensor, src: Any, *, where: Any = True) -> None:
-    put(dst, ..., src if where is True else _merged(dst, src, where))
-
-
-def _merged(old: Tensor, new: Any, mask: Any) -> Tensor:
-    test, value = (spread(tensor(each), old.sizes) for each in (mask, new))
-    element = ex.select(converted(test, "bool"), converted(value, old.type), old.element)
-    return current.get().lazy(old.sizes, element)
+    put(dst, ..., src, where)
 
 
 @translates(np.fill_diagonal)

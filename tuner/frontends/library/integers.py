@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.frontends import checks
 from tuner.frontends.library.operands import Constant, broadcast, is_plain, spread
 from tuner.frontends.spelling import literal
 from tuner.frontends.trace import current
@@ -103,7 +104,7 @@ def may_be_fraction(exponent: Tensor) -> bool:
 def check_exponent(value: Tensor) -> None:
     if not isinstance(value, Constant) and not is_natural(value):
         test = ex.predicate(ex.AT_LEAST, value.element, literal(0, value.type))
-        current.get().check(value.sizes, test, ValueError, "an integer has a negative power")
+        checks.check(value.sizes, test, ValueError, "an integer has a negative power")
 
 
 def check_divisor(value: Tensor) -> None:
@@ -113,7 +114,7 @@ def check_divisor(value: Tensor) -> None:
         return
     if not isinstance(element, Index) or not trace.bounds.proves(element - 1, may_divide=True):
         test = ex.predicate(ex.UNEQUAL, element, literal(0, value.type))
-        trace.check((), test, ZeroDivisionError, "division by zero")
+        checks.check((), test, ZeroDivisionError, "division by zero")
 
 
 def check_range(value: Tensor, dtype: str) -> None:
@@ -125,4 +126,4 @@ def check_range(value: Tensor, dtype: str) -> None:
     claims = [number - limits.min, index(min(limits.max, 2**62)) - number]
     if not (is_plain(number) and trace.bounds.proves(*claims, may_divide=True)):
         test = ex.all_of(ex.predicate(ex.AT_LEAST, claim, index(0)) for claim in claims)
-        trace.check((), test, OverflowError, f"a Python integer is out of bounds for {dtype}")
+        checks.check((), test, OverflowError, f"a Python integer is out of bounds for {dtype}")

@@ -6,9 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from tuner.frontends import checks, writes
 from tuner.frontends.spelling import literal
 from tuner.frontends.trace import current, type_name
-from tuner.frontends.values import Counted, Refusal, SizeMismatch, Tensor, axes, is_array, is_number
+from tuner.frontends.values import (
+    TRANSLATIONS,
+    Counted,
+    Refusal,
+    SizeMismatch,
+    Tensor,
+    axes,
+    is_array,
+    is_number,
+)
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Expr, Index, as_index, index
 from tuner.ir.tree import Block, If
@@ -63,7 +73,7 @@ def _written_out(nested: Any, dtype: Any) -> Tensor:
     for at, part in zip(np.ndindex(*shape), parts, strict=True):
         place = result.at([*map(index, at), *axes(part.ndim)])
         value = Tensor(part.sizes, converted(part, result.type))
-        trace.assign(Tensor(part.sizes, place, result.storage), value)
+        writes.assign(Tensor(part.sizes, place, result.storage), value)
     return result
 
 
@@ -143,7 +153,7 @@ def sizes_of(shape: Any) -> list[Index]:
         if not trace.bounds.requires(size):
             if trace.bounds.is_given(size):
                 raise ValueError("negative dimensions are not allowed")
-            trace.check((), ex.predicate(ex.AT_LEAST, size, index(0)), ValueError, "negative size")
+            checks.check((), ex.predicate(ex.AT_LEAST, size, index(0)), ValueError, "negative size")
             sizes[axis] = ex.greatest(size, index(0))
     return sizes
 
@@ -166,8 +176,8 @@ def same_size(one: Index, other: Index) -> Index:
                 "two sizes that are computed here may differ. Give both slices the same limits"
             )
         with trace.block([]) as block:
-            trace.limits.append(trace.error(ValueError, "the sizes of two arrays differ"))
-            trace.fail(trace.limits[-1])
+            trace.limits.append(checks.error(ValueError, "the sizes of two arrays differ"))
+            checks.fail(trace.limits[-1])
         trace.emit(If(ex.predicate(ex.UNEQUAL, one, other), Block(tuple(block))))
         bounds.know(one - other, other - one)
     return min(one, other, key=lambda size: (not bounds.is_given(size), size.operations))
@@ -237,14 +247,14 @@ def rearranged(
     return result
 
 
-def into(out: Any, result: Tensor) -> Tensor:
-    """For a function's `out`."""
+def into(out: Any, result: Tensor, where: Any = True) -> Tensor:
+    """For a function's `out` and `where`."""
     if isinstance(out, tuple):
         (out,) = out
     if out is None:
         return result
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):
         raise TypeError(f"a result of the type {result.type} cannot be stored as {out.type}")
-    out[...] = result
+    TRANSLATIONS[np.copyto](out, result, where=where)
     assert isinstance(out, Tensor)
     return out

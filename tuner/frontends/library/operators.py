@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.frontends import checks
 from tuner.frontends.library import in_caller, integers
 from tuner.frontends.library.arithmetic import OPERATORS, ufunc
 from tuner.frontends.library.operands import (
@@ -95,14 +96,14 @@ def _check_overflow(function: Callable[..., Any], values: list[Tensor], result: 
     a, b = (as_type(each, float) for each in values)
     size = a * b if function is operator.mul else a**b if function is operator.pow else a * 2.0**b
     fits = (abs(size) < 2.0**62) & ((b >= 0) | (function is operator.mul))
-    trace.limit((), tensor(fits).element)
+    checks.limit((), tensor(fits).element)
 
 
 def _check_real_power(base: Tensor, exponent: Tensor) -> None:
     """Where NumPy gives NaN, Python gives a complex number."""
     is_whole = exponent.dtype.kind in "ib" or getattr(exponent, "value", 0.5) % 1 == 0
     if not is_whole and not isinstance(base, Constant) and not integers.is_natural(base):
-        current.get().limit((), tensor(~ufunc(np.less, base, 0)).element)
+        checks.limit((), tensor(~ufunc(np.less, base, 0)).element)
 
 
 def weak(value: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from tuner.frontends import checks
 from tuner.frontends.library import in_caller, integers
 from tuner.frontends.library.arithmetic import applied, elementwise, ufunc
 from tuner.frontends.library.composites import rounded
@@ -259,9 +260,7 @@ def _number(kind: type, value: Any = 0) -> Any:
         if (found := in_caller.computed("int({0})", [value])) is not None:
             return found
         is_small = ufunc(np.less, abs(value), 2.0**62)
-        current.get().check(
-            (), is_small.element, ValueError, "a float is too large for an int, or NaN"
-        )
+        checks.check((), is_small.element, ValueError, "a float is too large for an int, or NaN")
         value = TRANSLATIONS[np.where](is_small, value, 0)
     return in_caller.noted(weak(as_type(value, kind)), f"{kind.__name__}({{0}})", [value])
 
@@ -305,7 +304,7 @@ def _math(name: str, *given: Any) -> Any:
     values = [tensor(_number(float, each)) for each in given]
     for test, limit in _DOMAINS.get(name, ()):
         is_inside = ~ufunc(test, values[0], limit)
-        current.get().check((), is_inside.element, ValueError, "math domain error")
+        checks.check((), is_inside.element, ValueError, "math domain error")
     if name in _SPECIAL:
         return weak(_special(_SPECIAL[name], values[0]))
     return weak(ufunc(getattr(np, name, None) or getattr(np, f"arc{name[1:]}"), *values))

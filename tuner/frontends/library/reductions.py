@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from tuner.frontends import checks, writes
 from tuner.frontends.library import indexing
 from tuner.frontends.library.arithmetic import choose, ufunc
 from tuner.frontends.library.operands import ONE, as_type, axes_of, into, spread, tensor
 from tuner.frontends.library.shapes import along, expand, ravel
+from tuner.frontends.masks import neutral
 from tuner.frontends.spelling import literal
-from tuner.frontends.trace import current, formula, neutral, type_name
+from tuner.frontends.trace import current, formula, type_name
 from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, axes, translates
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Index, Load, index
@@ -32,7 +34,7 @@ def fold(operator: str, a: Tensor, over: Sequence[int]) -> Tensor:
     """In the array's own type, and in any order."""
     trace, kept = current.get(), [axis for axis in range(a.ndim) if axis not in over]
     result, order = trace.allocate([a.sizes[axis] for axis in kept], a.type), [*kept, *over]
-    trace.assign(result, Tensor(result.sizes, neutral(operator, a.type)))
+    writes.assign(result, Tensor(result.sizes, neutral(operator, a.type)))
 
     def update(at: list[Index]) -> Assign:
         place = result.at(at[: len(kept)])
@@ -71,7 +73,7 @@ def _require_elements(a: Tensor, over: Sequence[int]) -> None:
     for size in (a.sizes[axis] for axis in over):
         if not trace.bounds.proves(size - 1):
             test = ex.predicate(ex.GREATER, size, index(0))
-            trace.check((), test, ValueError, "an empty array has no least or greatest element")
+            checks.check((), test, ValueError, "an empty array has no least or greatest element")
 
 
 def reduce(
@@ -141,7 +143,7 @@ def accumulate(
 
 def scatter(function: Any, a: Tensor, indices: Any, b: Any) -> None:
     """`ufunc.at`, where an element may be updated several times."""
-    trace, place, value = current.get(), indexing.target(a, indices), tensor(b)
+    place, value = indexing.target(a, indices), tensor(b)
     if function is np.subtract:
         function, value = np.add, tensor(-value)
     is_plain = function in (np.add, np.multiply) or a.dtype.kind in "iu"
@@ -151,7 +153,7 @@ def scatter(function: Any, a: Tensor, indices: Any, b: Any) -> None:
         or np.result_type(a.dtype, value.dtype).kind != a.dtype.kind
     ):
         raise Refusal(f"np.{function.__name__}.at is not compiled for these types. Write a loop")
-    trace.update(place, spread(as_type(value, a.type), place.sizes), _REDUCING[function][0])
+    writes.update(place, spread(as_type(value, a.type), place.sizes), _REDUCING[function][0])
 
 
 def _outer(function: Any, a: Any, b: Any) -> Any:
@@ -186,9 +188,9 @@ def bin_count(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
         raise Refusal("the length of np.bincount depends on the data. Use np.add.at, or `jit`")
     counts = trace.stored(TRANSLATIONS[np.zeros](length, int if weights is None else float))
     test = ex.predicate(ex.AT_LEAST, x.element, literal(0, x.type))
-    trace.check(x.sizes, test, ValueError, "np.bincount got a negative number")
+    checks.check(x.sizes, test, ValueError, "np.bincount got a negative number")
     if not is_open:
-        trace.limit(x.sizes, (x < length).element)
+        checks.limit(x.sizes, (x < length).element)
     scatter(np.add, counts, x, 1 if weights is None else weights)
     return counts
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.frontends import checks, writes
 from tuner.frontends.library.arithmetic import choose, ufunc
 from tuner.frontends.library.assembly import concatenate
 from tuner.frontends.library.composites import is_close
@@ -64,9 +65,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
         weights = expand(weights, tuple(others))
     dtype = np.result_type(a.dtype, weights.dtype, _fractional(a))
     total = reduce(np.add, weights, axis, dtype)
-    current.get().check(
-        total.sizes, (total != 0).element, ZeroDivisionError, "the weights sum to 0"
-    )
+    checks.check(total.sizes, (total != 0).element, ZeroDivisionError, "the weights sum to 0")
     return reduce(np.add, ufunc(np.multiply, a, weights, dtype=dtype), axis) / total
 
 
@@ -116,7 +115,7 @@ def _histogram(
     low, high = range or (reduce(np.minimum, a), reduce(np.maximum, a))
     low, high = (trace.stored(as_type(each, dtype)) for each in (low, high))
     is_valid = ufunc(np.isfinite, high - low) & (low <= high)
-    trace.check((), is_valid.element, ValueError, "the range of a histogram is not finite")
+    checks.check((), is_valid.element, ValueError, "the range of a histogram is not finite")
     margin = as_type(choose(low == high, 0.5, 0.0), dtype)
     low, high = trace.stored(low - margin), trace.stored(high + margin)
     edges, last = trace.stored(linspace(low, high, bins + 1)), bins - 1
@@ -132,7 +131,7 @@ def _histogram(
     place = trace.stored(choose(is_inside, guess + step, 0))
     amount = choose(is_inside, 1 if weights is None else ravel(weights), 0)
     counts = trace.stored(full(bins, 0, amount.dtype))
-    trace.update(Tensor(a.sizes, counts.at([as_index(place.element)])), amount, ex.ADD)
+    writes.update(Tensor(a.sizes, counts.at([as_index(place.element)])), amount, ex.ADD)
     return counts, edges
 
 
