@@ -164,6 +164,7 @@ class _Writer:
             kinds += [self.components, self.short_rows, self.weighted, self.window] * (
                 not self.with_numpy
             )
+            kinds += [self.upwind, self.clock] * (not self.with_numpy)
             kinds += [self.complex_numbers] * 2 * self.with_complex
             kinds += [self.slices, self.jumps, self.library] * 2 * self.with_numpy
         kind = self.rng.choice(kinds)
@@ -433,6 +434,38 @@ class _Writer:
             near = f"{j} + {q} - 1"
             column = self.rng.choice([f"min(max({near}, 0), N - 1)", f"py_mod({near}, N)"])
             self.write(name, f"{name}[{i}, {j}]", f"0.1 * {source}[{i}, {column}]", "+=")
+
+    def upwind(self):
+        """A test picks the neighbour, and the nest may or may not write what it tests."""
+        rng, (name, source) = self.rng, self.rng.choices("abc", k=2)
+        with self.loop() as i, self.loop("1, N - 1", 1, 1) as j:
+            self.line(f"m = {j}")
+            with self.under(f"if {self.condition()}:"):
+                self.line(f"m = {rng.choice([f'{j} - 1', 'm - 1', f'idx[{j}]'])}")
+            if rng.random() < 0.5:
+                with self.under("else:"):
+                    self.line(f"m = {j} + 1")
+            if rng.random() < 0.3:
+                self.assignment()
+            with self.under(f"if {rng.choice(['N > 2', self.condition()])}:"):
+                if rng.random() < 0.2:
+                    self.line("m = 0")
+                self.write(name, f"{name}[{i}, {j}]", self.value(f"{source}[{i}, m]"))
+
+    def clock(self):
+        """An inner loop carries a scalar, which may or may not be alike in all outer iterations."""
+        rng, (name, source) = self.rng, self.rng.choices("abc", k=2)
+        with self.loop("N") as i:
+            self.line(f"r = {rng.choice(['0.5', '0.5', f'{source}[{i}, 0]'])}")
+            with self.loop() as k:
+                steps = [f"{name}[{i}, {k}] += 0.1 * r", f"r = 0.5 * r + 0.3 * {source}[0, {k}]"]
+                for step in rng.sample([*steps, f"{name}[{i}, 0] += 0.01", "r = 0.9 * r"], 4):
+                    with (
+                        self.under(f"if {self.condition()}:")
+                        if rng.random() < 0.15
+                        else contextlib.nullcontext()
+                    ):
+                        self.line(step)
 
     def components(self):
         """A small vector, which an iteration may take over from the one before."""

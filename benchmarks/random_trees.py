@@ -60,6 +60,7 @@ def any_step(rng, program):
     steps = [["normalise", [], rng.choice([0, 0, 2, 9])], ["fuse", [], rng.random() < 0.8]]
     steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
     steps += [["transpose", []], ["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 5
+    steps += [["ungather", []]] * 20 * ("m" in program.body.writes)
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
     steps += [["stream", [], ["a", "b", "c"]]] * 160 * has_lanes
     for name, step in _FOR_TEMPORARIES.items():

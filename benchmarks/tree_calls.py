@@ -27,6 +27,7 @@ from tuner.ir.tree import Assign, If, Loop, Schedule, Team, While
 from tuner.measure import device, nvcc
 from tuner.measure.toolchain import Toolchain
 from tuner.transforms.loops.selects import BLEND, EAGER
+from tuner.transforms.loops.speculate import DIFFERS
 
 #: Values of `N` and `M`. The compiled ones fill several blocks, and a product gets threads.
 SIZES = ((0, 2), (1, 0), (2, 1), (3, 3), (8, 2))
@@ -55,6 +56,8 @@ _IN_PYTHON = {
     "({0} & {1})": "(bool({0}) & bool({1}))",
     "({0} | {1})": "(bool({0}) | bool({1}))",
     "tuner_runtime::threads()": str(_THREADS),
+    DIFFERS: "({0} != {1})",
+    "tuner_runtime::small_power({0}, {1})": "({0} ** {1})",
     BLEND: "({2}, {1})[bool({0})]",
     EAGER[ex.SELECT]: "({2}, {1})[bool({0})]",
 }

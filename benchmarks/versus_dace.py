@@ -83,13 +83,19 @@ def baselines(original, inputs):
     return found
 
 
-def versus(rivals, tuned, inputs, seconds=1.5, processes=1):
-    """The best rival's name and time, and ours. Rivals that are far behind leave after a heat."""
+def versus(rivals, tuned, inputs, seconds=1.5, repeats=1):
+    """The best rival's name and time, and ours, for each repeat in the order of the gains.
+
+    Rivals that are far behind leave after a heat.
+    """
     heat = interleaved(rivals, inputs, rounds=1, processes=1)
     finalists = {name: rivals[name] for name in rivals if heat[name] < 3 * min(heat.values())}
-    times = interleaved(finalists | {"tuned": tuned}, inputs, 5, seconds, processes)
-    best = min(finalists, key=times.get)
-    return best, times[best], times["tuned"]
+    found = []
+    for _ in range(repeats):
+        times = interleaved(finalists | {"tuned": tuned}, inputs, 5, seconds, processes=1)
+        best = min(finalists, key=times.get)
+        found.append((best, times[best], times["tuned"]))
+    return sorted(found, key=lambda each: each[1] / each[2])
 
 
 def measure(program, make_inputs, library=None):
@@ -104,12 +110,14 @@ def measure(program, make_inputs, library=None):
             export_patterns(library)
         result.sdfg.save("tuned.sdfg")
         tuned = compiled(dace.SDFG.from_file("tuned.sdfg"))
-        best, theirs, ours = versus(rivals, tuned, inputs, seconds=6, processes=3)
+        timings = versus(rivals, tuned, inputs, seconds=3, repeats=5)
+        best, theirs, ours = timings[2]
         row = {
             "baseline": best,
             "baseline ms": round(theirs, 3),
             "tuned ms": round(ours, 3),
             "speedup": round(theirs / ours, 2),
+            "speedups": [round(theirs / ours, 2) for _, theirs, ours in timings],
             "reported": round(result.report.data["summary"]["over_dace"]["speedup"], 2)
             if result.report.data["confirmed"]
             else 1.0,
@@ -122,7 +130,7 @@ def measure(program, make_inputs, library=None):
         for name, factor in (("larger", 1.25), ("smaller", 0.6)):
             other = resized(original, inputs, factor, seed=1)
             row["right"] &= agree(rivals["untouched"], tuned, other)
-            _, theirs, ours = versus(rivals, tuned, other)
+            ((_, theirs, ours),) = versus(rivals, tuned, other)
             row[f"speedup, {name}"] = round(theirs / ours, 2)
     return row
 

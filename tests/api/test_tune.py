@@ -290,5 +290,5 @@ def test_an_argument_that_is_a_word_of_cpp_is_named():
     def advance(old: dace.float64[8], new: dace.float64[8]):
         new[:] = 2 * old
 
-    with pytest.raises(TunerError, match="cannot compile the name 'new'"):
+    with pytest.raises(TunerError, match="name 'new' is a word of C"):
         tune(advance)

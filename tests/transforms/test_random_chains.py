@@ -64,7 +64,13 @@ def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
     assert [(trial.seed, trial.faults) for trial in trials if trial.faults] == []
     found = random_trees.counts(trials)
     for_a_cpu = tree_steps.ON_LOOPS.keys() - random_kernels.FOR_A_GPU
-    assert found["programs with each step"].keys() >= {*for_a_cpu, "sweep", "columns", "fuse"}
+    assert found["programs with each step"].keys() >= {
+        *for_a_cpu,
+        "sweep",
+        "columns",
+        "fuse",
+        "ungather",
+    }
     assert found["compiled"] >= 5
 
 

@@ -103,7 +103,7 @@ class RecordedProgram:
     def cannot_be_tuned(self, outcome: Outcome) -> TunerError:
         reason, words = outcome.reason, sorted(KEYWORDS & {*self.sdfg.arrays, *self.sdfg.symbols})
         if outcome.status == "build_failed" and words:
-            reason = f"DaCe cannot compile the name '{words[0]}', a word of C++. Rename it."
+            reason = f"The name '{words[0]}' is a word of C++, so rename it. {reason}"
         return Untunable(f"The unchanged program cannot be tuned ({outcome.status}): {reason}")
 
     def retire(self, stand_in: Rival, milliseconds: float) -> None:

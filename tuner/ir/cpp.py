@@ -98,6 +98,9 @@ class Function:
         return self.value(target)
 
     def _element(self, element: Load) -> str:
+        return f"{element.array}[{self._place(element)}]"
+
+    def _place(self, element: Load) -> str:
         terms = [
             self.index(i * stride)
             if not stride.terms
@@ -105,7 +108,7 @@ class Function:
             for i, stride in zip(element.indices, self.strides[element.array], strict=True)
             if i != index(0)
         ]
-        return f"{element.array}[{' + '.join(terms) or 0}]"
+        return " + ".join(terms) or "0"
 
     def index(self, value: Index) -> str:
         """For a place where the type of a constant does not matter."""

@@ -8,7 +8,7 @@ from tuner.ir import expressions as ex
 from tuner.ir.cpp import Function, indented
 from tuner.ir.expressions import Apply, Cast, Expr, Index, Load, index
 from tuner.ir.products import as_product
-from tuner.ir.tree import Array, Assign, Block, Loop, Schedule, Statement, Team
+from tuner.ir.tree import Array, Assign, Block, If, Loop, Schedule, Statement, Team, Verbatim
 
 #: A temporary of constant size goes on the stack up to this size, and all of them up to the next.
 _ONE_ON_STACK, _ALL_ON_STACK = 1 << 15, 1 << 18
@@ -78,6 +78,13 @@ class CpuFunction(Function):
 
     def _statement(self, statement: Statement) -> Iterator[str]:
         match statement:
+            case Assign(Load(_, (_, *_), "bool") as flag, value, operator) if self._is_in_lanes:
+                new = Apply(operator, (flag, value), "bool") if operator else value
+                yield f"tuner_runtime::set({self._element(flag)}, {self.value(new)});"
+            case If(test) if not self._is_in_lanes and (store := _store_at_cursor(statement)):
+                place = f"{store.target.array}, {self._place(store.target)}"
+                arguments = f"{self.value(test)}, {place}, {self.value(store.value)}"
+                yield f"tuner_runtime::store_if({arguments});"
             case Team():
                 yield from self._outlined("in_team(", statement)
             case Loop(schedule=Schedule.THREADS):
@@ -88,6 +95,8 @@ class CpuFunction(Function):
             case Loop() if _streamed(statement):
                 yield from self._streaming(statement)
             case Loop(body=body, schedule=schedule):
+                if _carries_scalars_past_lanes(statement):
+                    body = replace(body, statements=(Verbatim('__asm__ volatile("");'), *body))
                 if _is_short_fill(statement):
                     yield f"#pragma GCC unroll {_SHORT}"
                 elif schedule is Schedule.SIMD:
@@ -173,6 +182,26 @@ def _exponent(number: Expr) -> int:
     whole = ex.as_index(number)
     is_power = not whole.terms and whole.constant > 0 and whole.constant.bit_count() == 1
     return whole.constant.bit_length() - 1 if is_power else 0
+
+
+def _store_at_cursor(branch: If) -> Assign | None:
+    """As `selects` leaves it where a filter fills a list. None of its parts can trap."""
+    match branch:
+        case If(Load(_, ()), Block((Assign(target, Load(_, ()), None) as store,)), Block(())):
+            parts = [part for each in target.indices for part in each.parts()]
+            plain = (ex.SELECT, ex.LESS, ex.ADD, ex.SUBTRACT)
+            is_safe = all(each.operation in plain for each in parts if isinstance(each, Apply))
+            loads = [each for each in parts if isinstance(each, Load)]
+            if is_safe and loads and not any(each.indices for each in loads):
+                return store
+    return None
+
+
+def _carries_scalars_past_lanes(loop: Loop) -> bool:
+    """GCC would join two turns of such a loop, and then not vectorise the loop inside."""
+    has_lanes = any(isinstance(s, Loop) and s.schedule is Schedule.SIMD for s in loop.body)
+    scalars = {s.target.array for s in loop.body if isinstance(s, Assign) and not s.target.indices}
+    return has_lanes and not scalars <= loop.declared
 
 
 def _streamed(loop: Loop) -> list[Assign]:

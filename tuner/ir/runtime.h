@@ -182,6 +182,8 @@ inline void end_streams() {
 
 // GCC vectorises no loop that loads a `bool`.
 inline bool is_set(const bool &flag) { return reinterpret_cast<const unsigned char &>(flag) != 0; }
+// After a plain store, it would take such a load for one of a `bool` again.
+inline void set(bool &flag, bool value) { reinterpret_cast<unsigned char &>(flag) = value; }
 
 template <typename T>
 inline T *parts_of(std::complex<T> *numbers) { return reinterpret_cast<T *>(numbers); }
@@ -228,6 +230,22 @@ inline T blend(bool is_first, T first, T second) {
     one = (one & mask) | (other & ~mask);
     std::memcpy(&first, &one, sizeof(T));
     return first;
+}
+
+template <typename T>
+inline bool differs(T first, T second) {
+    std::conditional_t<sizeof(T) <= 4, uint32_t, uint64_t> one = 0, other = 0;
+    std::memcpy(&one, &first, sizeof(T));
+    std::memcpy(&other, &second, sizeof(T));
+    return one != other;
+}
+
+// A store under a condition, without a branch that could be mispredicted.
+template <typename T, typename Value>
+inline void store_if(bool is_taken, T *array, int64_t place, Value value) {
+    T spare;
+    const uintptr_t address = uintptr_t(array) + uintptr_t(place) * sizeof(T);
+    *reinterpret_cast<T *>(blend(is_taken, address, uintptr_t(&spare))) = value;
 }
 
 // Without `-fno-math-errno`, GCC vectorises no loop with a square root. So this one comes with its
@@ -287,6 +305,14 @@ inline T half_power(T x) {
     T power = std::sqrt(base);
     for (int done = 1; done < (halves < 0 ? -halves : halves); done += 2) power *= base;
     return (x < 0) & (x > -infinity) ? std::numeric_limits<T>::quiet_NaN() : power;
+}
+
+// `pow(x, n)` for `n` from 0 to 31, without a loop or a branch.
+template <typename T>
+inline T small_power(T x, int64_t n) {
+    const T x2 = x * x, x4 = x2 * x2, x8 = x4 * x4, one = 1;
+    const T low = blend(n & 1, x, one) * blend(n & 2, x2, one) * blend(n & 4, x4, one);
+    return low * blend(n & 8, x8, one) * blend(n & 16, x8 * x8, one);
 }
 
 // A tile of a product is `tile_rows` by `tile_vectors`, and fills most vector registers.

@@ -406,6 +406,10 @@ class Names:
         self.arrays[name] = array
         return name
 
+    def is_passed(self, name: str) -> bool:
+        """Whether the caller has the array during the call: it is no temporary and no result."""
+        return self.arrays[name].strides is not None and not name.startswith("__return")
+
     def scalar(self, like: str, dtype: str) -> Load:
         return Load(self.declare(like, Array(dtype)), (), dtype)
 

@@ -82,6 +82,7 @@ TRANSFORMS = {
     "to_kernels": "writes copies and sums as kernels",
     "to_maps": "writes copies and sums as loops",
     "transpose": "lays temporaries out like the arguments",
+    "ungather": "loads both neighbours where a test picks one",
     "unravel": "splits a loop to avoid divisions",
     "unroll": "writes out short loops",
     "vector_math": "calls SIMD math functions",

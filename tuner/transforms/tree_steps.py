@@ -40,6 +40,7 @@ from tuner.transforms.loops.tabulate import tabulate
 from tuner.transforms.loops.teams import team_up
 from tuner.transforms.loops.tile import tile
 from tuner.transforms.loops.triangles import cut_triangle
+from tuner.transforms.loops.ungather import ungather
 from tuner.transforms.loops.unroll import unroll
 from tuner.transforms.loops.vectorise import vectorise
 from tuner.transforms.memory.carry import carry
@@ -57,6 +58,7 @@ ON_PROGRAMS: dict[str, Callable[..., Program]] = {
     "transpose": transpose,
     "scalarise": scalarise,
     "stream": stream,
+    "ungather": ungather,
     "cheapen": cheapen,
     "split_complex": split_complex,
     "hoist_powers": hoist_powers,

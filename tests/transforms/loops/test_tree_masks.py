@@ -129,6 +129,24 @@ def test_a_power_of_two_is_an_exponential_and_one_of_ten_stays_exact(dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_power_of_a_small_counter_is_a_product(dtype):
+    def powers(x):
+        out = np.empty((2, 32, len(x)), x.dtype)
+        for k in range(32):
+            out[0, k] = x**k
+            out[1, k] = x ** (k + 1)
+        return out
+
+    with np.errstate(all="ignore"):
+        x = np.array([*EDGES, *np.negative(EDGES)]).astype(dtype)
+        found, code = cheapened(powers, x=x)
+        np.testing.assert_allclose(found, powers(x), rtol=16 * np.finfo(dtype).eps)
+    statements = [line for line in code.splitlines() if "(x[" in line and "//" not in line]
+    assert ["small_power" in line for line in statements] == [True, False]
+
+
+@pytest.mark.slow
 def test_a_remainder_by_division_is_exact():
     def remainders(a, b):
         return a % b, np.fmod(a, b)

@@ -113,7 +113,7 @@ def test_only_an_argument_in_a_condition_is_a_switch():
 def test_all_sides_are_computed_only_where_every_element_exists():
     straight, as_it_was = rewritten(melt, ["speculate", [0, 0, 0]]).split("\n    else:")
     assert "(k - 1) >= 0" in straight
-    assert straight.count("blend(") == 2 and straight.count("if ") == 1
+    assert straight.count("blend(") == 2 and "else" not in straight
     assert "blend(" not in as_it_was
 
 

@@ -1,11 +1,21 @@
 """Choosing how loops get rid of their branches and boundary cases, which SIMD lanes cannot take."""
 
+from collections.abc import Iterator, Sequence
+
 from tuner.analysis import cost
 from tuner.analysis.dependences import carried
 from tuner.ir import dtypes
+from tuner.ir.expressions import LAZY, Apply, Expr, Load
 from tuner.ir.tree import Assign, If, Loop, Statement
 from tuner.stages.tree.plan import Plan, Site
+from tuner.transforms.loops.invariants import SafeLoads
 from tuner.transforms.loops.peel import WIDEST
+
+
+def load_both_neighbours(plan: Plan) -> None:
+    if plan.trial("ungather", ()) and plan.choose("both neighbours loaded", [True, False]):
+        plan.attempt("ungather", ())
+        plan.attempt("normalise", ())
 
 
 def peel_boundaries(plan: Plan) -> None:
@@ -57,11 +67,37 @@ def speculate_branches(plan: Plan) -> None:
 
 
 def _defeats_selects(site: Site, guarded: list[Assign]) -> bool:
-    """Under conditions: several stores, or along plain rows an update or many loads."""
+    """Under conditions: several stores, or along plain rows an update or many loads. One load
+    under two conditions is enough."""
     stores = [each for each in guarded if each.target.indices]
     readers = [each for each in guarded if any(load.indices for load in each.value.loads())]
     is_slow = any(each.operator for each in stores) or len(readers) > 2
-    return len(stores) > 1 or (is_slow and _strides(site) <= {0, 1} and _diverges(site.loop))
+    is_slow = (is_slow and _diverges(site.loop)) or _has_nested_loads(site)
+    return len(stores) > 1 or (is_slow and _strides(site) <= {0, 1})
+
+
+def _has_nested_loads(site: Site) -> bool:
+    """Of elements that move with the loop, and that not every iteration uses."""
+    loop = site.loop
+
+    def within(node: Statement | Expr, depth: int) -> Iterator[Load]:
+        parts: Sequence[Statement | Expr]
+        if isinstance(node, Statement):
+            parts = [*node.expressions, *(each for block in node.blocks for each in block)]
+        else:
+            parts = node.operands
+        if depth > 1 and isinstance(node, Load) and loop.variable in node.variables:
+            yield node
+        is_lazy = isinstance(node, If) or (isinstance(node, Apply) and node.operation in LAZY)
+        is_lazy = is_lazy and not parts[0].arrays.isdisjoint(moving)
+        for number, part in enumerate(parts):
+            yield from within(part, depth + bool(is_lazy and number))
+
+    moving = loop.writes | {
+        e.array for e, _ in site.sizes.elements(loop) if loop.variable in e.variables
+    }
+    nested = {load for each in loop.body for load in within(each, 0)}
+    return bool(nested and nested - SafeLoads(loop, site.scope).certain)
 
 
 def _diverges(loop: Loop) -> bool:

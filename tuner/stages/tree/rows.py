@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tuner.analysis.dependences import carried
 from tuner.ir.expressions import Index
-from tuner.ir.tree import Assign, Loop, Path, Scope
+from tuner.ir.tree import Assign, If, Loop, Path, Scope
 from tuner.stages.tree.plan import Plan, Site
 from tuner.transforms.loops.unroll import LONGEST
 
@@ -59,10 +59,12 @@ def _is_in_long_sum(site: Site) -> bool:
 def _is_window(site: Site) -> bool:
     """A short loop over the elements around a long loop's own, or around one that the data picks.
 
-    It holds no branch, which `sink` may keep out of the lanes.
+    It holds no branch on counters alone, which `sink` may keep out of the lanes.
     """
     loop, around = site.loop, [e for e in site.scope.loops if site.sizes.count(e) >= _LONG]
-    if loop.count.terms or not around or any(each.blocks for each in loop.body):
+    if loop.count.terms or not around or loop.body.has_loops:
+        return False
+    if any(isinstance(each, If) and not each.condition.arrays for each in loop.body):
         return False
 
     def slides(subscript: Index) -> bool:
@@ -71,8 +73,10 @@ def _is_window(site: Site) -> bool:
         is_moved = bool(subscript.arrays) or any(subscript.factor(e.variable) for e in around)
         return is_moved and loop.variable in subscript.variables
 
-    subscripts = (each for element, _ in site.sizes.elements(loop) for each in element.indices)
-    is_small = site.count <= LONGEST and site.count * len(loop.body) <= _UNROLLED
+    loads = (load for each in loop.walk() for value in each.expressions for load in value.loads())
+    subscripts = (each for element in loads for each in element.indices)
+    statements = sum(isinstance(each, Assign) for each in loop.walk())
+    is_small = site.count <= LONGEST and site.count * statements <= _UNROLLED
     return is_small and any(map(slides, subscripts))
 
 

@@ -34,6 +34,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     """The plan starts from a normalised tree."""
     physics.block_physics(plan, on_gpu=False)
     _on_the_whole(plan, "recomputing", "normalise", _RECOMPUTING)
+    branches.load_both_neighbours(plan)
     meshes.unroll_neighbours(plan)
     rows.unroll_components(plan)
     _on_the_whole(plan, "temporaries transposed", "transpose", {True: (), False: None})

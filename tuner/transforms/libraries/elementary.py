@@ -1,10 +1,12 @@
 """Cheaper forms of elementary functions."""
 
+import functools
 from dataclasses import replace
 
+from tuner.analysis.polyhedra import Question
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Cast, Expr, Literal
+from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal
 from tuner.ir.paths import rewrite_blocks
 from tuner.ir.tree import Block, Program, Scope
 
@@ -21,25 +23,28 @@ _IN_SINGLE_PRECISION = {
 }
 #: By the exponent, twice that.
 _HALVES = {str(halves / 2): halves for halves in (-5, -3, 3, 5)}
+_SMALL = 32
 
 
 def cheapen(program: Program) -> Program:
-    """These changes may move the last bit of a result, and keep infinities and NaN.
+    """These changes may move the last digit of a result, and keep infinities and NaN.
 
     A function of a float32 that is at once stored as one is computed in single precision, where
     DaCe computes it as a double. The magnitude of a complex number is a root of squares, which are
     scaled to stay in range. A power such as `x ** 1.5` is made of a square root, and `2 ** x` is an
-    exponential. A remainder of floats is found by a division, where that is exact.
+    exponential. A remainder of floats is found by a division, where that is exact. A power whose
+    exponent is a small counter, as in a polynomial, is a product of squares.
     """
 
     def within(block: Block, scope: Scope) -> Block:
-        return replace(block, statements=tuple(s.with_expressions(_cheaper) for s in block))
+        cheaper = functools.partial(_cheaper, scope=scope)
+        return replace(block, statements=tuple(s.with_expressions(cheaper) for s in block))
 
     return rewrite_blocks(program, within, inner_first=True)
 
 
-def _cheaper(value: Expr) -> Expr:
-    operands = tuple(map(_cheaper, value.operands))
+def _cheaper(value: Expr, scope: Scope) -> Expr:
+    operands = tuple(_cheaper(each, scope) for each in value.operands)
     value = value if operands == value.operands else value.with_operands(operands)
     match value:
         case Cast(Apply(operation, arguments), "float32") if operation in _IN_SINGLE_PRECISION:
@@ -53,12 +58,26 @@ def _cheaper(value: Expr) -> Expr:
             if halves := _HALVES.get(_spelt(exponent)):
                 power = f"tuner_runtime::half_power<{halves}>({{0}})"
                 return Apply(power, (ex.cast(base, dtype),), dtype)
+            if count := _small_counter(exponent, scope):
+                power = "tuner_runtime::small_power({0}, {1})"
+                return Apply(power, (ex.cast(base, dtype), count), dtype)
         case Apply("fmod({0}, {1})", arguments, "float64"):
             return Apply("tuner_runtime::rest_of({0}, {1})", arguments, "float64")
         case Apply("abs({0})", (z,), str(part)) if z.dtype in dtypes.COMPLEX:
             parts = ex.complex_parts(z)
             return ex.cast(Apply("tuner_runtime::magnitude({0}, {1})", parts, "float64"), part)
     return value
+
+
+def _small_counter(exponent: Expr, scope: Scope) -> Index | None:
+    """The exponent as a whole number, if the loops around keep it in the range of `small_power`."""
+    while isinstance(exponent, Cast) and exponent.dtype in dtypes.FLOATS:
+        exponent = exponent.value
+    if exponent.dtype not in dtypes.SIGNED or exponent.arrays or not exponent.variables:
+        return None
+    question, count = Question(scope, frozenset()), ex.as_index(exponent)
+    is_small = question.implies([], [], f"0 <= {question.affine(count, {})} < {_SMALL}")
+    return count if is_small else None
 
 
 def _spelt(constant: Expr) -> str:

@@ -32,7 +32,7 @@ def lockstep(loop: Loop, scope: Scope, size: int) -> Block:
     outer, first, rest = strips(loop, scope, size, is_full=True)
     masking = _Masking(replace(loop, body=iteration(loop, index(loop.variable), scope)), scope)
     masked = masking.masked_loop()
-    body = _InLanes(masked, scope, first, index(size), size, masking.turns).block(masked.body)
+    body = _InLanes(masked, scope, first, index(size), size, turns=masking.turns).block(masked.body)
     return Block((replace(outer, body=body), *filter(None, [rest])))
 
 

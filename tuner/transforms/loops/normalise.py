@@ -5,6 +5,7 @@ import functools
 from tuner.ir.paths import rewrite_blocks
 from tuner.ir.tree import Block, Program
 from tuner.transforms.fusion.inline import inline
+from tuner.transforms.loops.conditions import drop_repeated_tests
 from tuner.transforms.loops.tidy import align, tidy
 from tuner.transforms.memory.privatise import privatise
 
@@ -24,6 +25,7 @@ def normalise(program: Program, recompute: int = 0) -> Program:
         )
         if _outline(program.body) == before:
             break
+    program = rewrite_blocks(program, drop_repeated_tests, inner_first=True)
     return rewrite_blocks(program, align, inner_first=False)
 
 

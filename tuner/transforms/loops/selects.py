@@ -9,7 +9,7 @@ from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, Literal, Load
-from tuner.ir.tree import Assign, Block, If, Loop, Schedule, Scope, Statement, identity
+from tuner.ir.tree import Assign, Block, If, Loop, Names, Schedule, Scope, Statement, identity
 from tuner.transforms.loops.invariants import SafeLoads, is_invariant
 
 #: A select that evaluates both sides, and that the compiler cannot turn back into a branch.
@@ -45,6 +45,14 @@ def selects(loop: Loop, scope: Scope) -> Block:
     return Block((replace(loop, body=Block((*zeroes, *statements), tuple(flat.locals))),))
 
 
+def _is_masked_store(branch: If, names: Names) -> bool:
+    """To an argument, as `speculate` leaves it. The load before it is not the program's own."""
+    match branch:
+        case If(Load(_, ()), Block((Assign(target, Load(_, ()), None),)), Block(())):
+            return names.is_passed(target.array)
+    return False
+
+
 class _Flattener:
     def __init__(self, loop: Loop, scope: Scope) -> None:
         self._loop, self._names, self._safe = loop, scope.names, SafeLoads(loop, scope)
@@ -57,7 +65,9 @@ class _Flattener:
     def block(self, block: Block, taken: Load | None) -> Iterator[Statement]:
         self.locals |= dict.fromkeys(block.locals)
         for statement in block:
-            if isinstance(statement, If):
+            if isinstance(statement, If) and (
+                taken or not _is_masked_store(statement, self._names)
+            ):
                 yield from self._branch(statement, taken)
             elif isinstance(statement, Assign) and taken is not None:
                 yield from self._assign(statement, taken)

@@ -1,6 +1,7 @@
 """Moving a parallel loop inside the loops that it holds, a block of iterations at a time."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tuner.analysis.accesses import may_trap
@@ -8,7 +9,7 @@ from tuner.analysis.dependences import require_any_order
 from tuner.errors import Illegal
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Index, Load, index
-from tuner.ir.tree import Array, Block, If, Loop, Schedule, Scope, Statement
+from tuner.ir.tree import Array, Assign, Block, If, Loop, Schedule, Scope, Statement
 
 #: Up to this size every block is full, so that the compiler can keep it in registers.
 _IN_REGISTERS = 32
@@ -16,7 +17,8 @@ _IN_REGISTERS = 32
 
 def sink(loop: Loop, scope: Scope, size: int | None) -> Block:
     """The iterations must be free to run in any order. A temporary of the loop gets an element for
-    each iteration of a block. With no `size`, the whole range is one block.
+    each iteration of a block, unless it is a scalar that takes the same course in all of them, such
+    as the time of a time loop. With no `size`, the whole range is one block.
 
         for j in 0:M:                       for j in 0:M:
             local s                             s[j] = 0
@@ -27,9 +29,11 @@ def sink(loop: Loop, scope: Scope, size: int | None) -> Block:
     require_any_order(loop, scope)
     if not any(is_uniform(statement, loop) for statement in loop.body):
         raise Illegal(f"no loop inside has a range that is independent of {loop.variable}")
+    sinker = functools.partial(Sinker, loop, scope, common=_common_scalars(loop, scope))
     if size is None:
-        whole = Sinker(loop, scope, loop.start, loop.count, None).block(loop.body)
-        hoisted = (value for s in loop.walk() if is_uniform(s, loop) for value in s.expressions)
+        everything = sinker(loop.start, loop.count, None)
+        whole = everything.block(loop.body)
+        hoisted = (v for s in loop.walk() if everything.is_entered(s) for v in s.expressions)
         if any(map(may_trap, hoisted)):
             return Block((If(ex.predicate(ex.LESS, loop.start, loop.stop), whole),))
         return whole
@@ -38,10 +42,10 @@ def sink(loop: Loop, scope: Scope, size: int | None) -> Block:
     is_full = size <= _IN_REGISTERS
     outer, first, rest = strips(loop, scope, size, is_full=is_full)
     count = index(size) if is_full else ex.least(index(size), loop.stop - first)
-    main = replace(outer, body=Sinker(loop, scope, first, count, size).block(loop.body))
+    main = replace(outer, body=sinker(first, count, size).block(loop.body))
     if rest is None:
         return Block((main,))
-    last = Sinker(loop, scope, rest.start, rest.count, size).block(loop.body)
+    last = sinker(rest.start, rest.count, size).block(loop.body)
     return Block((main, If(ex.predicate(ex.LESS, rest.start, rest.stop), last)))
 
 
@@ -68,6 +72,31 @@ def is_uniform(statement: Statement, loop: Loop) -> bool:
     )
 
 
+def _common_scalars(loop: Loop, scope: Scope) -> frozenset[str]:
+    """Those that an inner loop carries from turn to turn, alike in all iterations of `loop`."""
+    assigns = [each for each in loop.walk() if isinstance(each, Assign)]
+    reached = set(_on_uniform_paths(loop.body, loop))
+    inner = (each for each in reached if isinstance(each, Loop))
+    carried = {name for each in inner for name in each.writes - each.declared}
+    common = {name for name in carried & loop.declared if not scope.names.arrays[name].shape}
+    while varying := common & {
+        each.target.array
+        for each in assigns
+        if each not in reached
+        or loop.variable in each.variables
+        or each.reads & loop.writes - common
+    }:
+        common -= varying
+    return frozenset(common)
+
+
+def _on_uniform_paths(block: Block, loop: Loop) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        for inner in statement.blocks if is_uniform(statement, loop) else ():
+            yield from _on_uniform_paths(inner, loop)
+
+
 @dataclass(frozen=True)
 class Sinker:
     """Runs each piece of a body for `count` iterations from `first`, before the next piece."""
@@ -77,17 +106,22 @@ class Sinker:
     first: Index
     count: Index
     size: int | None
+    #: The scalars that are computed once for all iterations.
+    common: frozenset[str] = frozenset()
 
     def block(self, block: Block) -> Block:
         pieces: list[list[Statement]] = []
         for statement in block:
-            if pieces and not (self.is_entered(statement) or self.is_entered(pieces[-1][0])):
+            is_open = bool(pieces) and not self.is_entered(pieces[-1][0])
+            if is_open and not self.is_entered(statement):
                 pieces[-1].append(statement)
+            elif is_open and self._may_overtake(statement, pieces[-1]):
+                pieces.insert(-1, [statement])
             else:
                 pieces.append([statement])
         own: list[list[str]] = [[] for _ in pieces]
-        expanded = []
-        for name in block.locals:
+        expanded = [name for name in block.locals if name in self.common]
+        for name in (name for name in block.locals if name not in self.common):
             users = [n for n, piece in enumerate(pieces) if any(name in s.arrays for s in piece)]
             if len(users) == 1 and not self.is_entered(pieces[users[0]][0]):
                 own[users[0]].append(name)
@@ -105,7 +139,13 @@ class Sinker:
         return Block(statements, (*expanded, *(name for part in parts for name in part.locals)))
 
     def is_entered(self, statement: Statement) -> bool:
-        return is_uniform(statement, self.loop)
+        is_common = isinstance(statement, Assign) and statement.target.array in self.common
+        return is_common or is_uniform(statement, self.loop)
+
+    def _may_overtake(self, statement: Statement, piece: list[Statement]) -> bool:
+        """A common scalar then does not cut the piece in two."""
+        is_unused = all(statement.writes.isdisjoint(each.arrays) for each in piece)
+        return isinstance(statement, Assign) and is_unused
 
     def expanded(self, name: str) -> str:
         array = self.scope.names.arrays[name]

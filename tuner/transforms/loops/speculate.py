@@ -10,8 +10,12 @@ from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Load, index
 from tuner.ir.tree import Assign, Block, If, Loop, Schedule, Scope, Statement
+from tuner.transforms.loops.invariants import SafeLoads
 from tuner.transforms.loops.jam import iteration
 from tuner.transforms.loops.selects import BLEND, EAGER
+
+#: Whether two numbers differ in any bit.
+DIFFERS = "tuner_runtime::differs({0}, {1})"
 
 
 def speculate(loop: Loop, scope: Scope) -> Block:
@@ -21,12 +25,17 @@ def speculate(loop: Loop, scope: Scope) -> Block:
 
         for j in 0:N:                           if 0 <= k - 1 and N <= size:
             if a[k, j] > 0:             ->          for j in 0:N:
-                b[j] = a[k - 1, j]                      b[j] = blend(a[k, j] > 0, a[k - 1, j], b[j])
+                t[j] = a[k - 1, j]                      t[j] = blend(a[k, j] > 0, a[k - 1, j], t[j])
+
+    An element of an argument is stored only if a branch has changed it, unless every iteration
+    uses it anyway. Another of the caller's threads may be writing what this call leaves alone.
     """
     if loop.body.has_loops or any(scope.names.arrays[name].shape for name in loop.declared):
         raise Illegal("the loop holds loops or arrays")
-    masks = _Masks(loop, scope)
-    statements = list(masks.block(iteration(loop, index(loop.variable), scope), None, True))
+    body = iteration(loop, index(loop.variable), scope)
+    masks = _Masks(replace(loop, body=body), scope)
+    statements = list(masks.block(body, None, True))
+    statements += masks.stores(list(masks.waiting))
     if not masks.has_branches:
         raise Illegal("the loop has no branch")
     zeroes = [Assign(each, ex.number(0, each.dtype)) for each in masks.kept]
@@ -48,11 +57,18 @@ class _Masks:
         #: That the elements exist. One that a subscript reads comes before that subscript's.
         self.tests: dict[Expr, None] = {}
         self.has_branches = False
+        self._certain = SafeLoads(loop, scope).certain
+        #: For elements of arguments: the scalars with their values, and whether those are new.
+        self.waiting: dict[Load, tuple[Load, Load]] = {}
 
     def block(self, block: Block, taken: Load | None, is_blind: bool) -> Iterator[Statement]:
         """With `is_blind`, no proof about the loops around can have relied on the conditions."""
         self.locals |= dict.fromkeys(block.locals)
         for statement in block:
+            used = {load for value in statement.expressions for load in value.loads()}
+            yield from self.stores(
+                [e for e in self.waiting if any(u.array == e.array and u != e for u in used)]
+            )
             if isinstance(statement, If):
                 yield from self._branch(statement, taken, is_blind)
             elif isinstance(statement, Assign) and statement.target.array in block.locals:
@@ -60,7 +76,16 @@ class _Masks:
                 yield replace(statement, value=self._eager(statement.value, taken is not None))
             else:
                 assert isinstance(statement, Assign)
-                yield self._assign(statement, taken, is_blind)
+                yield from self._assign(statement, taken, is_blind)
+
+    def stores(self, elements: list[Load]) -> Iterator[Statement]:
+        """Of waiting elements. Without the comparison, the compiler would move all that leads to
+        the value under the branch again."""
+        for element in elements:
+            held, is_new = self.waiting.pop(element)
+            differs = ex.predicate(DIFFERS, held, element)
+            yield (is_due := self._mask(ex.predicate(EAGER[ex.AND], is_new, differs)))
+            yield If(is_due.target, Block((Assign(element, held),)))
 
     def _branch(self, branch: If, taken: Load | None, is_blind: bool) -> Iterator[Statement]:
         self.has_branches = True
@@ -78,15 +103,19 @@ class _Masks:
                 yield from self.block(inner, mask.target, is_blind)
 
     def _mask(self, value: Expr) -> Assign:
-        mask = self._names.scalar("is_taken", "bool")
-        self.locals[mask.array] = None
-        return Assign(mask, value)
+        return self._scalar("is_taken", value, "bool")
 
-    def _assign(self, assign: Assign, taken: Load | None, is_blind: bool) -> Statement:
+    def _scalar(self, like: str, value: Expr, dtype: str) -> Assign:
+        held = self._names.scalar(like, dtype)
+        self.locals[held.array] = None
+        return Assign(held, value)
+
+    def _assign(self, assign: Assign, taken: Load | None, is_blind: bool) -> Iterator[Statement]:
         target, value = assign.target, self._eager(assign.value, taken is not None)
         if taken is None:
-            return replace(assign, value=value)
-        self._eager(target, True)
+            yield replace(assign, value=value)
+            return
+        old = self._eager(target, True)
         if target.array in self.locals:
             self.kept[target] = None
         elif self._loop.variable not in target.variables:
@@ -94,14 +123,24 @@ class _Masks:
         elif not is_blind and any(target.array not in each.declared for each in self._threads):
             raise Illegal(f"another thread may own the {target.array} that a branch leaves alone")
         if assign.operator:
-            value = Apply(assign.operator, (target, value), target.dtype)
-        return Assign(target, _blend(taken, value, target, target.dtype))
+            value = Apply(assign.operator, (old, value), target.dtype)
+        value = _blend(taken, value, old, target.dtype)
+        if not self._names.is_passed(target.array) or target in self._certain:
+            yield Assign(target, value)
+            return
+        yield (held := self._scalar(target.array, value, target.dtype))
+        if target in self.waiting:
+            yield (either := self._mask(ex.predicate(EAGER[ex.OR], self.waiting[target][1], taken)))
+            taken = either.target
+        self.waiting[target] = held.target, taken
 
     def _eager(self, value: Expr, is_masked: bool) -> Expr:
         """Without lazy operators. `is_masked` tells that the program may not evaluate it."""
         if isinstance(value, Load):
             for inner in reversed(list(value.loads())) if is_masked else ():
                 self._require(inner)
+            for element, (held, _) in self.waiting.items():
+                value = _with_value(value, element.array, held)
             return value
         if not isinstance(value, Apply) or not value.operands:
             return value.with_operands(tuple(self._eager(o, is_masked) for o in value.operands))
@@ -144,6 +183,10 @@ def _blend(mask: Expr, one: Expr, other: Expr, dtype: str | None) -> Expr:
         raise Illegal("a branch picks between values that are no real numbers")
     operation = EAGER[ex.SELECT] if dtype == "bool" else BLEND
     return Apply(operation, (mask, ex.cast(one, dtype), ex.cast(other, dtype)), dtype)
+
+
+def _with_value(value: Expr, array: str, held: Load) -> Expr:
+    return value.replace_loads(array, lambda _: held)
 
 
 def _without_loads(value: Expr) -> Expr:
