@@ -63,6 +63,7 @@ def any_step(rng, program):
     steps += [["ungather", []]] * 20 * ("m" in program.body.writes)
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
     steps += [["stream", [], ["a", "b", "c"]]] * 160 * has_lanes
+    steps += [["shield", []]] * 40 * has_lanes
     for name, step in _FOR_TEMPORARIES.items():
         steps += [step] * 40 * (name in program.body.writes)
     for path, loop, scope in paths.loops(program):

@@ -56,6 +56,8 @@ _IN_PYTHON = {
     "({0} & {1})": "(bool({0}) & bool({1}))",
     "({0} | {1})": "(bool({0}) | bool({1}))",
     "tuner_runtime::threads()": str(_THREADS),
+    "tuner_runtime::shielded::exp({0})": "math.exp({0})",
+    "tuner_runtime::shielded::pow({0}, {1})": "({0} ** {1})",
     DIFFERS: "({0} != {1})",
     "tuner_runtime::small_power({0}, {1})": "({0} ** {1})",
     BLEND: "({2}, {1})[bool({0})]",

@@ -25,6 +25,7 @@ from dace.sdfg import infer_types, utils
 from dace.sdfg.scope import ScopeSubgraphView
 from dace.sdfg.validation import InvalidSDFGError
 from dace.transformation.auto import auto_optimize
+from dace.transformation.subgraph import SubgraphFusion
 
 
 @contextlib.contextmanager
@@ -86,6 +87,29 @@ def lifetimes_before_persistence() -> Iterator[dict[SDFG, dict[str, Any]]]:
         yield before
     finally:
         auto_optimize.make_transients_persistent = own
+
+
+@contextlib.contextmanager
+def fusing_only_whole_writes() -> Iterator[None]:
+    """`SubgraphFusion` passes a map's result on in a new scalar. If the map leaves an element as it
+    was, or adds to it, that scalar lacks the old value."""
+    own = SubgraphFusion.can_be_applied
+
+    def can_be_applied(self: Any, sdfg: SDFG, subgraph: Any) -> bool:
+        state, inside = subgraph.graph, set(subgraph.nodes())
+        for end in (node for node in inside if isinstance(node, nodes.MapExit)):
+            for edge in state.out_edges(end):
+                is_read = any(each.dst in inside for each in state.out_edges(edge.dst))
+                memlets = (each.data for each in state.memlet_tree(edge))
+                if is_read and any(each.dynamic or each.wcr for each in memlets):
+                    return False
+        return bool(own(self, sdfg, subgraph))
+
+    SubgraphFusion.can_be_applied = can_be_applied
+    try:
+        yield
+    finally:
+        SubgraphFusion.can_be_applied = own
 
 
 def used_symbols(sdfg: SDFG) -> set[str]:

@@ -89,6 +89,10 @@ class Assigner(Evaluator):
                 old = self.caller.attribute(owner, name)
             case _:
                 old = self.value(target)
+        # The right side may give a picked copy memory of its own, which makes no view of it.
+        is_in_place = is_array(old) and (
+            old.storage or old.is_named or not isinstance(owner, Tensor)
+        )
         other = self.value(source)
         if isinstance(old, list) and isinstance(sign, ast.Add) and not is_array(other):
             self.caller.call(old.extend, other)
@@ -97,7 +101,7 @@ class Assigner(Evaluator):
             raise Refusal("a container is changed by an operator. Assign a new one")
         if isinstance(old, Tensor) and old.is_boxed:
             raise Refusal("an array without dimensions is changed in place. Assign a new value")
-        if is_array(old) and (old.storage or old.is_named or not isinstance(owner, Tensor)):
+        if is_in_place:
             into(self.trace.stored(old), self.operate(sign, old, other))
             return
         new = self.operate(sign, old, other)

@@ -264,7 +264,7 @@ class Trace:
         for depth, loop in reversed(list(enumerate(loops))):
             nest = [loop]
             if isinstance(made, Assign) and (masked := self._through_mask(loop, statements[0])):
-                nest, statements, is_ordered = masked[0], [masked[1]], False
+                nest, statements = masked[0], [masked[1]]
             is_serial = is_small or depth >= len(loops) - reduced
             schedule = Schedule.SIMD if is_serial else Schedule.THREADS
             for each in reversed(nest):

@@ -81,7 +81,9 @@ class CpuFunction(Function):
             case Assign(Load(_, (_, *_), "bool") as flag, value, operator) if self._is_in_lanes:
                 new = Apply(operator, (flag, value), "bool") if operator else value
                 yield f"tuner_runtime::set({self._element(flag)}, {self.value(new)});"
-            case If(test) if not self._is_in_lanes and (store := _store_at_cursor(statement)):
+            case If(test, masked_store=Assign() as store) if (
+                not self._is_in_lanes and _is_at_cursor(store.target)
+            ):
                 place = f"{store.target.array}, {self._place(store.target)}"
                 arguments = f"{self.value(test)}, {place}, {self.value(store.value)}"
                 yield f"tuner_runtime::store_if({arguments});"
@@ -184,17 +186,13 @@ def _exponent(number: Expr) -> int:
     return whole.constant.bit_length() - 1 if is_power else 0
 
 
-def _store_at_cursor(branch: If) -> Assign | None:
-    """As `selects` leaves it where a filter fills a list. None of its parts can trap."""
-    match branch:
-        case If(Load(_, ()), Block((Assign(target, Load(_, ()), None) as store,)), Block(())):
-            parts = [part for each in target.indices for part in each.parts()]
-            plain = (ex.SELECT, ex.LESS, ex.ADD, ex.SUBTRACT)
-            is_safe = all(each.operation in plain for each in parts if isinstance(each, Apply))
-            loads = [each for each in parts if isinstance(each, Load)]
-            if is_safe and loads and not any(each.indices for each in loads):
-                return store
-    return None
+def _is_at_cursor(element: Load) -> bool:
+    """Whether a scalar is in its subscript, as where a filter fills a list, and none can trap."""
+    parts = [part for each in element.indices for part in each.parts()]
+    plain = (ex.SELECT, ex.LESS, ex.ADD, ex.SUBTRACT)
+    is_safe = all(each.operation in plain for each in parts if isinstance(each, Apply))
+    loads = [each for each in parts if isinstance(each, Load)]
+    return is_safe and bool(loads) and not any(each.indices for each in loads)
 
 
 def _carries_scalars_past_lanes(loop: Loop) -> bool:

@@ -315,6 +315,45 @@ inline T small_power(T x, int64_t n) {
     return low * blend(n & 8, x8, one) * blend(n & 16, x8 * x8, one);
 }
 
+// `x > 0`, in a form that a test around it does not decide. The compiler drops that test later.
+template <typename T>
+inline bool is_positive(T x) {
+    std::conditional_t<sizeof(T) == 4, int32_t, int64_t> bits;
+    std::memcpy(&bits, &x, sizeof(T));
+    return (bits > 0) & (x == x);
+}
+
+// These call their function with a plain number in place of one whose result is known.
+namespace shielded {
+
+#define TUNER_LOGARITHM(name)                                                      \
+    template <typename T>                                                          \
+    inline T name(T x) {                                                           \
+        using Limits = std::numeric_limits<T>;                                     \
+        const bool is_plain = is_positive(x);                                      \
+        const T known = blend(x == 0, -Limits::infinity(), Limits::quiet_NaN());   \
+        return blend(is_plain, std::name(blend(is_plain, x, T(1))), known);        \
+    }
+TUNER_LOGARITHM(log) TUNER_LOGARITHM(log2) TUNER_LOGARITHM(log10)
+#undef TUNER_LOGARITHM
+
+template <typename T>
+inline T exp(T x) {
+    const bool is_plain = x > (sizeof(T) == 4 ? -104 : -746);
+    return blend(is_plain, std::exp(blend(is_plain, x, T(0))), blend(x != x, x, T(0)));
+}
+
+template <typename T>
+inline T pow(T x, T y) {
+    using Limits = std::numeric_limits<T>;
+    const bool is_fraction = std::fabs(y - std::trunc(y)) > 0;
+    const bool is_known = is_fraction & !is_positive(x) & (x != -Limits::infinity());
+    const T known = blend(x == 0, blend(y > 0, T(0), Limits::infinity()), Limits::quiet_NaN());
+    return blend(is_known, known, std::pow(blend(is_known, T(1), x), y));
+}
+
+}  // namespace shielded
+
 // A tile of a product is `tile_rows` by `tile_vectors`, and fills most vector registers.
 #if defined(__AVX512F__)
 constexpr int vector_bytes = 64, tile_rows = 8, tile_vectors = 3;

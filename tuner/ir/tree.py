@@ -289,6 +289,14 @@ class If(_Conditional):
         then, otherwise = blocks
         return replace(self, then=then, otherwise=otherwise)
 
+    @property
+    def masked_store(self) -> Assign | None:
+        """Its statement, if it only stores one scalar where another one holds."""
+        match self:
+            case If(Load(_, ()), Block((Assign(_, Load(_, ()), None) as store,)), Block(())):
+                return store
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Call(Statement):

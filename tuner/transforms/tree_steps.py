@@ -18,6 +18,7 @@ from tuner.transforms.libraries.complex_parts import split_complex
 from tuner.transforms.libraries.elementary import cheapen
 from tuner.transforms.libraries.mirror import mirror
 from tuner.transforms.libraries.pack import pack
+from tuner.transforms.libraries.shields import shield
 from tuner.transforms.loops.collapse import collapse, unravel
 from tuner.transforms.loops.columns import columns, fuse_ranges
 from tuner.transforms.loops.distribute import distribute
@@ -59,6 +60,7 @@ ON_PROGRAMS: dict[str, Callable[..., Program]] = {
     "scalarise": scalarise,
     "stream": stream,
     "ungather": ungather,
+    "shield": shield,
     "cheapen": cheapen,
     "split_complex": split_complex,
     "hoist_powers": hoist_powers,

@@ -16,7 +16,9 @@ from trees import (
 )
 
 import tuner
+from tuner.cutouts.regions import Region
 from tuner.ir.embedding import printed_tree
+from tuner.transforms import TRANSFORMS
 
 f64 = dace.float64
 rng = np.random.default_rng(0)
@@ -99,6 +101,49 @@ def test_a_masked_assignment_reads_before_it_writes():
 
     sdfg = first_candidate(shifted, 512, **fields("a", "b"))
     assert text_of(sdfg)
+
+
+@pytest.mark.slow
+def test_a_picked_update_outlasts_a_branch_on_its_right_side():
+    def add(a, places, b):
+        a[0] = 1
+        a[places] += b * 2 if b[0] > 0 else b
+
+    first_candidate(add, a=rng.random(9), places=np.array([2, 5, 7]), b=rng.random(3))
+
+
+@pytest.mark.slow
+def test_the_last_of_several_writes_through_a_mask_wins():
+    def last_rows(a, mask):
+        rows, columns = np.where(mask)
+        a[0, columns] = rows
+
+    given = {"a": np.zeros((400, 500)), "mask": rng.random((400, 500)) < 0.5}
+    sdfg = tuner.to_sdfg(last_rows, given)
+    assert any(isinstance(each, dace.sdfg.state.LoopRegion) for each in sdfg.nodes())
+    last_rows(wanted := given["a"].copy(), given["mask"])
+    sdfg(**given)
+    np.testing.assert_array_equal(given["a"], wanted)
+
+
+def set_and_read(a, mask):
+    a[mask] = 1
+    return a * 2
+
+
+def add_and_read(a, mask):
+    np.add.at(a, mask, 1.0)
+    return a * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [set_and_read, add_and_read])
+def test_auto_optimize_keeps_what_a_mask_leaves(function):
+    given = {"a": rng.random(5000), "mask": rng.random(5000) < 0.5}
+    sdfg = tuner.to_sdfg(function, given)
+    TRANSFORMS["dace_pipeline"](Region(sdfg), "auto_optimize")
+    wanted = function(given["a"].copy(), given["mask"])
+    np.testing.assert_array_equal(sdfg(**given), wanted)
 
 
 @dace.program

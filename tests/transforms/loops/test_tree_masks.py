@@ -147,6 +147,32 @@ def test_a_power_of_a_small_counter_is_a_product(dtype):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_shielded_functions_run_in_lanes_and_keep_their_edge_cases(dtype, tmp_path):
+    def functions(x, y, out):
+        for i in range(len(x)):
+            out[0, i], out[1, i], out[2, i] = np.log(x[i]), np.log2(x[i]), np.log10(x[i])
+            out[3, i], out[4, i] = np.exp(x[i]), x[i] ** y[i]
+
+    with np.errstate(all="ignore"):
+        edges = [*EDGES, 3.0, 103.0, 105.0, 744.0, 747.0]
+        x, y = np.array([*itertools.product([*edges, *np.negative(edges)], repeat=2)], dtype).T
+        given = {"x": x.copy(), "y": y.copy(), "out": np.zeros((5, len(x)), dtype)}
+        functions(x, y, wanted := given["out"].copy())
+    choice = Point(pick=lambda knob: "all" if "all" in knob.options else knob.options[0])
+    sdfg = Space(tuner.to_sdfg(functions, given), None, {}, exact=False).build(choice).sdfg
+    sdfg.name += f"_{uuid.uuid4().hex}"
+    sdfg.compile()(**given)
+    limits = np.finfo(dtype)
+    np.testing.assert_allclose(given["out"], wanted, 8 * limits.eps, limits.smallest_subnormal)
+    assert (given["out"][3, x == -747] == 0).all() and (given["out"][3, x == -103] > 0).all()
+    code = sdfg.generate_code()[0].clean_code
+    assert set(re.findall(r"shielded::(\w+)", code)) == {"log", "log2", "log10", "exp", "pow"}
+    vectorisation_remarks(sdfg, tmp_path)
+    assert re.search(r"_ZGV\w+_pow", (tmp_path / "unit.s").read_text())
+
+
+@pytest.mark.slow
 def test_a_remainder_by_division_is_exact():
     def remainders(a, b):
         return a % b, np.fmod(a, b)

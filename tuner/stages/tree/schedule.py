@@ -26,6 +26,7 @@ _Answers = Mapping[Any, tuple[int, ...] | None]
 
 _RECOMPUTING: _Answers = {"nothing": None, "what is cheap": (9,), "what is read twice": (2,)}
 _RECOMPUTING_ON_A_GPU: _Answers = {"what is cheap": (9,), **_RECOMPUTING}
+_SHIELDS: _Answers = {"where that is cheap": (False,), "all": (True,), "none": None}
 _FUSION: _Answers = {"all loops": (True,), "outer loops": (False,), "none": None}
 _FUSION_ON_A_GPU: _Answers = {"all loops": (True,), "equal boxes": (True, True), "none": None}
 
@@ -83,6 +84,8 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     branches.remove_branches(plan)
     lanes.precompute_slow_values(plan)
     lanes.vectorise_loops(plan)
+    if may_approximate:
+        _on_the_whole(plan, "shielded functions", "shield", _SHIELDS)
     lanes.stream_results(plan)
     recurrences.carry_in_registers(plan)
     _on_the_whole(plan, "powers", "hoist_powers", {True: ()})

@@ -112,6 +112,7 @@ DACE_PIPELINE = Transform(
     dace_pipeline,
     summary="Runs one of DaCe's own pipelines.",
     kind="program",
+    version=2,
     options=PIPELINES,
     exact=_exact,
     devices=before_kernels,

@@ -155,7 +155,10 @@ def safe_auto_optimize(sdfg: SDFG, device: dace.DeviceType) -> None:
     One of symbolic size would keep the size of the first call, one inside a map would be shared
     between threads, and one with `setzero` would be zeroed only once.
     """
-    with dace_quirks.lifetimes_before_persistence() as before:
+    with (
+        dace_quirks.lifetimes_before_persistence() as before,
+        dace_quirks.fusing_only_whole_writes(),
+    ):
         auto_optimize(sdfg, device, validate=False)
     outer = {region.sdfg for region, _ in walk(sdfg) if region.kind == "program"}
     for owner, lifetimes in before.items():

@@ -47,10 +47,7 @@ def selects(loop: Loop, scope: Scope) -> Block:
 
 def _is_masked_store(branch: If, names: Names) -> bool:
     """To an argument, as `speculate` leaves it. The load before it is not the program's own."""
-    match branch:
-        case If(Load(_, ()), Block((Assign(target, Load(_, ()), None),)), Block(())):
-            return names.is_passed(target.array)
-    return False
+    return (store := branch.masked_store) is not None and names.is_passed(store.target.array)
 
 
 class _Flattener:

@@ -25,18 +25,19 @@ def ungather(program: Program) -> Program:
         up = u[i] > 0 ? i - 1 : i       ->      is_taken = u[i] > 0
         f[i] = q[up]                            f[i] = is_taken ? q[i - 1] : q[i]
     """
-    blocks: list[_Picks] = []
+    has_changed = False
 
     def within(block: Block, scope: Scope) -> Block:
+        nonlocal has_changed
         if not scope.loops or block.has_loops:
             return block
         picks = _Picks(scope)
         statements = tuple(new for each in block for new in picks.rewritten(each))
-        blocks.append(picks)
+        has_changed |= picks.has_changed
         return Block(statements, (*block.locals, *picks.tests)) if picks.has_changed else block
 
     result = rewrite_blocks(program, within, inner_first=True)
-    if not any(each.has_changed for each in blocks):
+    if not has_changed:
         raise Illegal("no test picks a subscript")
     return result
 
