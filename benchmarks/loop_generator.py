@@ -136,6 +136,8 @@ class _Writer:
         if may_select and rng.random() < 0.1:
             power = f"(0.75 ** {rng.choice(['M', self.counters[0].name])})"
             terms.append(rng.choice([power, "dace.float32(sqrt(dace.float32(dt)))"]))
+        if may_select and rng.random() < 0.08:
+            terms.append(f"({self.source()} ** 0.7)")
         if rng.random() < 0.1:
             terms.append(f"({self.source()} / (0.5 + {self.source()}))")
         if len(terms) == 1 and rng.random() < 0.3:

@@ -60,9 +60,9 @@ def any_step(rng, program):
     steps = [["normalise", [], rng.choice([0, 0, 2, 9])], ["fuse", [], rng.random() < 0.8]]
     steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
     steps += [["transpose", []], ["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 5
-    steps += [["ungather", []]] * 20 * ("m" in program.body.writes)
+    steps += [["ungather", []]] * 70 * ("m" in program.body.writes)
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
-    steps += [["stream", [], ["a", "b", "c"]]] * 160 * has_lanes
+    steps += [["stream", [], ["a", "b", "c"]]] * 200 * has_lanes
     steps += [["shield", []]] * 40 * has_lanes
     for name, step in _FOR_TEMPORARIES.items():
         steps += [step] * 40 * (name in program.body.writes)
@@ -84,7 +84,7 @@ def any_step(rng, program):
         arrays = sorted(name for name in loop.arrays if scope.names.arrays[name].shape)
         own += [["relayout", {name: rng.randint(0, 1)}] for name in arrays[:1]]
         own += [["columns", rng.choice([1, 1, 2, 3]), rng.choice([1, 2, 3])]] * 2
-        own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 2
+        own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 3
         if loop.body.has_loops:
             own += [["skew", rng.choice([2, 3]), rng.choice([1, 1, 2]), -1]] * 2
         if depth > 1:
@@ -93,7 +93,7 @@ def any_step(rng, program):
             own += [["interchange", rng.sample(range(count), count)]]
             own += [["wavefront", rng.choice([2, 3]), rng.randint(0, 2)]]
             own += [["pipeline", rng.choice([1, 2, 3]), 1]] * 2
-            own += [["collapse"]] * 200 * (not loop.nest[1].count.terms)
+            own += [["collapse"]] * 400 * (not loop.nest[1].count.terms)
         own += [["pack"], *[["mirror"]] * 5] * 4 * (depth == 3)
         if length > 1:
             own += [["distribute", sorted(set(rng.choices(range(1, length), k=2)))]] * 2

@@ -96,6 +96,8 @@ class GraphWriter:
         match statement:
             case Loop(schedule=Schedule.THREADS | Schedule.SIMD) | Assign():
                 self._dataflow(statement)
+            case If(condition) if any(each.indices for each in condition.loads()):
+                self._dataflow(statement)  # A store under a mask.
             case Loop(name, _, stop, body):
                 end = dace.symbolic.symstr(symbolic(stop, sdfg.symbols))
                 header = (f"{name} < {end}", name, f"{name} = 0", f"{name} = {name} + 1")

@@ -124,6 +124,7 @@ def test_the_last_of_several_writes_through_a_mask_wins():
     last_rows(wanted := given["a"].copy(), given["mask"])
     sdfg(**given)
     np.testing.assert_array_equal(given["a"], wanted)
+    first_candidate(last_rows, **given | {"mask": ~given["mask"]})
 
 
 def set_and_read(a, mask):
