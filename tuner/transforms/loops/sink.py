@@ -74,18 +74,17 @@ def is_uniform(statement: Statement, loop: Loop) -> bool:
 
 def _common_scalars(loop: Loop, scope: Scope) -> frozenset[str]:
     """Those that an inner loop carries from turn to turn, alike in all iterations of `loop`."""
-    assigns = [each for each in loop.walk() if isinstance(each, Assign)]
-    reached = set(_on_uniform_paths(loop.body, loop))
+    reached = list(_on_uniform_paths(loop.body, loop))
     inner = (each for each in reached if isinstance(each, Loop))
     carried = {name for each in inner for name in each.writes - each.declared}
     common = {name for name in carried & loop.declared if not scope.names.arrays[name].shape}
-    while varying := common & {
-        each.target.array
-        for each in assigns
-        if each not in reached
-        or loop.variable in each.variables
-        or each.reads & loop.writes - common
-    }:
+
+    def may_vary(statement: Statement) -> bool:
+        if not isinstance(statement, Assign):
+            return not is_uniform(statement, loop)
+        return loop.variable in statement.variables or not statement.reads & loop.writes <= common
+
+    while varying := common & {name for each in filter(may_vary, reached) for name in each.writes}:
         common -= varying
     return frozenset(common)
 
