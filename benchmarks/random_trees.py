@@ -59,8 +59,8 @@ def any_step(rng, program):
     """One that suits some loop's shape, and is otherwise blind."""
     steps = [["normalise", [], rng.choice([0, 0, 2, 9])], ["fuse", [], rng.random() < 0.8]]
     steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
-    steps += [["transpose", []], ["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 5
-    steps += [["ungather", []]] * 70 * ("m" in program.body.writes)
+    steps += [["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 5 + [["transpose", []]] * 9
+    steps += [["ungather", []]] * 200 * ("m" in program.body.writes)
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
     steps += [["stream", [], ["a", "b", "c"]]] * 200 * has_lanes
     steps += [["shield", []]] * 40 * has_lanes
@@ -93,7 +93,7 @@ def any_step(rng, program):
             own += [["interchange", rng.sample(range(count), count)]]
             own += [["wavefront", rng.choice([2, 3]), rng.randint(0, 2)]]
             own += [["pipeline", rng.choice([1, 2, 3]), 1]] * 2
-            own += [["collapse"]] * 400 * (not loop.nest[1].count.terms)
+            own += [["collapse"]] * 700 * (not loop.nest[1].count.terms)
         own += [["pack"], *[["mirror"]] * 5] * 4 * (depth == 3)
         if length > 1:
             own += [["distribute", sorted(set(rng.choices(range(1, length), k=2)))]] * 2
