@@ -16,7 +16,7 @@ from tuner.frontends.spelling import literal
 from tuner.frontends.trace import current, formula
 from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, axes, is_number, translates
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Expr, Index, Load, as_index, index
+from tuner.ir.expressions import Expr, Index, as_index, index
 from tuner.ir.tree import Assign
 
 
@@ -91,8 +91,7 @@ def search_sorted(a: Any, v: Any, side: str = "left") -> Tensor:
 
     def narrow(at: list[Index]) -> Assign:
         *own, step = at
-        place, value = result.at(own), values.at(own)
-        assert isinstance(place, Load)
+        place, value = result.place(own), values.at(own)
         stride = ex.Cast(ex.Apply("({0} << {1})", (index(1), steps - step - 1), None), "int64")
         probe = ex.least(as_index(place) + as_index(stride), size)
         entry = table.at([probe - 1])

@@ -197,9 +197,7 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
 def _selected(mask: Tensor) -> Selected:
     trace = current.get()
     trace.stored(mask)
-    total, cursor = (trace.allocate((), "int64", name).element for name in ("count", "next"))
-    assert isinstance(total, Load)
-    assert isinstance(cursor, Load)
+    total, cursor = (trace.allocate((), "int64", name).place() for name in ("count", "next"))
     for each in (total, cursor):
         trace.emit(Assign(each, literal(0, "int64")))
 

@@ -16,7 +16,7 @@ from tuner.frontends.spelling import literal
 from tuner.frontends.trace import current, formula, type_name
 from tuner.frontends.values import TRANSLATIONS, Refusal, Tensor, axes, translates
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Index, Load, index
+from tuner.ir.expressions import Index, index
 from tuner.ir.tree import Assign
 
 #: Each with its operator, and the name of the function that reduces with it.
@@ -37,8 +37,7 @@ def fold(operator: str, a: Tensor, over: Sequence[int]) -> Tensor:
     writes.assign(result, Tensor(result.sizes, neutral(operator, a.type)))
 
     def update(at: list[Index]) -> Assign:
-        place = result.at(at[: len(kept)])
-        assert isinstance(place, Load)
+        place = result.place(at[: len(kept)])
         return Assign(place, a.at([at[order.index(axis)] for axis in range(a.ndim)]), operator)
 
     trace.for_each([a.sizes[axis] for axis in order], update, reduced=len(over))
@@ -133,8 +132,7 @@ def accumulate(
         step = ufunc(function, before, own)
 
     def update(at: list[Index]) -> Assign:
-        place = own.at(at)
-        assert isinstance(place, Load)
+        place = own.place(at)
         return Assign(place, step.at(at))
 
     trace.for_each(own.sizes, update, is_ordered=True)

@@ -23,9 +23,10 @@ def shield(program: Program, with_single_exp: bool = False) -> Program:
 
     An exponential of float32 is so quick that this adds half to its time, so it must be asked for.
     """
-    found = []
+    has_changed = False
 
     def shielded(value: Expr) -> Expr:
+        nonlocal has_changed
         if not value.operations:
             return value
         value = value.with_operands(tuple(map(shielded, value.operands)))
@@ -34,7 +35,7 @@ def shield(program: Program, with_single_exp: bool = False) -> Program:
             is_real = all(each.dtype in dtypes.FLOATS for each in value.arguments)
             is_wanted = with_single_exp or (call, dtype) != ("exp({0})", "float32")
             if call in _SHIELDED and is_real and is_wanted:
-                found.append(value)
+                has_changed = True
                 operation = f"tuner_runtime::shielded::{call}"
                 operands = tuple(ex.cast(each, dtype) for each in value.arguments)
                 return replace(value, operation=operation, arguments=operands)
@@ -46,6 +47,6 @@ def shield(program: Program, with_single_exp: bool = False) -> Program:
         return replace(block, statements=tuple(each.with_expressions(shielded) for each in block))
 
     result = rewrite_blocks(program, within, inner_first=True)
-    if not found:
+    if not has_changed:
         raise Illegal("no SIMD loop has a logarithm, an exponential or a power")
     return result
