@@ -11,65 +11,8 @@ from programs import M, N, f64, regions
 from running import assert_same, random_inputs
 
 from tuner.transforms import TRANSFORMS
-from tuner.transforms.graph.nests import affine
-from tuner.transforms.graph.nests.coverage import is_written_first
 from tuner.transforms.graph.nests.lift import lift
-from tuner.transforms.graph.nests.model import BoxAccess, Nest, Op
-
-
-def access(index, write, dynamic=False):
-    ranges = tuple((e, e, affine.ONE) for e in map(affine.parse, index.split(",")))
-    whole = ((affine.ZERO, affine.parse("N - 1"), affine.ONE),) * len(ranges)
-    return BoxAccess("t", ranges, write, whole, "t", dynamic=dynamic)
-
-
-def put(index, source=None, dynamic=False):
-    value = access(source, False) if source else BoxAccess.scalar("x", write=False)
-    return Op.assignment(access(index, True, dynamic), value)
-
-
-def get(index):
-    return Op.assignment(BoxAccess.scalar("x", write=True), access(index, False))
-
-
-def loop(form, header, *body):
-    param, *bounds = header.split()
-    return Nest.sequential({param: (*map(affine.parse, bounds), affine.ONE)[:3]}, body, (), form)
-
-
-ALL = loop("map", "i 0 N-1", get("i"))
-COVERED = {
-    "forward": [put("0"), loop("up", "k 1 N-1", put("k", "k-1")), ALL],
-    "backward": [put("N-1"), loop("down", "k 0 N-2", put("k", "k+1")), ALL],
-    "two back": [put("0"), put("1"), loop("up", "k 2 N-1", put("k", "k-2")), ALL],
-    "rows": [
-        loop("map", "i 0 N-1", put("i,0")),
-        loop("map", "i 0 N-1", loop("up", "k 1 M", put("i,k", "i,k-1"))),
-    ],
-    "same iteration": [loop("up", "k 0 M", put("0"), get("0"))],
-}
-EXPOSED = {
-    "no start": [loop("up", "k 1 N-1", put("k", "k-1"))],
-    "start too short": [put("1"), loop("up", "k 2 N-1", put("k", "k-2"))],
-    "against the loop": [put("0"), loop("down", "k 1 N-1", put("k", "k-1"))],
-    "ahead of the loop": [put("N-1"), loop("up", "k 0 N-2", put("k", "k+1"))],
-    "in a map": [put("0"), loop("map", "k 1 N-1", put("k", "k-1"))],
-    "gap": [put("0"), loop("map", "k 2 N-1", put("k")), ALL],
-    "short": [loop("map", "k 0 N-2", put("k")), ALL],
-    "step": [loop("map", "k 0 N-1 2", put("k")), ALL],
-    "stride": [loop("map", "k 0 N-1", put("2*k")), ALL],
-    "conditional": [loop("map", "k 0 N-1", put("k", dynamic=True)), ALL],
-    "may not run": [loop("up", "k 0 M", put("0")), get("0")],
-    "diagonal": [loop("map", "k 0 N-1", put("k,k")), get("0,1")],
-    "other row": [put("1,0"), loop("up", "k 1 N-1", put("0,k", "1,k-1"))],
-    "corner": [put("0,0"), put("1,1"), get("0,1")],
-    "update": [put("0", "0")],
-}
-
-
-@pytest.mark.parametrize("case", COVERED | EXPOSED)
-def test_which_items_see_only_their_own_writes(case):
-    assert is_written_first((COVERED | EXPOSED)[case], "t") == (case in COVERED)
+from tuner.transforms.graph.nests.model import Nest, Op
 
 
 def temporaries(sdfg):

@@ -44,12 +44,7 @@ def accumulate(region: Region, reorder: bool) -> None:
     sums = [access for access in nest.iteration if access.wcr]
     if not sums or nest.limits:
         raise Illegal("the map accumulates nothing")
-    uses = [[a for a in nest.iteration if a.root == total.root] for total in sums]
-    owned = [
-        param
-        for param in nest.params
-        if all(dependence.owning_dimension(each, param, nest.params) is not None for each in uses)
-    ]
+    owned = dependence.owning_params({total.root for total in sums}, nest, {})
     if owned:
         outer = reshape.split(nest, owned)
         result = _in_registers(plan, outer.with_body(list(map(reshape.in_sequence, outer.body))))

@@ -86,13 +86,7 @@ def _stores(producer: Nest, private: set[str]) -> dict[str, BoxAccess]:
         raise Illegal(f"map '{producer.entry.label}' has side effects or irregular bounds")
     if any(step != 1 for _, _, step in producer.ranges):
         raise Illegal(f"map '{producer.entry.label}' skips elements")
-    certain = [
-        access
-        for op in producer.body
-        if isinstance(op, Op)
-        for connector, access in op.ports
-        if buffers.is_certain_write(op, connector, access)
-    ]
+    certain = [access for op in producer.body if isinstance(op, Op) for access in op.certain_writes]
     stores = {access.root: access for access in producer.iteration if access.write}
     if not stores:
         raise Illegal(f"map '{producer.entry.label}' writes nothing")

@@ -11,7 +11,7 @@ from tuner.cutouts.usage import Liveness, is_short_lived, read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.graph.fuse_subgraph import merge
 from tuner.transforms.graph.nests import buffers, dependence, reshape
-from tuner.transforms.graph.nests.coverage import is_written_first
+from tuner.transforms.graph.nests.as_tree import is_written_first
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import LiftedState, Nest
@@ -109,8 +109,8 @@ def _by_columns(nest: Nest, solvers: list[Nest]) -> Nest:
         for ours, theirs in itertools.product(nest.iteration, solver.iteration):
             if ours.data != theirs.data or not (ours.write or theirs.write):
                 continue
-            dims = [dependence.owning_dimension([theirs], p, solver.params) for p in solver.params]
-            own = {dependence.owning_dimension([ours], p, nest.params): p for p in nest.params}
+            dims = [buffers.indexed_dimension([theirs], p, solver.params) for p in solver.params]
+            own = {buffers.indexed_dimension([ours], p, nest.params): p for p in nest.params}
             if None not in dims and own.keys() >= set(dims):
                 with contextlib.suppress(Illegal):
                     dependence.require_reorderable(nest)

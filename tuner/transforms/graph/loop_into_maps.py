@@ -69,7 +69,7 @@ def _inside_out(region: Region, depth: int) -> Nest:
     fuse(plan, private, 8, related_only=False)
     nest = _one_nest(plan, private)
     dependence.require_reorderable(nest)
-    moved = _movable(nest, variable)[:depth]
+    moved = _movable(nest, variable, bounds)[:depth]
     if not moved:
         raise Illegal("iterations of the loop exchange data across the map's dimensions")
     nest = reshape.split(nest, moved)
@@ -125,15 +125,12 @@ def _one_nest(plan: LiftedState, private: set[str]) -> Nest:
     return nest.with_body([*moved, *nest.body], locals=nest.locals | own)
 
 
-def _movable(nest: Nest, variable: str) -> list[str]:
+def _movable(nest: Nest, variable: str, bounds: Bounds) -> list[str]:
     written = {access.root for access in nest.iteration if access.write}
-    uses = [[a for a in nest.iteration if a.root == name] for name in written]
-    others = [*nest.params, variable]
     return [
         param
-        for param, bounds in nest.dimensions.items()
-        if not any(variable in affine.names(e) for e in bounds)
-        and all(dependence.owning_dimension(each, param, others) is not None for each in uses)
+        for param in dependence.owning_params(written, nest, {variable: bounds})
+        if not any(variable in affine.names(e) for e in nest.dimensions[param])
     ]
 
 

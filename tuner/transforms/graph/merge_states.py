@@ -9,7 +9,7 @@ from tuner.cutouts.canonical import ordered_blocks
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import accessed, is_exposed, is_short_lived, repeats
 from tuner.errors import Illegal
-from tuner.transforms.graph.nests.coverage import is_written_first
+from tuner.transforms.graph.nests.as_tree import is_written_first
 from tuner.transforms.graph.nests.functions import is_plain
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower

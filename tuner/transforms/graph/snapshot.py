@@ -11,7 +11,6 @@ from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
 from tuner.transforms.graph.nests import affine, buffers
 from tuner.transforms.graph.nests.affine import Bounds
-from tuner.transforms.graph.nests.dependence import owning_dimension
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import lower
 from tuner.transforms.graph.nests.model import BoxAccess, Item, LiftedState, Nest, Op
@@ -83,8 +82,9 @@ def _with_snapshots(plan: LiftedState, nest: Nest, arrays: set[str]) -> list[Ite
 
 def _slice_dimensions(plan: LiftedState, nest: Nest, read: BoxAccess) -> dict[str, int] | None:
     """For a read of a slice of lower rank than the map: the dimension along each parameter."""
-    used = [p for p in nest.params if any(p in affine.names(e) for e in read.index)]
-    dims = {p: d for p in used if (d := owning_dimension([read], p, nest.params)) is not None}
+    used = [param for param in nest.params if param in read.symbols]
+    found = ((param, buffers.indexed_dimension([read], param, nest.params)) for param in used)
+    dims = {param: dim for param, dim in found if dim is not None}
     rank = sum(size != 1 for size in plan.state.sdfg.arrays[read.data].shape)
     return dims if len(dims) == len(used) < min(len(nest.params), rank) else None
 

@@ -93,7 +93,7 @@ def _free(loop: Nest) -> list[Op]:
     free, known = [], set[str]()
     for op in (item for item in loop.body if isinstance(item, Op)):
         if all(
-            buffers.is_certain_write(op, connector, access)
+            op.surely_writes(connector, access)
             and access.data in loop.locals
             and access.ranges == access.whole
             and changes[access.root] == 1

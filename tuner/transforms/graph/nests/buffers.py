@@ -8,7 +8,7 @@ import dace
 
 from tuner.transforms.graph.nests import affine, code
 from tuner.transforms.graph.nests.affine import Bounds, Expr
-from tuner.transforms.graph.nests.dependence import owning_dimension, same_iteration
+from tuner.transforms.graph.nests.dependence import same_iteration
 from tuner.transforms.graph.nests.model import (
     BoxAccess,
     Item,
@@ -41,13 +41,18 @@ def copy_locals(plan: LiftedState, names: Iterable[str]) -> dict[str, str]:
     }
 
 
-def is_certain_write(op: Op, connector: str, access: BoxAccess) -> bool:
-    return (
-        access.write
-        and access.is_plain
-        and op.is_python
-        and code.always_assigns(op.node.code.code, connector)
-    )
+def indexed_dimension(
+    accesses: Sequence[BoxAccess], param: str, params: Iterable[str]
+) -> int | None:
+    """A dimension in which all accesses have one subscript, with `param` and no other of these."""
+    first, others = accesses[0], set(params) - {param}
+    if any(access.data != first.data for access in accesses):
+        return None
+    for dim, subscript in enumerate(first.index):
+        is_own = affine.slope(subscript, param) and affine.names(subscript).isdisjoint(others)
+        if is_own and _is_fixed(accesses, dim):
+            return dim
+    return None
 
 
 def shrink(plan: LiftedState, nest: Nest, private: set[str]) -> Nest:
@@ -111,7 +116,7 @@ def shrink_to_buffers(plan: LiftedState, nest: Nest, private: set[str]) -> Nest:
     names = {a.data for a in nest.iteration if a.write} & private
     for name in sorted(names - others - plan.marked.keys() - plan.views.keys()):
         uses = [a for a in nest.iteration if a.root == name]
-        owned = {owning_dimension(uses, param, nest.params) for param in nest.params}
+        owned = {indexed_dimension(uses, param, nest.params) for param in nest.params}
         kept = [dim for dim in range(len(uses[0].ranges)) if dim not in owned]
         if None not in owned and kept and accessed_by_element(nest, name, gathers=True):
             moving = [dim for dim in kept if not _is_fixed(uses, dim)]
@@ -204,7 +209,7 @@ def forward_stores(plan: LiftedState, nest: Nest) -> Nest:
         if not isinstance(op, Op):
             continue
         for port, (connector, access) in enumerate(op.ports):
-            if access.data in inner | own or not is_certain_write(op, connector, access):
+            if access.data in inner | own or not op.surely_writes(connector, access):
                 continue
             readers = _readers(body, position, access)
             if not readers or sum(a.write and a.root == access.root for a in op.accesses) > 1:

@@ -1,23 +1,24 @@
 """Which items, and which iterations of a nest, must stay in order."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import dace
 
 from tuner.errors import Illegal
 from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.affine import Bounds
+from tuner.transforms.graph.nests.as_tree import may_meet
 from tuner.transforms.graph.nests.model import BoxAccess, Item, Nest
 
 
 def conflict(one: BoxAccess, two: BoxAccess) -> bool:
     """Whether two accesses may touch one element, at least one of them writing."""
-    if one.root != two.root or not (one.write or two.write):
-        return False
-    return one.data != two.data or not any(
-        affine.at_most(a[1] + 1, b[0]) or affine.at_most(b[1] + 1, a[0])
-        for a, b in zip(one.ranges, two.ranges, strict=True)
-    )
+    return _are_related(one, two) and may_meet(one, two, {})
+
+
+def _are_related(one: BoxAccess, two: BoxAccess) -> bool:
+    return one.root == two.root and (one.write or two.write)
 
 
 def ordered(one: Item, two: Item) -> bool:
@@ -27,49 +28,41 @@ def ordered(one: Item, two: Item) -> bool:
     return any(conflict(a, b) for a in one.accesses for b in two.accesses)
 
 
-def owning_dimension(
-    accesses: Sequence[BoxAccess], param: str, params: Iterable[str]
-) -> int | None:
-    """A dimension in which all accesses use one index that tells `param`'s values apart."""
-    first, others = accesses[0], set(params) - {param}
-    if any(access.data != first.data for access in accesses):
-        return None
-    for dim, (index, _, _) in enumerate(first.ranges):
-        if (
-            affine.slope(index, param)
-            and affine.names(index).isdisjoint(others)
-            and all(affine.equal(e, index) for a in accesses for e in a.ranges[dim][:2])
-        ):
-            return dim
-    return None
-
-
 def same_iteration(accesses: Sequence[BoxAccess], nest: Nest) -> bool:
-    """Whether accesses in a nest's body can meet only within one iteration."""
-    return all(
-        affine.equal(bounds[0], bounds[1])
-        or owning_dimension(accesses, param, nest.params) is not None
-        for param, bounds in zip(nest.params, nest.ranges, strict=True)
-    )
+    """Whether accesses to one array in a nest's body can meet only within one iteration."""
+    return _meet_only_within(accesses, nest.dimensions, nest.params)
+
+
+def owning_params(arrays: Iterable[str], nest: Nest, around: Mapping[str, Bounds]) -> list[str]:
+    """Those of the nest's parameters of which each value has its own part of these arrays.
+
+    `around` has the loops outside the nest in all of whose iterations that must hold.
+    """
+    uses = [[access for access in nest.iteration if access.root == name] for name in arrays]
+    return [
+        param
+        for param in nest.params
+        if all(param in access.symbols for each in uses for access in each)
+        and all(_meet_only_within(each, {**around, **nest.dimensions}, [param]) for each in uses)
+    ]
+
+
+def _meet_only_within(
+    accesses: Sequence[BoxAccess], dimensions: Mapping[str, Bounds], params: Sequence[str]
+) -> bool:
+    distinct = {(access.data, access.ranges): access for access in accesses}.values()
+    pairs = itertools.combinations_with_replacement(distinct, 2)
+    return not any(may_meet(one, two, dimensions, params) for one, two in pairs)
 
 
 def crossing_conflict(
     first: Iterable[BoxAccess], second: Iterable[BoxAccess], nest: Nest
 ) -> str | None:
     """An array through which one group's iterations may meet other iterations of the second."""
-    second = list(second)
-    for a in first:
-        for b in second:
-            related = a.root == b.root and (a.write or b.write)
-            if related and not same_iteration((a, b), nest) and _overlap(a, b, nest):
-                return a.root
+    for one, two in itertools.product(first, second):
+        if _are_related(one, two) and may_meet(one, two, nest.dimensions, nest.params):
+            return one.root
     return None
-
-
-def _overlap(a: BoxAccess, b: BoxAccess, nest: Nest) -> bool:
-    for param, bounds in zip(nest.params[::-1], nest.ranges[::-1], strict=True):
-        a, b = a.over(param, bounds), b.over(param, bounds)
-    return conflict(a, b)
 
 
 def require_reorderable(nest: Nest) -> None:
@@ -98,29 +91,28 @@ def _carried(nest: Nest) -> str | None:
     is_sequential = nest.entry.map.schedule == dace.ScheduleType.Sequential
     for write in (access for access in nest.iteration if access.write):
         for other in nest.iteration:
-            if write.wcr and other.wcr:
+            if other.root != write.root or (write.wcr and other.wcr):
                 continue
-            if write.is_point and other.is_point:
-                used = {name for e in write.index for name in affine.names(e)}
-                is_own = used >= set(nest.params) and not any(_folds(e, nest) for e in write.index)
-                is_believed = is_own and other.ranges == write.ranges
-            else:
-                is_believed = other.write or len(nest.params) == 1
-            if (is_sequential or not is_believed) and crossing_conflict([write], [other], nest):
+            doubted = nest.dimensions if is_sequential else _doubted(write, other, nest)
+            if doubted and may_meet(write, other, doubted, doubted):
                 return write.root
     return None
 
 
-def _folds(index: affine.Expr, nest: Nest) -> bool:
-    """Whether an index like `j + k` may be equal in two iterations. `M * j + k` is believed."""
-    slopes = {p: affine.slope(index, p) for p in nest.params if p in affine.names(index)}
-    steps = sorted((abs(slope), param) for param, slope in slopes.items() if slope)
-    reach = 0
-    for (slope, param), (larger, _) in itertools.pairwise(steps):
-        length = affine.difference(*nest.dimensions[param][1::-1])
-        if length is None or (reach := reach + slope * length) >= larger:
-            return True
-    return False
+def _doubted(write: BoxAccess, other: BoxAccess, nest: Nest) -> dict[str, Bounds]:
+    """The dimensions along which a parallel map is not taken at its word.
+
+    In `a[M * j + k]` and `a[table[j]]` it is believed that each `j` has elements of its own.
+    """
+    if not (write.is_point and other.is_point):
+        return {} if other.write or len(nest.params) == 1 else nest.dimensions
+    if other.ranges != write.ranges or not write.symbols >= set(nest.params):
+        return nest.dimensions
+    return {
+        param: bounds
+        for param, bounds in nest.dimensions.items()
+        if any(affine.slope(subscript, param) for subscript in write.index)
+    }
 
 
 def owned_sums(nest: Nest) -> set[str]:

@@ -18,9 +18,9 @@ from tuner.cutouts.usage import Liveness, read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.affine import Bounds, Expr
+from tuner.transforms.graph.nests.as_tree import is_written_first
 from tuner.transforms.graph.nests.buffers import rewrite_accesses
 from tuner.transforms.graph.nests.code import variables
-from tuner.transforms.graph.nests.coverage import is_written_first
 from tuner.transforms.graph.nests.model import (
     BoxAccess,
     Copy,

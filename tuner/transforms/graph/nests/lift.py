@@ -20,7 +20,7 @@ from tuner.errors import Illegal
 from tuner.transforms.graph import allocation
 from tuner.transforms.graph.nests import affine, functions
 from tuner.transforms.graph.nests.affine import Bounds
-from tuner.transforms.graph.nests.coverage import is_written_first
+from tuner.transforms.graph.nests.as_tree import is_written_first
 from tuner.transforms.graph.nests.model import BoxAccess, Copy, Item, LiftedState, Nest, Op, Port
 
 

@@ -53,6 +53,10 @@ class BoxAccess:
     def index(self) -> tuple[Expr, ...]:
         return tuple(first for first, _, _ in self.ranges)
 
+    @property
+    def symbols(self) -> set[str]:
+        return {name for bounds in self.ranges for e in bounds for name in affine.names(e)}
+
     def substituted(self, values: Mapping[str, Expr], arrays: Mapping[str, str]) -> "BoxAccess":
         return replace(
             self,
@@ -127,6 +131,14 @@ class Op:
     @property
     def is_python(self) -> bool:
         return isinstance(self.node, nodes.Tasklet) and self.node.language == dace.Language.Python
+
+    def surely_writes(self, connector: str, access: BoxAccess) -> bool:
+        is_possible = access.write and access.is_plain and self.is_python
+        return is_possible and code.always_assigns(self.node.code.code, connector)
+
+    @property
+    def certain_writes(self) -> list[BoxAccess]:
+        return [access for connector, access in self.ports if self.surely_writes(connector, access)]
 
     @functools.cached_property
     def is_pure(self) -> bool:
