@@ -217,6 +217,7 @@ ACCUMULATE = Transform(
     accumulate,
     summary="Lets each thread own the elements that it adds to, so that they need no atomics.",
     kind="map",
+    version=2,
     options=[True],
     exact=_in_order,
     devices=also_on_kernels,

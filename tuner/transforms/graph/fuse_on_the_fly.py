@@ -202,6 +202,7 @@ FUSE_ON_THE_FLY = Transform(
     fuse_on_the_fly,
     summary="Recomputes a map's results inside the maps that read them.",
     kind="state",
+    version=2,
     devices=any_device,
     within_a_state=True,
 )

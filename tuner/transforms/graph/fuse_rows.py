@@ -129,6 +129,7 @@ FUSE_ROWS = Transform(
     fuse_rows,
     summary="Lets maps share outer dimensions, and shrinks the arrays between them.",
     kind="state",
+    version=2,
     options=[1, 2, 8],
     within_a_state=True,
     parameters={"fuse_depth": Parameter("fuse_rows", (), range(1, 65))},

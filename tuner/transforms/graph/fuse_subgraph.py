@@ -96,6 +96,7 @@ FUSE_SUBGRAPH = Transform(
     fuse_subgraph,
     summary="Merges maps of equal extents into one.",
     kind="state",
+    version=2,
     devices=any_device,
     within_a_state=True,
 )

@@ -139,6 +139,7 @@ LOOP_INTO_MAPS = Transform(
     loop_into_maps,
     summary="Moves a loop inside its maps.",
     kind="loop",
+    version=2,
     options=[1, 8],
     devices=also_on_kernels,
     parameters={"loop_depth": Parameter("loop_into_maps", (), range(1, 65))},

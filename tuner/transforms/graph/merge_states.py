@@ -83,6 +83,7 @@ MERGE_STATES = Transform(
     merge_states,
     summary="Joins states that always follow each other.",
     kind="program",
+    version=2,
     options=[None],
     devices=any_device,
 )
