@@ -158,7 +158,7 @@ class _Blocker:
         return (
             isinstance(item, Nest)
             and not item.limits
-            and not any(self.param in affine.names(e) for bounds in item.ranges for e in bounds)
+            and self.param not in affine.names_in(item.ranges)
         )
 
     def _invariant(self, nest: Nest) -> tuple[list[Op], list[Item]]:

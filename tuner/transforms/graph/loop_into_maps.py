@@ -130,7 +130,7 @@ def _movable(nest: Nest, variable: str, bounds: Bounds) -> list[str]:
     return [
         param
         for param in dependence.owning_params(written, nest, {variable: bounds})
-        if not any(variable in affine.names(e) for e in nest.dimensions[param])
+        if variable not in affine.names_in([nest.dimensions[param]])
     ]
 
 

@@ -5,7 +5,7 @@ assumed about their signs.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dace
@@ -27,6 +27,10 @@ def parse(value: Any) -> Expr:
 @functools.lru_cache(maxsize=65536)
 def names(expr: Expr) -> frozenset[str]:
     return frozenset(symbol.name for symbol in expr.free_symbols)
+
+
+def names_in(ranges: Iterable[Bounds]) -> set[str]:
+    return {name for bounds in ranges for e in bounds for name in names(e)}
 
 
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:

@@ -55,7 +55,7 @@ class BoxAccess:
 
     @property
     def symbols(self) -> set[str]:
-        return {name for bounds in self.ranges for e in bounds for name in affine.names(e)}
+        return affine.names_in(self.ranges)
 
     def substituted(self, values: Mapping[str, Expr], arrays: Mapping[str, str]) -> "BoxAccess":
         return replace(
@@ -241,7 +241,7 @@ class Nest:
 
     @property
     def is_rectangular(self) -> bool:
-        used = {name for bounds in self.ranges for e in bounds for name in affine.names(e)}
+        used = affine.names_in(self.ranges)
         return used.isdisjoint(self.params)
 
     def with_body(self, body: "Sequence[Item]", **changes: Any) -> "Nest":
