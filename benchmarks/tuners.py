@@ -4,6 +4,7 @@ Usage: python benchmarks/tuners.py [PROGRAM ...]. Without names, it writes repor
 """
 
 import copy
+import statistics
 import sys
 
 import numpy as np
@@ -34,9 +35,11 @@ def judge(original, inputs, sdfg, report):
     row["confirmed"] = round(report.speedup, 2)
     if report.data["applied"]:
         reference, tuned = compiled(original), compiled(sdfg)
-        times = interleaved({"untouched": reference, "tuned": tuned}, inputs, rounds=5, seconds=6)
+        both = {"untouched": reference, "tuned": tuned}
+        timings = [interleaved(both, inputs, rounds=5, seconds=3, processes=1) for _ in range(5)]
+        row["timings"] = [round(times["untouched"] / times["tuned"], 2) for times in timings]
+        row["measured"] = statistics.median(row["timings"])
         others = [resized(original, inputs, factor, seed) for seed, factor in enumerate((0.3, 1.1))]
-        row["measured"] = round(times["untouched"] / times["tuned"], 2)
         row["right"] = all(agree(reference, tuned, each) for each in [inputs, *others])
     return row
 
