@@ -9,6 +9,7 @@ from tuner.analysis.dependences import carried
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load, Variable
+from tuner.ir.extents import widened
 from tuner.ir.tree import Assign, Loop, Names, Schedule, Scope, Statement, While
 
 #: Stands for a trip count that only the data tells.
@@ -58,12 +59,22 @@ class Sizes:
     def __init__(self, symbols: Mapping[str, float], unknown: float = UNKNOWN_COUNT) -> None:
         """`unknown` stands for the data's trip counts here, but not inside further loops."""
         self._values, self._unknown = symbols, unknown
+        self._is_outermost = False
+
+    @staticmethod
+    def of_program(symbols: Mapping[str, float]) -> "Sizes":
+        """For its outermost block."""
+        sizes = Sizes(symbols)
+        sizes._is_outermost = True
+        return sizes
 
     def expecting(self, unknown: float) -> "Sizes":
         return Sizes(self._values, unknown)
 
     def holds(self, condition: Expr) -> bool | None:
-        """`None` unless it compares what is known here."""
+        """`None` unless it is likely, or compares what is known here."""
+        if isinstance(condition, Apply) and condition.operation == ex.LIKELY:
+            return True
         if not isinstance(condition, Apply) or not self.knows(condition):
             return None
         if condition.operation == ex.AND:
@@ -118,6 +129,8 @@ class Sizes:
     def count(self, loop: Loop) -> float:
         if loop.schedule is Schedule.THREADS:
             return 1
+        if self._is_outermost:  # What the data clips there is taken to be all that it can be.
+            loop = widened(loop, loop.count.arrays - self._values.keys())
         return max(self.value(loop.count), 0) if self.knows(loop.count) else self._unknown
 
     def iterations(self, nest: Sequence[Loop]) -> float:

@@ -13,6 +13,7 @@ from tuner.analysis.accesses import Access
 from tuner.analysis.delinearisation import ONE, Polynomial, added, may_be_zero, multiplied
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
+from tuner.ir.differences import forward_difference
 from tuner.ir.expressions import Apply, Expr, Index, Load, Variable, as_index
 from tuner.ir.tree import If, Loop, Scope, Statement
 
@@ -146,7 +147,34 @@ class Question:
                 first, second = self._polynomial(a, ones), self._polynomial(b, others)
                 if first is not None and second is not None:
                     found.append(may_be_zero(added(first, second, -1)))
+            found.append(self._same_if_packed(a, ones, b, others))
         return found
+
+    def _same_if_packed(self, a: Index, ones: Counters, b: Index, others: Counters) -> str | None:
+        """What follows from `a = b`, if both are one quadratic of a counter plus an affine rest.
+
+        Where the quadratic rises, it does so between two iterations by at least its first step.
+        """
+        curved = Index(tuple(pair for pair in a.terms if self._term(pair[0], ones) is None))
+        names = curved.variables & {*ones, *others}
+        if len(names) != 1 or not curved.arrays.isdisjoint(self._varying):
+            return None
+        (name,) = names
+        step = forward_difference(curved, name)
+        if step is None or name not in step.variables or name not in ones.keys() & others.keys():
+            return None
+        rests = self.affine(a - curved, ones), self.affine(b - curved, others)
+        last = step.substitute({name: ex.index(name) - 1})
+        steps = [(self.affine(step, each), self.affine(last, each)) for each in (ones, others)]
+        if None in (*rests, *steps[0]):
+            return None
+        at = ones[name], others[name]
+        cases = [f"{at[0]} = {at[1]} and {rests[0]} = {rests[1]}"]
+        for early, late in ((0, 1), (1, 0)):
+            first, final = steps[early][0], steps[late][1]
+            ways = f"{first} < 0 or {final} < 0 or {rests[early]} - {rests[late]} >= {first}"
+            cases.append(f"{at[early]} < {at[late]} and ({ways})")
+        return f"({' or '.join(f'({case})' for case in cases)})"
 
     def within(self, element: Load, counters: Counters) -> list[str | None]:
         """For each dimension, that the subscript is within the array's size."""

@@ -29,8 +29,9 @@ from tuner.frontends.trace import Trace, current
 from tuner.frontends.trace_statements import Let, LibraryCall
 from tuner.frontends.values import Aliased, Refusal, SizeMismatch, Storage
 from tuner.frontends.writer import GraphWriter, descriptor
+from tuner.ir import dtypes
 from tuner.ir.expressions import Index, Variable, index
-from tuner.ir.tree import Block, Loop, Schedule
+from tuner.ir.tree import Assign, Block, Loop, Schedule
 
 _MOST_ATTEMPTS = 400
 
@@ -220,7 +221,10 @@ class Stager:
             for each in (*results.outputs, *trace.written)
             if each.path or each in results.outputs
         ]
-        return Staged(outside, results, returned, raised, *pruned(trace, kept))
+        body, used = pruned(trace, kept)
+        if any(isinstance(each, IndexError) for each in trace.failures):
+            body = _with_sizes_of_tables(trace, body, used)
+        return Staged(outside, results, returned, raised, body, used)
 
     def _at_the_start(self, refusal: Refusal, statement: ast.stmt | None = None) -> Refusal:
         """Gives a place to a refusal that has none."""
@@ -238,6 +242,18 @@ def _tracing(trace: Trace) -> Iterator[None]:
         yield
     finally:
         current.reset(token)
+
+
+def _with_sizes_of_tables(trace: Trace, body: Block, used: set[str]) -> Block:
+    """An SDFG is passed only the sizes that it uses. With those of its arrays of whole numbers, the
+    loop tree can check their entries ahead of the loops in which they are subscripts."""
+    arguments = (s for s in trace.storages.values() if s.path and s.name in used)
+    sizes = {size for each in arguments if each.dtype in dtypes.INTEGERS for size in each.sizes}
+    if not (total := sum(sizes, index(0))).terms:
+        return body
+    scalar = trace.allocate((), dtypes.INDEX, "sizes").place()
+    used.add(scalar.array)
+    return Block((Assign(scalar, total), *body))
 
 
 def _alike(bounds: Bounds) -> list[Index]:

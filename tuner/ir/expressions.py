@@ -16,6 +16,8 @@ LESS, AT_MOST, GREATER, AT_LEAST, EQUAL, UNEQUAL, AND, OR = (
 NEGATE, NOT, SELECT = "(- {0})", "(! {0})", "({0} ? {1} : {2})"
 #: These evaluate their first operand, and the others only as that decides.
 LAZY = (SELECT, AND, OR)
+#: A condition that holds in nearly all calls.
+LIKELY = "tuner_runtime::likely({0})"
 COMPARISONS = (LESS, AT_MOST, GREATER, AT_LEAST, EQUAL, UNEQUAL)
 MODULO, POWER = "py_mod({0}, {1})", "dace::math::pow({0}, {1})"
 FLOOR_DIVIDE = "py_floor({0}, {1})"

@@ -59,14 +59,14 @@ def _without_extreme(value: Index, loop: Loop) -> Iterator[Index]:
 def extent(block: Block, array: str, dimension: int) -> Index | None:
     """A size that holds what the block writes. What it only reads there has no defined value."""
     found = [
-        highest(load.indices[dimension], [_widened(loop, block.writes) for loop in loops])
+        highest(load.indices[dimension], [widened(loop, block.writes) for loop in loops])
         for load, loops in _uses(block, array, ())
     ]
     bounds = [bound for bound in dict.fromkeys(found) if bound is not None]
     return None if None in found else functools.reduce(ex.greatest, bounds) + 1
 
 
-def _widened(loop: Loop, unknown: frozenset[str]) -> Loop:
+def widened(loop: Loop, unknown: frozenset[str]) -> Loop:
     """Without the limits that are only computed on the way, such as those of a thread's share."""
 
     def known(bound: Index, extreme: str) -> Index:

@@ -240,6 +240,25 @@ inline bool differs(T first, T second) {
     return one != other;
 }
 
+inline bool likely(bool holds) {
+#if __has_builtin(__builtin_expect_with_probability)
+    return __builtin_expect_with_probability(holds, true, 0.99);
+#else
+    return holds;
+#endif
+}
+
+// Whether Python takes the subscript, which counts from the end if it is negative.
+inline bool is_valid(int64_t at, int64_t size) {
+    return likely(uint64_t(at) < uint64_t(size)) || (at < 0 && at + size >= 0);
+}
+
+// Where it leads, or 0 if it is not valid.
+inline int64_t checked(int64_t at, int64_t size) {
+    if (likely(uint64_t(at) < uint64_t(size))) return at;
+    return is_valid(at, size) ? at + size : 0;
+}
+
 // A store under a condition, without a branch that could be mispredicted.
 template <typename T, typename Value>
 inline void store_if(bool is_taken, T *array, int64_t place, Value value) {

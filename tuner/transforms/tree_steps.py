@@ -19,6 +19,7 @@ from tuner.transforms.libraries.elementary import cheapen
 from tuner.transforms.libraries.mirror import mirror
 from tuner.transforms.libraries.pack import pack
 from tuner.transforms.libraries.shields import shield
+from tuner.transforms.loops.closed_forms import closed_forms
 from tuner.transforms.loops.collapse import collapse, unravel
 from tuner.transforms.loops.columns import columns, fuse_ranges
 from tuner.transforms.loops.distribute import distribute
@@ -33,6 +34,8 @@ from tuner.transforms.loops.peel import peel
 from tuner.transforms.loops.pipeline import pipeline
 from tuner.transforms.loops.powers import hoist_powers
 from tuner.transforms.loops.precompute import precompute
+from tuner.transforms.loops.predict_checks import predict_checks
+from tuner.transforms.loops.range_checks import hoist_checks
 from tuner.transforms.loops.selects import selects
 from tuner.transforms.loops.sink import sink
 from tuner.transforms.loops.speculate import speculate
@@ -54,6 +57,9 @@ from tuner.transforms.memory.transpose import transpose
 ON_PROGRAMS: dict[str, Callable[..., Program]] = {
     "normalise": normalise,
     "assume": assume,
+    "closed_forms": closed_forms,
+    "hoist_checks": hoist_checks,
+    "predict_checks": predict_checks,
     "fuse": fuse,
     "flatten": flatten,
     "transpose": transpose,

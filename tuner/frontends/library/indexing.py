@@ -29,6 +29,7 @@ from tuner.frontends.trace import current
 from tuner.frontends.values import Refusal, Tensor, axes, is_array, translates
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, Load, as_index, index
+from tuner.ir.subscripts import is_inside, wrapped
 from tuner.ir.tree import Assign
 
 _ZERO = index(0)
@@ -40,10 +41,6 @@ class _Picked:
     #: The array's subscripts, in terms of the result's.
     source: list[Index]
     is_view: bool
-
-
-def _wrapped(value: Index, size: Index) -> Index:
-    return as_index(ex.select(ex.predicate(ex.LESS, value, _ZERO), value + size, value))
 
 
 def _subscript(raw: Expr, size: Index, over: list[Index]) -> Index:
@@ -63,15 +60,14 @@ def _subscript(raw: Expr, size: Index, over: list[Index]) -> Index:
                 if bounds.proves(*lower, *upper, may_divide=True):
                     return inside
             if bounds.proves(value + size, size - value - 1, may_divide=True):
-                return _wrapped(value, size)
+                return wrapped(value, size)
     if bounds.is_given(value - size) and trace.status is not None and trace.is_outermost:
         raise IndexError(f"index {bounds.hint(value)} is out of bounds")
     is_unsigned = str(raw.dtype).startswith("u")
-    value = value if is_unsigned else _wrapped(value, size)
+    value = value if is_unsigned else wrapped(value, size)
     if trace.status is not None:
-        is_inside = ex.predicate(ex.LESS, ex.cast(value, "uint64"), ex.cast(size, "uint64"))
-        checks.check(over, is_inside, IndexError, "an index is out of bounds")
-        value = as_index(ex.select(is_inside, value, _ZERO))
+        checks.check(over, is_inside(value, size), IndexError, "an index is out of bounds")
+        value = as_index(ex.select(is_inside(value, size), value, _ZERO))
     return value if over else trace.let(value, (_ZERO, size - 1))
 
 
@@ -84,7 +80,7 @@ def _limit(given: Any, size: Index, least: int) -> Index:
     if bounds.proves(value * -1 - 1):
         value += size
         return value if bounds.proves(value - low) else ex.greatest(value, low)
-    clipped = ex.least(ex.greatest(_wrapped(value, size), low), high)
+    clipped = ex.least(ex.greatest(wrapped(value, size), low), high)
     return trace.let(clipped, (low, high))
 
 

@@ -12,12 +12,6 @@ from tuner.transforms.loops.invariants import SafeLoads
 from tuner.transforms.loops.peel import WIDEST
 
 
-def load_both_neighbours(plan: Plan) -> None:
-    if plan.trial("ungather", ()) and plan.choose("both neighbours loaded", [True, False]):
-        plan.attempt("ungather", ())
-        plan.attempt("normalise", ())
-
-
 def peel_boundaries(plan: Plan) -> None:
     """A wrap or a clamp in the subscripts of a loop for lanes would make a gather of its loads."""
     steps = len(plan.steps)

@@ -60,7 +60,7 @@ class Site:
 
 class Plan:
     def __init__(self, program: Program, symbols: Mapping[str, float], choose: Choose) -> None:
-        self.program, self._sizes, self._choose = program, Sizes(symbols), choose
+        self.program, self._sizes, self._choose = program, Sizes.of_program(symbols), choose
         self.symbols = symbols
         #: Each is a name, a path and options.
         self.steps: list[list[Any]] = []

@@ -33,9 +33,11 @@ _FUSION_ON_A_GPU: _Answers = {"all loops": (True,), "equal boxes": (True, True),
 
 def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     """The plan starts from a normalised tree."""
+    _and_normalise(plan, "closed forms", "closed_forms")
+    _and_normalise(plan, "checks before the loops", "hoist_checks")
     physics.block_physics(plan, on_gpu=False)
     _on_the_whole(plan, "recomputing", "normalise", _RECOMPUTING)
-    branches.load_both_neighbours(plan)
+    _and_normalise(plan, "both neighbours loaded", "ungather")
     meshes.unroll_neighbours(plan)
     rows.unroll_components(plan)
     _on_the_whole(plan, "temporaries transposed", "transpose", {True: (), False: None})
@@ -82,8 +84,13 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     threads.share_among_threads(plan)
     branches.speculate_branches(plan)
     branches.remove_branches(plan)
+    predicts = plan.trial("predict_checks", ()) and plan.choose("checks as branches", [True, False])
+    if predicts:
+        plan.attempt("predict_checks", (), True)
     lanes.precompute_slow_values(plan)
     lanes.vectorise_loops(plan)
+    if predicts:
+        plan.attempt("predict_checks", ())
     if may_approximate:
         _on_the_whole(plan, "shielded functions", "shield", _SHIELDS)
     lanes.stream_results(plan)
@@ -119,6 +126,13 @@ def _with_different_trees(plan: Plan, stages: Mapping[str, Callable[[Plan], None
         stage(trial := plan.fork())
         results.setdefault(show(trial.program.body), name)
     return list(results.values())
+
+
+def _and_normalise(plan: Plan, kind: str, step: str) -> None:
+    """A knob for a step on the whole program that is expected to gain."""
+    if plan.trial(step, ()) and plan.choose(kind, [True, False]):
+        plan.attempt(step, ())
+        plan.attempt("normalise", ())
 
 
 def _on_the_whole(plan: Plan, kind: str, step: str, answers: _Answers) -> Any:

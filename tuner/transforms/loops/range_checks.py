@@ -1,0 +1,218 @@
+"""Testing subscripts once, ahead of their loops, and not in each iteration."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tuner.analysis.ranges import HIGH, LOW, Ranges, require_natural
+from tuner.analysis.scalars import KnownScalars
+from tuner.errors import Illegal
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Apply, Expr, Index, as_index, index
+from tuner.ir.subscripts import as_check, as_wrap, has_passed, is_inside
+from tuner.ir.tree import Assign, Block, If, Loop, Names, Program, Schedule, Statement
+
+#: A loop of at most this constant length gains nothing from a test before it.
+_SHORT = 8
+#: For each comparison: `sign * (left - right) + offset` is not below zero.
+_MARGINS = {ex.LESS: (-1, -1), ex.AT_MOST: (-1, 0), ex.GREATER: (1, -1), ex.AT_LEAST: (1, 0)}
+
+
+def hoist_checks(program: Program) -> Program:
+    """A subscript of a Python function counts from the end if it is negative, and may be checked
+    against its array's size. Loops get a version with neither, for the calls in which a test of the
+    subscripts' extremes shows that neither would have an effect. Other calls run them as they were.
+
+        for i in 0:N:                               scan at[0:N] for lowest and highest
+            b[i] = a[checked(wrapped(at[i]))]  ->   if 0 <= lowest and highest < size:
+                                                        for i in 0:N: b[i] = a[at[i]]
+                                                    else: ...
+    """
+    names = program.names.copy()
+    body = _hoisted(program.body, names, may_scan=True)
+    if body.statements == program.body.statements:
+        raise Illegal("no check of a subscript can be made before its loop")
+    return replace(program, body=body, names=names)
+
+
+def _hoisted(block: Block, names: Names, may_scan: bool) -> Block:
+    """The block itself if nothing changes. A test stands outside as many loops as it can."""
+    statements: list[Statement] = []
+    own = block.locals
+    for run in _runs(block, names, may_scan):
+        version = _Version(run, names, may_scan) if run.has_loops and not run.has_calls else None
+        if version is None or not version.has_gained:
+            statements += (_within(each, names, may_scan) for each in run)
+            continue
+        fast = replace(
+            version.block, statements=tuple(_within(s, names, may_scan) for s in version.block)
+        )
+        scans, tests = version.ranges.prepared(version.tests)
+        own += scans.locals
+        likely = ex.predicate(ex.LIKELY, ex.all_of(tests)) if tests else None
+        statements += [*scans, If(likely, fast, run)] if likely else fast
+    return block if tuple(statements) == block.statements else Block(tuple(statements), own)
+
+
+def _within(statement: Statement, names: Names, may_scan: bool) -> Statement:
+    """Inside a loop, the rows to scan would be too short for that to pay."""
+    if not statement.has_loops or not _is_plain(statement):
+        return statement
+    may_scan &= isinstance(statement, If)
+    blocks = tuple(_hoisted(each, names, may_scan) for each in statement.blocks)
+    return statement if blocks == statement.blocks else statement.with_blocks(blocks)
+
+
+def _is_plain(statement: Statement) -> bool:
+    return all(s.schedule is Schedule.SERIAL for s in statement.walk() if isinstance(s, Loop))
+
+
+def _runs(block: Block, names: Names, may_scan: bool) -> Iterator[Block]:
+    """Neighbours share a test, so that they can still be fused, unless one changes its outcome."""
+    run: list[Statement] = []
+    between: list[Statement] = []
+    needed = frozenset[str]()
+    for statement in block:
+        own = _needs(statement, names, may_scan)
+        if own is None and run and not statement.has_calls and _is_plain(statement):
+            between.append(statement)
+            continue
+        joined = Block((*run, *between, statement))
+        if run and own is not None and joined.writes.isdisjoint(needed | own):
+            run, between, needed = list(joined), [], needed | own
+            continue
+        yield from _apart(run, between)
+        run, between, needed = ([], [], needed) if own is None else ([statement], [], own)
+        yield from _apart([], [statement] * (own is None))
+    yield from _apart(run, between)
+
+
+def _apart(run: list[Statement], others: list[Statement]) -> Iterator[Block]:
+    yield from [Block(tuple(run))] if run else ()
+    yield from (Block((each,)) for each in others)
+
+
+def _needs(statement: Statement, names: Names, may_scan: bool) -> frozenset[str] | None:
+    """The arrays that its test would read. `None` if it would get none."""
+    if not statement.has_loops or statement.has_calls:
+        return None
+    trial = _Version(Block((statement,)), names.copy(), may_scan)
+    scans, tests = trial.ranges.prepared(trial.tests)
+    return scans.reads.union(*(test.arrays for test in tests)) if trial.has_gained else None
+
+
+@dataclass(frozen=True)
+class _Place:
+    known: KnownScalars
+    loops: tuple[Loop, ...] = ()
+    #: By the conditions around it, none of these is below zero.
+    margins: tuple[Index, ...] = ()
+
+    def given(self, condition: Expr, truth: bool) -> "_Place":
+        found = _margins(self.known.filled_in(condition), truth)
+        steady = (each for each in found if each.arrays.isdisjoint(self.known.varying))
+        return replace(self, margins=(*self.margins, *steady))
+
+    def proves(self, margin: Index) -> bool:
+        gaps = (margin - each for each in (index(0), *self.margins))
+        return any(not gap.terms and gap.constant >= 0 for gap in gaps)
+
+
+def _margins(condition: Expr, truth: bool) -> Iterator[Index]:
+    match condition:
+        case Apply(ex.NOT, (inner,)):
+            yield from _margins(inner, not truth)
+        case Apply(ex.AND | ex.OR as operation, parts) if (operation == ex.AND) == truth:
+            yield from (margin for part in parts for margin in _margins(part, truth))
+        case Apply(operation, (left, right)) if operation in _MARGINS:
+            if left.dtype in dtypes.SIGNED and right.dtype in dtypes.SIGNED:
+                sign, offset = _MARGINS[operation]
+                margin = (as_index(left) - as_index(right)) * sign + offset
+                yield margin if truth else margin * -1 - 1
+
+
+class _Version:
+    """`block` does what the run does, provided that the `tests` hold before it."""
+
+    def __init__(self, run: Block, names: Names, may_scan: bool) -> None:
+        bounds = (bound for each in run if isinstance(each, Loop) for bound in each.expressions)
+        self.ranges = Ranges(names, run.writes, bounds, may_scan=may_scan)
+        self.tests: list[Expr] = []
+        self.has_gained = False
+        is_plain = all(map(_is_plain, run))
+        self.block = self._block(run, _Place(KnownScalars(run.writes))) if is_plain else run
+
+    def _block(self, block: Block, place: _Place) -> Block:
+        """What a scalar is known to hold is worked out from the new statements."""
+        statements, known = [], place.known
+        for old in block:
+            new = self._statement(old, replace(place, known=known.within(old)))
+            statements += [new] * (not _does_nothing(new))
+            known = known.after(new)
+        return replace(block, statements=tuple(statements))
+
+    def _statement(self, statement: Statement, place: _Place) -> Statement:
+        new = statement.with_expressions(lambda value: self._value(value, place))
+        places = [place] * len(new.blocks)
+        if isinstance(new, Loop):
+            loop = new.with_expressions(place.known.filled_in)
+            places = [replace(place, loops=(*place.loops, loop))]
+        elif isinstance(new, If):
+            places = [place.given(new.condition, truth) for truth in (True, False)]
+        return new.with_blocks(map(self._block, new.blocks, places))
+
+    def _value(self, value: Expr, place: _Place) -> Expr:
+        if not value.operations:
+            return value
+        if not isinstance(value, Apply) or value.operation not in ex.LAZY:
+            return value.with_operands(tuple(self._value(each, place) for each in value.operands))
+        test, *sides = value.operands
+        test, truths = self._value(test, place), (value.operation != ex.OR, False)
+        sides = [self._value(s, place.given(test, t)) for s, t in zip(sides, truths, strict=False)]
+        if (
+            value.operation == ex.SELECT
+            and value.dtype in dtypes.SIGNED
+            and (usual := self._usual(test, sides[0], sides[1], place))
+        ):
+            return ex.cast(usual, value.dtype)
+        return value.with_operands((test, *sides))
+
+    def _usual(self, test: Expr, then: Expr, otherwise: Expr, place: _Place) -> Expr | None:
+        """The side of a wrap or a check that a subscript within its array takes."""
+        if check := as_check(test):
+            return then if self._is_inside(*check, place) else None
+        if wrap := as_wrap(test, then, otherwise):
+            return otherwise if self._is_inside(wrap[0], None, place) else None
+        return None
+
+    def _is_inside(self, at: Index, size: Index | None, place: _Place) -> bool:
+        """Whether tests can tell, which are then added."""
+        at, tests = as_index(place.known.filled_in(at)), list[Expr]()
+        size = size and as_index(place.known.filled_in(size))
+        try:
+            if not place.proves(at):
+                require_natural(self.ranges.end(at, place.loops, LOW, tests), tests)
+            if size and not place.proves(size - at - 1):
+                high = self.ranges.end(at, place.loops, HIGH, tests)
+                if self.ranges.end(size, place.loops, LOW, tests) != size:
+                    return False
+                if (room := size - high - 1).terms:
+                    tests.append(is_inside(high, size))
+                else:
+                    require_natural(room, tests)
+        except Illegal:
+            return False
+        self.tests += tests
+        self.has_gained |= any(
+            loop.variable in at.variables and (loop.count.terms or loop.count.constant > _SHORT)
+            for loop in place.loops
+        )
+        return True
+
+
+def _does_nothing(statement: Statement) -> bool:
+    return (
+        isinstance(statement, Assign)
+        and statement.operator == ex.MAX
+        and has_passed(statement.value)
+    )
