@@ -7,6 +7,8 @@ that they have not written. All values are positive, so that the order of a sum 
 import contextlib
 from dataclasses import dataclass
 
+from irregular_loops import add_irregular_loop
+
 #: The rank of each array of floats. The first three are arguments.
 RANKS = {"a": 2, "b": 2, "c": 2, "t": 2, "u": 2, "v": 1, "w": 1, "s": 0, "r": 0}
 #: Temporaries with a last dimension of three, and complex ones.
@@ -15,7 +17,7 @@ WHOLE_NUMBERS = ("m", "n", "p", "q")
 _DEEPEST = 3
 
 
-def random_loops(rng, *, with_numpy=False, with_complex=False):
+def random_loops(rng, *, with_numpy=False, with_complex=False, with_irregular=False):
     """The lines of a function's body, and the names of its features.
 
     Without `with_numpy` there are no slices and jumps, so that `tree_reader` can read it.
@@ -23,6 +25,8 @@ def random_loops(rng, *, with_numpy=False, with_complex=False):
     writer = _Writer(rng, with_numpy, with_complex)
     for _ in range(rng.randint(1, 3)):
         writer.statement()
+    if with_irregular and rng.random() < 0.25:
+        add_irregular_loop(writer)
     for name in sorted(writer.filled - set("abc")):
         if rng.random() < 0.7:
             writer.hand_out(name)

@@ -40,6 +40,7 @@ _FOR_TEMPORARIES = {
     "d": ["scalarise", []],
     "f": ["flatten", [], ["e", "f"]],
     "y": ["split_complex", []],
+    "status": ["hoist_checks", []],
 }
 _ATTEMPTS, _MOST_LINES, _BATCH = 10, 100, 50
 
@@ -61,15 +62,18 @@ def any_step(rng, program):
     steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
     steps += [["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 5 + [["transpose", []]] * 9
     steps += [["ungather", []]] * 200 * ("m" in program.body.writes)
+    steps += [["closed_forms", []], ["skip_ahead", [], 2]] * 60 * ("m" in program.body.writes)
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
     steps += [["stream", [], ["a", "b", "c"]]] * 200 * has_lanes
     steps += [["shield", []]] * 40 * has_lanes
     for name, step in _FOR_TEMPORARIES.items():
         steps += [step] * 40 * (name in program.body.writes)
+    steps += [["predict_checks", [], rng.random() < 0.3]] * 15 * ("status" in program.body.writes)
     for path, loop, scope in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
         own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 4]
+        own += [["last_writes"]] * 12 * ("s" in loop.writes - loop.reads - loop.declared)
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [[name, size] for name in ("cut_triangle", "panels") for size in (2, 3)]
@@ -145,7 +149,7 @@ def run_trials(seeds, folder, compile_every):
     trials, pairs = [], {}
     for seed in seeds:
         rng = random.Random(seed)
-        text, features = random_loops(rng, with_complex=True)
+        text, features = random_loops(rng, with_complex=True, with_irregular=True)
         original, trial = read_tree(text), Trial(seed, features)
         if rng.random() < 0.15:
             # Such a tree must keep every bit.

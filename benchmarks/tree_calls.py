@@ -15,6 +15,7 @@ import random
 import subprocess
 
 import emulation
+import numpy as np
 from tree_reader import ARGUMENTS
 
 from tuner.ir import dtypes
@@ -23,6 +24,7 @@ from tuner.ir.cpp import shape_of
 from tuner.ir.cpu import CpuFunction
 from tuner.ir.cuda_host import HostFunction
 from tuner.ir.expressions import Cast, Index, Literal, Load, Variable
+from tuner.ir.subscripts import CHECKED, IS_VALID
 from tuner.ir.tree import Assign, If, Loop, Schedule, Team, While
 from tuner.measure import device, nvcc
 from tuner.measure.toolchain import Toolchain
@@ -58,6 +60,9 @@ _IN_PYTHON = {
     "tuner_runtime::threads()": str(_THREADS),
     "tuner_runtime::shielded::exp({0})": "math.exp({0})",
     "tuner_runtime::shielded::pow({0}, {1})": "({0} ** {1})",
+    ex.LIKELY: "({0})",
+    IS_VALID: "(-{1} <= {0} < {1})",
+    CHECKED: "({0} % {1} if -{1} <= {0} < {1} else 0)",
     DIFFERS: "({0} != {1})",
     "tuner_runtime::small_power({0}, {1})": "({0} ** {1})",
     BLEND: "({2}, {1})[bool({0})]",
@@ -191,10 +196,14 @@ def _text(value, known):
             return name
         case Load(name):
             return f"{name}[({''.join(f'{each},' for each in inner)})]"
+        case Literal(text, "int32" | "int64" as dtype) if "numeric_limits" in text:
+            return f"({np.iinfo(dtype).min if 'min()' in text else np.iinfo(dtype).max})"
         case Literal(text) if "numeric_limits" in text:
             return "(-inf)" if "-" in text or "min()" in text else "inf"
         case Literal(text):
             return text.capitalize()
+        case Cast(_, "uint64"):
+            return f"({inner[0]} % 2**64)"
         case Cast(_, dtype):
             return f"{'int' if dtype in dtypes.INTEGERS else dtype.rstrip('123468')}({inner[0]})"
         case Index(terms, constant):
@@ -210,6 +219,7 @@ _AS_IN_DACE = """
 template <typename A, typename B> constexpr auto min(A a, B b) { return a < b ? a : b; }
 template <typename A, typename B> constexpr auto max(A a, B b) { return a > b ? a : b; }
 constexpr int64_t py_mod(int64_t a, int64_t b) { return (a % b + b) % b; }
+namespace dace { using uint64 = uint64_t; }
 namespace dace { using float32 = float; using complex128 = std::complex<double>; }
 namespace dace::math { using std::pow; template <typename T> T ipow(T a, int) { return a * a; } }
 """

@@ -21,6 +21,7 @@ _TEMPORARIES |= dict.fromkeys(WHOLE_NUMBERS, Array("int64")) | {"ks": Array("int
 _TEMPORARIES |= {n: Array("float64", (_N, index(3))[-rank:]) for n, rank in SHORT_RANKS.items()}
 _TEMPORARIES |= {n: Array("complex128", (_N,) * rank) for n, rank in COMPLEX_RANKS.items()}
 _TEMPORARIES["stop"] = Array("bool")
+_TEMPORARIES["status"] = Array("int32")
 
 
 def read_tree(text):

@@ -60,7 +60,7 @@ def test_the_loop_tree_keeps_the_results_of_python_programs(tmp_path):
 
 
 def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
-    trials = random_trees.run_trials(range(260), tmp_path, compile_every=20)
+    trials = random_trees.run_trials([*range(260), 333], tmp_path, compile_every=20)
     assert [(trial.seed, trial.faults) for trial in trials if trial.faults] == []
     found = random_trees.counts(trials)
     for_a_cpu = tree_steps.ON_LOOPS.keys() - random_kernels.FOR_A_GPU
@@ -70,6 +70,7 @@ def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
         "columns",
         "fuse",
         "ungather",
+        *("closed_forms", "hoist_checks", "predict_checks", "skip_ahead"),
     }
     assert found["compiled"] >= 5
 

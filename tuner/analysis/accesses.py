@@ -1,7 +1,7 @@
 """Where a part of the tree reads and writes an array."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
@@ -52,6 +52,13 @@ def may_trap(value: Expr) -> bool:
             if dtype not in ("bool", *dtypes.FLOATS) and (divisor.terms or divisor.constant <= 0):
                 return True
     return any(map(may_trap, value.operands))
+
+
+def may_trap_in_arithmetic(value: Expr) -> bool:
+    """Likewise, if all the elements that it reads exist."""
+    for array in value.arrays:
+        value = value.replace_loads(array, lambda load: replace(load, indices=()))
+    return may_trap(value)
 
 
 def accesses(block: Block, array: str) -> list[Access]:

@@ -160,6 +160,7 @@ class Question:
         if len(names) != 1 or not curved.arrays.isdisjoint(self._varying):
             return None
         (name,) = names
+        curved += ex.index(name) * ((a - curved).factor(name) or 0)
         step = forward_difference(curved, name)
         if step is None or name not in step.variables or name not in ones.keys() & others.keys():
             return None

@@ -30,7 +30,7 @@ class KnownScalars:
 
     def within(self, statement: Statement) -> "KnownScalars":
         """For its own expressions, and for the start of its blocks."""
-        return self if isinstance(statement, Assign | If) else self._without(statement.writes)
+        return self if isinstance(statement, Assign | If) else self.without(statement.writes)
 
     def after(self, statement: Statement) -> "KnownScalars":
         new: dict[str, Expr] = {}
@@ -43,7 +43,7 @@ class KnownScalars:
             case If(_, then, otherwise):
                 one, other = self.at_end(then).values, self.at_end(otherwise).values
                 new = {n: v for n, v in one.items() if n in other and _is_same(v, other[n])}
-        return replace(self, values={**self._without(statement.writes).values, **new})
+        return replace(self, values={**self.without(statement.writes).values, **new})
 
     def at_end(self, block: Block) -> "KnownScalars":
         return functools.reduce(KnownScalars.after, block, self)
@@ -55,7 +55,7 @@ class KnownScalars:
             yield statement, known.within(statement)
             known = known.after(statement)
 
-    def _without(self, names: frozenset[str]) -> "KnownScalars":
+    def without(self, names: frozenset[str]) -> "KnownScalars":
         return replace(self, values={n: v for n, v in self.values.items() if n not in names})
 
 

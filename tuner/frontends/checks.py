@@ -10,7 +10,6 @@ from tuner.frontends.trace_statements import Stop
 from tuner.frontends.values import Refusal, Tensor, Text, members, with_members
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Expr, Index
-from tuner.ir.subscripts import PASSED
 from tuner.ir.tree import Assign
 
 
@@ -25,7 +24,7 @@ def check(sizes: Sequence[Index], test: Expr, kind: type, message: str) -> None:
     trace = current.get()
     if trace.status is not None:
         trace.failures.append(error(kind, message))
-        codes = (literal(code, "int32") for code in (PASSED, len(trace.failures)))
+        codes = (literal(code, "int32") for code in (0, len(trace.failures)))
         code, status = Tensor(sizes, ex.select(test, *codes)), trace.status.place()
         trace.for_each(sizes, lambda at: Assign(status, code.at(at), ex.MAX), reduced=len(sizes))
 

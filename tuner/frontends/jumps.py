@@ -1,7 +1,8 @@
 """Rewrites `return`, `break` and `continue` as flags, which leaves only loops and branches.
 
 A `while` loop then tests a single name. A `for` loop that can be left has the name of its flag in
-the attribute `stop`. Neither has an `else`.
+the attribute `stop`. Neither has an `else`. A `while` loop that only counts has its form as a `for`
+loop in the attribute `counting`.
 """
 
 import ast
@@ -11,6 +12,7 @@ import itertools
 from collections.abc import Sequence
 
 from tuner.frontends import syntax
+from tuner.frontends.counting import counting
 from tuner.frontends.syntax import statements_like
 
 RESULT, _RETURNED = "result__", "returned__"
@@ -81,8 +83,9 @@ def _leaves(statements: Sequence[ast.stmt]) -> bool:
 def _loop(node: ast.For | ast.While, loops: tuple[tuple[str, str], ...]) -> list[ast.stmt]:
     stop, skip, going = map(hidden_name, ("stop", "skip", "going"))
     kinds = frozenset[type]().union(*map(syntax.jumps, node.body))
+    body = _block(node.body, (*loops, (stop, skip)))
     parts: dict[str, ast.AST | list[ast.stmt]] = {
-        "body": _block(node.body, (*loops, (stop, skip))),
+        "body": body,
         "otherwise": _block(node.orelse, loops),
     }
     if isinstance(node, ast.While):
@@ -99,4 +102,6 @@ def _loop(node: ast.For | ast.While, loops: tuple[tuple[str, str], ...]) -> list
     found = statements_like(node, "\n".join(lines), **parts)
     if is_left and isinstance(node, ast.For):
         found[1].stop = stop  # type: ignore[attr-defined]
+    if isinstance(node, ast.While):
+        found[2].counting = counting(node, body, hidden_name("steps"))  # type: ignore[attr-defined]
     return found

@@ -26,10 +26,9 @@ from tuner.frontends.scopes import closure_of
 from tuner.frontends.spelling import as_python
 from tuner.frontends.statements import Interpreter
 from tuner.frontends.trace import Trace, current
-from tuner.frontends.trace_statements import Let, LibraryCall
+from tuner.frontends.trace_statements import Break, Let, LibraryCall
 from tuner.frontends.values import Aliased, Refusal, SizeMismatch, Storage
 from tuner.frontends.writer import GraphWriter, descriptor
-from tuner.ir import dtypes
 from tuner.ir.expressions import Index, Variable, index
 from tuner.ir.tree import Assign, Block, Loop, Schedule
 
@@ -222,9 +221,7 @@ class Stager:
             if each.path or each in results.outputs
         ]
         body, used = pruned(trace, kept)
-        if any(isinstance(each, IndexError) for each in trace.failures):
-            body = _with_sizes_of_tables(trace, body, used)
-        return Staged(outside, results, returned, raised, body, used)
+        return Staged(outside, results, returned, raised, _with_all_sizes(trace, body, used), used)
 
     def _at_the_start(self, refusal: Refusal, statement: ast.stmt | None = None) -> Refusal:
         """Gives a place to a refusal that has none."""
@@ -244,14 +241,16 @@ def _tracing(trace: Trace) -> Iterator[None]:
         current.reset(token)
 
 
-def _with_sizes_of_tables(trace: Trace, body: Block, used: set[str]) -> Block:
-    """An SDFG is passed only the sizes that it uses. With those of its arrays of whole numbers, the
-    loop tree can check their entries ahead of the loops in which they are subscripts."""
-    arguments = (s for s in trace.storages.values() if s.path and s.name in used)
-    sizes = {size for each in arguments if each.dtype in dtypes.INTEGERS for size in each.sizes}
-    if not (total := sum(sizes, index(0))).terms:
+def _with_all_sizes(trace: Trace, body: Block, used: set[str]) -> Block:
+    """An SDFG is passed only the sizes that it uses. The loop tree needs them all where it reads
+    ahead: through an index array to check its entries, and past the `break` of a search."""
+    has_checks = any(isinstance(each, IndexError) for each in trace.failures)
+    has_breaks = any(isinstance(each, Break) for outer in body for each in outer.walk())
+    arguments = (each for each in trace.storages.values() if each.path and each.name in used)
+    total = sum((size for each in arguments for size in each.sizes), index(0))
+    if trace.status is None or not (has_checks or has_breaks) or not total.terms:
         return body
-    scalar = trace.allocate((), dtypes.INDEX, "sizes").place()
+    scalar = trace.allocate((), "int64", "sizes").place()
     used.add(scalar.array)
     return Block((Assign(scalar, total), *body))
 

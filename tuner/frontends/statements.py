@@ -287,6 +287,9 @@ class Interpreter(Assigner):
                 return
         elif not isinstance(going := self.test(node.test), Tensor) and not going:
             return
+        elif (counting := getattr(node, "counting", None)) and counting.applies(self.value):
+            self._block(counting.statements, after)
+            return
         try:
             self._compile_loop(node, steps, after)
         except NeedsConstant as refusal:

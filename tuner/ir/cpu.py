@@ -8,6 +8,7 @@ from tuner.ir import expressions as ex
 from tuner.ir.cpp import Function, indented
 from tuner.ir.expressions import Apply, Cast, Expr, Index, Load, index
 from tuner.ir.products import as_product
+from tuner.ir.subscripts import CHECKED
 from tuner.ir.tree import Array, Assign, Block, If, Loop, Schedule, Statement, Team, Verbatim
 
 #: A temporary of constant size goes on the stack up to this size, and all of them up to the next.
@@ -189,7 +190,7 @@ def _exponent(number: Expr) -> int:
 def _is_at_cursor(element: Load) -> bool:
     """Whether a scalar is in its subscript, as where a filter fills a list, and none can trap."""
     parts = [part for each in element.indices for part in each.parts()]
-    plain = (ex.SELECT, ex.LESS, ex.ADD, ex.SUBTRACT)
+    plain = (ex.SELECT, ex.LESS, ex.ADD, ex.SUBTRACT, ex.LIKELY, CHECKED)
     is_safe = all(each.operation in plain for each in parts if isinstance(each, Apply))
     loads = [each for each in parts if isinstance(each, Load)]
     return is_safe and bool(loads) and not any(each.indices for each in loads)

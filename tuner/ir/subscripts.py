@@ -2,10 +2,11 @@
 
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, as_index, index
+from tuner.ir.expressions import Apply, Cast, Expr, Index, as_index, index
 
-#: What a check that passes raises the program's status to. No status is below it.
-PASSED = -(2**31)
+#: For a subscript and a size. Each first tests whether the one is plainly inside the other.
+CHECKED = "tuner_runtime::checked({0}, {1})"
+IS_VALID = "tuner_runtime::is_valid({0}, {1})"
 
 
 def wrapped(at: Index, size: Index) -> Index:
@@ -18,19 +19,10 @@ def is_inside(at: Index, size: Index) -> Expr:
     return ex.predicate(ex.LESS, ex.cast(at, "uint64"), ex.cast(size, "uint64"))
 
 
-def has_passed(code: Expr) -> bool:
-    match code:
-        case Cast(Literal(text), "int32") | Literal(text, "int32"):
-            return text == str(PASSED)
-    return False
-
-
 def as_wrap(test: Expr, then: Expr, otherwise: Expr) -> tuple[Index, Index] | None:
     """The subscript and the size, if a choice between these is a wrap."""
     match test:
-        case Apply(ex.LESS, (at, zero)) if {e.dtype for e in (at, zero, then, otherwise)} <= {
-            *dtypes.SIGNED
-        }:
+        case Apply(ex.LESS, (at, zero)) if _are_signed(at, zero, then, otherwise):
             own, size = as_index(at), as_index(then) - as_index(at)
             is_wrap = as_index(zero) == index(0) and as_index(otherwise) == own
             if is_wrap and set(own.operands).isdisjoint(size.operands):
@@ -41,7 +33,10 @@ def as_wrap(test: Expr, then: Expr, otherwise: Expr) -> tuple[Index, Index] | No
 def as_check(test: Expr) -> tuple[Index, Index] | None:
     """The subscript and the size, if it is a test that the one is inside the other."""
     match test:
-        case Apply(ex.LESS, (Cast(at, "uint64"), Cast(size, "uint64"))):
-            if at.dtype in dtypes.SIGNED and size.dtype in dtypes.SIGNED:
-                return as_index(at), as_index(size)
+        case Apply(ex.LESS, (Cast(at, "uint64"), Cast(size, "uint64"))) if _are_signed(at, size):
+            return as_index(at), as_index(size)
     return None
+
+
+def _are_signed(*values: Expr) -> bool:
+    return all(each.dtype in dtypes.SIGNED for each in values)

@@ -26,6 +26,7 @@ from tuner.transforms.loops.distribute import distribute
 from tuner.transforms.loops.extremes import extremes
 from tuner.transforms.loops.interchange import interchange
 from tuner.transforms.loops.jam import jam, wavefront
+from tuner.transforms.loops.last_writes import last_writes
 from tuner.transforms.loops.lockstep import lockstep
 from tuner.transforms.loops.normalise import normalise
 from tuner.transforms.loops.panels import panels
@@ -36,6 +37,7 @@ from tuner.transforms.loops.powers import hoist_powers
 from tuner.transforms.loops.precompute import precompute
 from tuner.transforms.loops.predict_checks import predict_checks
 from tuner.transforms.loops.range_checks import hoist_checks
+from tuner.transforms.loops.searches import skip_ahead
 from tuner.transforms.loops.selects import selects
 from tuner.transforms.loops.sink import sink
 from tuner.transforms.loops.speculate import speculate
@@ -60,6 +62,7 @@ ON_PROGRAMS: dict[str, Callable[..., Program]] = {
     "closed_forms": closed_forms,
     "hoist_checks": hoist_checks,
     "predict_checks": predict_checks,
+    "skip_ahead": skip_ahead,
     "fuse": fuse,
     "flatten": flatten,
     "transpose": transpose,
@@ -90,6 +93,7 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "relayout": relayout,
     "tabulate": tabulate,
     "lockstep": lockstep,
+    "last_writes": last_writes,
     "extremes": extremes,
     "jam": jam,
     "wavefront": wavefront,

@@ -7,12 +7,15 @@ from tuner.ir.tree import Assign, Loop, Path, While
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.threads import WORTH_WAKING
 from tuner.transforms.loops.lockstep import holds_while
+from tuner.transforms.loops.searches import as_search
 from tuner.transforms.loops.unroll import LONGEST
 
 #: A larger block hides more latency, and waits longer for its slowest iteration.
 _LANES = (16, 32, 64)
 #: The candidates of one block stay in the first-level cache.
 _CANDIDATES = 512
+#: The turns that a search tests at once, and the length from which that is expected to gain.
+_SEARCHED, _LONG_SEARCH = (128, 32), 1000
 
 
 def run_in_lockstep(plan: Plan) -> None:
@@ -46,6 +49,29 @@ def _is_around_while(site: Site) -> bool:
         sizes.count(each) >= 2 * _LANES[0] and not carried(each, scope).recurrences
         for each in loops
     )
+
+
+def skip_in_searches(plan: Plan) -> None:
+    """Expected to gain in a long search. Only the data tells how soon a short one ends."""
+    lengths = [
+        sizes.value(search.turns.stop)
+        for _, block, scope, sizes in plan.blocks()
+        for statement in block
+        if isinstance(statement, While) and (search := as_search(statement, scope.names.copy()))
+    ]
+    if (longest := max(lengths, default=0)) > 2 * _SEARCHED[1]:
+        options = [*_SEARCHED, 0] if longest > _LONG_SEARCH else [0, _SEARCHED[1]]
+        if size := plan.choose("searches in blocks", options):
+            plan.attempt("skip_ahead", (), size)
+
+
+def reduce_flags(plan: Plan) -> None:
+    for site in plan.sites():
+        may_gain = site.count >= 32 and carried(site.loop, site.scope).recurrences
+        if not may_gain or not plan.trial("last_writes", site.path):
+            continue
+        if plan.choose("flags as reductions", [True, False], site):
+            plan.attempt("last_writes", site.path)
 
 
 def reduce_extremes(plan: Plan) -> None:

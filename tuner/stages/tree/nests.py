@@ -6,6 +6,7 @@ from tuner.analysis import cost
 from tuner.analysis.dependences import carried
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Load
+from tuner.ir.paths import statement_at
 from tuner.ir.tree import Assign, Block, Loop, Path, Scope
 from tuner.stages.tree.plan import Plan, Site
 from tuner.transforms.loops.columns import column_loops
@@ -62,10 +63,15 @@ def hoist_parallel_loops(plan: Plan) -> None:
             is_parallel.append(carried(loop, scope).is_none)
             scope = scope.inside(loop)
         order = sorted(range(len(is_parallel)), key=lambda depth: not is_parallel[depth])
+        if not any(is_parallel) or is_parallel[0]:
+            continue
+        if (changed := plan.trial("interchange", site.path, order)) is None:
+            continue
+        # A dependence along a diagonal is carried by whichever loop is outside.
+        outermost = statement_at(changed, site.path)
         if (
-            not any(is_parallel)
-            or is_parallel[0]
-            or not plan.trial("interchange", site.path, order)
+            isinstance(outermost, Loop)
+            and carried(outermost, Scope(changed.names, site.scope.loops)).recurrences
         ):
             continue
         # A sum over rows into a short row streams through memory as it is.

@@ -7,6 +7,7 @@ from tuner.ir.printing import show
 from tuner.stages.tree import (
     branches,
     data_dependent,
+    fission,
     kernels,
     lanes,
     meshes,
@@ -44,6 +45,8 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     rows.unravel_loops(plan)
     nests.make_panels(plan)
     nests.cut_triangles(plan)
+    data_dependent.reduce_flags(plan)
+    fission.split_off_recurrences(plan)
     nests.order_by_stride(plan)
     nests.pack_products(plan)
     reuse.go_row_by_row(plan)
@@ -69,6 +72,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     lanes.sink_loops(plan)
     nests.restore_rows(plan)
     data_dependent.run_in_lockstep(plan)
+    data_dependent.skip_in_searches(plan)
     if not plan.program.is_exact:
         data_dependent.reduce_extremes(plan)
     reuse.tabulate_functions(plan)

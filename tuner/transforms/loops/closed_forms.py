@@ -1,5 +1,6 @@
 """Computing from a loop's counter the scalars that one iteration hands to the next."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -29,8 +30,8 @@ def closed_forms(program: Program) -> Program:
             k += 2                              b[k + 2 * (i - 1)] = a[i] - a[i - 1]
             last = a[i]
 
-    The second kind is computed twice. Unless it is a mere subscript, it is replaced only if that frees
-    the iterations of each other. A sum of floats stays as it is, since a product would round differently.
+    The second kind is computed twice. Unless it is a mere subscript, it is replaced only if that
+    frees the iterations of each other. A sum of floats stays, as a product would round differently.
     """
     has_changed = False
 
@@ -146,11 +147,11 @@ class _Forms:
             for old, known in before.along(block):
                 if not (isinstance(old, Assign) and old.target.array in starts):
                     values = {n: known.values[n] for n in starts.keys() & _own_reads(old)}
-                    new = old.with_expressions(lambda e, values=values: spelt(e, values))
+                    new = old.with_expressions(functools.partial(spelt, values))
                     statements.append(new.with_blocks(rewritten(b, known) for b in old.blocks))
             return replace(block, statements=tuple(statements))
 
-        def spelt(value: Expr, values: Mapping[str, Expr]) -> Expr:
+        def spelt(values: Mapping[str, Expr], value: Expr) -> Expr:
             value = KnownScalars(frozenset(), values).filled_in(value)
             return self._resolved(value, starts, index(self._loop.variable))
 

@@ -1,21 +1,19 @@
 """The checks of a Python function as branches, which the processor predicts."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tuner.analysis.dependences import carried
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Expr, Index, as_index, index
-from tuner.ir.subscripts import as_check, as_wrap, has_passed
-from tuner.ir.tree import Assign, Block, If, Loop, Program, Schedule, Scope, Statement, While
+from tuner.ir.expressions import Apply, Expr, Index, Literal, as_index, index
+from tuner.ir.subscripts import CHECKED, IS_VALID, as_check, as_wrap
+from tuner.ir.tree import Assign, Block, Loop, Program, Schedule, Scope, Statement, While
 from tuner.transforms.loops.invariants import is_invariant
 from tuner.transforms.loops.selects import BLEND
 
-#: For a subscript and a size. Each first tests whether the one is plainly inside the other.
-CHECKED = "tuner_runtime::checked({0}, {1})"
-IS_VALID = "tuner_runtime::is_valid({0}, {1})"
 _CHOICES = (ex.SELECT, BLEND)
 
 
@@ -23,8 +21,8 @@ def predict_checks(program: Program, spares_lanes: bool = False) -> Program:
     """Wrapping and checking a subscript by selects takes six operations, and the load waits for
     them. Outside SIMD loops, one comparison that nearly always holds takes their place.
 
-        k = k < 0 ? k + N : k                       if !is_valid(k, N):
-        status max= 0 <= k < N ? passed : 1   ->        status max= 1
+        k = k < 0 ? k + N : k
+        status max= 0 <= k < N ? 0 : 1      ->      status max= is_valid(k, N) ? 0 : 1
         b[i] = a[0 <= k < N ? k : 0]                b[i] = a[checked(k, N)]
 
     With `spares_lanes`, the loops stay as they are that may still become SIMD loops.
@@ -32,7 +30,7 @@ def predict_checks(program: Program, spares_lanes: bool = False) -> Program:
     has_changed = False
 
     def within(block: Block, scope: Scope, is_repeated: bool) -> Block:
-        likely = frozenset(found[0] for each in block if (found := _as_failure(each)))
+        likely = frozenset(_tests_of_checks(block))
         statements = (rewritten(each, scope, is_repeated, likely) for each in block)
         return replace(block, statements=tuple(statements))
 
@@ -48,8 +46,6 @@ def predict_checks(program: Program, spares_lanes: bool = False) -> Program:
         is_repeated |= isinstance(old, Loop | While)
         new = old.with_expressions(functools.partial(_predicted, likely)) if is_repeated else old
         has_changed |= new.expressions != old.expressions
-        if is_repeated and (found := _as_failure(new)):
-            return If(ex.predicate(ex.NOT, found[0]), Block((found[1],)))
         return new.with_blocks(within(b, scope.inside(old), is_repeated) for b in old.blocks)
 
     body = within(program.body, Scope(program.names), False)
@@ -65,13 +61,12 @@ def _suits_lanes(loop: Loop, scope: Scope) -> bool:
     return all(is_invariant(each, loop) for each in targets if each.array in order.reductions)
 
 
-def _as_failure(statement: Statement) -> tuple[Expr, Assign] | None:
-    """The test of a check, and what happens unless it holds."""
-    match statement:
-        case Assign(_, Apply(operation, (test, passed, code)), ex.MAX) if operation in _CHOICES:
-            if has_passed(passed):
-                return test, replace(statement, value=code)
-    return None
+def _tests_of_checks(block: Block) -> Iterator[Expr]:
+    """A check raises the program's status to its own number, unless its test holds."""
+    for statement in block:
+        match statement:
+            case Assign(_, Apply(operation, (test, Literal("0"), Literal())), ex.MAX):
+                yield from [test] * (operation in _CHOICES)
 
 
 def _predicted(likely: frozenset[Expr], value: Expr) -> Expr:

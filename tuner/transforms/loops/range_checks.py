@@ -8,8 +8,8 @@ from tuner.analysis.scalars import KnownScalars
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Expr, Index, as_index, index
-from tuner.ir.subscripts import as_check, as_wrap, has_passed, is_inside
+from tuner.ir.expressions import Apply, Expr, Index, Literal, Load, as_index, index
+from tuner.ir.subscripts import as_check, as_wrap, is_inside
 from tuner.ir.tree import Assign, Block, If, Loop, Names, Program, Schedule, Statement
 
 #: A loop of at most this constant length gains nothing from a test before it.
@@ -28,77 +28,96 @@ def hoist_checks(program: Program) -> Program:
                                                         for i in 0:N: b[i] = a[at[i]]
                                                     else: ...
     """
-    names = program.names.copy()
-    body = _hoisted(program.body, names, may_scan=True)
-    if body.statements == program.body.statements:
+    hoisting = _Hoisting(program.names.copy(), _statuses(program.body))
+    body = hoisting.block(program.body)
+    if body is program.body:
         raise Illegal("no check of a subscript can be made before its loop")
-    return replace(program, body=body, names=names)
+    return replace(program, body=body, names=hoisting.names)
 
 
-def _hoisted(block: Block, names: Names, may_scan: bool) -> Block:
-    """The block itself if nothing changes. A test stands outside as many loops as it can."""
-    statements: list[Statement] = []
-    own = block.locals
-    for run in _runs(block, names, may_scan):
-        version = _Version(run, names, may_scan) if run.has_loops and not run.has_calls else None
-        if version is None or not version.has_gained:
-            statements += (_within(each, names, may_scan) for each in run)
-            continue
-        fast = replace(
-            version.block, statements=tuple(_within(s, names, may_scan) for s in version.block)
-        )
-        scans, tests = version.ranges.prepared(version.tests)
-        own += scans.locals
-        likely = ex.predicate(ex.LIKELY, ex.all_of(tests)) if tests else None
-        statements += [*scans, If(likely, fast, run)] if likely else fast
-    return block if tuple(statements) == block.statements else Block(tuple(statements), own)
+def _statuses(body: Block) -> frozenset[Load]:
+    """The elements that are set to zero first, and never fall. Raising one to zero does nothing."""
+    found = set()
+    for name, (first, *_) in body.positions.items():
+        match body.statements[first]:
+            case Assign(Load(_, _, "int32") as status, Literal("0"), None) if (
+                len(status.arrays) == 1
+            ):
+                writers = (
+                    s for each in body for s in each.walk() if name in s.writes and not s.blocks
+                )
+                if all(isinstance(s, Assign) and _is_natural(s.value, status) for s in writers):
+                    found.add(status)
+    return frozenset(found)
 
 
-def _within(statement: Statement, names: Names, may_scan: bool) -> Statement:
-    """Inside a loop, the rows to scan would be too short for that to pay."""
-    if not statement.has_loops or not _is_plain(statement):
-        return statement
-    may_scan &= isinstance(statement, If)
-    blocks = tuple(_hoisted(each, names, may_scan) for each in statement.blocks)
-    return statement if blocks == statement.blocks else statement.with_blocks(blocks)
+def _is_natural(code: Expr, status: Load) -> bool:
+    match code:
+        case Apply(ex.SELECT, (_, *sides)):
+            return all(_is_natural(side, status) for side in sides)
+    return code == status or (isinstance(code, Literal) and code.text.isdecimal())
+
+
+@dataclass(frozen=True)
+class _Hoisting:
+    names: Names
+    statuses: frozenset[Load]
+    #: Inside a loop, the rows to scan would be too short for that to pay.
+    may_scan: bool = True
+
+    def block(self, block: Block) -> Block:
+        """The block itself if nothing changes. A test stands outside as many loops as it can."""
+        statements: list[Statement] = []
+        own = block.locals
+        for run, is_versioned in self._runs(block):
+            if not is_versioned:
+                statements += map(self._within, run)
+                continue
+            version = _Version(run, self)
+            fast = Block(tuple(map(self._within, version.block)))
+            scans, tests = version.ranges.prepared(version.tests)
+            own += scans.locals
+            likely = ex.predicate(ex.LIKELY, ex.all_of(tests)) if tests else None
+            statements += [*scans, If(likely, fast, run)] if likely else fast
+        return block if tuple(statements) == block.statements else Block(tuple(statements), own)
+
+    def _within(self, statement: Statement) -> Statement:
+        if not statement.has_loops or not _is_plain(statement):
+            return statement
+        inner = self if isinstance(statement, If) else replace(self, may_scan=False)
+        blocks = tuple(map(inner.block, statement.blocks))
+        return statement if blocks == statement.blocks else statement.with_blocks(blocks)
+
+    def _runs(self, block: Block) -> Iterator[tuple[Block, bool]]:
+        """Neighbours share a test, so that they can still be fused, unless one changes its data."""
+        statements, done = block.statements, 0
+        needs = {n: own for n, s in enumerate(block) if (own := self._needs(s)) is not None}
+        while needs:
+            first = last = min(needs)
+            needed = needs.pop(first)
+            for position in sorted(needs):
+                joined = Block(statements[first : position + 1])
+                needed |= needs[position]
+                if joined.has_calls or needed & joined.writes or not all(map(_is_plain, joined)):
+                    break
+                last = position
+                del needs[position]
+            yield Block(statements[done:first]), False
+            yield Block(statements[first : last + 1]), True
+            done = last + 1
+        yield Block(statements[done:]), False
+
+    def _needs(self, statement: Statement) -> frozenset[str] | None:
+        """The arrays that its test would read. `None` if it would get none."""
+        if not statement.has_loops or statement.has_calls or not _is_plain(statement):
+            return None
+        trial = _Version(Block((statement,)), replace(self, names=self.names.copy()))
+        scans, tests = trial.ranges.prepared(trial.tests)
+        return scans.reads.union(*(test.arrays for test in tests)) if trial.has_gained else None
 
 
 def _is_plain(statement: Statement) -> bool:
     return all(s.schedule is Schedule.SERIAL for s in statement.walk() if isinstance(s, Loop))
-
-
-def _runs(block: Block, names: Names, may_scan: bool) -> Iterator[Block]:
-    """Neighbours share a test, so that they can still be fused, unless one changes its outcome."""
-    run: list[Statement] = []
-    between: list[Statement] = []
-    needed = frozenset[str]()
-    for statement in block:
-        own = _needs(statement, names, may_scan)
-        if own is None and run and not statement.has_calls and _is_plain(statement):
-            between.append(statement)
-            continue
-        joined = Block((*run, *between, statement))
-        if run and own is not None and joined.writes.isdisjoint(needed | own):
-            run, between, needed = list(joined), [], needed | own
-            continue
-        yield from _apart(run, between)
-        run, between, needed = ([], [], needed) if own is None else ([statement], [], own)
-        yield from _apart([], [statement] * (own is None))
-    yield from _apart(run, between)
-
-
-def _apart(run: list[Statement], others: list[Statement]) -> Iterator[Block]:
-    yield from [Block(tuple(run))] if run else ()
-    yield from (Block((each,)) for each in others)
-
-
-def _needs(statement: Statement, names: Names, may_scan: bool) -> frozenset[str] | None:
-    """The arrays that its test would read. `None` if it would get none."""
-    if not statement.has_loops or statement.has_calls:
-        return None
-    trial = _Version(Block((statement,)), names.copy(), may_scan)
-    scans, tests = trial.ranges.prepared(trial.tests)
-    return scans.reads.union(*(test.arrays for test in tests)) if trial.has_gained else None
 
 
 @dataclass(frozen=True)
@@ -134,22 +153,28 @@ def _margins(condition: Expr, truth: bool) -> Iterator[Index]:
 class _Version:
     """`block` does what the run does, provided that the `tests` hold before it."""
 
-    def __init__(self, run: Block, names: Names, may_scan: bool) -> None:
+    def __init__(self, run: Block, hoisting: _Hoisting) -> None:
         bounds = (bound for each in run if isinstance(each, Loop) for bound in each.expressions)
-        self.ranges = Ranges(names, run.writes, bounds, may_scan=may_scan)
+        self.ranges = Ranges(hoisting.names, run.writes, bounds, may_scan=hoisting.may_scan)
+        self._statuses = hoisting.statuses
         self.tests: list[Expr] = []
         self.has_gained = False
-        is_plain = all(map(_is_plain, run))
-        self.block = self._block(run, _Place(KnownScalars(run.writes))) if is_plain else run
+        self.block = self._block(run, _Place(KnownScalars(run.writes)))
 
     def _block(self, block: Block, place: _Place) -> Block:
         """What a scalar is known to hold is worked out from the new statements."""
         statements, known = [], place.known
         for old in block:
             new = self._statement(old, replace(place, known=known.within(old)))
-            statements += [new] * (not _does_nothing(new))
+            statements += [new] * (not self._does_nothing(new))
             known = known.after(new)
         return replace(block, statements=tuple(statements))
+
+    def _does_nothing(self, statement: Statement) -> bool:
+        match statement:
+            case Assign(target, Literal("0"), ex.MAX):
+                return target in self._statuses
+        return False
 
     def _statement(self, statement: Statement, place: _Place) -> Statement:
         new = statement.with_expressions(lambda value: self._value(value, place))
@@ -208,11 +233,3 @@ class _Version:
             for loop in place.loops
         )
         return True
-
-
-def _does_nothing(statement: Statement) -> bool:
-    return (
-        isinstance(statement, Assign)
-        and statement.operator == ex.MAX
-        and has_passed(statement.value)
-    )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuner.analysis.accesses import may_trap
+from tuner.analysis.accesses import may_trap_in_arithmetic
 from tuner.analysis.polyhedra import Question
 from tuner.errors import Illegal
 from tuner.ir import dtypes
@@ -152,7 +152,7 @@ class _Masks:
         if (
             is_masked
             and value.dtype not in ("bool", *dtypes.FLOATS)
-            and may_trap(_without_loads(value))
+            and may_trap_in_arithmetic(value)
         ):
             raise Illegal("a branch guards a division of whole numbers")
         self.has_branches |= is_lazy
@@ -168,7 +168,7 @@ class _Masks:
         for subscript, size in zip(element.indices, shape, strict=True):
             step = subscript.factor(loop.variable)
             is_steady = subscript.arrays.isdisjoint(loop.writes | self.locals.keys())
-            if size is None or step is None or not is_steady or may_trap(_without_loads(subscript)):
+            if size is None or step is None or not is_steady or may_trap_in_arithmetic(subscript):
                 raise Illegal(
                     f"it cannot be told before the loop whether all of {element.array} exists"
                 )
@@ -187,9 +187,3 @@ def _blend(mask: Expr, one: Expr, other: Expr, dtype: str | None) -> Expr:
 
 def _with_value(value: Expr, array: str, held: Load) -> Expr:
     return value.replace_loads(array, lambda _: held)
-
-
-def _without_loads(value: Expr) -> Expr:
-    for array in value.arrays:
-        value = value.replace_loads(array, lambda load: replace(load, indices=()))
-    return value

@@ -1,8 +1,8 @@
 """Loading both neighbours where a test picks one of them, as an upwind scheme does."""
 
-import functools
 from dataclasses import replace
 
+from tuner.analysis.scalars import KnownScalars
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
@@ -13,9 +13,6 @@ from tuner.transforms.loops.conditions import decided
 
 #: So many tests may pick one element, which makes up to four loads of it.
 _MOST_TESTS = 2
-
-#: The value of each scalar that follows from counters and tests alone.
-_Values = dict[str, Expr]
 
 
 def ungather(program: Program) -> Program:
@@ -31,7 +28,7 @@ def ungather(program: Program) -> Program:
         nonlocal has_changed
         if not scope.loops or block.has_loops:
             return block
-        picks = _Picks(scope)
+        picks = _Picks(block, scope)
         statements = tuple(new for each in block for new in picks.rewritten(each))
         has_changed |= picks.has_changed
         return Block(statements, (*block.locals, *picks.tests)) if picks.has_changed else block
@@ -45,16 +42,16 @@ def ungather(program: Program) -> Program:
 class _Picks:
     """Goes through a block in order, and follows the values of its whole numbers."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, block: Block, scope: Scope) -> None:
         self._names = scope.names
-        self._values: _Values = {}
+        #: With every array taken to vary, only what follows from counters and tests is known.
+        self._known = KnownScalars(block.reads | block.writes)
         #: The new scalars, each of which holds the outcome of a test.
         self.tests: list[str] = []
         self.has_changed = False
 
     def rewritten(self, statement: Statement) -> list[Statement]:
-        before = self._values
-        self._values = {name: v for name, v in before.items() if name not in statement.writes}
+        before, self._known = self._known, self._known.without(statement.writes)
         new = self._with_plain_loads(statement)
         match statement:
             case Assign(target, Apply(ex.SELECT, (test, then, otherwise)), None):
@@ -62,14 +59,16 @@ class _Picks:
             case If(test):
                 sides = list(statement.blocks)
             case _:
-                self._values = _after(Block((statement,)), before)
+                self._known = before.after(statement)
                 return [new]
-        one, other = (_after(side, before) for side in sides)
-        if not (picked := sorted(statement.writes & one.keys() & other.keys())):
+        one, other = (before.at_end(side).values for side in sides)
+        both = statement.writes & one.keys() & other.keys()
+        if not (picked := sorted(name for name in both if one[name].dtype in dtypes.SIGNED)):
             return [new]
         held = self._names.scalar("is_taken", "bool")
         self.tests.append(held.array)
-        self._values |= {name: ex.select(held, one[name], other[name]) for name in picked}
+        values = {name: ex.select(held, one[name], other[name]) for name in picked}
+        self._known = replace(self._known, values={**self._known.values, **values})
         return [Assign(held, ex.cast(test, "bool")), new]
 
     def _with_plain_loads(self, statement: Statement) -> Statement:
@@ -85,33 +84,11 @@ class _Picks:
         if not isinstance(value, Load):
             return value.with_operands(tuple(map(self._value, value.operands)))
         if len(value.arrays) > 1:
-            known = value.with_operands(tuple(_spelt_out(i, self._values) for i in value.indices))
+            known = value.with_operands(tuple(map(self._known.filled_in, value.indices)))
             if len(known.arrays) > 1 and (choice := _choice(known, _MOST_TESTS)):
                 self.has_changed = True
                 return choice
         return value
-
-
-def _after(block: Block, before: _Values) -> _Values:
-    values = dict(before)
-    for statement in block:
-        known = {name: value for name, value in values.items() if name not in statement.writes}
-        match statement:
-            case Assign(Load(name, (), dtype), value, None) if dtype in dtypes.SIGNED:
-                if value.arrays <= values.keys():
-                    known[name] = ex.cast(_spelt_out(value, values), dtype)
-        values = known
-    return values
-
-
-def _spelt_out(value: Expr, values: _Values) -> Expr:
-    for name in sorted(value.arrays & values.keys()):
-        value = value.replace_loads(name, functools.partial(_value_of, values))
-    return value
-
-
-def _value_of(values: _Values, scalar: Load) -> Expr:
-    return values[scalar.array]
 
 
 def _choice(element: Expr, tests: int) -> Expr | None:

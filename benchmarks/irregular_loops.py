@@ -1,0 +1,123 @@
+"""Random loops with running scalars, flags, searches and checked subscripts, for `tree_reader`.
+
+Each function adds one nest to a writer of `loop_generator`.
+"""
+
+import contextlib
+
+
+def add_irregular_loop(writer):
+    kind = writer.rng.choice([running_scalars, packed_triangle, checked, checked, flag, search])
+    writer.features.add(kind.__name__)
+    kind(writer)
+
+
+def _sometimes_guarded(writer, share):
+    if writer.rng.random() < share:
+        return writer.under(f"if {writer.condition()}:")
+    return contextlib.nullcontext()
+
+
+def _hand_out(writer, value):
+    with writer.loop("min(N, 1)") as k:
+        writer.write("c", f"c[{k}, 0]", value, "+=")
+
+
+def running_scalars(writer):
+    """Counters and earlier values, which may or may not follow from the loop's own counter."""
+    rng, (name, source) = writer.rng, writer.rng.choices("abc", k=2)
+    for line in ("m = 1", "n = 2", "s = 0.5", "r = 0.75"):
+        writer.line(line)
+    with contextlib.ExitStack() as stack:
+        loops = [stack.enter_context(writer.loop()) for _ in range(rng.randint(1, 2))]
+        i, j = loops[0], loops[-1]
+        steps = [f"m += {rng.choice(['1', '2', 'M', j, 'idx[0]', f'idx[{j}]'])}"]
+        steps += [rng.choice([f"n = {j}", "n = m + 1", "n += 1", "m = n + 2"])]
+        steps += [f"s = {source}[{i}, {j}]", rng.choice(["r = s", "r = 0.5 * s + 0.01 * m"])]
+        steps = rng.sample(steps, rng.randint(1, 4))
+        steps.append(f"{name}[{i}, {j}] = 0.3 * s + 0.3 * r + 0.001 * (m + 2 * n)")
+        for step in rng.sample(steps, len(steps)):
+            if rng.random() < 0.15:
+                with writer.under(f"if {writer.condition()}:"):
+                    writer.line(step)
+                with writer.under("else:"):
+                    writer.line(rng.choice([step, step, "m += 3"]))
+            else:
+                with _sometimes_guarded(writer, 0.1):
+                    writer.line(step)
+    if rng.random() < 0.7:
+        _hand_out(writer, "0.3 * s + 0.2 * r + 0.001 * (m + 2 * n)")
+
+
+def packed_triangle(writer):
+    """Its rows follow each other in one row of an argument, or overlap by an element."""
+    rng, (name, source) = writer.rng, writer.rng.sample("abc", 2)
+    writer.line("m = 0")
+    with writer.under("if N > 5:"), writer.loop("3") as i:
+        bounds = rng.choice([f"{i} + 1", i, f"{i}, 3", f"{i} + 1, 3"])
+        with writer.loop(bounds) as j:
+            writer.line(f"{name}[0, m] = 0.5 * {source}[{i}, {j}] + 0.4 * {name}[0, m]")
+            writer.line("m += 1")
+        if "," in bounds and "+" not in bounds and rng.random() < 0.5:
+            writer.line("m += -1")
+
+
+def checked(writer):
+    """Subscripts as `jit` spells them. They may be negative, or out of bounds."""
+    rng, (name, source) = writer.rng, writer.rng.choices("abc", k=2)
+    writer.line("status = 0")
+    writer.line(f"m = {rng.choice(['0', 'M - 1', '1'])}")
+    for _ in range(rng.randint(1, 2)):
+        with contextlib.ExitStack() as stack:
+            loops = [stack.enter_context(writer.loop()) for _ in range(rng.randint(1, 2))]
+            i, j = loops[0], loops[-1]
+            ways = [f"idx[{j}]", f"idx[{j}] - M + 1", f"idx[{i}] + {j}", f"{j} + m", f"{j} - {i}"]
+            ways += [f"{i} * M", f"M - {j}", f"idx[idx[{j}]]", f"idx[{i}] * m", f"min({j} + M, 2)"]
+            at = rng.choice(ways)
+            if rng.random() < 0.3:
+                writer.line(f"q = {at}")
+                at = "q"
+            if rng.random() < 0.3:
+                stack.enter_context(writer.under(f"if {at} {rng.choice(['>= 0', '< N', '> 1'])}:"))
+            wrapped = f"(({at}) + N if {at} < 0 else {at})"
+            test = f"dace.uint64(dace.int64({wrapped})) < dace.uint64(N)"
+            writer.line(f"status = max(status, 0 if {test} else {rng.randint(1, 3)})")
+            value = f"0.5 * {source}[{i}, {wrapped} if {test} else 0]"
+            writer.write(name, f"{name}[{i}, {j}]", value, rng.choice(["=", "+="]))
+            if rng.random() < 0.15:
+                writer.line("m += 1")
+    _hand_out(writer, "0.1 * status")
+
+
+def flag(writer):
+    """What a test last noted. The loop may or may not read it, or write what it notes."""
+    rng, (name, source) = writer.rng, writer.rng.choices("abc", k=2)
+    writer.line("s = 0.5")
+    with contextlib.ExitStack() as stack:
+        loops = [stack.enter_context(writer.loop()) for _ in range(rng.randint(1, 2))]
+        i, j = loops[0], loops[-1]
+        writer.line(f"{name}[{i}, {j}] += {rng.choice(['0.1', '0.1', '0.1', '0.1 * s'])}")
+        values = rng.choices(["1.0", "1.0", f"0.1 * {j}", f"{source}[{i}, {j}]"], k=2)
+        for value in values[: rng.choice([1, 1, 2])]:
+            with writer.under(f"if {writer.condition()}:"):
+                writer.line(f"s = {value}")
+    _hand_out(writer, "s")
+
+
+def search(writer):
+    """A loop with a `break`, as it is lifted. Its range may go past a hit that ends it."""
+    rng, (name, source) = writer.rng, writer.rng.choices("abc", k=2)
+    with writer.loop("N") as i:
+        for line in (f"m = {rng.choice(['0', '0', i])}", "stop = False", "s = 0.5"):
+            writer.line(line)
+        test = f"{source}[{i}, m] > {rng.choice(['1.3', '1.45', 's + 0.9'])}"
+        end, test = rng.choice([("N", test), ("N", test), ("N + 4", f"m == N - 1 or {test}")])
+        with writer.under(f"while not stop and m < {end}:"):
+            if rng.random() < 0.15:
+                writer.line(rng.choice(["s += 0.01", f"{name}[{i}, m] += 0.01"]))
+            with writer.under(f"if {test}:"):
+                writer.line(f"s = {source}[{i}, m]")
+                writer.line("stop = True")
+            with writer.under("if not stop:"):
+                writer.line(f"m += {rng.choice([1, 1, 1, 1, 1, 2]) if end == 'N' else 1}")
+        writer.write(name, f"{name}[{i}, 0]", "0.3 * s + 0.01 * m")
