@@ -18,6 +18,7 @@ import emulation
 import numpy as np
 from tree_reader import ARGUMENTS
 
+from tuner.analysis.overflow import FITS
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.cpp import shape_of
@@ -60,6 +61,7 @@ _IN_PYTHON = {
     "tuner_runtime::threads()": str(_THREADS),
     "tuner_runtime::shielded::exp({0})": "math.exp({0})",
     "tuner_runtime::shielded::pow({0}, {1})": "({0} ** {1})",
+    FITS: "(-2 ** {1} <= {0} < 2 ** {1})",
     ex.LIKELY: "({0})",
     IS_VALID: "(-{1} <= {0} < {1})",
     CHECKED: "({0} % {1} if -{1} <= {0} < {1} else 0)",

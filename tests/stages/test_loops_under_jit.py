@@ -200,9 +200,8 @@ def in_threes(x, first):
 
 
 def test_a_while_that_only_counts_is_a_for(trees, rng):
-    agree(in_threes, *((rng.random(n), first) for n, first in ((900, 0), (901, 2), (9, 1))))
+    agree(in_threes, *((rng.random(n), first) for n, first in ((900, 0), (901, 2), (7, 7), (2, 0))))
     assert "while" not in trees[0]
-    agree(in_threes, (rng.random(7), 7), (rng.random(2), 0), is_whole=False)
 
 
 def to_a_fraction(x, end):
@@ -237,3 +236,68 @@ def test_any_other_while_stays_one(trees, rng, function, end):
     x = rng.random(50)
     assert tuner.jit(function)(x.copy(), end) == function(x.copy(), end)
     assert "while" in trees[0]
+
+
+def until_the_end(x, limit):
+    i, total = 0, 0.0
+    while i < limit:
+        total += x[int(total)] + 1
+        i += 1
+    return total
+
+
+def test_a_while_with_a_far_limit_ends_at_its_first_error(trees, rng):
+    fast = agree(until_the_end, (rng.random(100), 20))
+    assert "while" in trees[0]
+    with pytest.raises(IndexError):
+        fast(rng.random(100), 10**15)
+
+
+def in_narrow_steps(x, out, k, step):
+    for i in range(len(out)):
+        if k >= 0:  # noqa: SIM102
+            if k < len(x):
+                out[i] = x[k]
+        k += step
+
+
+def behind_a_narrow_sum(x, out, k, step):
+    for i in range(len(out)):
+        at = k[i] + step + step
+        if at >= 0:  # noqa: SIM102
+            if at < len(x):
+                out[i] = x[at]
+
+
+def test_a_number_of_32_bits_wraps_around_as_in_numpy(rng):
+    x, first = rng.random(100), np.full(100, 7, np.int32)
+    for function, k in ((in_narrow_steps, first[0]), (behind_a_narrow_sum, first)):
+        agree(function, *((x, np.zeros(100), k, np.int32(s)) for s in (1, 2**30, -(2**31))))
+
+
+def scaled_entries(x, entries, scale):
+    total = 0.0
+    for i in range(len(entries)):
+        total += x[entries[i] * scale]
+    return total
+
+
+def test_a_product_that_overflows_into_the_array_does_not_pass_the_test(trees, rng):
+    x, entries = rng.random(100), np.arange(49)
+    fast = agree(scaled_entries, (x, entries, 2))
+    assert "checked" not in usual_version(trees[0])
+    with pytest.raises((IndexError, OverflowError)):
+        fast(x, entries, 2**64 // 48 + 1)
+
+
+def triangular(n):
+    total = 0
+    for i in range(n):
+        total += i
+    return total
+
+
+def test_a_closed_form_overflows_only_where_the_sum_does(trees):
+    n = 4_000_000_001
+    assert agree(triangular, (1000,))(n) == n * (n - 1) // 2
+    assert "for" not in trees[0]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.analysis.accesses import may_trap
+from tuner.analysis.overflow import without_overflow
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
@@ -12,8 +13,6 @@ from tuner.ir.expressions import Apply, Cast, Expr, Index, Load, as_index, index
 from tuner.ir.tree import Assign, Block, Loop, Names, Statement, identity, nested
 
 LOW, HIGH = -1, 1
-#: A table with entries beyond this is not computed with, as that might overflow.
-_LARGEST_ENTRY = 2**31
 
 
 @dataclass
@@ -122,15 +121,15 @@ class Ranges:
     def prepared(self, tests: Sequence[Expr]) -> tuple[Block, list[Expr]]:
         """The scans that the tests need, and all that must hold, in the order to evaluate it."""
         needed = frozenset[str]().union(*(test.arrays for test in tests))
-        block, limits = Block(), list[Expr]()
+        block, computed = Block(), list(tests)
         for scan in reversed(self._scans.values()):
             own = tuple(each.array for each in scan.extremes.values())
             if not needed.isdisjoint(own):
                 statements = (*scan.statements(self._names), *block)
-                block = replace(block, statements=statements, locals=own + block.locals)
+                block = Block(statements, own + block.locals)
                 needed |= block.reads
-                limits += (_is_small(e) for e in scan.extremes.values() if e.dtype == dtypes.INDEX)
-        return block, list(dict.fromkeys([*limits, *tests]))
+                computed += [*scan.firsts, *(last + 1 for last in scan.lasts)]
+        return block, list(dict.fromkeys([*without_overflow(computed), *tests]))
 
 
 def require_natural(value: Index, tests: list[Expr]) -> None:
@@ -142,13 +141,6 @@ def require_natural(value: Index, tests: list[Expr]) -> None:
 
 def _sign(factor: int) -> int:
     return 1 if factor > 0 else -1
-
-
-def _is_small(entry: Load) -> Expr:
-    return ex.all_of(
-        ex.predicate(sign, entry, index(limit))
-        for sign, limit in ((ex.AT_LEAST, -_LARGEST_ENTRY), (ex.LESS, _LARGEST_ENTRY))
-    )
 
 
 def _is_dense(subscript: Index, loops: Sequence[Loop]) -> bool:

@@ -10,7 +10,7 @@ from tuner.ir.expressions import Apply, Expr, Load, as_index
 from tuner.ir.tree import Assign, Block, If, Statement
 
 #: A value with more operations counts as unknown.
-_LARGEST = 60
+LARGEST = 60
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class KnownScalars:
             case Assign(Load(name, (), dtype) as target, value, operator):
                 value = Apply(operator, (target, value), dtype) if operator else value
                 value = self.filled_in(ex.cast(value, dtype))
-                if value.arrays.isdisjoint(self.varying) and value.operations <= _LARGEST:
+                if value.arrays.isdisjoint(self.varying) and value.operations <= LARGEST:
                     new[name] = value
             case If(_, then, otherwise):
                 one, other = self.at_end(then).values, self.at_end(otherwise).values

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.frontends import syntax
-from tuner.frontends.library.operands import tensor
+from tuner.frontends.library.operands import tensor, whole
+from tuner.frontends.trace import current
 from tuner.frontends.values import is_array, is_number
 
 #: For each comparison: the direction of the count, and how far past the bound the range ends.
@@ -33,6 +34,11 @@ class Counting:
         counter, bound = map(tensor, numbers)
         return counter.is_weak and counter.dtype.kind == bound.dtype.kind == "i"
 
+    def is_short(self, value: Callable[[ast.expr], Any]) -> bool:
+        """Whether the sizes of arrays limit its turns, so that it soon ends after an error."""
+        count = whole(value(self.bound)) - whole(value(self.counter))
+        return not count.arrays and count.variables <= current.get().bounds.sizes
+
 
 def counting(loop: ast.While, body: list[ast.stmt], steps: str) -> Counting | None:
     """`body` is the loop's own without jumps, and `steps` a name that is free."""
@@ -49,15 +55,17 @@ def counting(loop: ast.While, body: list[ast.stmt], steps: str) -> Counting | No
         return None
     if any(map(syntax.jumps, loop.body)):
         return None
-    text = (
-        f"{steps} = upto__({name}, whole__(bound__) + {past - offset}, {step})\n"
-        f"{steps}_end = {name} + length__({steps}) * {step}\n"
-        f"for {name} in {steps}: body__\n"
-        f"{name} = {steps}_end"
-    )
+    # Within the branch, nothing has to be assumed about the number of turns.
+    text = f"""if test__:
+    {steps} = upto__({name}, whole__(bound__) + {past - offset}, {step})
+    {steps}_end = {name} + length__({steps}) * {step}
+    for {name} in {steps}: body__
+    {name} = {steps}_end"""
     functions: dict[str, Any] = {"upto__": range, "whole__": int, "length__": len}
     parts = {key: ast.Constant(function) for key, function in functions.items()}
-    found = syntax.statements_like(loop, text, bound__=bound, body__=body, **parts)
+    found = syntax.statements_like(
+        loop, text, test__=loop.test, bound__=bound, body__=body, **parts
+    )
     return Counting(ast.copy_location(ast.Name(name, ast.Load()), loop), bound, arrays, found)
 
 

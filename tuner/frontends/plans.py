@@ -33,6 +33,8 @@ class Plans:
     widened: set[ast.stmt] = field(default_factory=set)
     #: The branches that are decided as in the example call.
     settled: set[ast.stmt] = field(default_factory=set)
+    #: The `while` loops that stay such, although they only count.
+    uncounted: set[ast.stmt] = field(default_factory=set)
     #: For a number that a loop carries, a sample of the type that holds all its values.
     types: dict[Hashable, Any] = field(default_factory=dict)
     #: The arrays that a loop carries from one turn to the next under one name.

@@ -243,7 +243,8 @@ def _tracing(trace: Trace) -> Iterator[None]:
 
 def _with_all_sizes(trace: Trace, body: Block, used: set[str]) -> Block:
     """An SDFG is passed only the sizes that it uses. The loop tree needs them all where it reads
-    ahead: through an index array to check its entries, and past the `break` of a search."""
+    ahead: through an index array to check its entries, and past the `break` of a search. So
+    their sum goes into a scalar that nothing reads."""
     has_checks = any(isinstance(each, IndexError) for each in trace.failures)
     has_breaks = any(isinstance(each, Break) for outer in body for each in outer.walk())
     arguments = (each for each in trace.storages.values() if each.path and each.name in used)

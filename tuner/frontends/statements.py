@@ -285,10 +285,9 @@ class Interpreter(Assigner):
             if steps is None or (not steps.count.terms and steps.count.constant <= 1):
                 self._unroll(node, iterable, after)
                 return
-        elif not isinstance(going := self.test(node.test), Tensor) and not going:
-            return
-        elif (counting := getattr(node, "counting", None)) and counting.applies(self.value):
-            self._block(counting.statements, after)
+        elif (not isinstance(going := self.test(node.test), Tensor) and not going) or self._counts(
+            node, after
+        ):
             return
         try:
             self._compile_loop(node, steps, after)
@@ -305,6 +304,18 @@ class Interpreter(Assigner):
                 self._plans.unrolled[node] = refusal
                 raise StageAgain from None
             raise
+
+    def _counts(self, node: ast.While, after: Names) -> bool:
+        """Stages it as a `for` loop if it is one. Unlike a `while`, that outlasts an error."""
+        counting = getattr(node, "counting", None)
+        if not counting or node in self._plans.uncounted or not counting.applies(self.value):
+            return False
+        is_short, failures = counting.is_short(self.value), len(self.trace.failures)
+        self._block(counting.statements, after)
+        if len(self.trace.failures) > failures and not is_short:
+            self._plans.uncounted.add(node)
+            raise StageAgain
+        return True
 
     def _unroll(self, node: ast.For, iterable: Any, after: Names) -> None:
         try:

@@ -32,6 +32,8 @@ def _difference(value: Expr, variable: str) -> Index | None:
             first, second = _difference(one, variable), _difference(other, variable)
             if first is not None and second is not None:
                 return first * other + one * second + first * second
+        case Apply(ex.PAIRS, (Index() as count,)) if count.factor(variable) == 1:
+            return count
         case Apply(ex.DIVIDE | ex.FLOOR_DIVIDE, (dividend, divisor), "int64"):
             whole = as_index(dividend)
             twice = _difference(whole, variable)

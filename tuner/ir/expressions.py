@@ -23,6 +23,8 @@ MODULO, POWER = "py_mod({0}, {1})", "dace::math::pow({0}, {1})"
 FLOOR_DIVIDE = "py_floor({0}, {1})"
 #: That of C, which has the sign of the dividend.
 REMAINDER = "({0} % {1})"
+#: `n * (n - 1) / 2`, which overflows only where the result does.
+PAIRS = "(({0} >> 1) * (({0} - 1) | 1))"
 MIN, MAX = "min({0}, {1})", "max({0}, {1})"
 
 
@@ -162,8 +164,8 @@ class Index(Expr):
         return tuple(term for term, _ in self.terms)
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Index:
-        pairs = zip(operands, self.terms, strict=True)
-        return sum((as_index(new) * factor for new, (_, factor) in pairs), index(self.constant))
+        both = zip(operands, self.terms, strict=True)
+        return sum((as_index(new) * factor for new, (_, factor) in both), index(self.constant))
 
     def substitute(self, values: Mapping[str, Index]) -> Index:
         return as_index(super().substitute(values))
@@ -231,12 +233,19 @@ def quotient(dividend: Index, divisor: Index) -> Index:
     return index(size if dividend.constant > 0 else -size)
 
 
+def pairs(count: Index) -> Index:
+    if count.terms:
+        return _term(Apply(PAIRS, (count,), dtypes.INDEX))
+    return index(count.constant * (count.constant - 1) // 2)
+
+
 _ON_INDICES: dict[str, Callable[..., Index]] = {
     ADD: Index.__add__,
     SUBTRACT: Index.__sub__,
     MULTIPLY: Index.__mul__,
     NEGATE: lambda value: value * -1,
     DIVIDE: quotient,
+    PAIRS: pairs,
     MIN: least,
     MAX: greatest,
 }

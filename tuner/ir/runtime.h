@@ -248,6 +248,10 @@ inline bool likely(bool holds) {
 #endif
 }
 
+inline bool fits(int64_t number, int bits) {
+    return (uint64_t(number) + (uint64_t(1) << bits)) >> (bits + 1) == 0;
+}
+
 // Whether Python takes the subscript, which counts from the end if it is negative.
 inline bool is_valid(int64_t at, int64_t size) {
     return likely(uint64_t(at) < uint64_t(size)) || (at < 0 && at + size >= 0);

@@ -15,7 +15,7 @@ def wrapped(at: Index, size: Index) -> Index:
 
 
 def is_inside(at: Index, size: Index) -> Expr:
-    """Without a sign, a negative number is too large, and so is a sum that has overflowed."""
+    """Without a sign, a negative number is too large."""
     return ex.predicate(ex.LESS, ex.cast(at, "uint64"), ex.cast(size, "uint64"))
 
 

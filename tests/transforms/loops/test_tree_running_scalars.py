@@ -142,3 +142,26 @@ def test_the_last_hit_is_found_by_a_reduction():
 def test_a_flag_stays_if_the_loop_reads_it_or_changes_its_value(stored, noted):
     with pytest.raises(Illegal, match="overwrites no element"):
         after(NOTING.format(stored=stored, noted=noted), ["last_writes", [1]])
+
+
+def test_a_long_chain_of_earlier_values_is_not_computed_again():
+    text = "r = 0.5\ns = 0.5\nfor i in range(N):\n    b[0, i] = r\n    r = {0}\n    s = {1}"
+    cheap, dear = (" + ".join([f"0.1 * {name}"] * 9) for name in ("s", "a[0, i]"))
+    assert "i - 2" in after(text.format(cheap, "a[0, i]"), CLOSED)
+    with pytest.raises(Illegal, match="no loop hands on"):
+        after(text.format(cheap, dear), CLOSED)
+
+
+def test_a_search_reads_nothing_past_its_array_where_the_end_of_its_range_overflows():
+    text = """
+        m = 0
+        stop = False
+        while not stop and m < M:
+            if a[0, 2 * m] > 0:
+                stop = True
+            if not stop:
+                m += 1
+        b[0, 0] = m
+    """
+    program = run_step(read_tree(lines(text)), "skip_ahead", [], 4)
+    assert "tuner_runtime::fits(M, 60)" in show(program.body)

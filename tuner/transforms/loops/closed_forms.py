@@ -8,17 +8,14 @@ from tuner.analysis.accesses import may_trap
 from tuner.analysis.dependences import carried
 from tuner.analysis.polyhedra import greater
 from tuner.analysis.privacy import is_written_first
-from tuner.analysis.scalars import KnownScalars
+from tuner.analysis.scalars import LARGEST, KnownScalars
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Expr, Index, Load, as_index, index
-from tuner.ir.frames import counter
 from tuner.ir.paths import rewrite_blocks
 from tuner.ir.tree import Assign, Block, If, Loop, Program, Schedule, Scope, Statement
 from tuner.transforms.loops.jam import iteration
-
-_COUNTERS = ("int32", dtypes.INDEX)
 
 
 def closed_forms(program: Program) -> Program:
@@ -30,8 +27,9 @@ def closed_forms(program: Program) -> Program:
             k += 2                              b[k + 2 * (i - 1)] = a[i] - a[i - 1]
             last = a[i]
 
-    The second kind is computed twice. Unless it is a mere subscript, it is replaced only if that
-    frees the iterations of each other. A sum of floats stays, as a product would round differently.
+    The second kind is computed twice. Unless it is a whole number that needs no load, it is
+    replaced only if that frees the iterations of each other. A sum of floats stays, as a product
+    would round differently.
     """
     has_changed = False
 
@@ -58,14 +56,14 @@ def _rewritten(loop: Statement, scope: Scope, dead: set[str]) -> list[Statement]
         return []
     whole = _Forms(loop, scope)
     inductions = whole.inductions()
-    if depths := whole.depths(inductions):
-        rest = _Forms(replace(loop, start=loop.start + max(depths.values())), scope)
-        starts = rest.recomputed(rest.inductions(), depths)
+    depths = whole.depths(inductions)
+    rest = _Forms(replace(loop, start=loop.start + max(depths.values())), scope) if depths else None
+    if rest and (starts := rest.recomputed(rest.inductions(), depths)):
         new = rest.without(starts)
-        is_free = all(each.dtype in _COUNTERS and not may_trap(each) for each in starts.values())
-        if is_free or not carried(new, scope).recurrences:
-            head = replace(loop, stop=ex.least(new.start, loop.stop))
-            head = replace(head, body=iteration(loop, index(loop.variable), scope))
+        is_cheap = all(e.dtype == dtypes.INDEX and not may_trap(e) for e in starts.values())
+        if is_cheap or not carried(new, scope).recurrences:
+            body = iteration(loop, index(loop.variable), scope)
+            head = replace(loop, stop=ex.least(new.start, loop.stop), body=body)
             return [*[head] * (new.start != loop.start), new, *rest.last_values(starts, dead)]
     return [whole.without(inductions), *whole.last_values(inductions, dead)] if inductions else []
 
@@ -90,14 +88,15 @@ class _Forms:
     def inductions(self) -> dict[str, Expr]:
         turns = index(self._loop.variable) - self._loop.start
         return {
-            name: counter(as_index(scalar) + self._total(step, turns), scalar.dtype)
+            name: as_index(scalar) + self._total(step, turns)
             for name, scalar in self._scalars.items()
             if (step := self._step(name)) is not None
         }
 
     def _step(self, name: str) -> Index | None:
+        """None for a narrower type, which may wrap around where the closed form would not."""
         scalar = self._scalars[name]
-        if name not in self._ends or scalar.dtype not in _COUNTERS:
+        if name not in self._ends or scalar.dtype != dtypes.INDEX:
             return None
         step = as_index(self._ends[name]) - as_index(_marked(scalar))
         is_known = not self._marks(step) and step.factor(self._loop.variable) is not None
@@ -108,7 +107,7 @@ class _Forms:
         loop = self._loop
         first = step.substitute({loop.variable: loop.start})
         slope = step.factor(loop.variable) or 0
-        return first * turns + ex.quotient(turns * (turns - 1), index(2)) * slope
+        return first * turns + ex.pairs(turns) * slope
 
     def _marks(self, value: Expr) -> set[str]:
         """The scalars whose values at the start of the iteration it needs."""
@@ -129,9 +128,12 @@ class _Forms:
         return found
 
     def recomputed(self, inductions: Mapping[str, Expr], names: Iterable[str]) -> dict[str, Expr]:
+        """Empty if a value would take too many operations."""
         starts = dict(inductions)
         for name in names:
             starts[name] = self._resolved(self._ends[name], starts, index(self._loop.variable) - 1)
+            if starts[name].operations > LARGEST:
+                return {}
         return starts
 
     def _resolved(self, value: Expr, starts: Mapping[str, Expr], at: Index) -> Expr:
@@ -167,7 +169,7 @@ class _Forms:
                 yield If(has_run, Block((Assign(scalar, last),)))
             else:
                 total = self._total(step, greater(loop.count, index(0), self._scope))
-                update = Assign(scalar, counter(total, scalar.dtype), ex.ADD)
+                update = Assign(scalar, total, ex.ADD)
                 yield If(has_run, Block((update,))) if may_trap(step) else update
 
 

@@ -1,21 +1,20 @@
 """Testing subscripts once, ahead of their loops, and not in each iteration."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from tuner.analysis.guards import Guards, may_wrap
 from tuner.analysis.ranges import HIGH, LOW, Ranges, require_natural
 from tuner.analysis.scalars import KnownScalars
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Expr, Index, Literal, Load, as_index, index
+from tuner.ir.expressions import Apply, Expr, Index, Literal, Load, as_index
 from tuner.ir.subscripts import as_check, as_wrap, is_inside
 from tuner.ir.tree import Assign, Block, If, Loop, Names, Program, Schedule, Statement
 
 #: A loop of at most this constant length gains nothing from a test before it.
 _SHORT = 8
-#: For each comparison: `sign * (left - right) + offset` is not below zero.
-_MARGINS = {ex.LESS: (-1, -1), ex.AT_MOST: (-1, 0), ex.GREATER: (1, -1), ex.AT_LEAST: (1, 0)}
 
 
 def hoist_checks(program: Program) -> Program:
@@ -124,30 +123,10 @@ def _is_plain(statement: Statement) -> bool:
 class _Place:
     known: KnownScalars
     loops: tuple[Loop, ...] = ()
-    #: By the conditions around it, none of these is below zero.
-    margins: tuple[Index, ...] = ()
+    guards: Guards = field(default_factory=Guards)
 
     def given(self, condition: Expr, truth: bool) -> "_Place":
-        found = _margins(self.known.filled_in(condition), truth)
-        steady = (each for each in found if each.arrays.isdisjoint(self.known.varying))
-        return replace(self, margins=(*self.margins, *steady))
-
-    def proves(self, margin: Index) -> bool:
-        gaps = (margin - each for each in (index(0), *self.margins))
-        return any(not gap.terms and gap.constant >= 0 for gap in gaps)
-
-
-def _margins(condition: Expr, truth: bool) -> Iterator[Index]:
-    match condition:
-        case Apply(ex.NOT, (inner,)):
-            yield from _margins(inner, not truth)
-        case Apply(ex.AND | ex.OR as operation, parts) if (operation == ex.AND) == truth:
-            yield from (margin for part in parts for margin in _margins(part, truth))
-        case Apply(operation, (left, right)) if operation in _MARGINS:
-            if left.dtype in dtypes.SIGNED and right.dtype in dtypes.SIGNED:
-                sign, offset = _MARGINS[operation]
-                margin = (as_index(left) - as_index(right)) * sign + offset
-                yield margin if truth else margin * -1 - 1
+        return replace(self, guards=self.guards.given(condition, truth, self.known))
 
 
 class _Version:
@@ -167,7 +146,8 @@ class _Version:
         for old in block:
             new = self._statement(old, replace(place, known=known.within(old)))
             statements += [new] * (not self._does_nothing(new))
-            known = known.after(new)
+            is_exact = not any(may_wrap(value) for each in new.walk() for value in _stored(each))
+            known = known.after(new) if is_exact else known.without(new.writes)
         return replace(block, statements=tuple(statements))
 
     def _does_nothing(self, statement: Statement) -> bool:
@@ -215,9 +195,12 @@ class _Version:
         at, tests = as_index(place.known.filled_in(at)), list[Expr]()
         size = size and as_index(place.known.filled_in(size))
         try:
-            if not place.proves(at):
+            is_natural = place.guards.show_natural(at)
+            is_below = size and place.guards.show_below(at, size)
+            # A difference may have overflowed, which only a test of its upper end would tell.
+            if not is_natural and (is_below or not place.guards.show_ordered(at)):
                 require_natural(self.ranges.end(at, place.loops, LOW, tests), tests)
-            if size and not place.proves(size - at - 1):
+            if size and not is_below:
                 high = self.ranges.end(at, place.loops, HIGH, tests)
                 if self.ranges.end(size, place.loops, LOW, tests) != size:
                     return False
@@ -233,3 +216,11 @@ class _Version:
             for loop in place.loops
         )
         return True
+
+
+def _stored(statement: Statement) -> list[Expr]:
+    """What it puts into a scalar that is narrower than a subscript."""
+    match statement:
+        case Assign(Load(_, (), "int8" | "int16" | "int32" as dtype) as scalar, value, operator):
+            return [Apply(operator, (scalar, value), dtype) if operator else value]
+    return []

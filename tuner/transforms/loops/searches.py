@@ -92,22 +92,25 @@ def as_search(loop: Statement, names: Names) -> Search | None:
     tests = next(walk.idle_ways(list(loop.body), KnownScalars(loop.writes, start), ()), None)
     if not tests or any(map(may_trap_in_arithmetic, tests)):
         return None
-    conditions = [ex.predicate(ex.NOT, each) for each in flags] + [loop.condition]
     try:
-        for element in (load for test in tests for load in test.loads()):
-            _require_exists(element, turns, names, conditions)
+        exist = _existence([load for test in tests for load in test.loads()], turns, names)
     except Illegal:
         return None
-    return Search(at, turns, ex.all_of(tests), tuple(dict.fromkeys(conditions)))
+    conditions = (*(ex.predicate(ex.NOT, each) for each in flags), *exist)
+    return Search(at, turns, ex.all_of(tests), conditions)
 
 
-def _require_exists(element: Load, turns: Loop, names: Names, tests: list[Expr]) -> None:
+def _existence(elements: list[Load], turns: Loop, names: Names) -> list[Expr]:
+    """The tests that the elements exist in all the turns."""
     ranges = Ranges(names, frozenset(), turns.expressions, may_scan=False)
-    for at, size in zip(element.indices, names.arrays[element.array].shape, strict=True):
-        if size is None:
-            raise Illegal(f"the size of {element.array} is not known")
-        require_natural(ranges.end(at, [turns], LOW, tests), tests)
-        require_natural(size - 1 - ranges.end(at, [turns], HIGH, tests), tests)
+    tests = [ex.predicate(ex.LESS, turns.start, turns.stop)]
+    for element in elements:
+        for at, size in zip(element.indices, names.arrays[element.array].shape, strict=True):
+            if size is None:
+                raise Illegal(f"the size of {element.array} is not known")
+            require_natural(ranges.end(at, [turns], LOW, tests), tests)
+            require_natural(size - 1 - ranges.end(at, [turns], HIGH, tests), tests)
+    return ranges.prepared(tests)[1]
 
 
 @dataclass(frozen=True)
