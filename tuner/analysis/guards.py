@@ -15,7 +15,6 @@ _ORDERS = {
     ex.GREATER: (False, 1),
     ex.AT_LEAST: (False, 0),
 }
-_WRAPPING = (ex.ADD, ex.SUBTRACT, ex.MULTIPLY, ex.NEGATE)
 
 
 @dataclass(frozen=True)
@@ -49,19 +48,13 @@ class Guards:
         )
 
 
-def may_wrap(value: Expr) -> bool:
-    """Whether it has arithmetic in fewer bits than the same arithmetic has in a subscript."""
-    parts = (part for part in value.parts() if isinstance(part, Apply))
-    return any(p.operation in _WRAPPING and p.dtype in ("int8", "int16", "int32") for p in parts)
-
-
 def _orders(condition: Expr, truth: bool) -> Iterator[tuple[Expr, Expr, int]]:
     match condition:
         case Apply(ex.NOT, (inner,)):
             yield from _orders(inner, not truth)
         case Apply(ex.AND | ex.OR as operation, parts) if (operation == ex.AND) == truth:
             yield from (order for part in parts for order in _orders(part, truth))
-        case Apply(operation, (left, right)) if operation in _ORDERS and not may_wrap(condition):
+        case Apply(operation, (left, right)) if operation in _ORDERS and not ex.may_wrap(condition):
             if left.dtype in dtypes.SIGNED and right.dtype in dtypes.SIGNED:
                 is_rising, gap = _ORDERS[operation]
                 low, high = (left, right) if is_rising == truth else (right, left)

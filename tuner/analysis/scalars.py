@@ -38,7 +38,8 @@ class KnownScalars:
             case Assign(Load(name, (), dtype) as target, value, operator):
                 value = Apply(operator, (target, value), dtype) if operator else value
                 value = self.filled_in(ex.cast(value, dtype))
-                if value.arrays.isdisjoint(self.varying) and value.operations <= LARGEST:
+                is_plain = value.operations <= LARGEST and not ex.may_wrap(value)
+                if is_plain and value.arrays.isdisjoint(self.varying):
                     new[name] = value
             case If(_, then, otherwise):
                 one, other = self.at_end(then).values, self.at_end(otherwise).values

@@ -267,6 +267,12 @@ def as_index(value: Expr) -> Index:
     return _term(cast(value, dtypes.INDEX) if value.dtype not in dtypes.INTEGERS else value)
 
 
+def may_wrap(value: Expr) -> bool:
+    """Whether it has arithmetic in 32 bits, which wraps around in NumPy and not in an `Index`."""
+    parts = (part for part in value.parts() if isinstance(part, Apply) and part.dtype == "int32")
+    return any(part.operation in (ADD, SUBTRACT, MULTIPLY, NEGATE) for part in parts)
+
+
 def cast(value: Expr, dtype: str) -> Expr:
     return value if value.dtype == dtype else Cast(value, dtype)
 

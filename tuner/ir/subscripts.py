@@ -22,7 +22,7 @@ def is_inside(at: Index, size: Index) -> Expr:
 def as_wrap(test: Expr, then: Expr, otherwise: Expr) -> tuple[Index, Index] | None:
     """The subscript and the size, if a choice between these is a wrap."""
     match test:
-        case Apply(ex.LESS, (at, zero)) if _are_signed(at, zero, then, otherwise):
+        case Apply(ex.LESS, (at, zero)) if _are_whole(at, zero, then, otherwise):
             own, size = as_index(at), as_index(then) - as_index(at)
             is_wrap = as_index(zero) == index(0) and as_index(otherwise) == own
             if is_wrap and set(own.operands).isdisjoint(size.operands):
@@ -33,10 +33,11 @@ def as_wrap(test: Expr, then: Expr, otherwise: Expr) -> tuple[Index, Index] | No
 def as_check(test: Expr) -> tuple[Index, Index] | None:
     """The subscript and the size, if it is a test that the one is inside the other."""
     match test:
-        case Apply(ex.LESS, (Cast(at, "uint64"), Cast(size, "uint64"))) if _are_signed(at, size):
+        case Apply(ex.LESS, (Cast(at, "uint64"), Cast(size, "uint64"))) if _are_whole(at, size):
             return as_index(at), as_index(size)
     return None
 
 
-def _are_signed(*values: Expr) -> bool:
-    return all(each.dtype in dtypes.SIGNED for each in values)
+def _are_whole(*values: Expr) -> bool:
+    """Whether each means the same as an `Index`."""
+    return all(each.dtype in dtypes.SIGNED and not ex.may_wrap(each) for each in values)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from tuner.analysis.guards import Guards, may_wrap
+from tuner.analysis.guards import Guards
 from tuner.analysis.ranges import HIGH, LOW, Ranges, require_natural
 from tuner.analysis.scalars import KnownScalars
 from tuner.errors import Illegal
@@ -146,8 +146,7 @@ class _Version:
         for old in block:
             new = self._statement(old, replace(place, known=known.within(old)))
             statements += [new] * (not self._does_nothing(new))
-            is_exact = not any(may_wrap(value) for each in new.walk() for value in _stored(each))
-            known = known.after(new) if is_exact else known.without(new.writes)
+            known = known.after(new)
         return replace(block, statements=tuple(statements))
 
     def _does_nothing(self, statement: Statement) -> bool:
@@ -216,11 +215,3 @@ class _Version:
             for loop in place.loops
         )
         return True
-
-
-def _stored(statement: Statement) -> list[Expr]:
-    """What it puts into a scalar that is narrower than a subscript."""
-    match statement:
-        case Assign(Load(_, (), "int8" | "int16" | "int32" as dtype) as scalar, value, operator):
-            return [Apply(operator, (scalar, value), dtype) if operator else value]
-    return []
