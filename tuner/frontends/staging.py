@@ -18,13 +18,13 @@ from tuner import signature
 from tuner.frontends import library, syntax  # noqa: F401
 from tuner.frontends.allocation import allocated_sizes
 from tuner.frontends.bounds import Bounds
+from tuner.frontends.loop_statements import Interpreter
 from tuner.frontends.outside import Outside
 from tuner.frontends.plans import Plans, StageAgain
 from tuner.frontends.pruning import pruned
 from tuner.frontends.results import Results, Unreturnable
 from tuner.frontends.scopes import closure_of
 from tuner.frontends.spelling import as_python
-from tuner.frontends.statements import Interpreter
 from tuner.frontends.trace import Trace, current
 from tuner.frontends.trace_statements import Break, Let, LibraryCall
 from tuner.frontends.values import Aliased, Refusal, SizeMismatch, Storage

@@ -179,6 +179,14 @@ class Block:
     def replace_loads(self, array: str, new: Callable[[Load], Expr]) -> Block:
         return Block(tuple(statement.replace_loads(array, new) for statement in self), self.locals)
 
+    def replace_statements(self, new: Mapping[Statement, list[Statement]]) -> Block:
+        """At any depth, each of the keys gives way to its statements."""
+        statements = (
+            new.get(each) or [each.with_blocks(b.replace_statements(new) for b in each.blocks)]
+            for each in self
+        )
+        return Block(tuple(s for own in statements for s in own), self.locals)
+
 
 @dataclass(frozen=True, eq=False)
 class Assign(Statement):

@@ -43,7 +43,7 @@ def extremes(loop: Loop, scope: Scope, size: int) -> Block:
     _require_alone(loop, scope, found)
 
     parts = found.values()
-    body = _replaced(loop.body, {each.statement: each.in_place() for each in parts})
+    body = loop.body.replace_statements({each.statement: each.in_place() for each in parts})
     body = Block(
         (*(s for e in parts for s in e.defaults()), *body, *(s for e in parts for s in e.reduce())),
         (*body.locals, *(name for each in parts for name in each.of_an_iteration)),
@@ -303,20 +303,12 @@ def _require_alone(loop: Loop, scope: Scope, found: dict[Statement, _Extreme]) -
     }
     marked = {s: [*found[s].in_place(), *own] for s, own in marks.items()}
     own = tuple(name for each in found.values() for name in each.of_an_iteration)
-    body = _replaced(loop.body, marked)
+    body = loop.body.replace_statements(marked)
     probe = replace(loop, body=replace(body, locals=(*body.locals, *own)))
     require_any_order(probe, scope)
     for mark in (each for own in marks.values() for each in own):
         if not is_only_reduced(probe, mark.target, str(mark.operator), scope):
             raise Illegal(f"the loop also uses {mark.target.array} in another way")
-
-
-def _replaced(block: Block, new: dict[Statement, list[Statement]]) -> Block:
-    statements = (
-        new.get(each) or [each.with_blocks(_replaced(inner, new) for inner in each.blocks)]
-        for each in block
-    )
-    return replace(block, statements=tuple(s for own in statements for s in own))
 
 
 def _with_values(value: Expr, new: dict[Expr, Expr]) -> Expr:

@@ -24,35 +24,30 @@ def last_writes(loop: Loop, scope: Scope) -> Block:
     before: list[Assign] = []
     after: list[Statement] = []
     for name in sorted(loop.writes - loop.reads - loop.declared):
-        if (write := _only_write(loop, name)) is not None:
+        writes = [s for s in loop.walk() if name in s.writes and not s.blocks]
+        if _can_follow(writes, loop):
             last = scope.names.scalar("last", dtypes.INDEX)
             note = Assign(last, index(loop.variable), ex.MAX)
             before.append(Assign(last, loop.start - 1))
-            final = write.substitute({loop.variable: as_index(last)})
+            final = writes[0].substitute({loop.variable: as_index(last)})
             after.append(If(ex.predicate(ex.AT_LEAST, last, loop.start), Block((final,))))
-            loop = replace(loop, body=_in_place_of(loop.body, name, note))
+            loop = replace(loop, body=loop.body.replace_statements({s: [note] for s in writes}))
     if not after:
         raise Illegal("the loop overwrites no element with a value that follows from its counter")
     require_any_order(loop, scope)
     return Block((*before, loop, *after), tuple(each.target.array for each in before))
 
 
-def _only_write(loop: Loop, name: str) -> Assign | None:
-    """The assignment, if all to the array are alike and can be made after the loop."""
-    first, *others = (s for s in loop.walk() if isinstance(s, Assign) and s.target.array == name)
-    inner = {each.variable for access in accesses(loop.body, name) for each in access.loops}
+def _can_follow(writes: list[Statement], loop: Loop) -> bool:
+    """Whether the assignments to an array are all alike, and can be made after the loop."""
+    first = writes[0]
+    if not isinstance(first, Assign):
+        return False
+    uses = accesses(loop.body, first.target.array)
+    inner = {each.variable for access in uses for each in access.loops}
     is_alike = all(
-        (s.expressions, s.operator) == (first.expressions, None) for s in (first, *others)
+        isinstance(s, Assign) and (s.expressions, s.operator) == (first.expressions, None)
+        for s in writes
     )
     is_known = first.reads.isdisjoint(loop.writes) and first.variables.isdisjoint(inner)
-    return first if is_alike and is_known and is_invariant(first.target, loop) else None
-
-
-def _in_place_of(block: Block, name: str, new: Statement) -> Block:
-    statements = (
-        new
-        if isinstance(old, Assign) and old.target.array == name
-        else old.with_blocks(_in_place_of(inner, name, new) for inner in old.blocks)
-        for old in block
-    )
-    return replace(block, statements=tuple(statements))
+    return is_alike and is_known and is_invariant(first.target, loop)

@@ -45,15 +45,15 @@ def _statuses(body: Block) -> frozenset[Load]:
                 writers = (
                     s for each in body for s in each.walk() if name in s.writes and not s.blocks
                 )
-                if all(isinstance(s, Assign) and _is_natural(s.value, status) for s in writers):
+                if all(isinstance(s, Assign) and _is_status_code(s.value, status) for s in writers):
                     found.add(status)
     return frozenset(found)
 
 
-def _is_natural(code: Expr, status: Load) -> bool:
+def _is_status_code(code: Expr, status: Load) -> bool:
     match code:
         case Apply(ex.SELECT, (_, *sides)):
-            return all(_is_natural(side, status) for side in sides)
+            return all(_is_status_code(side, status) for side in sides)
     return code == status or (isinstance(code, Literal) and code.text.isdecimal())
 
 
