@@ -73,6 +73,11 @@ def declare(
     sdfg.logical_groups = [*others, LogicalGroup(_PREFIX + text, "#000000", [], [])]
 
 
+def is_declared(sdfg: SDFG) -> bool:
+    """Whether it was made from a plain function."""
+    return any(group.name.startswith(_PREFIX) for group in sdfg.logical_groups)
+
+
 def declared(sdfg: SDFG) -> Signature:
     """What `declare` recorded, which is nothing for an SDFG from elsewhere."""
     for group in sdfg.logical_groups:

@@ -201,3 +201,21 @@ def test_a_complex_number_arrives_whole(dtype):
     assert list(z) == [6 + 3j] * 3
     compiled.fast_call(*compiled.construct_arguments(z, 1.0, 1j, 1.0))
     assert list(z) == [-3 + 6j] * 3
+
+
+def running_count(a, out):
+    for i in range(1, len(a)):
+        out[i] = a[i - 1] + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_the_compiler_does_not_take_the_arrays_of_a_function_as_separate(is_tuned):
+    sdfg = tuner.to_sdfg(running_count, {"a": np.ones(5000), "out": np.ones(5000)})
+    if is_tuned:
+        protect(sdfg, copy.deepcopy(sdfg))
+        sdfg.save("saved.sdfg")
+        sdfg = dace.SDFG.from_file("saved.sdfg")
+    both = np.zeros(5000)
+    sdfg.compile()(a=both, out=both)
+    assert both.tolist() == list(range(5000))

@@ -220,6 +220,53 @@ def a_helper_named_like_a_wrapper(a):
     return inner(a * 2) + 1
 
 
+@called_with((LINE, 0.0), (LINE, 2.0), is_whole=False)
+def a_view_without_dimensions_sees_writes(a, x):
+    first, second, third = a[0, ...], a[1:2].reshape(()), np.squeeze(a[2:3])
+    a[:3] += x
+    return a * first + second * third
+
+
+@called_with((LINE, 0.0), (LINE, 2.0), is_whole=False)
+def a_view_without_dimensions_is_written(a, x):
+    a *= 2
+    first = a[0, ...]
+    first += x
+
+
+@called_with((LINE,), is_whole=False)
+def views_without_dimensions_do_not_swap(a):
+    a[0, ...], a[1, ...] = a[1, ...], a[0, ...]
+
+
+@called_with((LINE,), (GRID,))
+def rows_or_elements(a):
+    for i in range(1, len(a)):
+        a[i, ...] += np.sin(a[i - 1, ...])
+
+
+@called_with(
+    *((LINE, which, x) for which in range(5) for x in (1.0, 2000.0, np.inf)), (LINE, 5, -1.0)
+)
+def numbers_past_pythons_limits(a, which, x):
+    total = 0.0
+    for i in range(len(a)):
+        value = float(a[i]) * x
+        if which == 0:
+            total += math.exp(value)
+        elif which == 1:
+            total += math.cosh(value)
+        elif which == 2:
+            total += 1.5**value
+        elif which == 3:
+            total += math.atanh(value / 7)
+        elif which == 4:
+            total += math.acosh(1 + 7 - value)
+        else:
+            total += i >> int(value)
+    return total
+
+
 def outcome(function, call):
     """A strided argument stays strided."""
     own = [

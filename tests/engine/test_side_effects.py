@@ -46,7 +46,8 @@ def test_a_file_is_written_only_with_consent(monkeypatch):
         ("note();", True, "void note() { publish(); }", "calls publish"),
         ("__state->queue.push(1);", True, "", "calls push"),
         ("std::putc(120, log);", None, "", "uses putc"),
-        ('std::remove("old");', True, "", "calls std::remove"),
+        ('std::remove("old");', None, "", "uses remove"),
+        ("std::raise(2);", True, "", "calls std::raise"),
         ("issue_order();", True, "", "calls issue_order"),
     ],
 )
@@ -69,6 +70,7 @@ def test_a_library_node_that_communicates_is_refused():
         ('if (!isfinite(sqrtf(2))) { fprintf(stderr, "send(it)"); abort(); } // write(2)', True),
         ('printf("step"); throw std::runtime_error("no");', True),
         ("lookup(3);", None),
+        ("std::remove(first, last, 3); queue.remove(3);", None),
         ("write(3, 0, 0);", False),
     ],
 )

@@ -253,6 +253,22 @@ def test_a_while_with_a_far_limit_ends_at_its_first_error(trees, rng):
         fast(rng.random(100), 10**15)
 
 
+def as_good_as_for_ever(x):
+    i, total = 0, x.sum()
+    if total > 1:
+        while i < 1_000_000_000_000_000:
+            total += x[int(total)] + 1
+            i += 1
+    return total
+
+
+def test_a_far_limit_may_be_a_constant(trees):
+    fast = agree(as_good_as_for_ever, (np.zeros(100),))
+    assert "while" in trees[0]
+    with pytest.raises(IndexError):
+        fast(np.full(100, 0.5))
+
+
 def in_narrow_steps(x, out, k, step):
     for i in range(len(out)):
         if k >= 0:  # noqa: SIM102

@@ -26,7 +26,12 @@ class SDFG(dace.SDFG):
     """It has DaCe's name, which is what a saved file records, and pickles as DaCe's class."""
 
     def compile(self, *args: Any, **kwargs: Any) -> Any:
-        compiled = super().compile(*args, **kwargs)
+        own: dace.SDFG = self
+        is_guarded = protection.is_protected(self) or signature.needs_separate_arrays(self)
+        if signature.is_declared(self) and not is_guarded:
+            # A Python function may be called with arrays that overlap.
+            protection.allow_overlap(own := dace_quirks.clone(self))
+        compiled = dace.SDFG.compile(own, *args, **kwargs)
         return compiled and CheckedProgram.of(compiled, global_arrays.attached(self))
 
     def argument_typecheck(self, *args: Any, **kwargs: Any) -> None:

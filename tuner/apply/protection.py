@@ -32,6 +32,8 @@ while (__atomic_exchange_n(__busy, 1, __ATOMIC_ACQUIRE))
     std::this_thread::sleep_for(std::chrono::microseconds(50));
 """
 _RELEASE = "__atomic_store_n(__busy, 0, __ATOMIC_RELEASE);"
+#: DaCe declares each argument as `__restrict__`. After this, the compiler does not know its origin.
+_FORGET = '__asm__("" : "+r"({}));'
 _BUSY, _SEPARATE = "tuned_call_is_running", "arguments_are_separate"
 
 #: The written arguments come first. Each `__step` leads from one end of a dimension to the other.
@@ -83,7 +85,10 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
         _compare_addresses(entry, test, arrays, len(written.intersection(arrays)), known)
         branch = ControlFlowRegion("overlapping", sdfg)
         choice.add_branch(None, branch)
-        _call_untouched(branch.add_state("run_untouched", is_start_block=True), original)
+        start = branch.add_state("forget_separation", is_start_block=True)
+        code = "".join(map(_FORGET.format, arrays))
+        start.add_tasklet("forget_separation", {}, {}, code, dace.Language.CPP)
+        _call_untouched(branch.add_state_after(start, "run_untouched"), original)
     if needs_turns:
         _take_turns(entry, test, choice)
     sdfg.using_explicit_control_flow = True
@@ -104,6 +109,12 @@ def keep_atomics_out(sdfg: SDFG) -> None:
     """Even an untouched program would get atomics, and be slower, once it is saved and loaded."""
     with contextlib.suppress(Illegal):
         TRANSFORMS["pin_atomics"](Region(sdfg), None)
+
+
+def allow_overlap(sdfg: SDFG) -> None:
+    """Keep the compiler from taking the arguments as separate."""
+    for name in array_arguments(sdfg):
+        sdfg.arrays[name].may_alias = True
 
 
 def is_stranded(sdfg: SDFG) -> bool:
@@ -178,6 +189,7 @@ def _call_untouched(state: SDFGState, original: SDFG) -> None:
     inner.name, inner.logical_groups = f"{original.name}_untouched", []
     dace_quirks.make_loadable(inner)
     remove_warning_causes(inner)
+    allow_overlap(inner)
     for name, desc in inner.arrays.items():
         # Both branches must see what an earlier call left in the program's own lasting data.
         outer = state.sdfg.arrays.get(name)

@@ -17,7 +17,8 @@ _COMMENT_OR_TEXT = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
 _OUTPUT = re.compile(
     r"\b(?:(?:std::)?(?:o?fstream|filesystem)\b|MPI_[A-Z][a-z_]+(?=\s*\()"
     r"|(?:v?fw?printf|fputw?s|f?putw?c|fwrite)(?=\s*\()(?![^;]*\bstd(?:out|err)\b)"
-    r"|(?:p?write|dprintf|send|sendto|sendmsg|system|popen|unlink|rename|mkdir)(?=\s*\())"
+    r"|(?:p?write|dprintf|send|sendto|sendmsg|system|popen|unlink|rename|mkdir)(?=\s*\()"
+    r"|(?<![.>])remove(?=\s*\([^,;]*;))"
 )
 _CALL = re.compile(r"((?:\w+::)*[A-Za-z_]\w*)\s*\(")
 #: A function, a macro, a lambda, or an object of the standard library.

@@ -34,6 +34,8 @@ class Assigner(Evaluator):
                 self._bind(name, value)
             case ast.Tuple(parts) | ast.List(parts):
                 values = list(value)
+                # A view must show what the targets before it write.
+                self.trace.name([each for each in values[1:] if getattr(each, "views", None)])
                 stars = [at for at, part in enumerate(parts) if isinstance(part, ast.Starred)]
                 for at in stars:
                     end = len(values) - len(parts) + at + 1
@@ -68,6 +70,7 @@ class Assigner(Evaluator):
         """A number goes straight into its loop's scalar, where the loop tree can see a sum."""
         cell = self.scope.cells.get(name)
         is_computed = isinstance(value, Tensor) and not value.sizes and bool(value.element.arrays)
+        is_computed = is_computed and value.views is None
         if cell is not None and is_computed and type(sample(value)) is type(sample(cell)):
             writes.assign(cell, value)
             value = cell
@@ -99,7 +102,7 @@ class Assigner(Evaluator):
             return
         if isinstance(old, list | dict | set):
             raise Refusal("a container is changed by an operator. Assign a new one")
-        if isinstance(old, Tensor) and old.is_boxed:
+        if isinstance(old, Tensor) and old.is_boxed and not isinstance(owner, Tensor):
             raise Refusal("an array without dimensions is changed in place. Assign a new value")
         if is_in_place:
             into(self.trace.stored(old), self.operate(sign, old, other))

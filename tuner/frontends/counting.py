@@ -13,6 +13,7 @@ from tuner.frontends.values import is_array, is_number
 #: For each comparison: the direction of the count, and how far past the bound the range ends.
 _ENDS = {ast.Lt: (1, 0), ast.LtE: (1, 1), ast.Gt: (-1, 0), ast.GtE: (-1, -1)}
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv)
+_FEW_TURNS = 10**6
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,10 @@ class Counting:
         return counter.is_weak and counter.dtype.kind == bound.dtype.kind == "i"
 
     def is_short(self, value: Callable[[ast.expr], Any]) -> bool:
-        """Whether the sizes of arrays limit its turns, so that it soon ends after an error."""
+        """Whether sizes or a small number limit its turns, so that it soon ends after an error."""
         count = whole(value(self.bound)) - whole(value(self.counter))
-        return not count.arrays and count.variables <= current.get().bounds.sizes
+        is_sized = not count.arrays and count.variables <= current.get().bounds.sizes
+        return is_sized and abs(count.constant) <= _FEW_TURNS
 
 
 def counting(loop: ast.While, body: list[ast.stmt], steps: str) -> Counting | None:

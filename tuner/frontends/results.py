@@ -53,6 +53,8 @@ class Results:
                 raise Unreturnable("a container with two names cannot leave compiled code", value)
             self._containers.add(id(value))
         match value:
+            case Tensor() if is_boxed and value.views is not None:
+                raise Unreturnable("a view without dimensions cannot leave compiled code", value)
             case Tensor() if is_boxed:
                 return f"np.array({self._number(value, place)})"
             case Tensor():

@@ -221,6 +221,8 @@ class Trace:
         What a mask has selected stays a formula, as its uses often need no packed array.
         """
         for tensor in tensors_in(value):
+            if tensor.views is not None and not tensor.sizes:
+                tensor.views.frozen_by = self.statement
             tensor.is_named = bool(tensor.sizes)
             is_selected = not self.selections.keys().isdisjoint(tensor.sizes)
             is_index = isinstance(tensor.element, Index) or tensor.type == "bool"

@@ -233,7 +233,7 @@ def ufunc(function: Any, *given: Any, out: Any = None, where: Any = True, dtype:
             and np.dtype(result_type).kind == "i"
             and not all(v.is_weak for v in values)
         ):
-            integers.check_exponent(values[1])
+            integers.check_natural(values[1], "an integer has a negative power")
         for each, wanted in zip(values, types, strict=True):
             integers.check_range(each, wanted)
         result = elementwise(functools.partial(applied, template, result_type), values, types)

@@ -13,6 +13,7 @@ from tuner.frontends.library.operands import (
     ONE,
     as_type,
     axes_of,
+    boxed,
     broadcast,
     converted,
     is_plain,
@@ -156,6 +157,8 @@ def _pick(a: Tensor, key: Any) -> _Picked:
 @translates(operator.getitem)
 def get(a: Tensor, key: Any) -> Tensor:
     trace, picked = current.get(), _pick(a, key)
+    if not picked.sizes and any(p is ... for p in (key if isinstance(key, tuple) else [key])):
+        return boxed(a, picked.source)
     if picked.is_view:
         return rearranged(a, picked.sizes, lambda _: picked.source)
     trace.has_other_orders |= len(picked.sizes) > 1

@@ -101,10 +101,10 @@ def may_be_fraction(exponent: Tensor) -> bool:
     return not is_checked and not is_natural(exponent)
 
 
-def check_exponent(value: Tensor) -> None:
+def check_natural(value: Tensor, problem: str) -> None:
     if not isinstance(value, Constant) and not is_natural(value):
         test = ex.predicate(ex.AT_LEAST, value.element, literal(0, value.type))
-        checks.check(value.sizes, test, ValueError, "an integer has a negative power")
+        checks.check(value.sizes, test, ValueError, problem)
 
 
 def check_divisor(value: Tensor) -> None:

@@ -247,6 +247,16 @@ def rearranged(
     return result
 
 
+def boxed(value: Tensor, at: Sequence[Index]) -> Tensor:
+    """A view without dimensions. It is kept as a number, so a name for it freezes its array."""
+    trace = current.get()
+    if value.is_named and value.sizes:
+        trace.stored(value)
+    view = trace.lazy((), value.at(at))
+    view.is_boxed, view.views = True, value.views or (value.storage if value.sizes else None)
+    return view
+
+
 def into(out: Any, result: Tensor, where: Any = True) -> Tensor:
     """For a function's `out` and `where`."""
     if isinstance(out, tuple):

@@ -78,6 +78,10 @@ def _of_pythons_numbers(function: Callable[..., Any], values: list[Tensor]) -> A
         _check_overflow(function, values, result)
     elif function is operator.pow and dtype.kind == "f" and not is_square:
         _check_real_power(*values)
+        if not 0 <= getattr(values[1], "value", -1) <= 1:
+            result = weak(in_range(result, values))
+    if function is operator.rshift:
+        integers.check_natural(values[1], "a shift has a negative count")
     return in_caller.noted(result, spelling, given) if spelling else result
 
 
@@ -104,6 +108,19 @@ def _check_real_power(base: Tensor, exponent: Tensor) -> None:
     is_whole = exponent.dtype.kind in "ib" or getattr(exponent, "value", 0.5) % 1 == 0
     if not is_whole and not isinstance(base, Constant) and not integers.is_natural(base):
         checks.limit((), tensor(~ufunc(np.less, base, 0)).element)
+
+
+def in_range(result: Tensor, operands: list[Tensor]) -> Tensor:
+    """For what raises an exception in Python if finite operands give an infinity."""
+    trace = current.get()
+    if trace.status is None:
+        return result
+    result = trace.stored(trace.copy(tensor(result)))
+    overflows = ufunc(np.isinf, result)
+    for each in operands:
+        overflows &= ufunc(np.isfinite, each)
+    checks.check((), tensor(~overflows).element, OverflowError, "a float is too large")
+    return result
 
 
 def weak(value: Any) -> Any:

@@ -26,7 +26,7 @@ from tuner.frontends.library.operands import (
     tensor,
     whole,
 )
-from tuner.frontends.library.operators import weak
+from tuner.frontends.library.operators import in_range, weak
 from tuner.frontends.library.reductions import reduce
 from tuner.frontends.trace import current
 from tuner.frontends.values import (
@@ -287,7 +287,11 @@ _DOMAINS: dict[str, list[tuple[Any, int]]] = {
     **{name: [(np.less_equal, 0)] for name in ("log", "log2", "log10")},
     "log1p": [(np.less_equal, -1)],
     **{name: [(np.less, -1), (np.greater, 1)] for name in ("asin", "acos")},
+    "acosh": [(np.less, 1)],
+    "atanh": [(np.less_equal, -1), (np.greater_equal, 1)],
 }
+#: Those that raise an `OverflowError` where their result is too large.
+_GROWING = {"exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma", "lgamma"}
 
 
 def _math(name: str, *given: Any) -> Any:
@@ -306,8 +310,10 @@ def _math(name: str, *given: Any) -> Any:
         is_inside = ~ufunc(test, values[0], limit)
         checks.check((), is_inside.element, ValueError, "math domain error")
     if name in _SPECIAL:
-        return weak(_special(_SPECIAL[name], values[0]))
-    return weak(ufunc(getattr(np, name, None) or getattr(np, f"arc{name[1:]}"), *values))
+        result = _special(_SPECIAL[name], values[0])
+    else:
+        result = ufunc(getattr(np, name, None) or getattr(np, f"arc{name[1:]}"), *values)
+    return weak(in_range(result, values) if name in _GROWING else result)
 
 
 def _complex_math(name: str, z: Any) -> Any:

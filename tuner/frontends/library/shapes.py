@@ -12,6 +12,7 @@ import numpy as np
 from tuner.frontends.library.operands import (
     ONE,
     axes_of,
+    boxed,
     broadcast,
     common_type,
     rearranged,
@@ -37,6 +38,8 @@ def along(axis: int, part: Any) -> tuple[Any, ...]:
 @translates(np.transpose, ".T")
 def transpose(a: Any, axes: Any = None) -> Tensor:
     a = tensor(a)
+    if a.is_boxed:
+        return a
     order = axes_of(axes, a.ndim)[:: -1 if axes is None else 1]
     sizes = [a.sizes[axis] for axis in order]
     current.get().has_other_orders |= list(order) != sorted(order)
@@ -77,7 +80,7 @@ def _squeeze(a: Tensor, axis: Any = None) -> Any:
     gone = [n for n in axes_of(axis, a.ndim) if axis is not None or a.shape[n] == 1]
     for each in gone:
         same_size(a.sizes[each], ONE)
-    return a[tuple(0 if each in gone else slice(None) for each in range(a.ndim))]
+    return a[(*(0 if each in gone else slice(None) for each in range(a.ndim)), ...)]
 
 
 def at_least(rank: int, a: Any) -> Tensor:
@@ -204,7 +207,7 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Tensor:
             found[old[0]] = flat
         return found
 
-    return rearranged(a, sizes, source)
+    return rearranged(a, sizes, source) if sizes else boxed(a, source([]))
 
 
 @translates("reshape")
