@@ -62,9 +62,10 @@ def any_step(rng, program):
     steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
     steps += [["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 5 + [["transpose", []]] * 9
     steps += [["ungather", []]] * 200 * ("m" in program.body.writes)
-    steps += [["closed_forms", []], ["skip_ahead", [], 2]] * 60 * ("m" in program.body.writes)
+    steps += [["closed_forms", []]] * 60 * ("m" in program.body.writes)
+    steps += [["skip_ahead", [], 2]] * 300 * ("stop" in program.body.writes)
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
-    steps += [["stream", [], ["a", "b", "c"]]] * 200 * has_lanes
+    steps += [["stream", [], ["a", "b", "c"]]] * 400 * has_lanes
     steps += [["shield", []]] * 40 * has_lanes
     for name, step in _FOR_TEMPORARIES.items():
         steps += [step] * 40 * (name in program.body.writes)
@@ -73,7 +74,7 @@ def any_step(rng, program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
         own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 4]
-        own += [["last_writes"]] * 12 * ("s" in loop.writes - loop.reads - loop.declared)
+        own += [["last_writes"]] * 20 * ("s" in loop.writes - loop.reads - loop.declared)
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [[name, size] for name in ("cut_triangle", "panels") for size in (2, 3)]
