@@ -6,9 +6,11 @@ Usage: python benchmarks/tuners.py [PROGRAM ...]. Without names, it writes repor
 import copy
 import statistics
 import sys
+from functools import partial
 
 import numpy as np
 from harness import agree, cold_store, compiled, resized, save
+from placement import core_latency, settled, timings_at
 from timing import interleaved
 from workloads import WORKLOADS
 
@@ -34,25 +36,32 @@ def judge(original, inputs, sdfg, report):
     row = {key: summary[key] for key in ("candidates", "built", "seconds")}
     row["confirmed"] = round(report.speedup, 2)
     if report.data["applied"]:
+        latency = core_latency()
         reference, tuned = compiled(original), compiled(sdfg)
-        both = {"untouched": reference, "tuned": tuned}
-        timings = [interleaved(both, inputs, rounds=5, seconds=3, processes=1) for _ in range(5)]
-        row["timings"] = [round(times["untouched"] / times["tuned"], 2) for times in timings]
-        row["measured"] = statistics.median(row["timings"])
+
+        def gain():
+            both = {"untouched": reference, "tuned": tuned}
+            times = interleaved(both, inputs, rounds=5, seconds=3, processes=1)
+            return round(times["untouched"] / times["tuned"], 2)
+
+        placed, moved = timings_at(latency, gain)
+        row |= {"core latency ns": round(latency), "timings": placed, "on moved cores": moved}
+        row["measured"] = statistics.median_low(placed or moved)
         others = [resized(original, inputs, factor, seed) for seed, factor in enumerate((0.3, 1.1))]
         row["right"] = all(agree(reference, tuned, each) for each in [inputs, *others])
     return row
 
 
+def tuned(tuner_class, original, inputs):
+    with cold_store():
+        sdfg = copy.deepcopy(original)
+        report = tuner_class(sdfg, inputs).optimize(apply=True)
+        return judge(original, inputs, sdfg, report)
+
+
 def all_tuners(name):
-    original, inputs = load(name)
-    rows = {}
-    for tuner_class in TUNERS:
-        with cold_store():
-            sdfg = copy.deepcopy(original)
-            report = tuner_class(sdfg, inputs).optimize(apply=True)
-            rows[tuner_class.__name__] = judge(original, inputs, sdfg, report)
-    return rows
+    program = load(name)
+    return {each.__name__: settled(partial(tuned, each, *program), "timings") for each in TUNERS}
 
 
 def transferred(source, target):
@@ -62,7 +71,7 @@ def transferred(source, target):
         learnt.optimize()
         sdfg = copy.deepcopy(original)
         report = tuner.transfer(sdfg, learnt, k=5, inputs=inputs)
-        return {"MapFusionTuner": judge(original, inputs, sdfg, report)}
+        return judge(original, inputs, sdfg, report)
 
 
 def main():
@@ -72,7 +81,8 @@ def main():
         print(name, *results[name].items(), sep="\n  ", flush=True)
     if not sys.argv[1:]:
         name = "transfer from harris_corners to shallow_water"
-        results[name] = transferred("harris_corners", "shallow_water")
+        case = partial(transferred, "harris_corners", "shallow_water")
+        results[name] = {"MapFusionTuner": settled(case, "timings")}
         print(name, results[name])
         save("tuners", results)
     if not all(row.get("right", True) for rows in results.values() for row in rows.values()):

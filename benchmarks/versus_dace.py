@@ -13,6 +13,7 @@ import statistics
 import sys
 import time
 import warnings
+from functools import partial
 
 import dace
 import numpy as np
@@ -26,6 +27,7 @@ from dace.transformation.auto.auto_optimize import auto_optimize, set_fast_imple
 from dace.transformation.dataflow import MapCollapse, MapFusionVertical
 from dace.transformation.interstate import LoopToMap
 from harness import REPORTS, agree, cold_store, compiled, resized, save
+from placement import core_latency, settled, timings_at
 from timing import interleaved
 
 from tuner import export_patterns, tune
@@ -83,19 +85,20 @@ def baselines(original, inputs):
     return found
 
 
-def versus(rivals, tuned, inputs, seconds=1.5, repeats=1):
-    """The best rival's name and time, and ours, for each repeat in the order of the gains.
+def race(rivals, tuned, inputs, seconds=1.5):
+    """A function that times them, and gives our gain, the best rival's name, its time and ours.
 
     Rivals that are far behind leave after a heat.
     """
     heat = interleaved(rivals, inputs, rounds=1, processes=1)
     finalists = {name: rivals[name] for name in rivals if heat[name] < 3 * min(heat.values())}
-    found = []
-    for _ in range(repeats):
+
+    def timing():
         times = interleaved(finalists | {"tuned": tuned}, inputs, 5, seconds, processes=1)
         best = min(finalists, key=times.get)
-        found.append((best, times[best], times["tuned"]))
-    return sorted(found, key=lambda each: each[1] / each[2])
+        return round(times[best] / times["tuned"], 2), best, times[best], times["tuned"]
+
+    return timing
 
 
 def measure(program, make_inputs, library=None):
@@ -105,19 +108,21 @@ def measure(program, make_inputs, library=None):
         rivals = baselines(original, inputs)
         start = time.perf_counter()
         result = tune(original, inputs, budget=BUDGET)
-        seconds = time.perf_counter() - start
+        seconds, latency = time.perf_counter() - start, core_latency()
         if library:
             export_patterns(library)
         result.sdfg.save("tuned.sdfg")
         tuned = compiled(dace.SDFG.from_file("tuned.sdfg"))
-        timings = versus(rivals, tuned, inputs, seconds=3, repeats=5)
-        best, theirs, ours = timings[2]
+        placed, moved = timings_at(latency, race(rivals, tuned, inputs, seconds=3))
+        speedup, best, theirs, ours = statistics.median_low(placed or moved)
         row = {
             "baseline": best,
             "baseline ms": round(theirs, 3),
             "tuned ms": round(ours, 3),
-            "speedup": round(theirs / ours, 2),
-            "speedups": [round(theirs / ours, 2) for _, theirs, ours in timings],
+            "speedup": speedup,
+            "core latency ns": round(latency),
+            "speedups": [gain for gain, *_ in placed],
+            "on moved cores": [gain for gain, *_ in moved],
             "reported": round(result.report.data["summary"]["over_dace"]["speedup"], 2)
             if result.report.data["confirmed"]
             else 1.0,
@@ -130,8 +135,7 @@ def measure(program, make_inputs, library=None):
         for name, factor in (("larger", 1.25), ("smaller", 0.6)):
             other = resized(original, inputs, factor, seed=1)
             row["right"] &= agree(rivals["untouched"], tuned, other)
-            ((_, theirs, ours),) = versus(rivals, tuned, other)
-            row[f"speedup, {name}"] = round(theirs / ours, 2)
+            row[f"speedup, {name}"], *_ = race(rivals, tuned, other)()
     return row
 
 
@@ -141,7 +145,8 @@ def main():
     results = json.loads(saved.read_text()) if sys.argv[1:] and saved.exists() else {}
     for group, programs in SETS.items():
         for name in (name for name in programs if name in (sys.argv[1:] or programs)):
-            row = measure(*programs[name], LIBRARY if group == "suite" else None)
+            case = partial(measure, *programs[name], LIBRARY if group == "suite" else None)
+            row = settled(case, "speedups")
             print(name, row, flush=True)
             rows = results.get(group, {}).get("programs", {}) | {name: row}
             mean = statistics.geometric_mean(each["speedup"] for each in rows.values())
