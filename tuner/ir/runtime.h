@@ -389,17 +389,18 @@ constexpr int vector_bytes = 16, tile_rows = 4, tile_vectors = 2;
 #endif
 constexpr int panel_depth = 256, panel_bytes = 1 << 19;
 
-template <typename T, int row_step, int term_step>
+// The last tile of a row may need fewer vectors.
+template <typename T, int row_step, int term_step, int vectors>
 __attribute__((noinline)) static void multiply_tile(
     int64_t depth, const T *__restrict__ left, const T *__restrict__ right, T *__restrict__ tile) {
     typedef T Vector __attribute__((vector_size(vector_bytes), may_alias));
-    Vector sums[tile_rows][tile_vectors] = {};
+    Vector sums[tile_rows][vectors] = {};
     const Vector *columns = reinterpret_cast<const Vector *>(right);
 #pragma GCC unroll 4
     for (int64_t k = 0; k < depth; ++k, columns += tile_vectors, left += term_step) {
-        Vector loaded[tile_vectors];
+        Vector loaded[vectors];
 #pragma GCC unroll 4
-        for (int v = 0; v < tile_vectors; ++v) {
+        for (int v = 0; v < vectors; ++v) {
             loaded[v] = columns[v];
 #ifdef __x86_64__
             __asm__("" : "+v"(loaded[v]));  // Or GCC loads it again for every row.
@@ -408,12 +409,12 @@ __attribute__((noinline)) static void multiply_tile(
 #pragma GCC unroll 8
         for (int r = 0; r < tile_rows; ++r)
 #pragma GCC unroll 4
-            for (int v = 0; v < tile_vectors; ++v) sums[r][v] += left[r * row_step] * loaded[v];
+            for (int v = 0; v < vectors; ++v) sums[r][v] += left[r * row_step] * loaded[v];
     }
 #pragma GCC unroll 8
     for (int r = 0; r < tile_rows; ++r)
 #pragma GCC unroll 4
-        for (int v = 0; v < tile_vectors; ++v)
+        for (int v = 0; v < vectors; ++v)
             reinterpret_cast<Vector *>(tile)[r * tile_vectors + v] = sums[r][v];
 }
 
@@ -430,6 +431,21 @@ inline Range hull(Range one, Range other) {
 inline int64_t length(Range range) { return range.second - range.first; }
 
 inline int64_t pieces(int64_t size, int64_t each) { return (size + each - 1) / each; }
+
+// How many threads divide the columns of a product, where the others divide its rows. A thread
+// packs its rows once for each panel, and packing an element takes as long as two vectors' products.
+// Rows win a close call, since the loops before and after a product divide those too.
+inline int64_t threads_across(int64_t team, int64_t rows, int64_t tiles, int64_t width, int64_t panels) {
+    const auto time = [&](int64_t across) {
+        const int64_t height = pieces(rows, team / across * tile_rows) * tile_rows;
+        const int64_t breadth = pieces(tiles, across) * width;
+        return height * breadth + 2 * width / tile_vectors * (height * pieces(panels, across) + breadth);
+    };
+    int64_t best = 1;
+    for (int64_t across = 2; across <= std::min(team, tiles); ++across)
+        if (time(across) < 0.97 * time(best)) best = across;
+    return best;
+}
 
 // to[line * line_step + k * term_step] = factor(first line + line, first term + k), padded with
 // zeroes to `lines`. The loops follow the factor's memory.
@@ -479,12 +495,16 @@ static void product(Range rows, Terms terms, Columns columns, Left left, Right r
         const int64_t first = needed.first - (needed.first - across.first) % width;
         for (int64_t j = first; j < needed.second && length(shared); j += width) {
             const T *const from = panel + (j - across.first) * depth;
+            const int64_t end = std::min(j + width, needed.second);
             for (int64_t i = top; i <= bottom; ++i) {
-                __builtin_prefetch(&target(i, j), 1);
-                __builtin_prefetch(&target(i, std::min(j + width, needed.second) - 1), 1);
+                for (int64_t c = j; c < end; c += 64 / sizeof(T)) __builtin_prefetch(&target(i, c), 1);
+                __builtin_prefetch(&target(i, end - 1), 1);
             }
-            multiply_tile<T, row_step, term_step>(
-                length(shared), packed, from + (shared.first - along.first) * width, tile);
+            const int64_t vectors = pieces(end - j, width / tile_vectors);
+            const auto kernel = vectors == 1   ? multiply_tile<T, row_step, term_step, 1>
+                                : vectors == 2 ? multiply_tile<T, row_step, term_step, 2>
+                                               : multiply_tile<T, row_step, term_step, tile_vectors>;
+            kernel(length(shared), packed, from + (shared.first - along.first) * width, tile);
             for (int64_t i = top; i <= bottom; ++i) {
                 const Range own = overlap({j, j + width}, columns(i));
                 const T *const sums = tile + (i - top) * width;
@@ -492,6 +512,7 @@ static void product(Range rows, Terms terms, Columns columns, Left left, Right r
 #pragma omp simd
                     for (int64_t c = 0; c < width; ++c) target(i, j + c) += sums[c];
                 } else {
+#pragma omp simd
                     for (int64_t c = own.first; c < own.second; ++c) target(i, c) += sums[c - j];
                 }
             }
@@ -510,12 +531,15 @@ static void product(Range rows, Terms terms, Columns columns, Left left, Right r
     const int64_t tiles = pieces(length(all_columns), width);
     const double work = double(length(rows)) * length(all_columns) * length(all_terms);
     const int64_t team = work < 4e5 ? 1 : threads();
-    const int64_t most = panel_bytes / (panel_depth * width * sizeof(T));
-    // In a triangle the tallest panels go first, so that each thread gets a tall and a short one.
+    const int64_t fewest = pieces(tiles, panel_bytes / (panel_depth * width * sizeof(T)));
     const Range highest = columns(rows.first), lowest = columns(rows.second - 1);
-    const int64_t round = team > 1 && highest != lowest ? 2 * team : team;
-    const int64_t panels = std::min(tiles, pieces(pieces(tiles, most), round) * round);
-    const int64_t bands = std::min(pieces(team, panels), pieces(length(rows), tile_rows));
+    const bool is_box = highest == lowest && terms(rows.first) == terms(rows.second - 1);
+    // In a triangle the tallest panels go first, so that each thread gets a tall and a short one.
+    const int64_t round = is_box ? threads_across(team, length(rows), tiles, width, fewest)
+                                 : (team > 1 && highest != lowest ? 2 : 1) * team;
+    const int64_t panels = std::min(tiles, pieces(fewest, round) * round);
+    const int64_t bands =
+        std::min(is_box ? team / round : pieces(team, panels), pieces(length(rows), tile_rows));
     const int64_t depth = pieces(length(all_terms), pieces(length(all_terms), panel_depth));
     int64_t next = 0;
     const auto take = [&] { return __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED); };

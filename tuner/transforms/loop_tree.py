@@ -110,7 +110,7 @@ LOOP_TREE = Transform(
     loop_tree,
     summary="Rewrites the whole program as a tree of loops, and makes C++ tasklets of it.",
     kind="program",
-    version=15,
+    version=16,
     exact=lambda cutout, configs: [config for config in configs if config.get("exact")],
     devices=any_device,
     changes_everything=True,

@@ -241,6 +241,19 @@ def test_packed_products_are_right_across_panels_and_threads(program):
     assert rewritten(program, ["pack", [0]], sizes=sizes).startswith("packed for")
 
 
+@pytest.mark.parametrize("count", [1, 2, 6])
+def test_threads_divide_tall_wide_and_square_products_with_any_last_tile(count):
+    widths = [(300, columns, 40) for columns in range(41, 97, 7)]
+    sizes = [*widths, (5, 1100, 90), (190, 200, 20), (900, 1000, 1)]
+    compiled, rng = lowered(scaled_product, ["pack", [0]]).compile(), np.random.default_rng(0)
+    for n, m, k in sizes:
+        a, b, c = (rng.integers(-4, 5, s).astype(np.float32) for s in ((k, n), (m, k), (n, m)))
+        expected = c + (a * a).T @ b.T
+        with threads(count):
+            compiled(a=a, b=b, c=c, N=n, M=m, K=k)
+        assert np.array_equal(c, expected)
+
+
 def test_a_product_may_not_read_its_own_result():
     @dace.program
     def in_place(a: f64[N, N], b: f64[N, N]):
