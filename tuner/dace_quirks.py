@@ -1,16 +1,16 @@
-"""Every use of a private DaCe name and every workaround of a DaCe fault, with its reason."""
+"""The private names and the faults of DaCe's Python code that we work with, and the reasons."""
 
 import contextlib
 import copy
 import ctypes
 import gc
 import os
-import re
 import shutil
 import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from unittest.mock import patch
 
 import cmake
 import dace
@@ -56,15 +56,9 @@ def _rare_collections() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
-@contextlib.contextmanager
-def _linear_search() -> Iterator[None]:
+def _linear_search() -> contextlib.AbstractContextManager[object]:
     """DaCe looks for concurrent parts whenever it lists what a state reads and writes."""
-    before = utils.concurrent_subgraphs
-    utils.concurrent_subgraphs = _concurrent_subgraphs
-    try:
-        yield
-    finally:
-        utils.concurrent_subgraphs = before
+    return patch.object(utils, "concurrent_subgraphs", _concurrent_subgraphs)
 
 
 def _concurrent_subgraphs(graph: Any) -> Any:
@@ -82,15 +76,11 @@ def lifetimes_before_persistence() -> Iterator[dict[SDFG, dict[str, Any]]]:
             before[owner] = {name: desc.lifetime for name, desc in owner.arrays.items()}
         return own(sdfg, *args)
 
-    auto_optimize.make_transients_persistent = remembering
-    try:
+    with patch.object(auto_optimize, "make_transients_persistent", remembering):
         yield before
-    finally:
-        auto_optimize.make_transients_persistent = own
 
 
-@contextlib.contextmanager
-def fusing_only_whole_writes() -> Iterator[None]:
+def fusing_only_whole_writes() -> contextlib.AbstractContextManager[object]:
     """`SubgraphFusion` passes a map's result on in a new scalar. If the map leaves an element as it
     was, or adds to it, that scalar lacks the old value."""
     own = SubgraphFusion.can_be_applied
@@ -105,11 +95,7 @@ def fusing_only_whole_writes() -> Iterator[None]:
                     return False
         return bool(own(self, sdfg, subgraph))
 
-    SubgraphFusion.can_be_applied = can_be_applied
-    try:
-        yield
-    finally:
-        SubgraphFusion.can_be_applied = own
+    return patch.object(SubgraphFusion, "can_be_applied", can_be_applied)
 
 
 def used_symbols(sdfg: SDFG) -> set[str]:
@@ -351,51 +337,3 @@ def setting(*path: str, value: str) -> Iterator[None]:
     finally:
         if before is not None:
             os.environ[variable] = before
-
-
-#: `GPU_Events` keeps its timings in a protected member, and otherwise only writes them to a file.
-GPU_EVENT_READER = """
-struct Events : dace::perf::Report {
-    static double take_ms(dace::perf::Report &report) {
-        double micros = 0;
-        for (const auto &event : report.*(&Events::_events))
-            micros += event.tend - event.tstart;
-        report.reset();
-        return micros / 1e3;
-    }
-};
-"""
-
-
-#: A node's names end in the numbers of its graph, its state and itself.
-_EVENTS_OF_NODES = re.compile(
-    r"^.*\b__dace_(?:ev_[be]|ms_|micros_|ts_end_|ts_start_)\d+_\d+_\d+\b.*\n", re.MULTILINE
-)
-_EVENT_BEGINS = re.compile(
-    r"(cudaEventRecord\(__dace_ev_b.*;\s*)(cudaEvent_t .*;\s*cudaEventCreate.*;\s*)"
-)
-_EVENT_ENDS = re.compile(
-    r"((?:DACE_GPU_CHECK\(cudaStreamSynchronize\(.*\[0\]\)\);\s*)?(?:DACE_GPU_CHECK\(cudaFree\(.*;\s*)*)"
-    r"(cudaEventRecord\(__dace_ev_e.*;\s*)"
-)
-
-
-def check_streams(host_code: str, device_code: str) -> None:
-    """After a nested SDFG, DaCe may count on from that graph's streams and forget higher ones."""
-    made = re.search(r"new dace::cuda::Context\((\d+),", device_code)
-    used = max(map(int, re.findall(r"->streams\[(\d+)\]", host_code + device_code)), default=0)
-    if made and used >= int(made[1]):
-        raise ValueError(
-            f"DaCe's code uses {used + 1} CUDA streams and creates {made[1]}. Set "
-            "compiler.cuda.max_concurrent_streams to -1, which uses the default stream alone"
-        )
-
-
-def with_tight_events(code: str) -> str:
-    """Between the two events of a state, DaCe also makes one, waits, and frees the temporaries.
-
-    The state's copies inherit its instrumentation. Their events go too: the host would wait for
-    each, and they name the copy's own stream, whereas only the first is sure to exist.
-    """
-    code = _EVENTS_OF_NODES.sub("", code)
-    return _EVENT_ENDS.sub(r"\2\1", _EVENT_BEGINS.sub(r"\2\1", code))

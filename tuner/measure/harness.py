@@ -15,7 +15,7 @@ from dace.libraries.blas.environments import IntelMKL, OpenBLAS, cuBLAS
 
 from tuner import dace_quirks
 from tuner.digest import digest
-from tuner.measure import machine
+from tuner.measure import cuda_code, machine
 from tuner.measure.kernel import STICKY
 
 #: Every graph is generated under this name, so that equal graphs give equal code.
@@ -215,7 +215,7 @@ def generate(
         return generate(
             program, toolchain_key, gpu_events=False, saves_data=saves_data, widened=widened
         )
-    dace_quirks.check_streams(texts[0], device_code)
+    cuda_code.check_streams(texts[0], device_code)
     template = _DEVICE_HARNESS if device_code else _HARNESS
     key = digest(texts, template, toolchain_key, sorted(objects[0].environments))
 
@@ -230,7 +230,7 @@ def generate(
 
     reports_events = gpu_events and "dace::perf::Report report;" in texts[0]
     if reports_events:
-        texts[0] = dace_quirks.with_tight_events(texts[0]) + dace_quirks.GPU_EVENT_READER
+        texts[0] = cuda_code.with_tight_events(texts[0]) + cuda_code.EVENT_READER
     texts[0] += template.format(
         key=key,
         sticky=STICKY,
