@@ -74,6 +74,7 @@ def any_step(rng, program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
         own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 4]
+        own += [["fuse_blocks", rng.choice([1, 2, 2, 3, 4]), rng.choice([2, 3])]] * 2
         own += [["last_writes"]] * 20 * ("s" in loop.writes - loop.reads - loop.declared)
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]

@@ -21,7 +21,7 @@ from tuner.transforms.libraries.pack import pack
 from tuner.transforms.libraries.shields import shield
 from tuner.transforms.loops.closed_forms import closed_forms
 from tuner.transforms.loops.collapse import collapse, unravel
-from tuner.transforms.loops.columns import columns, fuse_ranges
+from tuner.transforms.loops.columns import columns, fuse_blocks, fuse_ranges
 from tuner.transforms.loops.distribute import distribute
 from tuner.transforms.loops.extremes import extremes
 from tuner.transforms.loops.interchange import interchange
@@ -114,6 +114,7 @@ ON_RUNS: dict[str, Callable[..., Block]] = {
     "sweep": sweep,
     "columns": columns,
     "fuse_ranges": fuse_ranges,
+    "fuse_blocks": fuse_blocks,
     "kernel": kernel,
 }
 

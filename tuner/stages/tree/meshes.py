@@ -4,21 +4,16 @@ import itertools
 from collections.abc import Iterator
 
 from tuner.analysis.cost import Sizes, stride
-from tuner.analysis.dependences import carried
 from tuner.ir.expressions import SELECT, Apply, Load
-from tuner.ir.paths import block_at, statement_at
+from tuner.ir.paths import statement_at
 from tuner.ir.tree import Block, If, Loop, Path, Scope, Statement
 from tuner.stages.tree.nests import IN_CACHE
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.rows import unroll_all
-from tuner.stages.tree.runs import furthest_end
+from tuner.stages.tree.runs import furthest_end, is_large_nest, open_blocks
 from tuner.transforms.loops.columns import column_loops
 from tuner.transforms.loops.unroll import LONGEST
 
-#: The operations of a nest that does not stay in the cache.
-_LARGE = 10 * IN_CACHE
-#: In a longer block, the search for statements that go together would take too long.
-_MOST_STATEMENTS = 60
 #: With fewer blocks, the threads would not get equal shares.
 _BLOCKS = 8
 #: Wide blocks are fetched ahead best. With more than a few temporaries, narrow ones fit the cache.
@@ -66,7 +61,7 @@ def _tables(element: Load) -> Iterator[Load]:
 
 def fuse_by_levels(plan: Plan) -> None:
     """A temporary that is read through a table needs all cells, but only one level at a time."""
-    for path, block, _, _ in _open_blocks(plan):
+    for path, block, _, _ in open_blocks(plan):
         gathered = {each.array for statement in block for each in _gathers(statement)}
         lives = [range(u[0], u[-1] + 1) for name, u in block.users().items() if name in gathered]
         for span in reversed(_merged(lives)):
@@ -89,12 +84,12 @@ def _merged(spans: list[range]) -> list[range]:
 def block_runs(plan: Plan) -> None:
     """Nests that fusion has left apart, since they need each other's levels, share a block of
     columns in the cache. So do the levels of one nest, if they all read the same large tables."""
-    for path, block, scope, sizes in _open_blocks(plan):
+    for path, block, scope, sizes in open_blocks(plan):
         if not _has_long_rows(block, sizes):
             continue
         for span in reversed(list(_runs(plan, path, block, sizes))):
             run = Block(block.statements[span.start : span.stop])
-            nests = {n: s for n, s in zip(span, run, strict=True) if _is_large_nest(s, sizes)}
+            nests = {n: s for n, s in zip(span, run, strict=True) if is_large_nest(s, sizes)}
             is_expected = _share_fields(nests, scope) or any(map(_gathers_levels, nests.values()))
             if not (is_expected or _reread_tables(nests, sizes)):
                 continue
@@ -108,27 +103,6 @@ def block_runs(plan: Plan) -> None:
             options = [*widths[:1], 0, *widths[1:]] if is_expected else [0, *widths[:2]]
             if size := plan.choose("columns", options, site):
                 plan.attempt("columns", (*path, span.start), len(span), size)
-
-
-def _open_blocks(plan: Plan) -> Iterator[tuple[Path, Block, Scope, Sizes]]:
-    """Those with large nests, and in no parallel loop. Each comes after those inside it, and as
-    the rewrites of those have left it."""
-
-    def within(
-        path: Path, scope: Scope, sizes: Sizes
-    ) -> Iterator[tuple[Path, Block, Scope, Sizes]]:
-        if len(block := block_at(plan.program, path)) > _MOST_STATEMENTS:
-            return
-        for position, each in reversed(list(enumerate(block))):
-            is_large = each.has_loops and sizes.work(each) > _LARGE
-            if is_large and not (isinstance(each, Loop) and not carried(each, scope).recurrences):
-                inner = sizes.inside(each) if isinstance(each, Loop) else sizes
-                for number in range(len(each.blocks)):
-                    yield from within((*path, position, number), scope.inside(each), inner)
-        if any(_is_large_nest(each, sizes) for each in block_at(plan.program, path)):
-            yield path, block_at(plan.program, path), Scope(plan.program.names, scope.loops), sizes
-
-    return within((), Scope(plan.program.names), Sizes(plan.symbols))
 
 
 def _runs(plan: Plan, path: Path, block: Block, sizes: Sizes) -> Iterator[range]:
@@ -155,11 +129,6 @@ def _runs(plan: Plan, path: Path, block: Block, sizes: Sizes) -> Iterator[range]
 def _has_long_rows(block: Block, sizes: Sizes) -> bool:
     loops = (each for statement in block for each in statement.walk() if isinstance(each, Loop))
     return any(sizes.count(each) >= _BLOCKS * _NARROWEST for each in loops)
-
-
-def _is_large_nest(statement: Statement, sizes: Sizes) -> bool:
-    is_nest = isinstance(statement, Loop) and statement.body.has_loops
-    return is_nest and sizes.work(statement) > _LARGE
 
 
 def _share_fields(nests: dict[int, Statement], scope: Scope) -> bool:

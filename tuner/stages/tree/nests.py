@@ -1,18 +1,15 @@
-"""Choosing the shape of the nests: the order of their loops, and which are matrix products."""
+"""Choosing the shape of the nests: the order of their loops, their tiles and their panels."""
 
 import math
 
 from tuner.analysis import cost
 from tuner.analysis.dependences import carried
-from tuner.ir import expressions as ex
 from tuner.ir.expressions import Load
 from tuner.ir.paths import statement_at
-from tuner.ir.tree import Assign, Block, Loop, Path, Scope
+from tuner.ir.tree import Assign, Block, Loop, Scope
 from tuner.stages.tree.plan import Plan, Site
 from tuner.transforms.loops.columns import column_loops
 
-#: Packing needs this many rows, columns and terms to be tried, and is expected to win with more.
-_MAY_PACK, _SHOULD_PACK = 8, 32
 #: About as many elements as a core's own cache holds.
 IN_CACHE = 60_000
 #: The processor follows this many streams through memory at once.
@@ -210,52 +207,3 @@ def cut_triangles(plan: Plan) -> None:
             options = [0, 8, 4] if site.count > 24 else [0]
         if size := plan.choose("triangle", options, site):
             plan.attempt("cut_triangle", site.path, size)
-
-
-def pack_products(plan: Plan) -> None:
-    # The halves of a cut triangle have their innermost loop in common.
-    seen: set[tuple[Loop, ...]] = set()
-    while site := next((s for s in plan.sites() if _is_sum(s) and _last_two(s) not in seen), None):
-        seen.add(_last_two(site))
-        least = min(site.sizes.count(loop) for loop in (*site.scope.loops[-2:], site.loop))
-        program, steps = plan.program, list(plan.steps)
-        is_large = least >= _SHOULD_PACK
-        if not (
-            least >= _MAY_PACK
-            and _pack(plan, site, is_large)
-            and plan.choose("packed product", [is_large, not is_large], site)
-        ):
-            plan.program, plan.steps = program, steps
-
-
-def _last_two(site: Site) -> tuple[Loop, ...]:
-    return (*site.scope.loops[-1:], site.loop)
-
-
-def _pack(plan: Plan, site: Site, is_large: bool) -> bool:
-    if not (path := _isolate(plan, site)):
-        return False
-    is_halved = is_large and plan.fork().trial("mirror", path)
-    is_halved = is_halved and plan.choose("half of a product", [True, False], site)
-    return plan.attempt("mirror" if is_halved else "pack", path)
-
-
-def _is_sum(site: Site) -> bool:
-    """Whether it is one sum, right inside two other loops."""
-    match site.loop.body, site.scope.loops:
-        case Block((Assign(operator=ex.ADD),), ()), (*_, outer, middle):
-            return middle in outer.body and site.loop in middle.body
-    return False
-
-
-def _isolate(plan: Plan, site: Site) -> Path:
-    """Cuts all else out of the two loops around the site. Returns the path of the outer one."""
-    path = site.path
-    extra = 0
-    for loop in reversed(site.scope.loops[-2:]):
-        position, length = path[-1], len(loop.body) + extra
-        cuts = [cut for cut in (position, position + 1) if 0 < cut < length]
-        if cuts and not plan.attempt("distribute", path[:-2], cuts):
-            return ()
-        path, extra = (*path[:-3], path[-3] + (position > 0)), len(cuts)
-    return path

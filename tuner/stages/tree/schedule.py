@@ -13,6 +13,7 @@ from tuner.stages.tree import (
     meshes,
     nests,
     physics,
+    products,
     recurrences,
     registers,
     reuse,
@@ -48,7 +49,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     data_dependent.reduce_flags(plan)
     fission.split_off_recurrences(plan)
     nests.order_by_stride(plan)
-    nests.pack_products(plan)
+    products.pack_products(plan)
     reuse.go_row_by_row(plan)
     fusion = _FUSION[_on_the_whole(plan, "fusing", "fuse", _FUSION)]
     plan.attempt("normalise", ())
@@ -65,6 +66,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     rows.unroll_in_sums(plan)
     if fusion is not None:
         meshes.fuse_by_levels(plan)
+        products.block_products(plan)
     meshes.block_runs(plan)
     nests.block_columns(plan)
     branches.peel_boundaries(plan)

@@ -35,7 +35,8 @@ def mirror(loop: Loop, scope: Scope) -> Block:
     (update,) = loop.nest[-1].body
     assert isinstance(update, Assign)
     lower, upper = replace(column, stop=i + 1), replace(column, start=i + 1)
-    (sums,) = nested([row, lower, term], Block((replace(update, target=half(i, j)),)))
+    order = [term, row, lower] if term is loop else [row, lower, term]
+    (sums,) = nested(order, Block((replace(update, target=half(i, j)),)))
     assert isinstance(sums, Loop)
     statements = (
         row.around(lower.around(Assign(half(i, j), ex.number(0, target.dtype)))),

@@ -56,8 +56,47 @@ def fuse_ranges(run: Block, scope: Scope) -> Block:
     return _in_blocks(run, scope, loops, _hull(loops), 1)
 
 
-def _in_blocks(run: Block, scope: Scope, rows: list[Loop], whole: Loop, size: int) -> Block:
-    """`whole` has the range that is cut into blocks."""
+def fuse_blocks(run: Block, scope: Scope, size: int) -> Block:
+    """Loops over the first one's range take turns, a block at a time, so that their temporaries
+    stay in the cache. They may be packed products. What two of them share, they use row by row.
+
+        for i in 0:N: t[i] = ...                s = 0
+        s = 0                           ->      for each block of 0:N:
+        for i in 0:N: s += t[i]                     for i in block: t[i - first] = ...
+                                                    for i in block: s += t[i - first]
+
+    The other statements go first, so they must not depend on the loops before them.
+    """
+    first = run.statements[0]
+    if size < 2 or not isinstance(first, Loop) or run.has_calls:
+        raise Illegal("there is no plain loop to cut into blocks")
+    if any(each.schedule not in (Schedule.SERIAL, Schedule.PRODUCT) for each in _loops(run)):
+        raise Illegal("a loop inside has a schedule already")
+    joined, ahead = Block(), Block()
+    for each in run:
+        if isinstance(each, Loop) and each.expressions == first.expressions:
+            joined = Block((*joined, each))
+        elif clashes := each.writes & joined.reads | each.arrays & joined.writes:
+            raise Illegal(f"a statement between the loops shares {min(clashes)} with them")
+        else:
+            ahead = Block((*ahead, each))
+    unshared = frozenset(name for name, users in joined.positions.items() if len(users) == 1)
+    joined = replace(joined, locals=tuple(n for n in run.locals if n not in ahead.positions))
+    whole = replace(first, schedule=Schedule.SERIAL)
+    blocks = _in_blocks(joined, scope, list(_outermost(joined)), whole, size, unshared)
+    kept = (name for name in run.locals if name in ahead.positions)
+    return Block((*ahead, *blocks), (*kept, *blocks.locals))
+
+
+def _in_blocks(
+    run: Block,
+    scope: Scope,
+    rows: list[Loop],
+    whole: Loop,
+    size: int,
+    in_order: frozenset[str] = frozenset(),
+) -> Block:
+    """`whole` has the range that is cut into blocks. The uses of `in_order` keep their order."""
     own = {each.variable for each in _loops(run)}
     bounds = {bound for each in rows for bound in each.expressions}
     if any(own & bound.variables or bound.arrays & run.writes for bound in bounds):
@@ -76,7 +115,7 @@ def _in_blocks(run: Block, scope: Scope, rows: list[Loop], whole: Loop, size: in
         ):
             raise Illegal("a statement outside the loops over columns cannot be repeated")
     places = {name: place for name in sorted(written) if (place := _place(run, name, rows))}
-    if array := links_columns(run, rows, written - places.keys(), scope):
+    if array := links_columns(run, rows, written - places.keys() - in_order, scope):
         raise Illegal(f"one column may need another's {array}")
     outer, first, _ = strips(whole, scope, size, is_full=False)
     if size == 1:

@@ -95,7 +95,8 @@ def _share(loop: Loop, team: Loop, scope: Scope) -> Loop:
         _varies(value, loop)
         for statement in loop.body
         for inner in statement.walk()
-        for value in (inner.expressions if inner.has_loops and not _is_block(inner) else ())
+        if inner.has_loops and _block_length(inner) is None
+        for value in inner.expressions
     )
     turns = Loop(scope.names.fresh("turn"), index(0), index(_PIECES), Block())
     part, count = index(team.variable), ex.greatest(loop.count, index(0))
@@ -110,12 +111,13 @@ def _share(loop: Loop, team: Loop, scope: Scope) -> Loop:
     return own if is_even else turns.around(own)
 
 
-def _is_block(inner: Statement) -> bool:
-    """Only the last block is shorter than the others."""
+def _block_length(inner: Statement) -> int | None:
+    """Of a loop over one block of a range. Only the last block is shorter than the others."""
     match inner:
         case Loop(start=start, stop=Index(((Apply(ex.MIN, ends), 1),), offset)):
-            return any(not (as_index(end) + offset - start).terms for end in ends)
-    return False
+            lengths = (as_index(end) + offset - start for end in ends)
+            return next((each.constant for each in lengths if not each.terms), None)
+    return None
 
 
 def _varies(value: Expr, loop: Loop) -> bool:
@@ -131,6 +133,8 @@ def work_of(statement: Statement, inner: tuple[Loop, ...] = ()) -> Index:
     count = highest(statement.count, inner)
     if inner and count is not None and (count.arrays or may_trap(count)):
         count = None
+    if inner and (length := _block_length(statement)) is not None:
+        count = index(length) if count is None else ex.least(count, index(length))
     body = sum((work_of(s, (*inner, statement)) for s in statement.body), index(0))
     return body * (index(cost.UNKNOWN_COUNT) if count is None else count)
 
