@@ -239,6 +239,40 @@ def views_without_dimensions_do_not_swap(a):
     a[0, ...], a[1, ...] = a[1, ...], a[0, ...]
 
 
+@called_with((LINE, 1.0), (LINE, 2.0), is_whole=False)
+def a_view_without_dimensions_comes_out_of_a_loop(a, x):
+    largest = a[0, ...]
+    for i in range(1, len(a)):
+        if a[i] > largest:
+            largest = a[i, ...]
+    a /= x
+    return largest + 0
+
+
+@called_with((LINE, 0.0), (LINE, 2.0), is_whole=False)
+def a_view_without_dimensions_comes_out_of_a_branch(a, x):
+    end = a[0, ...] if a[1] > a[2] else a[-1, ...]
+    same = np.asarray(a[1, ...], dtype=float)
+    a += x
+    return end + same
+
+
+@called_with((LINE, 0.0), (LINE, 2.0), is_whole=False)
+def a_view_without_dimensions_sees_the_turn_before(a, x):
+    first = a[0, ...]
+    for i in range(len(a)):
+        a[i] = first + x
+
+
+@called_with((LINE,), (GRID,))
+def views_without_dimensions_are_used_before_the_write(state):
+    for _ in range(len(state)):
+        x, y = state[..., 0], state[..., 1]
+        state[..., 2] += np.sin(x * y)
+    last = state[..., -1]
+    state /= last
+
+
 @called_with((LINE,), (GRID,))
 def rows_or_elements(a):
     for i in range(1, len(a)):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tuner.frontends import writes
+from tuner.frontends.element_views import require_no_view
 from tuner.frontends.library.integers import check_range
 from tuner.frontends.library.operands import converted, may_adopt, sample, tensor
 from tuner.frontends.trace import Trace, current
@@ -98,6 +99,7 @@ def fits(number: Any, scalar: Tensor) -> bool:
 
 def check_number(key: Key, number: Any, scalar: Tensor) -> None:
     """For one that is to go into the scalar."""
+    require_no_view(number)
     if not may_adopt(tensor(number), scalar.dtype):
         raise Mismatch(key)
 
@@ -159,6 +161,7 @@ def detached(trace: Trace, key: Key, value: Any, outer: set[str], cause: ast.stm
     """The value, such that it needs no variable but the `outer` ones."""
     if not isinstance(value, Tensor):
         return value
+    require_no_view(value)
     known = outer | trace.bounds.hints.keys() | {f"#{axis}" for axis in range(value.ndim)}
     if not all(size.variables <= known for size in value.sizes):
         raise Refusal(

@@ -135,7 +135,7 @@ class Staged:
                 storage = replace(storage, sizes=self.sizes[storage.name])
                 desc = descriptor(storage, sdfg.symbols, is_transient=is_transient)
                 sdfg.add_datadesc(names.setdefault(storage.name, label), desc)
-        GraphWriter(sdfg, trace, names).write(self.body, sdfg)
+        GraphWriter(sdfg, trace, names, self.body).write(self.body, sdfg)
         if trace.has_branch_cuts:
             sdfg.append_global_code(_SIGNED_ZEROS)
         sdfg.reset_cfg_list()
@@ -221,6 +221,10 @@ class Stager:
             if each.path or each in results.outputs
         ]
         body, used = pruned(trace, kept)
+        try:
+            trace.element_views.check(used)
+        except Refusal as refusal:
+            raise self._at_the_start(refusal) from None
         return Staged(outside, results, returned, raised, _with_all_sizes(trace, body, used), used)
 
     def _at_the_start(self, refusal: Refusal, statement: ast.stmt | None = None) -> Refusal:

@@ -19,6 +19,7 @@ import numpy as np
 
 from tuner.frontends import masks
 from tuner.frontends.bounds import Bounds
+from tuner.frontends.element_views import ElementViews
 from tuner.frontends.spelling import literal
 from tuner.frontends.trace_statements import Let
 from tuner.frontends.values import (
@@ -78,6 +79,7 @@ class Trace:
         self.sealed: dict[int, Any] = {}
         #: The least and the greatest value of the variables that come from data.
         self.ranges: dict[Expr, tuple[Index, Index]] = {}
+        self.element_views = ElementViews()
         self._outermost = self.statements
         self._pending: list[weakref.ref[Tensor]] = []
         self._known: dict[Expr, Any] = {}
@@ -184,7 +186,7 @@ class Trace:
             tensor.element, tensor.storage = own.element, own.storage
             assert own.storage is not None
             own.storage.is_laid_out = tensor.is_laid_out or self._follows_rows(element)
-            if tensor.views is not None and tensor.is_named:
+            if tensor.views is not None and tensor.is_named and tensor.sizes:
                 tensor.views.frozen_by = self.statement
             if tensor.views is not None:
                 own.storage.frozen_by = self.statement
@@ -221,8 +223,6 @@ class Trace:
         What a mask has selected stays a formula, as its uses often need no packed array.
         """
         for tensor in tensors_in(value):
-            if tensor.views is not None and not tensor.sizes:
-                tensor.views.frozen_by = self.statement
             tensor.is_named = bool(tensor.sizes)
             is_selected = not self.selections.keys().isdisjoint(tensor.sizes)
             is_index = isinstance(tensor.element, Index) or tensor.type == "bool"

@@ -11,6 +11,7 @@ from dace.sdfg.state import BreakBlock, ConditionalBlock, ControlFlowRegion, Loo
 
 from tuner import dace_quirks
 from tuner.frontends.library.operands import is_plain
+from tuner.frontends.quotients import Quotients
 from tuner.frontends.spelling import IN_PYTHON
 from tuner.frontends.tasklets import TaskletCode, symbolic
 from tuner.frontends.trace import Trace
@@ -19,6 +20,7 @@ from tuner.frontends.values import Storage
 from tuner.ir import dtypes
 from tuner.ir.expressions import Apply, Expr, Index, Literal, Load
 from tuner.ir.tree import Assign, Block, If, Loop, Schedule, Statement, While
+from tuner.ir.zero_factors import ZeroFactors
 
 #: Each node's class, and its connectors for the inputs and the output.
 _LIBRARY = {
@@ -47,8 +49,9 @@ def descriptor(storage: Storage, symbols: Mapping[str, Any], *, is_transient: bo
 class GraphWriter:
     """The SDFG has all its arrays and symbols already. `names` leads there from the trace's."""
 
-    def __init__(self, sdfg: SDFG, trace: Trace, names: Mapping[str, str]) -> None:
+    def __init__(self, sdfg: SDFG, trace: Trace, names: Mapping[str, str], body: Block) -> None:
         self._sdfg, self._trace, self._names = sdfg, trace, names
+        self._quotients, self._zeros = Quotients(body), ZeroFactors(body)
         self._region: ControlFlowRegion = sdfg
         self._last: Any = None
         #: In the last block, if that is a state: the latest node of each array.
@@ -163,7 +166,7 @@ class GraphWriter:
             levels[-1].append(statement)
             (statement,) = statement.body
         counts = {each.variable: self._extent(each) for level in levels for each in level}
-        code = TaskletCode(statement, self._names, sdfg.arrays, sdfg.symbols)
+        code = TaskletCode(self._as_in_numpy(statement), self._names, sdfg.arrays, sdfg.symbols)
         state, label = self._state_for(code.output.data), self._label(code.output.data.strip("_"))
         maps = [
             state.add_map(
@@ -188,6 +191,11 @@ class GraphWriter:
             state.add_memlet_path(*entries, tasklet, memlet=Memlet())
         sink = self._node(state, code.output.data, is_new=True)
         state.add_memlet_path(tasklet, *exits, sink, src_conn="__out", memlet=code.output)
+
+    def _as_in_numpy(self, statement: Statement) -> Statement:
+        """Whatever DaCe's flags let the compiler do."""
+        inner = (Block(tuple(map(self._as_in_numpy, block))) for block in statement.blocks)
+        return self._zeros.guarded(self._quotients.corrected(statement)).with_blocks(inner)
 
     def _library(self, kind: str, inputs: list[str], output: str) -> None:
         state, (node_class, connectors) = self._state_for(output), _LIBRARY[kind]

@@ -1,5 +1,7 @@
 """Assigning to an array as NumPy does, which reads all that it needs before it writes."""
 
+import functools
+
 from tuner.frontends import masks
 from tuner.frontends.trace import Trace, current
 from tuner.frontends.values import Aliased, Tensor, axes
@@ -18,6 +20,8 @@ def update(
         raise Aliased(storage.frozen_by)
     trace.written.append(storage)
     assign(target, value, operator, where)
+    scalar = functools.partial(trace.allocate, ())
+    trace.element_views.outdate(storage, trace.loops, trace.place[1], scalar)
 
 
 def assign(

@@ -38,6 +38,11 @@ class Expr:
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         return self
 
+    def with_changed_operands(self, change: Callable[[Expr], Expr]) -> Expr:
+        """Itself if none changes."""
+        operands = tuple(map(change, self.operands))
+        return self if operands == self.operands else self.with_operands(operands)
+
     @functools.cached_property
     def arrays(self) -> frozenset[str]:
         """The arrays and scalars that it reads."""

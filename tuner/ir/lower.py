@@ -27,7 +27,9 @@ from tuner.ir.cpu import CpuFunction
 from tuner.ir.cuda_host import HostFunction
 from tuner.ir.embedding import embed, mark_as_set, require_no_macros
 from tuner.ir.expressions import Apply, Expr, Index, Load, Variable
-from tuner.ir.tree import Assign, Block, Call, If, Names, Program, Statement, While
+from tuner.ir.paths import rewrite_blocks
+from tuner.ir.tree import Assign, Block, Call, If, Names, Program, Scope, Statement, While
+from tuner.ir.zero_factors import ZeroFactors
 
 _SYMPY = {ex.MULTIPLY: "({0} * {1})", ex.MIN: "Min({0}, {1})", ex.MAX: "Max({0}, {1})"}
 _SYMPY[ex.DIVIDE] = "int_floor({0}, {1})"
@@ -43,12 +45,22 @@ def lower(program: Program, original: SDFG, symbols: set[str] | None = None) -> 
     :param symbols: Those that `original` takes as arguments, which are slow to find out.
     """
     symbols = dace_quirks.argument_symbols(original) if symbols is None else symbols
+    program = program if program.is_on_gpu else _with_zeros_guarded(program)
     lowering = _Lowering(program, original, sorted(symbols - original.arrays.keys()))
     lowering.fill(lowering.sdfg, _with_flags(program.body, lowering.names))
     require_no_macros(lowering.sdfg)
     _keep_across_iterations(lowering.sdfg)
     lowering.sdfg.reset_cfg_list()
     return lowering.sdfg
+
+
+def _with_zeros_guarded(program: Program) -> Program:
+    zeros = ZeroFactors(program.body)
+
+    def within(block: Block, scope: Scope) -> Block:
+        return Block(tuple(map(zeros.guarded, block)), block.locals)
+
+    return rewrite_blocks(program, within, inner_first=True)
 
 
 class _Lowering:

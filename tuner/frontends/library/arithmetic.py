@@ -207,9 +207,6 @@ def _template(function: Any, values: list[Tensor], dtype: str) -> str:
         for one, other in ((0, 1), (1, 0)):
             if known[one] is not None and known[one] == known[one]:
                 return f"{sign}({{{one}}}, {{{other}}})"
-    if function is np.multiply and kind == "f" and known.count(0) == 1:
-        # GCC's vector code gives 0 for NaN * 0 under DaCe's flags.
-        return "({0} - {0})" if known[1] == 0 else "({1} - {1})"
     for kinds, template in _FORMULAS[function].items():
         if kind in kinds:
             return template.replace("BITS", str(8 * np.dtype(dtype).itemsize))

@@ -102,7 +102,8 @@ def _new_array(*args: Any, **options: Any) -> Tensor:
 
 @translates(np.asarray, np.asanyarray)
 def _as_array(a: Any, dtype: Any = None) -> Tensor:
-    return a if getattr(a, "is_boxed", False) and not dtype else _new_array(a, dtype, copy=None)
+    result = _new_array(a, dtype, copy=None)
+    return a if getattr(a, "is_boxed", False) and result.type == a.type else result
 
 
 def _contiguous(order: str, a: Any, dtype: Any = None) -> Tensor:

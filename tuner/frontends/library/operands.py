@@ -248,12 +248,13 @@ def rearranged(
 
 
 def boxed(value: Tensor, at: Sequence[Index]) -> Tensor:
-    """A view without dimensions. It is kept as a number, so a name for it freezes its array."""
+    """A view without dimensions."""
     trace = current.get()
     if value.is_named and value.sizes:
         trace.stored(value)
     view = trace.lazy((), value.at(at))
     view.is_boxed, view.views = True, value.views or (value.storage if value.sizes else None)
+    trace.element_views.add(view, trace.loops)
     return view
 
 

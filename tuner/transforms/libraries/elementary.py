@@ -44,8 +44,7 @@ def cheapen(program: Program) -> Program:
 
 
 def _cheaper(value: Expr, scope: Scope) -> Expr:
-    operands = tuple(_cheaper(each, scope) for each in value.operands)
-    value = value if operands == value.operands else value.with_operands(operands)
+    value = value.with_changed_operands(lambda each: _cheaper(each, scope))
     match value:
         case Cast(Apply(operation, arguments), "float32") if operation in _IN_SINGLE_PRECISION:
             if all(each.dtype == "float32" for each in arguments):

@@ -131,14 +131,13 @@ class _Flattener:
     def _eager(self, value: Expr) -> Expr:
         if isinstance(value, Load | Index):
             return value
-        operands = tuple(map(self._eager, value.operands))
-        value = value if operands == value.operands else value.with_operands(operands)
+        value = value.with_changed_operands(self._eager)
         match value:
             case Apply(operation, (_, *lazy), "bool") if operation in EAGER:
                 if not all(map(self._is_cheap, lazy)):
                     return value
                 self.has_changed = True
-                return ex.predicate(EAGER[operation], *(ex.cast(o, "bool") for o in operands))
+                return ex.predicate(EAGER[operation], *(ex.cast(o, "bool") for o in value.operands))
         return self._blend(value) if self._needs_blends else value
 
     def _is_cheap(self, test: Expr) -> bool:
@@ -147,9 +146,8 @@ class _Flattener:
         return self._is_harmless(test) and not calls_functions(test) and flags <= self.locals.keys()
 
     def _blended(self, value: Expr) -> Expr:
-        operands = tuple(map(self._blended, value.operands))
-        value = value if operands == value.operands else value.with_operands(operands)
-        is_recurring = any(side.arrays & self._loop.writes for side in operands[1:])
+        value = value.with_changed_operands(self._blended)
+        is_recurring = any(side.arrays & self._loop.writes for side in value.operands[1:])
         return self._blend(value) if value.dtype in dtypes.SIGNED and is_recurring else value
 
     def _blend(self, value: Expr) -> Expr:

@@ -1,0 +1,82 @@
+"""DaCe's flags let the compiler change quotients and products with zero. NumPy's results stay."""
+
+import dace
+import numpy as np
+import pytest
+from jitting import agree, skip_the_search
+from trees import N, lowered
+
+import tuner
+
+WHOLE = np.arange(5000.0)
+SPECIAL = np.resize([np.nan, np.inf, -np.inf, 0, 1, -1, 1e308, 1e-310, 3], 5000).copy()
+
+
+def quotients(a, width):
+    return (
+        np.floor(a / 49),
+        np.ceil(a.astype(np.float32) / 41),
+        np.floor(a / width) + np.floor((a + 49) / width) + np.floor(np.abs(a) / width),
+        np.floor((a - 98) / 49 * 3 + 1),
+        np.floor(a[:, None] / (np.ones(3) * width)),
+        a / 10 <= 0.3,
+        np.searchsorted(np.arange(100.0), a / 49, side="right"),
+    )
+
+
+def zero_factors(a, width):
+    return (
+        a * 0,
+        a * np.zeros(len(a)),
+        (a > 0) * a,
+        a * (1 - (a > 0)),
+        np.where(a > 0, width, 0) * a,
+        np.heaviside(a, 0) * a,
+        a + (a == 3) @ a,
+    )
+
+
+@pytest.mark.parametrize("function", [quotients, zero_factors])
+def test_the_untouched_program_gives_numpys_results(function):
+    compiled = tuner.to_sdfg(function, {"a": WHOLE, "width": 0.7}).compile()
+    for a in (WHOLE, SPECIAL):
+        with np.errstate(all="ignore"):
+            for got, wanted in zip(compiled(a, 49.0), function(a, 49.0), strict=True):
+                np.testing.assert_array_equal(got, wanted)
+
+
+def counted(a, width):
+    counts = np.zeros(200, np.int64)
+    for value in a:
+        share = value / 49
+        counts[int(share)] += 1
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("function", "a"), [(quotients, WHOLE), (zero_factors, SPECIAL), (counted, WHOLE)]
+)
+def test_the_tree_gives_numpys_results(function, a, monkeypatch):
+    skip_the_search(monkeypatch, on_the_tree=True)
+    agree(function, (a, 49.0))
+
+
+def test_a_quotient_that_decides_nothing_costs_no_correction():
+    def relax(a, width):
+        new = (a[2:] + a[:-2]) / width / 3
+        return new, np.abs(new - a[1:-1]).max() < 1e-6, np.floor(a / 8)
+
+    sdfg = tuner.to_sdfg(relax, {"a": WHOLE, "width": 0.7})
+    assert "fma" not in sdfg.generate_code()[0].clean_code
+
+
+def test_fusion_in_the_tree_keeps_a_nan_that_meets_a_stored_zero():
+    @dace.program
+    def masked(a: dace.float64[N], out: dace.float64[N]):
+        weights = np.where(a > 0, a, 0.0)
+        out[:] = weights * a
+
+    out = np.zeros(len(SPECIAL))
+    lowered(masked).compile()(a=SPECIAL, out=out, N=len(out))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(out, np.where(SPECIAL > 0, SPECIAL, 0) * SPECIAL)

@@ -1,0 +1,84 @@
+"""Keeping a NaN or an infinity that is multiplied by a zero which the compiler can see.
+
+Under DaCe's flags, GCC's SIMD code takes `x * 0.0` for zero. It sees such a factor in `(a > 0) * a`
+too, and wherever fusion has removed an array of zeros and ones.
+"""
+
+import re
+from dataclasses import replace
+
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load
+from tuner.ir.tree import Assign, Block, Statement
+
+_ZERO = re.compile(r"(dace\.float\d+)?\(*-?0(\.0)?f?\)*")
+#: A formula that may pick a zero of its own, or one of its operands.
+_PICKS_ZERO, _PICKS = re.compile(r" 0 if |else 0\)"), re.compile(r" if | \? |^(min|max)\(|blend\(")
+
+
+class ZeroFactors:
+    """It finds the arrays of a program that hold nothing but such factors."""
+
+    def __init__(self, body: Block) -> None:
+        stores: dict[str, list[Assign]] = {}
+        for each in (each for outer in body for each in outer.walk() if isinstance(each, Assign)):
+            stores.setdefault(each.target.array, []).append(each)
+        self._arrays: set[str] = set()
+        for name, own in stores.items():
+            if all(not each.operator and self._may_be_zero(each.value) for each in own):
+                self._arrays.add(name)
+
+    def guarded(self, statement: Statement) -> Statement:
+        """Without the statements inside it.
+
+        mask * a        ->      a - a if mask == 0 else mask * a
+        """
+        if not isinstance(statement, Assign):
+            return statement.with_expressions(lambda value: self._guarded(value, False))
+        value = self._guarded(statement.value, statement.operator == ex.ADD)
+        return statement if value is statement.value else replace(statement, value=value)
+
+    def _guarded(self, value: Expr, is_summed: bool) -> Expr:
+        if isinstance(value, Index | Load):
+            return value
+        value = value.with_changed_operands(lambda each: self._guarded(each, is_summed))
+        match value:
+            case Apply(ex.MULTIPLY, (one, other), str(dtype)) if dtype in dtypes.FLOATS:
+                are_apart = one.variables - other.variables and other.variables - one.variables
+                if is_summed and are_apart:
+                    return value  # A matrix product is packed, and so reads its zeros from memory.
+                for factor, rest in ((one, other), (other, one)):
+                    if self._may_be_zero(factor) and not _is_finite(rest):
+                        nothing = Apply(ex.SUBTRACT, (ex.cast(rest, dtype),) * 2, dtype)
+                        is_zero = ex.predicate(ex.EQUAL, factor, Literal("0", "int32"))
+                        value = ex.select(is_zero, nothing, value)
+        return value
+
+    def _may_be_zero(self, value: Expr) -> bool:
+        match value:
+            case _ if value.dtype == "bool":
+                return True
+            case Literal(text):
+                return bool(_ZERO.fullmatch(text))
+            case Index((), constant):
+                return constant == 0
+            case Load(name):
+                return name in self._arrays
+            case Cast(inner) | Apply(ex.NEGATE, (inner,)) | Index(((inner, _),), 0):
+                return self._may_be_zero(inner)
+            case Apply(ex.SUBTRACT, (Literal() | Index(()), inner)):  # As in `1 - mask`.
+                return self._may_be_zero(inner)
+            case Apply(operation, operands) if _PICKS.search(operation):
+                picked = (each for each in operands if each.dtype != "bool")
+                return bool(_PICKS_ZERO.search(operation)) or any(map(self._may_be_zero, picked))
+        return False
+
+
+def _is_finite(value: Expr) -> bool:
+    match value:
+        case Cast(inner):
+            return _is_finite(inner)
+        case Literal(text):
+            return not re.search("inf|nan", text, re.IGNORECASE)
+    return value.dtype in (*dtypes.INTEGERS, "bool")
