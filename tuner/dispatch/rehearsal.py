@@ -12,6 +12,7 @@ import numpy as np
 from tuner.dispatch.contest import timed
 from tuner.dispatch.function import is_reference_run
 from tuner.errors import Untunable
+from tuner.measure.spinning import wait_for_quiet
 
 #: A comparison of speeds takes about this long, and at most this many rounds.
 _SECONDS, _ROUNDS = 0.6, 40
@@ -54,9 +55,11 @@ class Rehearsal:
             return timed(call, is_on_device=self.is_on_device)[1]
 
     def race(self, *calls: Callable[[], Any]) -> list[float]:
-        """The median seconds of each, in turns. A timed call follows one of its own."""
+        """The median seconds of each, in turns. A timed call follows one of its own, and does not
+        share the cores with the threads of the other, such as those of NumPy's BLAS."""
         times, end = [list[float]() for _ in calls], time.monotonic() + _SECONDS
         while len(times[0]) < 3 or (len(times[0]) < _ROUNDS and time.monotonic() < end):
             for own, call in zip(times, calls, strict=True):
+                wait_for_quiet()
                 own.append(min(self.seconds(call) for _ in range(2)))
         return [statistics.median(own) for own in times]

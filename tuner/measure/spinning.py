@@ -1,4 +1,4 @@
-"""Keep this process's own OpenMP threads off the cores while a worker is timed.
+"""Keep the idle threads of this process's libraries off the cores while something is timed.
 
 If the caller has run a program under `OMP_WAIT_POLICY=active`, its threads spin ever after.
 `omp_pause_resource` would end them, and with them the thread-local arrays of that program.
@@ -8,11 +8,15 @@ import contextlib
 import ctypes
 import os
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from tuner import locks
 from tuner.measure import machine
+
+#: OpenBLAS's threads spin for about a tenth of a second after a call.
+_LONGEST_WAIT, _PAUSE = 0.3, 0.002
 
 
 @contextlib.contextmanager
@@ -43,10 +47,20 @@ def _are_spinning() -> bool:
     """A region would start threads where there are none, so some must be seen to run."""
     is_asked = os.environ.get("OMP_WAIT_POLICY", "").strip().lower() == "active"
     is_asked |= "GOMP_SPINCOUNT" in os.environ or "KMP_BLOCKTIME" in os.environ
-    if not is_asked or threading.current_thread() is not threading.main_thread():
-        return False
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_asked and is_main and _are_libraries_running()
+
+
+def wait_for_quiet() -> None:
+    """Until the threads that an earlier call has left spinning have gone to sleep."""
+    end = time.monotonic() + _LONGEST_WAIT
+    while _are_libraries_running() and time.monotonic() < end:
+        time.sleep(_PAUSE)
+
+
+def _are_libraries_running() -> bool:
     of_python = {str(thread.native_id) for thread in threading.enumerate()}
-    for task in Path("/proc/self/task").iterdir():
+    for task in Path("/proc/self/task").glob("*"):
         with contextlib.suppress(OSError):  # The thread has ended.
             state = (task / "stat").read_text().rpartition(")")[2].split()[0]
             if state == "R" and task.name not in of_python:
