@@ -94,7 +94,7 @@ def any_step(rng, program):
         if loop.body.has_loops:
             own += [["skew", rng.choice([2, 3]), rng.choice([1, 1, 2]), -1]] * 2
         if depth > 1:
-            own += [["tile", rng.choice([2, 3])]]
+            own += [["tile", rng.choice([2, 3]), is_staged] for is_staged in (False, True)]
             count = rng.randint(2, depth)
             own += [["interchange", rng.sample(range(count), count)]]
             own += [["wavefront", rng.choice([2, 3]), rng.randint(0, 2)]]

@@ -122,6 +122,7 @@ KNOBS = {
     "columns": ("blocks of columns", "blocks of {} columns"),
     "complex parts": ("complex numbers as pairs of real ones", ""),
     "components unrolled": ("writing out the loops over components", ""),
+    "copied tiles": ("copying each tile of a transposed array", ""),
     "cuBLAS": ("a cuBLAS call", ""),
     "depth of the loop": ("moving a sequential loop inwards", "a loop moved in by up to {} levels"),
     "diagonals": ("running by diagonals", ""),

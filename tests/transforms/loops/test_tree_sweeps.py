@@ -184,6 +184,25 @@ def test_tiles_cover_a_transposition_of_any_size():
     """)
 
 
+def test_a_tile_is_copied_if_it_is_always_read_across_and_never_written():
+    @dace.program
+    def adds(a: f64[M, N], b: f64[N, M]):
+        for i in range(1, N):
+            for j in range(M):
+                b[i, j] = b[i - 1, j] + a[j, i] * a[j, i - 1]
+
+    @dace.program
+    def in_place(a: f64[N, N]):
+        for i in range(N):
+            for j in range(N):
+                a[i, j] = a[j, i] + 1
+
+    text = rewritten(adds, ["tile", [0], 4, True])
+    assert text.count("] = a[") == 2 and "tile[j, i] * tile[j, i]" in text
+    with pytest.raises(Illegal):
+        tree(in_place, ["tile", [0], 4, True])
+
+
 def test_a_nest_that_reads_a_later_column_of_an_earlier_row_is_not_tiled():
     @dace.program
     def up_and_right(a: f64[N, M]):

@@ -125,7 +125,10 @@ def tile_transposes(plan: Plan) -> None:
         shortest = min(site.count, site.sizes.inside(loop).count(last))
         if not is_across or shortest < 64 or not plan.trial("tile", site.path, 16):
             continue
-        if size := plan.choose("tiles", [16, 0, 8, 64] if shortest >= 256 else [0, 16], site):
+        is_staged = shortest >= 256 and plan.trial("tile", site.path, 64, True)
+        if is_staged and plan.choose("copied tiles", [True, False], site):
+            plan.attempt("tile", site.path, plan.choose("tiles", [64, 32], site), True)
+        elif size := plan.choose("tiles", [16, 0, 8, 64] if shortest >= 256 else [0, 16], site):
             plan.attempt("tile", site.path, size)
 
 
