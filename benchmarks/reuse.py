@@ -67,6 +67,16 @@ def degree_days(warmth: f64[K, N, M], total: f64[N, M]):
                 total[j, i] += warmth[day, j, i]
 
 
+@dace.program
+def gaussian_kernel(x: f64[N, K], y: f64[M, K], out: f64[N, M]):
+    out[:] = np.exp(x @ np.transpose(y) / K - 1)
+
+
+@dace.program
+def layer_gradient(x: f64[N, K], weights: f64[K, M], wanted: f64[N, M], out: f64[K, M]):
+    out[:] = np.transpose(x) @ (np.tanh(x @ weights / K) - wanted)
+
+
 WORKLOADS = {
     "pair_forces": with_random_inputs(pair_forces, N=2000),
     "box_chemistry": with_random_inputs(box_chemistry, N=20_000),
@@ -74,4 +84,6 @@ WORKLOADS = {
     "rotated_wind": with_random_inputs(rotated_wind, K=60, N=200, M=200),
     "standard_anomaly": with_random_inputs(standard_anomaly, K=40, N=300, M=400),
     "degree_days": with_random_inputs(degree_days, K=365, N=100, M=200),
+    "gaussian_kernel": with_random_inputs(gaussian_kernel, N=3000, M=1000, K=48),
+    "layer_gradient": with_random_inputs(layer_gradient, N=50_000, K=64, M=32),
 }
