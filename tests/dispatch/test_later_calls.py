@@ -258,6 +258,13 @@ def a_view_without_dimensions_comes_out_of_a_branch(a, x):
 
 
 @called_with((LINE, 0.0), (LINE, 2.0), is_whole=False)
+def a_view_without_dimensions_is_broadcast(a, x):
+    spread = np.broadcast_to(a[0, ...], (3,))
+    a += x
+    return spread + 0
+
+
+@called_with((LINE, 0.0), (LINE, 2.0), is_whole=False)
 def a_view_without_dimensions_sees_the_turn_before(a, x):
     first = a[0, ...]
     for i in range(len(a)):

@@ -13,13 +13,17 @@ SPECIAL = np.resize([np.nan, np.inf, -np.inf, 0, 1, -1, 1e308, 1e-310, 3], 5000)
 
 
 def quotients(a, width):
+    other = np.minimum(np.maximum(a, 1), 5000)
     return (
         np.floor(a / 49),
         np.ceil(a.astype(np.float32) / 41),
         np.floor(a / width) + np.floor((a + 49) / width) + np.floor(np.abs(a) / width),
         np.floor((a - 98) / 49 * 3 + 1),
         np.floor(a[:, None] / (np.ones(3) * width)),
+        np.floor(a / other) + np.floor(2 * a / other) + np.floor(4 * a / other),
+        np.floor((a > 3).astype(np.uint8) / width),
         a / 10 <= 0.3,
+        np.sign(a / 49 - 1),
         np.searchsorted(np.arange(100.0), a / 49, side="right"),
     )
 
@@ -32,17 +36,32 @@ def zero_factors(a, width):
         a * (1 - (a > 0)),
         np.where(a > 0, width, 0) * a,
         np.heaviside(a, 0) * a,
+        (a > 0) * 2.0 * a,
+        (a > 0) / 2 * a,
+        a * (a > 1) * (a < 9) * (a != 2) * (a != 4) * (a != 5) * (a != 6) * (a != 7) * (a != 8),
+        ((a > 0) * (a + 1j)).real,
         a + (a == 3) @ a,
     )
 
 
-@pytest.mark.parametrize("function", [quotients, zero_factors])
+def weighted_in_a_loop(a, width):
+    out = np.empty(len(a))
+    for i in range(len(a)):
+        out[i] = (1.0 if a[i] > 0 else 0.0) * a[i]
+    return out, a + width
+
+
+@pytest.mark.parametrize("function", [quotients, zero_factors, weighted_in_a_loop])
 def test_the_untouched_program_gives_numpys_results(function):
     compiled = tuner.to_sdfg(function, {"a": WHOLE, "width": 0.7}).compile()
     for a in (WHOLE, SPECIAL):
         with np.errstate(all="ignore"):
             for got, wanted in zip(compiled(a, 49.0), function(a, 49.0), strict=True):
                 np.testing.assert_array_equal(got, wanted)
+
+
+def of_whole_numbers(a, width):
+    return np.floor(a.astype(np.int32) / width)
 
 
 def counted(a, width):
@@ -54,7 +73,8 @@ def counted(a, width):
 
 
 @pytest.mark.parametrize(
-    ("function", "a"), [(quotients, WHOLE), (zero_factors, SPECIAL), (counted, WHOLE)]
+    ("function", "a"),
+    [(quotients, WHOLE), (of_whole_numbers, WHOLE), (zero_factors, SPECIAL), (counted, WHOLE)],
 )
 def test_the_tree_gives_numpys_results(function, a, monkeypatch):
     skip_the_search(monkeypatch, on_the_tree=True)

@@ -4,6 +4,7 @@ Under DaCe's flags a compiler multiplies by the reciprocal of a divisor that is 
 often. Then 49 / 49 is less than one.
 """
 
+import collections
 import enum
 import math
 import re
@@ -15,6 +16,8 @@ from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load
 from tuner.ir.tree import Assign, Block, Statement
 
 _TO_WHOLE = re.compile(r"\b(floor|ceil|trunc|rint|fmod)\(")
+#: A formula that compares, such as that of `sign`, or that is steep without limit at one.
+_WITH_STEP = re.compile(r"\} [<>=]=? 0|^a(cos|sin)\(")
 _NUMBER = re.compile(r"(?<![\w.])[\d.]+(e[-+]\d+)?")
 #: The remainder is exact, and says what the quotient lacks. It is not finite where that is.
 _LACK = "fmaF(-({0} / {1}), {1}, {0}) * (1 / {1})"
@@ -40,6 +43,9 @@ class Quotients:
                 self._counters[each.target.array] = self._moving(each.target) | self._moving(
                     each.value
                 )
+        parts = (part for each in statements for e in each.expressions for part in e.parts())
+        divisions = (p for p in parts if isinstance(p, Apply) and p.operation == ex.DIVIDE)
+        self._divisors = collections.Counter(each.operands[1].arrays for each in divisions)
         self._uses: dict[str, _Use] = {}
         before = None
         while self._uses != before:
@@ -77,10 +83,10 @@ class Quotients:
                 return _Use.MADE_WHOLE
             case Apply(operation) if _TO_WHOLE.search(operation):
                 return _Use.MADE_WHOLE
-            case Apply("acos({0})" | "asin({0})"):  # They are steep without limit at one.
-                return max(use, _Use.COMPARED)
             case Apply(operation, (one, other)) if operation in ex.COMPARISONS:
                 return _Use.PLAIN if one == other else _Use.COMPARED
+            case Apply(operation) if _WITH_STEP.search(operation):
+                return max(use, _Use.COMPARED)
             case Apply(operation, operands) if use is _Use.COMPARED and operation != ex.SELECT:
                 return use if sum(bool(self._moving(e)) for e in operands) < 2 else _Use.PLAIN
         return use
@@ -91,9 +97,11 @@ class Quotients:
         return frozenset().union(*own)
 
     def _is_reused(self, divisor: Expr, dividend: Expr) -> bool:
-        """One that each element has for itself stays a divisor."""
+        """One that each element has for itself stays a divisor, unless it divides three times."""
         own = self._moving(divisor)
-        return not own or bool((self._moving(dividend) | dividend.variables) - own)
+        if not own or self._divisors[divisor.arrays] >= 3:
+            return True
+        return bool((self._moving(dividend) | dividend.variables) - own)
 
 
 def _is_power_of_two(value: Expr) -> bool:

@@ -20,7 +20,7 @@ from tuner.frontends.values import Storage
 from tuner.ir import dtypes
 from tuner.ir.expressions import Apply, Expr, Index, Literal, Load
 from tuner.ir.tree import Assign, Block, If, Loop, Schedule, Statement, While
-from tuner.ir.zero_factors import ZeroFactors
+from tuner.ir.zero_factors import IN_A_TASKLET, ZeroFactors
 
 #: Each node's class, and its connectors for the inputs and the output.
 _LIBRARY = {
@@ -51,7 +51,7 @@ class GraphWriter:
 
     def __init__(self, sdfg: SDFG, trace: Trace, names: Mapping[str, str], body: Block) -> None:
         self._sdfg, self._trace, self._names = sdfg, trace, names
-        self._quotients, self._zeros = Quotients(body), ZeroFactors(body)
+        self._quotients, self._zeros = Quotients(body), ZeroFactors(body, IN_A_TASKLET)
         self._region: ControlFlowRegion = sdfg
         self._last: Any = None
         #: In the last block, if that is a state: the latest node of each array.

@@ -85,8 +85,8 @@ class Function:
                 return self._element(value)
             case Cast(inner, dtype) if inner.dtype == "bool" and dtype in dtypes.FLOATS:
                 return self.value(Cast(Cast(inner, "int32"), dtype))  # Or GCC makes a branch.
-            case Cast(inner, dtype):
-                return f"{dtypes.ctype(dtype)}({self.value(inner)})"
+            case Cast(inner, dtype):  # GCC may read `double(int(a[i]))` as a type.
+                return f"static_cast<{dtypes.ctype(dtype)}>({self.value(inner)})"
             case Index((), constant):
                 return f"int64_t({constant})"
             case Index():

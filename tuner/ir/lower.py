@@ -29,7 +29,7 @@ from tuner.ir.embedding import embed, mark_as_set, require_no_macros
 from tuner.ir.expressions import Apply, Expr, Index, Load, Variable
 from tuner.ir.paths import rewrite_blocks
 from tuner.ir.tree import Assign, Block, Call, If, Names, Program, Scope, Statement, While
-from tuner.ir.zero_factors import ZeroFactors
+from tuner.ir.zero_factors import IN_THE_TREE, ZeroFactors
 
 _SYMPY = {ex.MULTIPLY: "({0} * {1})", ex.MIN: "Min({0}, {1})", ex.MAX: "Max({0}, {1})"}
 _SYMPY[ex.DIVIDE] = "int_floor({0}, {1})"
@@ -55,7 +55,7 @@ def lower(program: Program, original: SDFG, symbols: set[str] | None = None) -> 
 
 
 def _with_zeros_guarded(program: Program) -> Program:
-    zeros = ZeroFactors(program.body)
+    zeros = ZeroFactors(program.body, IN_THE_TREE)
 
     def within(block: Block, scope: Scope) -> Block:
         return Block(tuple(map(zeros.guarded, block)), block.locals)

@@ -232,6 +232,10 @@ inline T blend(bool is_first, T first, T second) {
     return first;
 }
 
+// `factor * x`, which stays NaN where the compiler sees that the factor is zero.
+template <typename T>
+inline T times(T factor, T x) { return blend(factor == 0, x - x, factor * x); }
+
 template <typename T>
 inline bool differs(T first, T second) {
     std::conditional_t<sizeof(T) <= 4, uint32_t, uint64_t> one = 0, other = 0;

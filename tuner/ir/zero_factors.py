@@ -5,6 +5,7 @@ too, and wherever fusion has removed an array of zeros and ones.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tuner.ir import dtypes
@@ -12,28 +13,34 @@ from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load
 from tuner.ir.tree import Assign, Block, Statement
 
+#: By the type of a product, its guarded form. The first operand is the one that may be zero.
+IN_THE_TREE = dict.fromkeys(dtypes.FLOATS, "tuner_runtime::times({0}, {1})")
+IN_A_TASKLET = {
+    name: f"({{1}} - {{1}} if {{0}} == dace.{name}(0) else {{0}} * {{1}})"
+    for name in (*dtypes.FLOATS, *dtypes.COMPLEX)
+}
+
 _ZERO = re.compile(r"(dace\.float\d+)?\(*-?0(\.0)?f?\)*")
 #: A formula that may pick a zero of its own, or one of its operands.
 _PICKS_ZERO, _PICKS = re.compile(r" 0 if |else 0\)"), re.compile(r" if | \? |^(min|max)\(|blend\(")
 
 
 class ZeroFactors:
-    """It finds the arrays of a program that hold nothing but such factors."""
+    """It finds the arrays of a program that hold nothing but such factors and other constants."""
 
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, forms: Mapping[str, str]) -> None:
         stores: dict[str, list[Assign]] = {}
         for each in (each for outer in body for each in outer.walk() if isinstance(each, Assign)):
             stores.setdefault(each.target.array, []).append(each)
-        self._arrays: set[str] = set()
+        self._forms, self._arrays = forms, set[str]()
         for name, own in stores.items():
-            if all(not each.operator and self._may_be_zero(each.value) for each in own):
+            others = [each for each in own if each.operator or not self._may_be_zero(each.value)]
+            are_constant = all(not each.operator and _is_constant(each.value) for each in others)
+            if are_constant and len(others) < len(own):
                 self._arrays.add(name)
 
     def guarded(self, statement: Statement) -> Statement:
-        """Without the statements inside it.
-
-        mask * a        ->      a - a if mask == 0 else mask * a
-        """
+        """Without the statements inside it."""
         if not isinstance(statement, Assign):
             return statement.with_expressions(lambda value: self._guarded(value, False))
         value = self._guarded(statement.value, statement.operator == ex.ADD)
@@ -44,15 +51,14 @@ class ZeroFactors:
             return value
         value = value.with_changed_operands(lambda each: self._guarded(each, is_summed))
         match value:
-            case Apply(ex.MULTIPLY, (one, other), str(dtype)) if dtype in dtypes.FLOATS:
+            case Apply(ex.MULTIPLY, (one, other), str(dtype)) if dtype in self._forms:
                 are_apart = one.variables - other.variables and other.variables - one.variables
                 if is_summed and are_apart:
                     return value  # A matrix product is packed, and so reads its zeros from memory.
-                for factor, rest in ((one, other), (other, one)):
+                for factor, rest in ((other, one), (one, other)):
                     if self._may_be_zero(factor) and not _is_finite(rest):
-                        nothing = Apply(ex.SUBTRACT, (ex.cast(rest, dtype),) * 2, dtype)
-                        is_zero = ex.predicate(ex.EQUAL, factor, Literal("0", "int32"))
-                        value = ex.select(is_zero, nothing, value)
+                        operands = ex.cast(factor, dtype), ex.cast(rest, dtype)
+                        return Apply(self._forms[dtype], operands, dtype)
         return value
 
     def _may_be_zero(self, value: Expr) -> bool:
@@ -65,14 +71,22 @@ class ZeroFactors:
                 return constant == 0
             case Load(name):
                 return name in self._arrays
-            case Cast(inner) | Apply(ex.NEGATE, (inner,)) | Index(((inner, _),), 0):
+            case Cast(inner) | Apply(ex.NEGATE, (inner,)) | Index(((inner, _),), _):
                 return self._may_be_zero(inner)
-            case Apply(ex.SUBTRACT, (Literal() | Index(()), inner)):  # As in `1 - mask`.
-                return self._may_be_zero(inner)
+            case Apply(ex.ADD | ex.SUBTRACT | ex.MULTIPLY | ex.DIVIDE, operands):
+                varying = [each for each in operands if not _is_constant(each)]
+                return bool(varying) and all(map(self._may_be_zero, varying))
             case Apply(operation, operands) if _PICKS.search(operation):
                 picked = (each for each in operands if each.dtype != "bool")
-                return bool(_PICKS_ZERO.search(operation)) or any(map(self._may_be_zero, picked))
+                is_guarded = operation in self._forms.values()
+                return not is_guarded and (
+                    bool(_PICKS_ZERO.search(operation)) or any(map(self._may_be_zero, picked))
+                )
         return False
+
+
+def _is_constant(value: Expr) -> bool:
+    return not (value.arrays or value.variables)
 
 
 def _is_finite(value: Expr) -> bool:
@@ -81,4 +95,4 @@ def _is_finite(value: Expr) -> bool:
             return _is_finite(inner)
         case Literal(text):
             return not re.search("inf|nan", text, re.IGNORECASE)
-    return value.dtype in (*dtypes.INTEGERS, "bool")
+    return value.dtype in dtypes.INTEGERS

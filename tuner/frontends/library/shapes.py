@@ -106,7 +106,7 @@ def _turn(m: Tensor, k: Any = 1, axes: Any = (0, 1)) -> Tensor:
 def _broadcast_to(array: Any, shape: Any) -> Tensor:
     sizes = sizes_of(shape)
     result = current.get().lazy(sizes, spread(tensor(array), sizes).element)
-    result.views = tensor(array).storage if tensor(array).sizes else None
+    result.views = tensor(array).storage if tensor(array).sizes else tensor(array).views
     return result
 
 
