@@ -22,6 +22,7 @@ from tuner.cutouts.canonical import fingerprint
 from tuner.cutouts.regions import Region, address_of, top_level_maps
 from tuner.engine import division
 from tuner.engine.explain import changes
+from tuner.engine.tasks.proposed import ProposedTask
 from tuner.measure import measurer as measuring
 from tuner.measure.builder import Builder
 from tuner.patterns import partition
@@ -114,6 +115,22 @@ def test_the_code_for_each_slice_of_an_array_is_measured_once(how):
     # The two halves of the motif differ in their arithmetic, so the labels tell them apart.
     assert left == left[:1] * 4
     assert_same(model(4), sdfg, random_inputs(sdfg, N=5))
+
+
+@pytest.mark.usefixtures("everything_gains")
+def test_a_combination_that_wins_is_the_same_in_each_slice(monkeypatch):
+    def ranked(task):
+        """What these two have in common treats the halves of the motif differently."""
+        configs = MapFusionTuner.space(tuner, task.cutouts[0])
+        return [(configs[3], 0.5), (configs[2], 0.6)]
+
+    sdfg = repeats.program(4, one_state=True, tracers=True, motifs=repeats.MOTIFS[5:6])
+    tuner = MapFusionTuner(sdfg, {"N": 8})
+    monkeypatch.setattr(ProposedTask, "ranked", ranked)
+    monkeypatch.setattr(ProposedTask, "winning_entry", lambda t, _: [*t._made.values()][-1][1])
+    tuner.optimize(1, apply=True)
+    left = [sorted(entry.label for entry in maps(state)) for state in sdfg.states()]
+    assert len(left[0]) == 4 and left == left[:1] * 4
 
 
 class Picky(CodeTuner):

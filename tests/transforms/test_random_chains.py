@@ -68,6 +68,7 @@ def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
         *for_a_cpu,
         "sweep",
         "columns",
+        "fuse_blocks",
         "fuse",
         "ungather",
         *("closed_forms", "hoist_checks", "predict_checks", "skip_ahead"),

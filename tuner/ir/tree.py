@@ -208,7 +208,9 @@ class Assign(Statement):
     def with_expressions(self, change: Callable[[Expr], Expr]) -> Self:
         target = change(self.target)
         assert isinstance(target, Load)
-        return replace(self, target=target, value=change(self.value))
+        # The elements of another array may not fill a row.
+        margin = self.streaming_margin if target.array == self.target.array else None
+        return replace(self, target=target, value=change(self.value), streaming_margin=margin)
 
 
 @dataclass(frozen=True, eq=False)

@@ -236,6 +236,19 @@ def test_streaming_needs_no_room_on_the_stack(monkeypatch):
     assert "stream b" in rewritten(filled, *steps, sizes=[(300, 1, 1)])
 
 
+def test_a_store_that_moves_to_a_transposed_copy_is_no_longer_streamed():
+    @dace.program
+    def doubles(a: f64[N, M], b: f64[N, M]):
+        for i in range(N):
+            for j in range(M):
+                b[i, j] = 2 * a[i, j]
+
+    steps = ["vectorise", [0, 0, 0]], ["stream", [], ["b"]]
+    assert "stream b" in printed(doubles, *steps)
+    text = rewritten(doubles, *steps, ["relayout", [0], {"b": 0}], sizes=[(3, 300, 1)])
+    assert "stream" not in text
+
+
 def test_a_loop_that_cannot_be_repeated_is_not_streamed():
     with pytest.raises(Illegal, match="without reading what it writes"):
         tree(counting, ["vectorise", [0]], ["stream", [], ["b"]])

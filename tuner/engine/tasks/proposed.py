@@ -74,6 +74,8 @@ class ProposedTask(TuningTask):
         self._made: dict[str, tuple[Any, Entry]] = {}
         self._waiting: collections.deque[Any] = collections.deque()
         self._lists = [self._space, self._combinations]
+        #: The ranking that the combinations were made from.
+        self._combined: list[tuple[Any, float]] = []
         self._racing: list[Entry] = []
         self._crashes: list[Crash] = []
 
@@ -99,8 +101,19 @@ class ProposedTask(TuningTask):
         return self._proposer.space(self.cutouts[0])
 
     def _combinations(self) -> Iterable[Any]:
-        ranked = self.ranked()
+        ranked = self._combined = self.ranked()
         return self._proposer._combinations(self.cutouts[0], ranked) if ranked else []
+
+    def configurations(self, cutout: Cutout) -> list[Any]:
+        """Of one occurrence, with the combinations, in the order of the first one's."""
+        own, first = (
+            list(map(recipe.as_json, self._proposer.space(each)))
+            for each in (cutout, self.cutouts[0])
+        )
+        twins = dict(zip(map(key_of, first), own, strict=False))
+        ranked = [(twins[key_of(c)], cost) for c, cost in self._combined if key_of(c) in twins]
+        combined = self._proposer._combinations(cutout, ranked) if ranked else []
+        return [*own, *map(recipe.as_json, combined)]
 
     def _enter(self, config: Any) -> Entry:
         if (key := key_of(config)) not in self._made:

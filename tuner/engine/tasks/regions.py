@@ -141,14 +141,15 @@ class RegionTasks(TaskSet[ProposedTask]):
 
     def _occurrences(self, winner: Winner) -> Iterator[tuple[Cutout, Any]]:
         """For each occurrence the configuration that makes the winner, whatever its names."""
-        assert isinstance(winner.task, ProposedTask)
-        won, (first, *others) = winner.steps[0].config, winner.task.cutouts
+        task = winner.task
+        assert isinstance(task, ProposedTask)
+        won, (first, *others) = winner.steps[0].config, task.cutouts
         words = set(IDENTIFIER.findall(json.dumps(won)))
 
         def space(cutout: Cutout) -> list[Any]:
             if cutout.dataset is None:
                 cutout.dataset = Dataset({}, self.program.dataset.scalars)
-            return list(map(recipe.as_json, self._proposer.space(cutout)))
+            return task.configurations(cutout)
 
         def result(cutout: Cutout, config: Any, is_equal: bool) -> str | None:
             with contextlib.suppress(Exception):
