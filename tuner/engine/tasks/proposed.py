@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import functools
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -106,14 +107,15 @@ class ProposedTask(TuningTask):
 
     def configurations(self, cutout: Cutout) -> list[Any]:
         """Of one occurrence, with the combinations, in the order of the first one's."""
-        own, first = (
-            list(map(recipe.as_json, self._proposer.space(each)))
-            for each in (cutout, self.cutouts[0])
-        )
-        twins = dict(zip(map(key_of, first), own, strict=False))
+        own = list(map(recipe.as_json, self._proposer.space(cutout)))
+        twins = dict(zip(self._first_keys, own, strict=False))
         ranked = [(twins[key_of(c)], cost) for c, cost in self._combined if key_of(c) in twins]
         combined = self._proposer._combinations(cutout, ranked) if ranked else []
         return [*own, *map(recipe.as_json, combined)]
+
+    @functools.cached_property
+    def _first_keys(self) -> list[str]:
+        return [key_of(recipe.as_json(config)) for config in self._space()]
 
     def _enter(self, config: Any) -> Entry:
         if (key := key_of(config)) not in self._made:

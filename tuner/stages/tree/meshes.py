@@ -10,12 +10,10 @@ from tuner.ir.tree import Block, If, Loop, Path, Scope, Statement
 from tuner.stages.tree.nests import IN_CACHE
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.rows import unroll_all
-from tuner.stages.tree.runs import furthest_end, is_large_nest, open_blocks
+from tuner.stages.tree.runs import FEWEST_BLOCKS, furthest_end, is_large_nest, open_blocks
 from tuner.transforms.loops.columns import column_loops
 from tuner.transforms.loops.unroll import LONGEST
 
-#: With fewer blocks, the threads would not get equal shares.
-_BLOCKS = 8
 #: Wide blocks are fetched ahead best. With more than a few temporaries, narrow ones fit the cache.
 _WIDTHS, _FEW_FIELDS, _NARROWEST = ((1024, 2048, 256), (256, 512, 1024)), 4, 256
 
@@ -99,7 +97,9 @@ def block_runs(plan: Plan) -> None:
             assert isinstance(heaviest, Loop)
             site = Site((*path, position), heaviest, scope, sizes, plan.repeats(path))
             fields = len(run.writes & {*block.locals})
-            widths = [each for each in _WIDTHS[fields > _FEW_FIELDS] if each <= width / _BLOCKS]
+            widths = [
+                each for each in _WIDTHS[fields > _FEW_FIELDS] if each <= width / FEWEST_BLOCKS
+            ]
             options = [*widths[:1], 0, *widths[1:]] if is_expected else [0, *widths[:2]]
             if size := plan.choose("columns", options, site):
                 plan.attempt("columns", (*path, span.start), len(span), size)
@@ -128,7 +128,7 @@ def _runs(plan: Plan, path: Path, block: Block, sizes: Sizes) -> Iterator[range]
 
 def _has_long_rows(block: Block, sizes: Sizes) -> bool:
     loops = (each for statement in block for each in statement.walk() if isinstance(each, Loop))
-    return any(sizes.count(each) >= _BLOCKS * _NARROWEST for each in loops)
+    return any(sizes.count(each) >= FEWEST_BLOCKS * _NARROWEST for each in loops)
 
 
 def _share_fields(nests: dict[int, Statement], scope: Scope) -> bool:

@@ -8,14 +8,12 @@ from tuner.ir.products import as_product
 from tuner.ir.tree import Assign, Block, Loop, Path, Schedule, Statement
 from tuner.stages.tree.nests import IN_CACHE
 from tuner.stages.tree.plan import Plan, Site
-from tuner.stages.tree.runs import furthest_end, open_blocks
+from tuner.stages.tree.runs import FEWEST_BLOCKS, furthest_end, open_blocks
 
 #: Packing needs this many rows, columns and terms to be tried, and is expected to win with more.
 _MAY_PACK, _SHOULD_PACK = 8, 32
 #: A block has one of these numbers of rows. Each block packs the other factor again.
 _ROWS = (256, 128, 64, 32)
-#: With fewer blocks, the threads would not get equal shares.
-_BLOCKS = 8
 
 
 def pack_products(plan: Plan) -> None:
@@ -88,7 +86,7 @@ def _rows(run: Block, site: Site) -> list[int]:
     sums = {each.target.array for loop, each in products if each.term is loop}
     terms = [site.sizes.count(each.term) for loop, each in products if each.term is not loop]
     written = _elements(run.writes - run.declared - sums, site)
-    counts = [each for each in _ROWS if each <= site.count / _BLOCKS]
+    counts = [each for each in _ROWS if each <= site.count / FEWEST_BLOCKS]
     is_worth = sums or (len(run) > 1 and written > IN_CACHE)
     if not (counts and is_worth) or _elements(sums, site) > 4 * IN_CACHE:
         return [0]

@@ -13,6 +13,8 @@ from tuner.stages.tree.plan import Plan
 _LARGE = 10 * IN_CACHE
 #: In a longer block, the search for statements that go together would take too long.
 _MOST_STATEMENTS = 60
+#: With fewer blocks, the threads would not get equal shares.
+FEWEST_BLOCKS = 8
 #: A run is given up once this many more statements have not made it legal.
 _PATIENCE = 4
 
