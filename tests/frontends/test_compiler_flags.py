@@ -7,6 +7,10 @@ from jitting import agree, skip_the_search
 from trees import N, lowered
 
 import tuner
+from tuner.apply.protection import protect
+from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
+from tuner.transforms import TRANSFORMS
 
 WHOLE = np.arange(5000.0)
 SPECIAL = np.resize([np.nan, np.inf, -np.inf, 0, 1, -1, 1e308, 1e-310, 3], 5000).copy()
@@ -32,6 +36,8 @@ def zero_factors(a, width):
     return (
         a * 0,
         a * np.zeros(len(a)),
+        (np.ones(len(a)) - 1) * a,
+        np.floor(np.full(len(a), 0.5)) * a,
         (a > 0) * a,
         a * (1 - (a > 0)),
         np.where(a > 0, width, 0) * a,
@@ -100,3 +106,65 @@ def test_fusion_in_the_tree_keeps_a_nan_that_meets_a_stored_zero():
     lowered(masked).compile()(a=SPECIAL, out=out, N=len(out))
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(out, np.where(SPECIAL > 0, SPECIAL, 0) * SPECIAL)
+
+
+def of_tiny_numbers(a, width):
+    rows = a.reshape(50, 100)
+    return rows / rows.sum(axis=1)[:, None], a / width > 2.5, a / width / width
+
+
+def test_jit_divides_by_numbers_whose_reciprocal_or_square_overflows(monkeypatch):
+    skip_the_search(monkeypatch, on_the_tree=True)
+    agree(of_tiny_numbers, *((WHOLE * scale, scale) for scale in (3.0, 1e-200, 1e-318)))
+
+
+@dace.program
+def stored_zeros(a: dace.float64[N], out: dace.float64[6, N]):
+    zeros, ones = np.zeros(N), np.ones(N)
+    out[0] = zeros * a
+    out[1] = np.full(N, 0.0) * 2.0 * a
+    out[2] = a * (np.zeros(N) + np.zeros(N))
+    out[3] = np.zeros(N, dtype=np.int32) * a
+    out[4] = (np.ones(N) - 1.0) * a
+    out[5] = np.where(a < -np.inf, ones, 0.0) * a
+
+
+def fused(program):
+    sdfg = program.to_sdfg()
+    TRANSFORMS["dace_pipeline"](Region(sdfg), "fuse")
+    protect(sdfg, program.to_sdfg())
+    return sdfg
+
+
+@pytest.mark.parametrize("rewritten", [fused, lowered])
+def test_a_result_keeps_a_nan_that_meets_an_array_of_zeros(rewritten):
+    out = np.ones((6, len(SPECIAL)))
+    rewritten(stored_zeros).compile()(a=SPECIAL, out=out, N=len(SPECIAL))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(out, np.tile(0 * SPECIAL, (6, 1)))
+
+
+def test_factors_that_come_from_data_or_are_not_zero_stay_as_they_are():
+    @dace.program
+    def scaled(a: dace.float64[N], out: dace.float64[N]):
+        inner = np.zeros(N)
+        inner[1:-1] = a[2:]
+        out[:] = inner * a + np.full(N, 0.5) * 3.0 * a
+
+    with pytest.raises(Illegal, match="no factor is a stored zero"):
+        TRANSFORMS["hide_zeros"](Region(scaled.to_sdfg()))
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_a_single_tuner_hides_zeros_in_a_step_that_replays():
+    @dace.program
+    def slow_then_zero(a: dace.float64[N], out: dace.float64[N]):
+        out[:] = np.zeros(N) * (((a + 1.0) * 2.0 + 3.0) * 4.0 + 5.0)
+
+    sdfg, again = slow_then_zero.to_sdfg(), slow_then_zero.to_sdfg()
+    report = tuner.MapFusionTuner(sdfg, {"N": 2_000_000}).optimize(apply=True)
+    assert report.data["confirmed"][-1]["transform"] == "hide_zeros"
+    tuner.apply_report(again, report)
+    for result in (sdfg, again):
+        result(a=SPECIAL, out=(out := np.ones(len(SPECIAL))), N=len(SPECIAL))
+        np.testing.assert_array_equal(np.isnan(out), ~np.isfinite(SPECIAL) | (SPECIAL > 1e307))

@@ -61,6 +61,7 @@ def protect(sdfg: SDFG, original: SDFG) -> None:
     dace_quirks.make_loadable(sdfg)
     remove_warning_causes(sdfg)
     keep_atomics_out(sdfg)
+    hide_zeros(sdfg)
     written = written_arguments(original)
     known = dace_quirks.argument_symbols(original) | original.constants.keys()
     arrays = sorted(_comparable(original, known), key=lambda name: (name not in written, name))
@@ -109,6 +110,14 @@ def keep_atomics_out(sdfg: SDFG) -> None:
     """Even an untouched program would get atomics, and be slower, once it is saved and loaded."""
     with contextlib.suppress(Illegal):
         TRANSFORMS["pin_atomics"](Region(sdfg), None)
+
+
+def hide_zeros(sdfg: SDFG) -> list[str]:
+    """Keep NaN in products with a zero that rewrites may have laid open. Returns the steps."""
+    with contextlib.suppress(Illegal):
+        TRANSFORMS["hide_zeros"](Region(sdfg), None)
+        return ["hide_zeros"]
+    return []
 
 
 def allow_overlap(sdfg: SDFG) -> None:

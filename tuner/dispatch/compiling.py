@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from dace import SDFG
+from dace import SDFG, Config
 
 from tuner import dace_quirks, signature
 from tuner.api.tune import DEFAULT_BUDGET, Parsed, tune
@@ -202,9 +202,10 @@ class _Tuning:
         is_short = self._is_part and self._python_seconds < _SHORT_SECONDS
         if is_short and self._rehearsal.race(self._call.in_python)[0] < _NEGLIGIBLE_SECONDS:
             return variant
-        result = self._tuned(run)
-        result.sdfg.save(str(self._folder / _SDFG))
-        variant.compiled = self._compiled(_built(result.sdfg, self._folder / LIBRARY))
+        with _true_divisions():
+            result = self._tuned(run)
+            result.sdfg.save(str(self._folder / _SDFG))
+            variant.compiled = self._compiled(_built(result.sdfg, self._folder / LIBRARY))
         summary = result.report.data["summary"] | self._beside_python(variant, result)
         data = result.report.data | {"summary": summary}
         for path in dict.fromkeys([self._folder / REPORT, result.report.path]):
@@ -351,6 +352,13 @@ class _Tuning:
         return {
             "python": {"median_ms": 1e3 * seconds, "speedup": seconds / own, "is_kept": is_kept}
         }
+
+
+def _true_divisions() -> contextlib.AbstractContextManager[None]:
+    """DaCe's flags let `a / b / c` become `a / (b * c)`, and `a / b` become `a * (1 / b)`. Either
+    can overflow where NumPy does not."""
+    flags = Config.get("compiler", "cpu", "args").replace("-freciprocal-math", "")
+    return dace_quirks.setting("compiler", "cpu", "args", value=flags)
 
 
 def _built(sdfg: SDFG, library: Path) -> Kernel:

@@ -17,7 +17,7 @@ from tuner.dispatch.variant import Compiled, Output, Passed, Variant
 from tuner.store import cache_folder
 
 #: A release that compiles a function differently raises it, and so leaves the old variants unused.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 LIBRARY, REPORT, _RECORD = "program.so", "report.json", "variant.json"
 FUNCTIONS = "functions"
 _MOST_VARIANTS = 64

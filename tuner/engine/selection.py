@@ -12,6 +12,8 @@ from tuner import dace_quirks
 from tuner.apply import checked, protection
 from tuner.apply.comparison import Lead, Verdict
 from tuner.apply.confirm import CERTAIN_RATIO, RecordedProgram
+from tuner.apply.recipe import Step
+from tuner.cutouts.regions import Region, address_of
 from tuner.engine.context import TuneContext
 from tuner.engine.floor import Floor
 from tuner.engine.oracle import Oracle
@@ -162,6 +164,8 @@ class WinnerSelector:
             sdfg, steps = task_set.assemble([first, *others])
             steps = [*task_set.base.steps, *steps]
             if self.floor is None:
+                whole = address_of(Region(sdfg))
+                steps += [Step(name, whole, None) for name in protection.hide_zeros(sdfg)]
                 checked.check_rewritten(sdfg, [step.transform for step in steps])
                 key, built = self._program.identity.variant(sdfg), sdfg
                 verdict = self._program.confirm(sdfg, key)

@@ -1,7 +1,8 @@
 """Keeping the last bit of the quotients that decide something, as in `int(x / width)`.
 
 Under DaCe's flags a compiler multiplies by the reciprocal of a divisor that is constant or used
-often. Then 49 / 49 is less than one.
+often. Then 49 / 49 is less than one. `jit` compiles without that flag, so the reciprocals of
+constants are written out here, where they do no harm.
 """
 
 import collections
@@ -10,6 +11,7 @@ import math
 import re
 from dataclasses import replace
 
+from tuner.frontends.spelling import literal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load
@@ -18,7 +20,7 @@ from tuner.ir.tree import Assign, Block, Statement
 _TO_WHOLE = re.compile(r"\b(floor|ceil|trunc|rint|fmod)\(")
 #: A formula that compares, such as that of `sign`, or that is steep without limit at one.
 _WITH_STEP = re.compile(r"\} [<>=]=? 0|^a(cos|sin)\(")
-_NUMBER = re.compile(r"(?<![\w.])[\d.]+(e[-+]\d+)?")
+_NUMBER = re.compile(r"-?(?<![\w.])[\d.]+(e[-+]\d+)?")
 #: The remainder is exact, and says what the quotient lacks. It is not finite where that is.
 _LACK = "fmaF(-({0} / {1}), {1}, {0}) * (1 / {1})"
 _CORRECTED = f"({{0}} / {{1}} + ({_LACK} if fabsF({_LACK}) < inf else 0))"
@@ -70,8 +72,14 @@ class Quotients:
         new = value.with_changed_operands(lambda each: self._corrected(each, below))
         match value:
             case Apply(ex.DIVIDE, (dividend, divisor), str(dtype)) if dtype in dtypes.FLOATS:
-                if use and self._is_reused(divisor, dividend) and not _is_power_of_two(divisor):
+                reciprocal = _reciprocal(divisor)
+                if reciprocal and (not use or abs(math.frexp(reciprocal)[0]) == 0.5):
+                    factor = literal(reciprocal, dtype)
+                    return Apply(ex.MULTIPLY, (new.operands[0], factor), dtype)
+                if use and self._is_reused(divisor, dividend):
                     template = _CORRECTED.replace("F", "f" * (dtype == "float32"))
+                    if reciprocal:
+                        template = template.replace("{0} / {1}", "{0} * (1 / {1})")
                     return Cast(Apply(template, new.operands, None), dtype)
         return new
 
@@ -104,6 +112,7 @@ class Quotients:
         return bool((self._moving(dividend) | dividend.variables) - own)
 
 
-def _is_power_of_two(value: Expr) -> bool:
+def _reciprocal(value: Expr) -> float | None:
+    """Of a constant, if even a `float32` holds it with all its digits."""
     number = _NUMBER.search(value.text) if isinstance(value, Literal) else None
-    return number is not None and math.frexp(float(number[0]))[0] == 0.5
+    return 1 / float(number[0]) if number and 1e-37 < abs(float(number[0])) < 1e37 else None

@@ -14,7 +14,7 @@ _OTHERS = (
     "deg2rad rad2deg conj real imag gcd lcm IfExpr bool_ int float double complex float16 "
     "py_divmod np_modf np_frexp range"
 )
-#: Gives its argument back, rounded. The transform `keep_rounding` defines it.
+#: Gives its argument back, rounded and hidden from the compiler. `keep_rounding.py` defines it.
 ROUNDED = "tuner_rounded"
 _REAL_FUNCTIONS = _REAL.split()
 _TESTS = ("isnan", "isinf", "isfinite", "signbit", "Eq", "Ne", "Lt", "Le", "Gt", "Ge", "And", "Or")

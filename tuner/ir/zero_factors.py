@@ -32,12 +32,11 @@ class ZeroFactors:
         stores: dict[str, list[Assign]] = {}
         for each in (each for outer in body for each in outer.walk() if isinstance(each, Assign)):
             stores.setdefault(each.target.array, []).append(each)
-        self._forms, self._arrays = forms, set[str]()
+        self._forms, self._arrays, self._constants = forms, set[str](), set[str]()
         for name, own in stores.items():
             others = [each for each in own if each.operator or not self._may_be_zero(each.value)]
-            are_constant = all(not each.operator and _is_constant(each.value) for each in others)
-            if are_constant and len(others) < len(own):
-                self._arrays.add(name)
+            if all(not each.operator and self._is_constant(each.value) for each in others):
+                (self._arrays if len(others) < len(own) else self._constants).add(name)
 
     def guarded(self, statement: Statement) -> Statement:
         """Without the statements inside it."""
@@ -73,20 +72,31 @@ class ZeroFactors:
                 return name in self._arrays
             case Cast(inner) | Apply(ex.NEGATE, (inner,)) | Index(((inner, _),), _):
                 return self._may_be_zero(inner)
-            case Apply(ex.ADD | ex.SUBTRACT | ex.MULTIPLY | ex.DIVIDE, operands):
-                varying = [each for each in operands if not _is_constant(each)]
-                return bool(varying) and all(map(self._may_be_zero, varying))
+            case Apply(ex.ADD | ex.SUBTRACT | ex.MULTIPLY | ex.DIVIDE as operation, operands):
+                rest = [each for each in operands if not self._may_be_zero(each)]
+                may_cancel = operation in (ex.ADD, ex.SUBTRACT)
+                return (may_cancel or len(rest) < len(operands)) and all(
+                    map(self._is_constant, rest)
+                )
             case Apply(operation, operands) if _PICKS.search(operation):
                 picked = (each for each in operands if each.dtype != "bool")
                 is_guarded = operation in self._forms.values()
                 return not is_guarded and (
                     bool(_PICKS_ZERO.search(operation)) or any(map(self._may_be_zero, picked))
                 )
+            case Apply(_, operands) if operands:  # As in `floor(0.5)` and `sqrt(mask)`.
+                return all(self._is_constant(each) or self._may_be_zero(each) for each in operands)
         return False
 
-
-def _is_constant(value: Expr) -> bool:
-    return not (value.arrays or value.variables)
+    def _is_constant(self, value: Expr) -> bool:
+        if isinstance(value, Load):
+            return value.array in self._constants
+        is_formula = isinstance(value, Apply | Cast)
+        return (
+            all(map(self._is_constant, value.operands))
+            if is_formula
+            else not (value.arrays or value.variables)
+        )
 
 
 def _is_finite(value: Expr) -> bool:

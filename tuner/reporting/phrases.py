@@ -41,6 +41,7 @@ TRANSFORMS = {
     "interchange": "reorders loops",
     "jam": "runs several rows at once",
     "keep_rounding": "keeps every rounding",
+    "hide_zeros": "keeps NaN in products with zero",
     "kernel": "makes GPU kernels",
     "last_writes": "sets flags after their loops",
     "launch": "sets the shape of the thread blocks",
@@ -102,6 +103,7 @@ TRANSFORMS = {
 #: These only prepare for others, or tidy up after them, and so a summary leaves them out.
 MINOR = frozenset(
     {"loop_tree", "merge_states", "outline", "pin_atomics", "scalarise", "split_states", "to_maps"}
+    | {"hide_zeros"}
 )
 
 #: By a knob's kind: what follows "with" or "without", and what follows "with" for a value.

@@ -15,6 +15,7 @@ from tuner.transforms.graph.dace_pipelines import DACE_PIPELINE
 from tuner.transforms.graph.fuse_on_the_fly import FUSE_ON_THE_FLY
 from tuner.transforms.graph.fuse_rows import FUSE_ROWS
 from tuner.transforms.graph.fuse_subgraph import FUSE_SUBGRAPH
+from tuner.transforms.graph.hide_zeros import HIDE_ZEROS
 from tuner.transforms.graph.keep_rounding import KEEP_ROUNDING
 from tuner.transforms.graph.layout import LAY_OUT
 from tuner.transforms.graph.loop_into_maps import LOOP_INTO_MAPS
@@ -59,6 +60,7 @@ TRANSFORMS: dict[str, Transform] = {
         OUTLINE,
         PIN_ATOMICS,
         KEEP_ROUNDING,
+        HIDE_ZEROS,
         ALLOCATE_ONCE,
         VECTOR_MATH,
         DACE_PIPELINE,

@@ -1,6 +1,7 @@
 """Python's operators, which follow Python's own rules where no operand is NumPy's."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -62,8 +63,10 @@ def _of_pythons_numbers(function: Callable[..., Any], values: list[Tensor]) -> A
     may_raise = function in (operator.pow, operator.lshift) or (
         is_division and not is_whole and not isinstance(values[1], Constant)
     )
-    is_square = function is operator.pow and getattr(values[1], "value", None) == 2
-    if may_raise and not is_square and (found := in_caller.computed(spelling, values)) is not None:
+    # The square of a size must stay a formula of that size.
+    if function is operator.pow and dtype.kind == "i" and getattr(values[1], "value", None) == 2:
+        may_raise = False
+    if may_raise and (found := in_caller.computed(spelling, values)) is not None:
         return found
     given = values
     if dtype.kind != "b":
@@ -76,10 +79,13 @@ def _of_pythons_numbers(function: Callable[..., Any], values: list[Tensor]) -> A
     result = weak(ufunc(OPERATORS[function], *values, dtype="float64" if is_fraction else None))
     if dtype.kind == "i" and not is_fraction and isinstance(result, Tensor):
         _check_overflow(function, values, result)
-    elif function is operator.pow and dtype.kind == "f" and not is_square:
+    elif function is operator.pow and dtype.kind == "f":
         _check_real_power(*values)
         if not 0 <= getattr(values[1], "value", -1) <= 1:
             result = weak(in_range(result, values))
+        check_pole(values[0], values[1], ZeroDivisionError, "zero is raised to a negative power")
+    elif is_fraction:
+        check_pole(values[0], values[1], ZeroDivisionError, "zero is raised to a negative power")
     if function is operator.rshift:
         integers.check_natural(values[1], "a shift has a negative count")
     return in_caller.noted(result, spelling, given) if spelling else result
@@ -108,6 +114,13 @@ def _check_real_power(base: Tensor, exponent: Tensor) -> None:
     is_whole = exponent.dtype.kind in "ib" or getattr(exponent, "value", 0.5) % 1 == 0
     if not is_whole and not isinstance(base, Constant) and not integers.is_natural(base):
         checks.limit((), tensor(~ufunc(np.less, base, 0)).element)
+
+
+def check_pole(base: Tensor, exponent: Tensor, kind: type, message: str) -> None:
+    """It comes after `in_range`, since the later of two checks that fail names the exception."""
+    if getattr(exponent, "value", -1) < 0 and getattr(base, "value", 0) == 0:
+        is_pole = (base == 0) & (exponent < 0) & (exponent > -math.inf)
+        checks.check((), ufunc(np.logical_not, is_pole).element, kind, message)
 
 
 def in_range(result: Tensor, operands: list[Tensor]) -> Tensor:

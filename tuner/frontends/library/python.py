@@ -4,6 +4,7 @@ import cmath
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from tuner.frontends.library.operands import (
     tensor,
     whole,
 )
-from tuner.frontends.library.operators import in_range, weak
+from tuner.frontends.library.operators import check_pole, in_range, weak
 from tuner.frontends.library.reductions import reduce
 from tuner.frontends.trace import current
 from tuner.frontends.values import (
@@ -281,14 +282,27 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     return weak(rounded(number, ndigits)) if number.is_weak else rounded(number, ndigits)
 
 
-#: The comparisons under which each raises a `ValueError`.
-_DOMAINS: dict[str, list[tuple[Any, int]]] = {
-    "sqrt": [(np.less, 0)],
-    **{name: [(np.less_equal, 0)] for name in ("log", "log2", "log10")},
-    "log1p": [(np.less_equal, -1)],
-    **{name: [(np.less, -1), (np.greater, 1)] for name in ("asin", "acos")},
-    "acosh": [(np.less, 1)],
-    "atanh": [(np.less_equal, -1), (np.greater_equal, 1)],
+def _is_pole_of_gamma(x: Tensor) -> Any:
+    return (x <= 0) & (ufunc(np.floor, x) == x)
+
+
+def _has_no_real_power(x: Tensor, y: Tensor) -> Any:
+    return (x < 0) & (x > -math.inf) & (ufunc(np.floor, y) < y)
+
+
+#: Where each raises a `ValueError`.
+_OUTSIDE: dict[str, Callable[..., Any]] = {
+    "sqrt": lambda x: x < 0,
+    **dict.fromkeys(("log", "log2", "log10"), lambda x: x <= 0),
+    "log1p": lambda x: x <= -1,
+    **dict.fromkeys(("asin", "acos"), lambda x: abs(x) > 1),
+    "acosh": lambda x: x < 1,
+    "atanh": lambda x: abs(x) >= 1,
+    **dict.fromkeys(("sin", "cos", "tan"), lambda x: abs(x) == math.inf),
+    "fmod": lambda x, y: ((abs(x) == math.inf) & (y == y)) | ((y == 0) & (x == x)),
+    "pow": _has_no_real_power,
+    "gamma": _is_pole_of_gamma,
+    "lgamma": lambda x: _is_pole_of_gamma(x) & (x > -math.inf),
 }
 #: Those that raise an `OverflowError` where their result is too large.
 _GROWING = {"exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma", "lgamma"}
@@ -306,14 +320,21 @@ def _math(name: str, *given: Any) -> Any:
         is_whole = tensor(given[0]).dtype.kind != "f"
         return _number(int, given[0] if is_whole else ufunc(getattr(np, name), given[0]))
     values = [tensor(_number(float, each)) for each in given]
-    for test, limit in _DOMAINS.get(name, ()):
-        is_inside = ~ufunc(test, values[0], limit)
-        checks.check((), is_inside.element, ValueError, "math domain error")
     if name in _SPECIAL:
         result = _special(_SPECIAL[name], values[0])
+    elif name == "pow" and getattr(values[1], "value", 0) % 1:
+        # A root of minus infinity is no NaN here.
+        result = ufunc(np.power, abs(values[0]), values[1])
     else:
         result = ufunc(getattr(np, name, None) or getattr(np, f"arc{name[1:]}"), *values)
-    return weak(in_range(result, values) if name in _GROWING else result)
+    if name in _GROWING:
+        result = in_range(result, values)
+    if name in _OUTSIDE:
+        is_inside = tensor(ufunc(np.logical_not, _OUTSIDE[name](*values)))
+        checks.check((), is_inside.element, ValueError, "math domain error")
+    if name == "pow":
+        check_pole(values[0], values[1], ValueError, "math domain error")
+    return weak(result)
 
 
 def _complex_math(name: str, z: Any) -> Any:

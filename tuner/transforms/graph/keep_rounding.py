@@ -21,19 +21,23 @@ from tuner.transforms.transform import Transform
 #: assigned to an array; or all. Which of them the compiler has rounded, only a run can tell.
 PLACES = ("stored", "assigned", "all")
 
-# The factor is one, but the compiler does not know it. Unlike `asm`, it lets loops vectorise.
-_CODE = (
+# It adds a negative zero, which the compiler does not know. Unlike `asm`, it lets loops vectorise.
+DEFINITION = (
     f"""
 #ifndef TUNER_ROUNDED
 #define TUNER_ROUNDED
-static const double tuner_double_one = [] {{ volatile double one = 1; return one; }}();
-static const float tuner_float_one = tuner_double_one;
+static const double tuner_double_zero = [] {{
+    volatile union {{ unsigned long long bits; double value; }} zero = {{1ull << 63}};
+    return zero.value;
+}}();
+static const float tuner_float_zero = tuner_double_zero;
 template <typename T> static inline T {ROUNDED}(T value) {{ return value; }}
 """
     + "".join(
-        f"static inline {kind} {ROUNDED}({kind} value) {{ return value * tuner_{real}_one; }}\n"
+        f"static inline {real} {ROUNDED}({real} value) {{ return value + tuner_{real}_zero; }}\n"
+        f"static inline std::complex<{real}> {ROUNDED}(std::complex<{real}> value) "
+        f"{{ return {{{ROUNDED}(value.real()), {ROUNDED}(value.imag())}}; }}\n"
         for real in ("float", "double")
-        for kind in (real, f"std::complex<{real}>")
     )
     + "#endif\n"
 )
@@ -42,7 +46,7 @@ _MERGING = (ast.Mult, ast.Div, ast.Pow)
 
 
 def keep_rounding(region: Region, places: str) -> None:
-    """Multiplies each such value by a one that is only known at run time. That changes no number.
+    """Adds a zero that is only known at run time to each such value. That changes no number.
 
     t[i] = a[i] * b[i]      ->      t[i] = tuner_rounded(a[i] * b[i])
     """
@@ -53,14 +57,14 @@ def keep_rounding(region: Region, places: str) -> None:
     for sdfg in root.all_sdfgs_recursive():
         in_memory = _in_memory(sdfg)
         for state in sdfg.states():
-            for node in filter(_is_python, state.nodes()):
+            for node in filter(is_python, state.nodes()):
                 changed |= _round_in(state, node, places, in_memory)
     if not changed:
         raise Illegal("no product or quotient of floating-point numbers is stored")
-    root.append_global_code(_CODE)
+    root.append_global_code(DEFINITION)
 
 
-def _is_python(node: nodes.Node) -> bool:
+def is_python(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Tasklet) and node.language == dace.Language.Python
 
 
@@ -80,7 +84,7 @@ def _in_memory(sdfg: SDFG) -> set[str]:
 
 
 def _is_copy(node: nodes.Node) -> bool:
-    match node.code.code if _is_python(node) else None:
+    match node.code.code if is_python(node) else None:
         case [ast.Assign(_, ast.Name())]:
             return True
     return False
@@ -106,7 +110,7 @@ def _round_in(state: SDFGState, tasklet: nodes.Tasklet, places: str, in_memory: 
             case ast.Assign([ast.Name(name) | ast.Subscript(ast.Name(name))], value) if (
                 name in stored and _may_merge(value, tasklet)
             ):
-                statement.value = _rounded(value)
+                statement.value = rounded(value)
     if is_changed := ast.unparse(code) != before:
         tasklet.code = CodeBlock(ast.unparse(code))
     return is_changed
@@ -132,7 +136,7 @@ def _may_merge(value: ast.expr, tasklet: nodes.Tasklet) -> bool:
     return False
 
 
-def _rounded(value: ast.expr) -> ast.expr:
+def rounded(value: ast.expr) -> ast.expr:
     return ast.Call(ast.Name(ROUNDED), [value], [])
 
 
@@ -142,12 +146,12 @@ class _EveryProduct(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
-        return _rounded(node) if isinstance(node.op, _MERGING) else node
+        return rounded(node) if isinstance(node.op, _MERGING) else node
 
 
 def computes_with(sdfg: SDFG, symbols: set[str]) -> bool:
     """As constants they would change last bits: a division by one becomes a multiplication."""
-    tasklets = [node for node, _ in sdfg.all_nodes_recursive() if _is_python(node)]
+    tasklets = [node for node, _ in sdfg.all_nodes_recursive() if is_python(node)]
     parts = (part for node in tasklets for each in node.code.code for part in ast.walk(each))
     divides = any(isinstance(part, ast.Div) for part in parts)
     return divides and any(symbols & node.free_symbols for node in tasklets)
@@ -158,6 +162,7 @@ KEEP_ROUNDING = Transform(
     keep_rounding,
     summary="Keeps the compiler from merging operations that the original rounds one by one.",
     kind="program",
+    version=2,
     changes_everything=True,
     safe_with_overlap=True,
     selectable=False,
