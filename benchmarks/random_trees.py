@@ -73,9 +73,9 @@ def any_step(rng, program):
     for path, loop, scope in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
-        own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 4]
+        own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 8]
         own += [["fuse_blocks", rng.choice([1, 2, 2, 3, 4]), rng.choice([2, 3])]]
-        own += [["last_writes"]] * 60 * ("s" in loop.writes - loop.reads - loop.declared)
+        own += [["last_writes"]] * 120 * ("s" in loop.writes - loop.reads - loop.declared)
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [[name, size] for name in ("cut_triangle", "panels") for size in (2, 3)]
@@ -83,7 +83,7 @@ def any_step(rng, program):
             own += [["lockstep", rng.choice([2, 3])]] * 8 * holds_while(loop)
         else:
             own += [["vectorise", rng.choice([2, 4, 8])], *[["precompute", rng.choice([2, 3])]] * 2]
-            own += [["vectorise", 4]] * 4 * loop.writes.isdisjoint(loop.reads)
+            own += [["vectorise", 4]] * 12 * loop.writes.isdisjoint(loop.reads)
             own += [["carry"]] * 15 * bool(windows(loop, scope))
             own += [["selects"], ["speculate"], ["speculate"]]
             own += [["extremes", rng.choice([2, 3])]] * 10
@@ -112,7 +112,9 @@ def any_steps(rng, program):
     before = show(program.body)
     for attempt in range(_ATTEMPTS):
         step = any_step(rng, program)
-        if not attempt and rng.random() < 0.85:
+        if not attempt and "f" in program.body.writes and rng.random() < 0.3:
+            step = _FOR_TEMPORARIES["f"]
+        elif not attempt and rng.random() < 0.85:
             step = ["normalise", [], rng.choice([0, 0, 2, 9])]
         try:
             changed = run_step(program, *step)

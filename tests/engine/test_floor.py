@@ -45,6 +45,7 @@ def let_auto_optimize_write(code, monkeypatch):
 @pytest.fixture
 def only_the_floor(monkeypatch, one_thread):
     monkeypatch.setattr(TaskScheduler, "search", lambda *_: None)
+    monkeypatch.setattr(WholeProgram, "_first_candidate", lambda _: [])
     monkeypatch.setattr(oracle, "_FIRST_RUN", 2 / 900)
     monkeypatch.setenv("TUNER_REPEAT_SIDE_EFFECTS", "1")
 

@@ -7,6 +7,7 @@ from jitting import agree, skip_the_search
 from trees import N, lowered
 
 import tuner
+from tuner.apply.guard import size_symbols
 from tuner.apply.protection import protect
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
@@ -27,6 +28,8 @@ def quotients(a, width):
         np.floor(a / other) + np.floor(2 * a / other) + np.floor(4 * a / other),
         np.floor((a > 3).astype(np.uint8) / width),
         a / 10 <= 0.3,
+        np.isnan(np.sqrt(0.3 - np.minimum(a, 3) / 10)),
+        np.isinf(np.log(1 - np.minimum(a, 49) / 49)),
         np.sign(a / 49 - 1),
         np.searchsorted(np.arange(100.0), a / 49, side="right"),
     )
@@ -168,3 +171,42 @@ def test_a_single_tuner_hides_zeros_in_a_step_that_replays():
     for result in (sdfg, again):
         result(a=SPECIAL, out=(out := np.ones(len(SPECIAL))), N=len(SPECIAL))
         np.testing.assert_array_equal(np.isnan(out), ~np.isfinite(SPECIAL) | (SPECIAL > 1e307))
+
+
+def test_exact_keeps_every_quotient(monkeypatch):
+    skip_the_search(monkeypatch, on_the_tree=True)
+
+    def tenth(a):
+        return a / 10
+
+    fast = tuner.jit(tenth, exact=True)
+    fast(WHOLE)
+    np.testing.assert_array_equal(fast(WHOLE), WHOLE / 10)
+    assert fast.sdfg is not None
+
+
+def test_a_hidden_factor_keeps_its_type_and_the_sizes_can_still_be_compiled_in():
+    @dace.program
+    def mixed(x: dace.float32[N], z: dace.complex128[N], out: dace.float64[3, N]):
+        wide, mask = np.full(N, 1e-30), np.zeros(N, dtype=np.int32)
+        for i in dace.map[0:N]:
+            with dace.tasklet:
+                w << wide[i]  # noqa: F821
+                m << mask[i]  # noqa: F821
+                v << x[i]  # noqa: F821
+                c << z[i]  # noqa: F821
+                one >> out[0, i]  # noqa: F821
+                two >> out[1, i]  # noqa: F821
+                three >> out[2, i]  # noqa: F821
+                t = 1.0 - w  # noqa: F821
+                u = v + 1  # noqa: F821
+                one = t * v * 1.0 + (t + 0.1) * v  # noqa: F821, F841
+                two = m * abs(c)  # noqa: F821, F841
+                three = m * u  # noqa: F821, F841
+
+    sdfg, x = mixed.to_sdfg(), np.resize(np.float32([3e38, 0.1, np.nan]), 999).copy()
+    TRANSFORMS["hide_zeros"](Region(sdfg))
+    assert size_symbols(sdfg) == ["N"]
+    sdfg(x=x, z=x.astype(complex), out=(out := np.ones((3, len(x)))), N=len(x))
+    wide = x.astype(float)
+    np.testing.assert_allclose(out, [wide + 1.1 * wide, 0 * wide, 0 * wide], rtol=1e-14)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from dace import SDFG
 
-from tuner.measure.batch import Effort
+from tuner.measure.batch import FAR, SLOW_MS, Effort
 from tuner.measure.measurer import Measurer
 from tuner.measure.requests import Request
 from tuner.outcome import Outcome
@@ -95,12 +95,22 @@ class Comparison:
             new = [ms / untouched for ms in own.samples_ms] if untouched else own.ratios
             self.ratios += new
             self.medians.append(statistics.median(new))
-            if self._rival and (new := _paired(own, found[self._rival.key])):
+            if new := self._beside(self._rival, own, found):
                 self.to_rival += new
                 self._medians_to_rival.append(statistics.median(new))
-            if self._unsafe:
-                self._to_unsafe += _paired(own, found[self._unsafe.key])
+            self._to_unsafe += self._beside(self._unsafe, own, found)
         return own
+
+    def _beside(self, rival: Rival | None, own: Outcome, found: dict[str, Outcome]) -> list[float]:
+        """The ratios of one process. A slow rival that is far behind runs in no further one."""
+        if rival is None or (other := found.get(rival.key)) is None:
+            return []
+        if other.ok and other.median_ms > max(SLOW_MS, FAR * own.median_ms):
+            rest = {key: sdfg for key, sdfg in self._request.variants.items() if key != rival.key}
+            self._request = replace(self._request, variants=rest)
+        if len(other.samples_ms) < len(own.samples_ms):
+            return [own.median_ms / ms for ms in other.samples_ms]
+        return [a / b for a, b in zip(own.samples_ms, other.samples_ms, strict=False)]
 
     def agrees_in_last(self, processes: int) -> bool:
         """Whether each of them saw about the gain over DaCe that all rounds together give.
@@ -121,10 +131,6 @@ class Comparison:
         if (lead := self.lead) and self._unsafe and self._to_unsafe:
             lead = min(lead, Lead.of(self._unsafe.name, self._to_unsafe), key=lambda e: e.speedup)
         return Verdict(None, *_speedup(self.ratios), lead, self)
-
-
-def _paired(own: Outcome, other: Outcome) -> list[float]:
-    return [a / b for a, b in zip(own.samples_ms, other.samples_ms, strict=False)]
 
 
 def _speedup(ratios: list[float]) -> tuple[float, tuple[float, float]]:

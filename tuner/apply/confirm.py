@@ -29,6 +29,8 @@ CERTAIN_RATIO = 0.5
 #: A process that only sizes a gain takes this many rounds, or what the untouched program fits
 #: into this many milliseconds.
 _FURTHER_ROUNDS, _FURTHER_MS = 15, 400
+#: The name of a stand-in that is none of DaCe's pipelines.
+CANDIDATE = "the first candidate"
 _FIRST_LOOK = Effort(2, keep=None)
 
 
@@ -55,6 +57,8 @@ class RecordedProgram:
         self._request = Request(self.subject, {BASELINE: self.subject.sdfg})
         #: What runs in its place once it has retired, and the time of that.
         self._stand_in: tuple[Subject, float] | None = None
+        #: The quickest form that is right without relying on our transforms, and its time.
+        self._trusted: tuple[SDFG, float] | None = None
         #: Whether its one run was stopped, so that `median_ms` is a lower bound.
         self.was_stopped = False
         self._outcome: Outcome | None = None
@@ -109,6 +113,22 @@ class RecordedProgram:
     def retire(self, stand_in: Rival, milliseconds: float) -> None:
         """Never run this program again. Its dataset must have its results by now."""
         self._stand_in = self.variant(stand_in.sdfg, stand_in.key), milliseconds
+        if stand_in.name != CANDIDATE:
+            self._trusted = stand_in.sdfg, milliseconds
+
+    @property
+    def trusted(self) -> SDFG:
+        """What a result is compared with on other data. A candidate of ours is never that."""
+        return self._trusted[0] if self._trusted else self.subject.sdfg
+
+    @property
+    def trusted_ms(self) -> float:
+        return self._trusted[1] if self._trusted else self.median_ms
+
+    @property
+    def is_led_by_candidate(self) -> bool:
+        """Whether a candidate stands in, so that DaCe's pipelines may be far slower than that."""
+        return self.running.sdfg is not self.trusted
 
     @property
     def is_retired(self) -> bool:
@@ -138,7 +158,8 @@ class RecordedProgram:
     def confirmation_seconds(self) -> float:
         """About how long `confirm` runs, apart from building."""
         runs = 3 if self.is_slow else self._rounds * (2 if self.running_ms > LONG_MS else 4) + 4
-        return _PROCESSES * (0.3 + runs * self.running_ms / 1e3)
+        rival_ms = self.trusted_ms * (self.is_led_by_candidate and not self.was_stopped)
+        return _PROCESSES * (0.3 + runs * self.running_ms / 1e3) + rival_ms / 1e3
 
     @property
     def hurried_confirmation_seconds(self) -> float:
@@ -203,7 +224,8 @@ class RecordedProgram:
         return timings.verdict
 
     def _effort(self, rounds: int) -> Effort:
-        return Effort(rounds, keep=None, settled=self.running_ms <= LONG_MS)
+        limit = max(2.0, 4 * self.trusted_ms / 1e3) if self.is_led_by_candidate else None
+        return Effort(rounds, limit, keep=None, settled=self.running_ms <= LONG_MS)
 
 
 def _failed(outcome: Outcome) -> Verdict:

@@ -21,6 +21,7 @@ from tuner.cutouts.usage import assigned_symbols
 from tuner.errors import Illegal
 from tuner.reporting.recipes import flattened
 from tuner.transforms import TRANSFORMS
+from tuner.transforms.graph.keep_rounding import DEFINITION
 from tuner.transforms.transform import Rewrite, Transform, any_device
 
 #: A literal in place of any other type would change the arithmetic around it.
@@ -34,7 +35,8 @@ def size_symbols(sdfg: SDFG) -> list[str]:
     """
     code = [*sdfg.global_code.values(), *sdfg.init_code.values(), *sdfg.exit_code.values()]
     lifetimes = {desc.lifetime for _, _, desc in sdfg.arrays_recursive()}
-    if any(block.as_string for block in code) or lifetimes - _PER_CALL or sdfg.constants_prop:
+    has_code = any(block.as_string.replace(DEFINITION, "").strip() for block in code)
+    if has_code or lifetimes - _PER_CALL or sdfg.constants_prop:
         return []
     sizes = {symbol.name for desc in sdfg.arrays.values() for symbol in desc.free_symbols}
     return sorted(sizes & dace_quirks.argument_symbols(sdfg) - assigned_symbols(sdfg))

@@ -106,7 +106,7 @@ class Leaderboard:
         self.entries |= {entry.key: entry for entry in failed}
 
     def follow_stand_in(self) -> None:
-        """Let the pipeline lead that has taken the place of a retired program."""
+        """Let the one lead that has taken the place of a retired program."""
         program, times = self.program, (self.program.running_ms,)
         entry = next(e for e in self.entries.values() if e.draft.sdfg is program.running.sdfg)
         self._note(entry, Outcome("ok", None, times, (program.median_ms,)))
@@ -118,15 +118,18 @@ class Leaderboard:
         if entry is self.leader:
             self.leader = min(self.entries.values(), key=lambda each: each.cost)
 
-    def race(self, entries: Sequence[Entry]) -> Race[None]:
-        """Measure the new ones, and let the best lead if it wins a second time."""
-        new = [e for e in dict.fromkeys(entries) if e.outcome is None and e is not self.unchanged]
-        yield from self._race(new)
+    def race(self, entries: Sequence[Entry], seconds: float = 0) -> Race[None]:
+        """Measure the new ones, and let the best lead if it wins a second time.
 
-    def _race(self, entries: Sequence[Entry]) -> Race[None]:
+        A run may take at least `seconds`, however far behind that is.
+        """
+        new = [e for e in dict.fromkeys(entries) if e.outcome is None and e is not self.unchanged]
+        yield from self._race(new, seconds)
+
+    def _race(self, entries: Sequence[Entry], seconds: float = 0) -> Race[None]:
         leader_ms = self._leader_ms
         rounds = max(1, min(12, int(_HEAT_MS / leader_ms)))
-        heat = self._heat or Effort(rounds, max(1.0, 4 * leader_ms / 1e3))
+        heat = self._heat or Effort(rounds, max(1.0, seconds, 4 * leader_ms / 1e3))
         for entry, outcome in (yield from self.compare(entries, heat, "race")).items():
             self._note(entry, outcome)
         bar = significance.GAIN_RATIO * self.leader.cost

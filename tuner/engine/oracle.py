@@ -2,21 +2,22 @@
 
 import functools
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from dace import SDFG
 
 from tuner.apply.comparison import Rival, Verdict
-from tuner.apply.confirm import LONG_MS, RecordedProgram
+from tuner.apply.confirm import CANDIDATE, LONG_MS, RecordedProgram
 from tuner.dataset import Dataset
 from tuner.engine import arrays
 from tuner.engine.context import TuneContext
 from tuner.engine.inputs import Inputs
 from tuner.engine.signed import SignedCheck
 from tuner.engine.versus_python import PythonCheck
-from tuner.measure.batch import SLOW_MS
+from tuner.measure.batch import FAR, SLOW_MS
 from tuner.measure.kernel import Kernel
 from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.measure.runner import WorkerDied
@@ -26,14 +27,20 @@ from tuner.search.deadline import OutOfTime, within
 UNTOUCHED = "the untouched program"
 #: Parts of the budget: for the untouched program's first run, and for the Python function.
 _FIRST_RUN, _PYTHON = 1 / 12, 1 / 12
+#: The untouched program gets this part for a second try, if a candidate could stand in after it.
+_SECOND_RUN = 1 / 3
+#: With runs of up to this part, the search and the confirmation still have enough of it.
+_AFFORDABLE = 1 / 100
 #: Python gets this part for a `@dace.program` that is quick enough to be its own oracle.
 _DACE_PROGRAM = 1 / 60
 #: None gets fewer seconds than this.
 _LEAST_SECONDS = 2.0
-#: The untouched program should take about this long at the smaller size.
-_SMALL_MS = 20
-#: A long program retires if a pipeline is this many times faster.
-_FAR = 3
+#: The untouched program should take about this long at the smaller size, which is at most this
+#: part of each size.
+_SMALL_MS, _LARGEST_CORNER = 20, 0.4
+
+#: Makes the first candidate, for any size. The list is empty if that changes nothing.
+FirstCandidate = Callable[[], list[Rival]]
 
 
 class Oracle:
@@ -55,24 +62,36 @@ class Oracle:
         graphs = {each.key: each.sdfg for each in pipelines}
         self._measurer.build([Request(self._program.subject, graphs)])
 
-    def establish(self, pipelines: Sequence[Rival]) -> None:
+    def establish(self, pipelines: Sequence[Rival], own: FirstCandidate | None) -> None:
         """Run the untouched program once. If it is far slower than a pipeline, it retires.
 
+        If runs are still slow, `own` is asked for a candidate that may take its place.
         Raises `TunerError` if it fails, or if it does not mean what its function means.
         """
-        self._establish(pipelines)
+        self._establish(pipelines, own)
+        if own and self._is_still_slow:
+            self._retire_for_far_faster(self._built(own()))
         if (python := self._python) and python.failure and not python.is_dace_program:
             self._notes.append(
                 f"the results were not compared with Python's: {python.failure:.200}"
             )
 
-    def _establish(self, pipelines: Sequence[Rival]) -> None:
+    @property
+    def _is_still_slow(self) -> bool:
+        """The report tells less about a retired program, so one retires only where that pays."""
         program = self._program
+        least = 0 if program.is_retired else min(SLOW_MS, 1e3 * _AFFORDABLE * self._budget.seconds)
+        is_open = program.dataset.has_results and not program.is_led_by_candidate
+        return is_open and program.running_ms > max(LONG_MS, least)
+
+    def _establish(self, pipelines: Sequence[Rival], own: FirstCandidate | None) -> None:
+        program, elapsed = self._program, None
         self.build(pipelines)
-        limit = self._seconds(_FIRST_RUN)
-        elapsed = self._first_run(limit if pipelines and limit < np.inf else 0)
-        if elapsed is None and self._stand_in(pipelines, limit):
-            return
+        for share, stand_ins in self._attempts(pipelines, own):
+            if (elapsed := self._first_run(limit := self._seconds(share))) is not None:
+                break
+            if self._stand_in(stand_ins(), limit):
+                return
         elapsed = elapsed or self._first_run(0)
         assert elapsed is not None
         if elapsed > SLOW_MS:
@@ -81,8 +100,26 @@ class Oracle:
         if self._python:
             self._compare_with_python(self._python)
         if program.dataset.has_results and program.median_ms > LONG_MS:
-            far_faster = self._quick(pipelines, program.median_ms / 1e3 / _FAR)
-            any(self._retire_for(each, program.dataset) for each in far_faster)
+            self._retire_for_far_faster(pipelines)
+
+    def _attempts(
+        self, pipelines: Sequence[Rival], own: FirstCandidate | None
+    ) -> Iterator[tuple[float, Callable[[], Sequence[Rival]]]]:
+        """Parts of the budget for the untouched program, each with what may stand in after it."""
+        if self._budget.seconds == np.inf:
+            return
+        if pipelines:
+            yield _FIRST_RUN, lambda: pipelines
+        if own and arrays.smaller(self._program.sdfg, self._given, _LARGEST_CORNER):
+            yield _SECOND_RUN, lambda: self._built(own())
+
+    def _built(self, stand_ins: list[Rival]) -> list[Rival]:
+        self.build(stand_ins)
+        return stand_ins
+
+    def _retire_for_far_faster(self, stand_ins: Sequence[Rival]) -> None:
+        far_faster = self._quick(stand_ins, self._program.running_ms / 1e3 / FAR)
+        any(self._retire_for(each, self._program.dataset) for each in far_faster)
 
     def vouch(self, verdict: Verdict, tuned: SDFG) -> Verdict:
         """The verdict of the confirmation, unless `tuned` fails on other data."""
@@ -95,7 +132,10 @@ class Oracle:
             )
         if verdict.reason is None and (rough := self._with_other_digits(tuned)):
             return Verdict(f"with other last digits in its inputs: {rough.status}: {rough.reason}")
-        signed = SignedCheck(self._measurer, self._program, self._given, self._program.running.sdfg)
+        program, given = self._program, self._given
+        if program.was_stopped and program.trusted is program.subject.sdfg and self._corner:
+            given = replace(self._corner, guessed=given.guessed)
+        signed = SignedCheck(self._measurer, program, given, program.trusted)
         return signed.after(verdict, tuned, self._budget)
 
     def _first_run(self, limit: float) -> float | None:
@@ -130,7 +170,8 @@ class Oracle:
                 continue  # Only the untouched program can show which of the two is wrong.
             outcome = self._at_smaller_size(each.sdfg)
             if outcome and outcome.ok and self._retire_for(each, own):
-                self.name = f"DaCe's {each.name}, which agreed with {UNTOUCHED} at smaller sizes"
+                name = each.name if each.name == CANDIDATE else f"DaCe's {each.name}"
+                self.name = f"{name}, which agreed with {UNTOUCHED} at smaller sizes"
                 return True
         del program.median_ms
         program.was_stopped = False
@@ -162,14 +203,20 @@ class Oracle:
         return outcome.ok
 
     @functools.cached_property
-    def _smaller(self) -> Subject | None:
-        """The untouched program on less data. Its time falls at least with the square of a size."""
+    def _corner(self) -> Inputs | None:
+        """Less data. A program's time falls at least with the square of a size."""
         program = self._program
         milliseconds = program.median_ms * (100 if program.was_stopped else 1)
-        factor = min(0.4, (_SMALL_MS / milliseconds) ** 0.5)
-        if (given := arrays.smaller(program.sdfg, self._given, factor)) is None:
+        factor = min(_LARGEST_CORNER, (_SMALL_MS / milliseconds) ** 0.5)
+        return arrays.smaller(program.sdfg, self._given, factor)
+
+    @functools.cached_property
+    def _smaller(self) -> Subject | None:
+        """The untouched program on that data."""
+        if self._corner is None:
             return None
-        dataset = given.dataset(program.sdfg, self._measurer.scratch)
+        program = self._program
+        dataset = self._corner.dataset(program.sdfg, self._measurer.scratch)
         return Subject(program.subject.sdfg, dataset, program.identity.call(dataset), whole=True)
 
     def _at_smaller_size(self, sdfg: SDFG) -> Outcome | None:

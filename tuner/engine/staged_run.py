@@ -114,7 +114,9 @@ class StagedRun:
         if are_out_of_reach or self._pins:  # The pipelines' results would lack the pins.
             for name in untouched.task.space.baseline_names:
                 untouched.task.space.drop(name)
-        untouched.open(self._run.oracle, _BEFORE_TREE if has_tree else ALL_PIPELINES)
+        is_searched = not (self._pins or self._tuners or self._prefers_tree)
+        share = _BEFORE_TREE if has_tree else ALL_PIPELINES
+        untouched.open(self._run.oracle, share, is_searched=is_searched)
         # With time to spare, the first candidates come before it: they are likely to replace it.
         is_short = self._budget.left < 4 * untouched.reserve and not has_tree
         if is_short and untouched.leaderboard.leader.cost < untouched.checkpoint:

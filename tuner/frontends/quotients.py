@@ -18,8 +18,8 @@ from tuner.ir.expressions import Apply, Cast, Expr, Index, Literal, Load
 from tuner.ir.tree import Assign, Block, Statement
 
 _TO_WHOLE = re.compile(r"\b(floor|ceil|trunc|rint|fmod)\(")
-#: A formula that compares, such as that of `sign`, or that is steep without limit at one.
-_WITH_STEP = re.compile(r"\} [<>=]=? 0|^a(cos|sin)\(")
+#: A formula that compares, such as that of `sign`, or that is steep without limit at some point.
+_WITH_STEP = re.compile(r"\} [<>=]=? 0|^(acos|asin|acosh|atanh|sqrt|log\w*)f?\(|\*\* \{1\}")
 _NUMBER = re.compile(r"-?(?<![\w.])[\d.]+(e[-+]\d+)?")
 #: The remainder is exact, and says what the quotient lacks. It is not finite where that is.
 _LACK = "fmaF(-({0} / {1}), {1}, {0}) * (1 / {1})"
@@ -36,7 +36,8 @@ class Quotients:
     """A quotient counts if it goes into a whole number on any way, or into a comparison with no
     other data joining it. After a sum it does not, since the order of adding is free."""
 
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, *, uses_reciprocals: bool) -> None:
+        self._uses_reciprocals = uses_reciprocals
         statements = [each for outer in body for each in outer.walk()]
         #: For each scalar, the counters of the elements that it is computed from.
         self._counters: dict[str, frozenset[str]] = {}
@@ -73,7 +74,8 @@ class Quotients:
         match value:
             case Apply(ex.DIVIDE, (dividend, divisor), str(dtype)) if dtype in dtypes.FLOATS:
                 reciprocal = _reciprocal(divisor)
-                if reciprocal and (not use or abs(math.frexp(reciprocal)[0]) == 0.5):
+                is_harmless = self._uses_reciprocals and not use
+                if reciprocal and (is_harmless or abs(math.frexp(reciprocal)[0]) == 0.5):
                     factor = literal(reciprocal, dtype)
                     return Apply(ex.MULTIPLY, (new.operands[0], factor), dtype)
                 if use and self._is_reused(divisor, dividend):

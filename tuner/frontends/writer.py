@@ -51,7 +51,8 @@ class GraphWriter:
 
     def __init__(self, sdfg: SDFG, trace: Trace, names: Mapping[str, str], body: Block) -> None:
         self._sdfg, self._trace, self._names = sdfg, trace, names
-        self._quotients, self._zeros = Quotients(body), ZeroFactors(body, IN_A_TASKLET)
+        self._quotients = Quotients(body, uses_reciprocals=not trace.is_eager)
+        self._zeros = ZeroFactors(body, IN_A_TASKLET)
         self._region: ControlFlowRegion = sdfg
         self._last: Any = None
         #: In the last block, if that is a state: the latest node of each array.

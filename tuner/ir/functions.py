@@ -14,14 +14,15 @@ _OTHERS = (
     "deg2rad rad2deg conj real imag gcd lcm IfExpr bool_ int float double complex float16 "
     "py_divmod np_modf np_frexp range"
 )
-#: Gives its argument back, rounded and hidden from the compiler. `keep_rounding.py` defines it.
-ROUNDED = "tuner_rounded"
+#: One gives its argument back, rounded and hidden from the compiler. The other is a product whose
+#: first factor is hidden so. `keep_rounding.py` defines both.
+ROUNDED, TIMES = "tuner_rounded", "tuner_times"
 _REAL_FUNCTIONS = _REAL.split()
 _TESTS = ("isnan", "isinf", "isfinite", "signbit", "Eq", "Ne", "Lt", "Le", "Gt", "Ge", "And", "Or")
 #: A Python tasklet can call any C function by name, `rand` for one, so purity needs a list.
 PURE_FUNCTIONS = frozenset(
     [*_REAL_FUNCTIONS, *(f"{name}f" for name in _REAL_FUNCTIONS), *_OTHERS.split(), *_TESTS]
-).union(dtypes.ALL, [ROUNDED])
+).union(dtypes.ALL, [ROUNDED, TIMES])
 
 #: The names of types. Without a module they are those of C++, where `float` has 32 bits.
 CASTS = {f"dace.{name}": name for name in dtypes.ALL} | {"dace.bool_": "bool", "bool": "bool"}
@@ -47,6 +48,8 @@ def result_type(called: str, types: Sequence[str | None]) -> str | None:
     first = types[0]
     if called == "math.pow":
         return power_type(first, types[-1])
+    if name == TIMES:
+        return dtypes.promoted(*types)
     if name in _LIKE_FIRST:
         return first
     if module:

@@ -18,8 +18,10 @@ from tuner.search import racing
 _SAMPLE_MS = 0.5
 #: Kernels shorter than this get an untimed round, which also wakes the thread pool.
 _WARM_UP_MS = 2
-#: Beside a baseline longer than this, the runs that check the outputs count as the first round.
+#: A run that checks the outputs counts as the first round if it, or the baseline, is this long.
 SLOW_MS = 500
+#: A kernel that takes the first times as long as the baseline is sampled for the second at most.
+FAR, _FAR_MS = 3, 400
 #: A longer run is hardly slower for being the first in its process.
 _COLD_MS = 2000
 #: Rounds that other work disturbed are run once more, if they took less than this.
@@ -121,14 +123,21 @@ class Batch:
             warm_ms = self._round(racing_on, 3 if warm_ms < _SAMPLE_MS else 1)[baseline]
             repeats = min(101, math.ceil(_SAMPLE_MS / warm_ms))
         times: dict[Kernel, list[float]] = {kernel: [] for kernel in [baseline, *racing_on]}
+        done = {kernel: ms for kernel, ms in first_round.items() if is_slow or ms > SLOW_MS}
         for number in range(self._effort.rounds):
-            is_done = is_slow and number == 0
-            found = (
-                first_round | {baseline: warm_ms} if is_done else self._round(racing_on, repeats)
-            )
+            if is_slow and number == 0:
+                found = done | {baseline: warm_ms}
+            else:
+                found = done | self._round([k for k in racing_on if k not in done], repeats)
+            done = {}
             for kernel, elapsed in found.items():
                 times[kernel].append(elapsed)
-            racing_on = [kernel for kernel in racing_on if kernel not in self._failures]
+            racing_on = [
+                kernel
+                for kernel in racing_on
+                if kernel not in self._failures
+                and not _has_enough(times[kernel], times[baseline], repeats)
+            ]
             if self._effort.keep is not None:
                 own = {kernel: times[kernel] for kernel in racing_on}
                 racing_on = racing.contenders(own, times[baseline], self._effort.keep)
@@ -179,3 +188,7 @@ class Batch:
                 if culprit == self._baseline:
                     raise
                 self._failures[culprit] = death.outcome
+
+
+def _has_enough(samples: list[float], baseline: list[float], repeats: int) -> bool:
+    return repeats * sum(samples) > _FAR_MS and min(samples) > FAR * max(baseline)

@@ -98,7 +98,7 @@ class GpuProgram(WholeProgram):
             task.specialize()
         return task
 
-    def open(self, oracle: Oracle, share: float) -> None:
+    def open(self, oracle: Oracle, share: float, *, is_searched: bool = False) -> None:
         """The program and DaCe's pipelines share a batch, as each costs a call of nvcc."""
         with self.budget.phase(PIPELINES):
             new = self.floor.apply(share)

@@ -111,6 +111,11 @@ class StagedTask(TuningTask):
         self.space.specialize(constant)
 
     @property
+    def searches(self) -> bool:
+        """False where it only tries patterns."""
+        return self._strategy.searches
+
+    @property
     def promise(self) -> float:
         """Each further candidate is less likely to win."""
         return self.remaining_ms / (1 + len(self.points))

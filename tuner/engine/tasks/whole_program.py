@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.apply.confirm import RecordedProgram
+from tuner.apply.comparison import Rival
+from tuner.apply.confirm import CANDIDATE, RecordedProgram
 from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.regions import Region
@@ -15,7 +16,7 @@ from tuner.engine.context import TuneContext
 from tuner.engine.explain.profile import Spot, profile
 from tuner.engine.floor import Floor
 from tuner.engine.leaderboard import Entry
-from tuner.engine.oracle import Oracle
+from tuner.engine.oracle import FirstCandidate, Oracle
 from tuner.engine.other_sizes import general_branch
 from tuner.engine.tasks.staged import StagedSearch, StagedTask
 from tuner.engine.tasks.task import Winner
@@ -55,8 +56,11 @@ class WholeProgram(TaskSet[StagedTask]):
     def _task(self, workload: Workload, search: StagedSearch) -> StagedTask:
         return StagedTask(self.context, workload, search)
 
-    def open(self, oracle: Oracle, share: float) -> None:
-        """Time the untouched program, and the pipelines that a `share` of the budget can apply."""
+    def open(self, oracle: Oracle, share: float, *, is_searched: bool = False) -> None:
+        """Time the untouched program, and the pipelines that a `share` of the budget can apply.
+
+        If this very program `is_searched` next, its first candidate may stand in for it.
+        """
         new: list[Entry] = []
 
         def meanwhile() -> None:
@@ -72,17 +76,30 @@ class WholeProgram(TaskSet[StagedTask]):
                 self.measurer.builder.build([untouched], meanwhile)
             hidden = min(self.measurer.builder.compiler_seconds, self.budget.phases[PIPELINES])
             oracle.build(self.floor.rivals)
-        self._establish(oracle, new)
+        may_stand_in = is_searched and self.task.searches and self.task.room > 2
+        self._establish(oracle, new, self._first_candidate if may_stand_in else None)
         building = (self.budget.phases["first builds"] + hidden) / (1 + len(new))
         self.pace = max(0.5, 1.5 * building + 2 * self.program.running_ms / 1e3)
 
-    def _establish(self, oracle: Oracle, pipelines: Sequence[Entry]) -> None:
+    def _establish(
+        self, oracle: Oracle, pipelines: Sequence[Entry], own: FirstCandidate | None = None
+    ) -> None:
+        program = self.program
         with self.budget.phase("baseline"):
             # A cap is relative to the untouched program, so under one that keeps running.
-            oracle.establish([] if self.context.memory.has_cap else self.floor.rivals)
-            if self.program.is_retired:
+            has_cap = self.context.memory.has_cap
+            oracle.establish([] if has_cap else self.floor.rivals, None if has_cap else own)
+            if program.is_retired:
                 self.leaderboard.follow_stand_in()
-            races.alone(self.measurer, self.leaderboard.race(pipelines))
+            # The report needs their times. Where the program had no time to end, nor have they.
+            is_wanted = program.is_led_by_candidate and not program.was_stopped
+            seconds = 2 * program.trusted_ms / 1e3 if is_wanted else 0
+            races.alone(self.measurer, self.leaderboard.race(pipelines, seconds))
+
+    def _first_candidate(self) -> list[Rival]:
+        entry = self.task.symbolic_variant(Point())
+        is_new = entry not in (self.leaderboard.unchanged, *self.task.baselines.values())
+        return [Rival(CANDIDATE, entry.draft.sdfg, entry.key)] if is_new else []
 
     @property
     def confirmed(self) -> Entry:

@@ -8,20 +8,18 @@ import ast
 import collections
 import copy
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import dace
 import networkx
 from dace import SDFG, SDFGState, nodes
 from dace.properties import CodeBlock
-from dace.sdfg.type_inference import infer_expr_type
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
-from tuner.ir.functions import ROUNDED
+from tuner.ir.functions import ROUNDED, TIMES
 from tuner.measure import machine
-from tuner.transforms.graph.keep_rounding import DEFINITION, is_python, rounded
+from tuner.transforms.graph.keep_rounding import DEFINITION, is_python
 from tuner.transforms.transform import Transform, any_device
 
 
@@ -39,7 +37,7 @@ def hide_zeros(region: Region, config: None = None) -> None:
     """Each factor that comes from constants or truth values, and may be zero, is made opaque.
 
     w[i] = 0.0                      w[i] = 0.0
-    b[i] = w[i] * a[i]      ->      b[i] = tuner_rounded(w[i]) * a[i]
+    b[i] = w[i] * a[i]      ->      b[i] = tuner_times(w[i], a[i])
     """
     root = region.sdfg
     if root.parent is not None or machine.uses_gpu(root):
@@ -149,40 +147,33 @@ def _seen(value: ast.expr, names: _Names) -> _Seen:
 
 
 def _hide_in(state: SDFGState, tasklet: nodes.Tasklet, inputs: _Names) -> bool:
-    if all(each is _Seen.NOTHING for each in inputs.values()):
+    arrays = (state.sdfg.arrays[e.data.data] for e in state.all_edges(tasklet) if e.data.data)
+    has_floats = any(each.dtype.as_numpy_dtype().kind in "fc" for each in arrays)
+    if not has_floats or all(each is _Seen.NOTHING for each in inputs.values()):
         return False
-    edges = (edge for edge in state.in_edges(tasklet) if edge.data.data)
-    types = {edge.dst_conn: state.sdfg.arrays[edge.data.data].dtype for edge in edges}
-    names, code = _assigned(tasklet, inputs), copy.deepcopy(ast.Module(tasklet.code.code, []))
-
-    def float_type(value: ast.expr) -> dace.typeclass | None:
-        used = {each.id for each in ast.walk(value) if isinstance(each, ast.Name)}
-        dtype = infer_expr_type(ast.unparse(value), types) if used & types.keys() else None
-        return dtype if dtype and dtype.as_numpy_dtype().kind in "fc" else None
-
+    code = copy.deepcopy(ast.Module(tasklet.code.code, []))
     before = ast.unparse(code)
-    for part in list(ast.walk(code)):
-        if isinstance(part, ast.BinOp) and isinstance(part.op, ast.Mult):
-            left = _hidden(part.left, part.right, names, float_type)
-            part.left, part.right = left, _hidden(part.right, part.left, names, float_type)
-    if is_changed := ast.unparse(code) != before:
-        tasklet.code = CodeBlock(ast.unparse(code))
-    return is_changed
+    after = ast.unparse(_Hiding(_assigned(tasklet, inputs)).visit(code))
+    if after != before:
+        tasklet.code = CodeBlock(after)
+    return after != before
 
 
-def _hidden(
-    factor: ast.expr,
-    other: ast.expr,
-    names: _Names,
-    float_type: Callable[[ast.expr], dace.typeclass | None],
-) -> ast.expr:
-    is_at_risk = _seen(factor, names) is _Seen.MAYBE_ZERO and not isinstance(other, ast.Constant)
-    if not is_at_risk or (dtype := float_type(other)) is None:
-        return factor
-    if float_type(factor) is None:
-        cast = ast.parse(f"dace.{dtype.to_string()}", mode="eval").body
-        factor = ast.Call(cast, [factor], [])
-    return rounded(factor)
+class _Hiding(ast.NodeTransformer):
+    def __init__(self, names: _Names) -> None:
+        self._names = names
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        seen = _seen(node.left, self._names), _seen(node.right, self._names)
+        self.generic_visit(node)
+        if not isinstance(node.op, ast.Mult) or set(seen) != {_Seen.MAYBE_ZERO, _Seen.NOTHING}:
+            return node
+        operands = [node.left, node.right]
+        is_first = seen[0] is _Seen.MAYBE_ZERO
+        return ast.Call(ast.Name(TIMES), operands if is_first else operands[::-1], [])
 
 
 HIDE_ZEROS = Transform(

@@ -14,7 +14,7 @@ from dace.properties import CodeBlock
 
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
-from tuner.ir.functions import ROUNDED
+from tuner.ir.functions import ROUNDED, TIMES
 from tuner.transforms.transform import Transform
 
 #: Which products and quotients are rounded: those that go into an array or a sum; those that are
@@ -39,7 +39,13 @@ template <typename T> static inline T {ROUNDED}(T value) {{ return value; }}
         f"{{ return {{{ROUNDED}(value.real()), {ROUNDED}(value.imag())}}; }}\n"
         for real in ("float", "double")
     )
-    + "#endif\n"
+    + f"""template <typename A, typename B> static inline auto {TIMES}(A factor, B other) {{
+    using Product = decltype(factor * other);
+    if constexpr (std::is_floating_point<Product>::value) return {ROUNDED}(Product(factor)) * other;
+    else return {ROUNDED}(factor) * other;
+}}
+#endif
+"""
 )
 
 _MERGING = (ast.Mult, ast.Div, ast.Pow)
