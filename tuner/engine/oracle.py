@@ -119,7 +119,7 @@ class Oracle:
 
     def _retire_for_far_faster(self, stand_ins: Sequence[Rival]) -> None:
         far_faster = self._quick(stand_ins, self._program.running_ms / 1e3 / FAR)
-        any(self._retire_for(each, self._program.dataset) for each in far_faster)
+        any(self._retire_for(*each, self._program.dataset) for each in far_faster)
 
     def vouch(self, verdict: Verdict, tuned: SDFG) -> Verdict:
         """The verdict of the confirmation, unless `tuned` fails on other data."""
@@ -156,20 +156,20 @@ class Oracle:
                 raise self._program.cannot_be_tuned(death.outcome) from None
         return elapsed
 
-    def _stand_in(self, pipelines: Sequence[Rival], limit: float) -> bool:
+    def _stand_in(self, stand_ins: Sequence[Rival], limit: float) -> bool:
         """Find the right results elsewhere, for a program stopped after `limit` seconds."""
         program, measurer = self._program, self._measurer
         program.median_ms, program.was_stopped = 1e3 * limit, True
-        for each in self._quick(pipelines, limit / 1.5):
+        for each, elapsed in self._quick(stand_ins, limit / 1.5):
             own = program.dataset.expecting(measurer.runner.call("save", str(measurer.scratch)))
             python = self._python_results(_PYTHON)
-            if python and self._retire_for(each, python):
+            if python and self._retire_for(each, elapsed, python):
                 self.name = "the Python function"
                 return True
             if python and self._python and not self._python.is_dace_program:
                 continue  # Only the untouched program can show which of the two is wrong.
             outcome = self._at_smaller_size(each.sdfg)
-            if outcome and outcome.ok and self._retire_for(each, own):
+            if outcome and outcome.ok and self._retire_for(each, elapsed, own):
                 name = each.name if each.name == CANDIDATE else f"DaCe's {each.name}"
                 self.name = f"{name}, which agreed with {UNTOUCHED} at smaller sizes"
                 return True
@@ -177,29 +177,29 @@ class Oracle:
         program.was_stopped = False
         return False
 
-    def _quick(self, pipelines: Sequence[Rival], limit: float) -> Iterator[Rival]:
-        """Those that get through in `limit` seconds, each right after its run."""
+    def _quick(self, stand_ins: Sequence[Rival], limit: float) -> Iterator[tuple[Rival, float]]:
+        """Those that get through in `limit` seconds, each with its time and right after its run."""
         measurer, subject = self._measurer, self._program.subject
-        for each in pipelines:
+        for each in stand_ins:
             if isinstance(kernel := subject.kernels[each.key], Kernel):
                 try:
                     with measurer.turn:
                         measurer.runner.use(subject.dataset)
-                        measurer.runner.call("time", kernel, limit)
+                        elapsed = measurer.runner.call("time", kernel, limit)
                 except WorkerDied:
                     continue
-                yield each
+                yield each, elapsed
 
-    def _retire_for(self, pipeline: Rival, dataset: Dataset) -> bool:
-        """Let a pipeline stand in for the program, if it gives the dataset's results."""
-        program = self._program
-        subject = program.variant(pipeline.sdfg, pipeline.key, dataset)
-        outcome = self._measurer.check(Request(subject, {BASELINE: pipeline.sdfg}), rounds=3)[
+    def _retire_for(self, stand_in: Rival, elapsed: float, dataset: Dataset) -> bool:
+        """Let it take the program's place, if it gives the dataset's results."""
+        program, rounds = self._program, 1 if elapsed > LONG_MS else 3
+        subject = program.variant(stand_in.sdfg, stand_in.key, dataset)
+        outcome = self._measurer.check(Request(subject, {BASELINE: stand_in.sdfg}), rounds)[
             BASELINE
         ]
         if outcome.ok:
             program.subject.dataset = dataset
-            program.retire(pipeline, outcome.median_ms)
+            program.retire(stand_in, outcome.median_ms)
         return outcome.ok
 
     @functools.cached_property
