@@ -6,7 +6,7 @@ import pytest
 from programs import N, f64
 
 from tuner import tune
-from tuner.engine import oracle
+from tuner.engine import arrays, inputs, oracle, versus_python
 from tuner.engine.scheduler import TaskScheduler
 from tuner.engine.tasks.staged import StagedTask
 from tuner.measure.runner import Runner
@@ -28,12 +28,16 @@ def data(size):
     return {"a": np.linspace(0, 1, size), "b": np.zeros(size), "N": size}
 
 
-def is_right(sdfg, size):
-    ours, a, wanted = data(size), data(size)["a"], np.zeros(size)
-    sdfg(**ours)
+def wanted(size):
+    a, b = data(size)["a"], np.zeros(size)
     for i in range(1, size):
-        wanted[i] = (np.sin(a) * np.cos(a) + wanted[i - 1]).sum() / size**2
-    return np.allclose(ours["b"], wanted, rtol=1e-9, atol=0)
+        b[i] = (np.sin(a) * np.cos(a) + b[i - 1]).sum() / size**2
+    return b
+
+
+def is_right(sdfg, size):
+    sdfg(**(ours := data(size)))
+    return np.allclose(ours["b"], wanted(size), rtol=1e-9, atol=0)
 
 
 def test_the_untouched_program_and_each_pipeline_run_only_a_few_times(monkeypatch):
@@ -55,34 +59,69 @@ def test_the_untouched_program_and_each_pipeline_run_only_a_few_times(monkeypatc
     assert is_right(result.sdfg, 400) and is_right(result.sdfg, 33)
 
 
-@pytest.fixture
-def short_attempts(monkeypatch):
-    monkeypatch.setattr(oracle, "_FIRST_RUN", 2 / 900)
-    monkeypatch.setattr(oracle, "_SECOND_RUN", 3 / 900)
-
-
-def test_a_program_that_never_ends_is_checked_at_smaller_sizes(short_attempts):
-    result = tune(wasteful.to_sdfg(), data(4000), budget=900, candidates=10)
-    summary = result.report.data["summary"]
-    assert summary["oracle"].startswith("the first candidate, which agreed")
-    assert summary["speedup_is_bound"] and is_right(result.sdfg, 4000)
-
-
-def test_a_wrong_first_candidate_is_never_the_oracle(monkeypatch):
-    @dace.program
-    def wrong(a: f64[N], b: f64[N]):
-        b[:] = a
+def plant(monkeypatch, program):
+    """As the first candidate. The list grows when it is asked for."""
 
     def planted(task, point):
-        planted.was_asked = True
-        return task.leaderboard.entry(Draft(wrong.to_sdfg()), "wrong")
+        asked.append(point)
+        return task.leaderboard.entry(Draft(program.to_sdfg()), "planted")
 
+    asked = []
     monkeypatch.setattr(StagedTask, "symbolic_variant", planted)
+    monkeypatch.setattr(TaskScheduler, "search", lambda *_: None)
+    return asked
+
+
+@pytest.fixture
+def short_first_run(monkeypatch):
     monkeypatch.setattr(oracle, "_LEAST_SECONDS", 0.02)
     monkeypatch.setattr(oracle, "_FIRST_RUN", 0.02 / 900)
-    monkeypatch.setattr(oracle, "_SECOND_RUN", 0.03 / 900)
+    monkeypatch.setattr(oracle, "_AFFORDABLE", 0)
+
+
+def test_python_vouches_for_the_first_candidate_of_a_program_that_never_ends(monkeypatch):
+    def in_python(_, __, values):
+        return {"b": wanted(len(values["a"]))}
+
+    monkeypatch.setattr(oracle, "_FIRST_RUN", 2 / 900)
+    monkeypatch.setattr(versus_python, "python_results", in_python)
+    result = tune(wasteful, data(4000), budget=900, candidates=10)
+    summary = result.report.data["summary"]
+    assert summary["oracle"] == "the Python function" and summary["speedup_is_bound"]
+    assert result.report.data["confirmed"] and is_right(result.sdfg, 4000)
+
+
+def test_a_candidate_that_is_right_at_small_sizes_alone_never_stands_in(
+    short_first_run, monkeypatch
+):
+    @dace.program
+    def wrong(a: f64[N], b: f64[N]):
+        row = np.sin(a) * np.cos(a)
+        for i in range(1, min(N, 200)):
+            b[i] += np.sum(row + b[i - 1]) / N**2
+
+    asked = plant(monkeypatch, wrong)
+    result = tune(wasteful.to_sdfg(), data(280), budget=900)
+    assert asked and result.report.data["summary"]["oracle"] == "the untouched program"
+    assert result.report.data["summary"]["speedup"] < 10 and is_right(result.sdfg, 280)
+
+
+def test_under_exact_the_untouched_program_runs_to_its_end(short_first_run, monkeypatch):
+    limits, first_run = [], oracle.Oracle._first_run
+    monkeypatch.setattr(
+        oracle.Oracle, "_first_run", lambda o, limit: limits.append(limit) or first_run(o, limit)
+    )
     monkeypatch.setattr(TaskScheduler, "search", lambda *_: None)
-    result = tune(wasteful.to_sdfg(), data(250), budget=900)
-    assert planted.was_asked
-    assert result.report.data["summary"]["oracle"] == "the untouched program"
-    assert is_right(result.sdfg, 250) and is_right(result.sdfg, 33)
+    tune(wasteful, data(60), budget=900, exact=True)
+    assert limits == [0]
+
+
+def test_some_steps_are_left_at_the_smallest_sizes():
+    @dace.program
+    def steps(a: f64[N], count: dace.int64):
+        for _ in range(1, count):
+            a += 1
+
+    given = inputs.check(sdfg := steps.to_sdfg(), {"a": np.ones(5000), "count": 200})
+    values = arrays.smaller(sdfg, given, 0.001).values
+    assert 2 < values["count"] < values["N"]

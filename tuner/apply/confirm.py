@@ -3,6 +3,7 @@
 import functools
 import statistics
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from dace import SDFG
 
@@ -34,6 +35,12 @@ CANDIDATE = "the first candidate"
 _FIRST_LOOK = Effort(2, keep=None)
 
 
+class StandIn(NamedTuple):
+    subject: Subject
+    milliseconds: float
+    is_candidate: bool
+
+
 class RecordedProgram:
     """A program with its inputs. One that cannot run as it is `runs_as` another graph.
 
@@ -55,10 +62,8 @@ class RecordedProgram:
         key = self.identity.call(dataset)
         self.subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, self.whole)
         self._request = Request(self.subject, {BASELINE: self.subject.sdfg})
-        #: What runs in its place once it has retired, and the time of that.
-        self._stand_in: tuple[Subject, float] | None = None
-        #: The quickest form that is right without relying on our transforms, and its time.
-        self._trusted: tuple[SDFG, float] | None = None
+        #: What has taken its place once it has retired, each far faster than the one before.
+        self.stand_ins: list[StandIn] = []
         #: Whether its one run was stopped, so that `median_ms` is a lower bound.
         self.was_stopped = False
         self._outcome: Outcome | None = None
@@ -112,36 +117,39 @@ class RecordedProgram:
 
     def retire(self, stand_in: Rival, milliseconds: float) -> None:
         """Never run this program again. Its dataset must have its results by now."""
-        self._stand_in = self.variant(stand_in.sdfg, stand_in.key), milliseconds
-        if stand_in.name != CANDIDATE:
-            self._trusted = stand_in.sdfg, milliseconds
+        subject = self.variant(stand_in.sdfg, stand_in.key)
+        self.stand_ins.append(StandIn(subject, milliseconds, stand_in.name == CANDIDATE))
+
+    @property
+    def _pipeline(self) -> StandIn | None:
+        return next((each for each in self.stand_ins if not each.is_candidate), None)
 
     @property
     def trusted(self) -> SDFG:
         """What a result is compared with on other data. A candidate of ours is never that."""
-        return self._trusted[0] if self._trusted else self.subject.sdfg
+        return (self._pipeline or self).subject.sdfg
 
     @property
     def trusted_ms(self) -> float:
-        return self._trusted[1] if self._trusted else self.median_ms
+        return self._pipeline.milliseconds if self._pipeline else self.median_ms
 
     @property
     def is_led_by_candidate(self) -> bool:
         """Whether a candidate stands in, so that DaCe's pipelines may be far slower than that."""
-        return self.running.sdfg is not self.trusted
+        return any(each.is_candidate for each in self.stand_ins)
 
     @property
     def is_retired(self) -> bool:
-        return self._stand_in is not None
+        return bool(self.stand_ins)
 
     @property
     def running(self) -> Subject:
         """What a result is confirmed beside: the program itself, or its stand-in."""
-        return self._stand_in[0] if self._stand_in else self.subject
+        return self.stand_ins[-1].subject if self.stand_ins else self.subject
 
     @property
     def running_ms(self) -> float:
-        return self._stand_in[1] if self._stand_in else self.median_ms
+        return self.stand_ins[-1].milliseconds if self.stand_ins else self.median_ms
 
     @property
     def _rounds(self) -> int:
@@ -158,7 +166,7 @@ class RecordedProgram:
     def confirmation_seconds(self) -> float:
         """About how long `confirm` runs, apart from building."""
         runs = 3 if self.is_slow else self._rounds * (2 if self.running_ms > LONG_MS else 4) + 4
-        rival_ms = self.trusted_ms * (self.is_led_by_candidate and not self.was_stopped)
+        rival_ms = self.trusted_ms * self.is_led_by_candidate
         return _PROCESSES * (0.3 + runs * self.running_ms / 1e3) + rival_ms / 1e3
 
     @property

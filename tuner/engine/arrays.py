@@ -66,9 +66,10 @@ def smaller(sdfg: SDFG, given: Inputs, factor: float) -> Inputs | None:
     has_indices = any(arrays[name].dtype.kind in "iu" for name in steering & arrays.keys())
     if scaled == sizes or has_indices or in_layouts - in_shapes:
         return None
-    # Another integer may be an index, which must stay inside its array.
+    # Another integer may be an index, which must stay inside its array, or a number of steps,
+    # of which some must be left.
     numbers |= {
-        name: type(value)(max(1, int(value * factor) - 1))
+        name: type(value)(max(_SMALLEST // 2, int(value * factor) - 1))
         for name, value in numbers.items()
         if isinstance(value, int | np.integer) and value >= _SMALLEST
     }

@@ -105,12 +105,13 @@ class Leaderboard:
         failed = (e for e in earlier.entries.values() if e.outcome and not e.outcome.ok)
         self.entries |= {entry.key: entry for entry in failed}
 
-    def follow_stand_in(self) -> None:
-        """Let the one lead that has taken the place of a retired program."""
-        program, times = self.program, (self.program.running_ms,)
-        entry = next(e for e in self.entries.values() if e.draft.sdfg is program.running.sdfg)
-        self._note(entry, Outcome("ok", None, times, (program.median_ms,)))
-        self.leader = entry
+    def follow_stand_ins(self) -> None:
+        """Note the times of those that took a retired program's place. The last one leads."""
+        for subject, milliseconds, _ in self.program.stand_ins:
+            entry = next(e for e in self.entries.values() if e.draft.sdfg is subject.sdfg)
+            self.leader = self.unchanged
+            self._note(entry, Outcome("ok", None, (milliseconds,), (self.program.median_ms,)))
+            self.leader = entry
 
     def disqualify(self, entry: Entry, reason: str) -> None:
         """For one that is right on the recorded data alone."""

@@ -10,7 +10,7 @@ import numpy as np
 from dace import SDFG
 
 from tuner.apply.comparison import Rival, Verdict
-from tuner.apply.confirm import CANDIDATE, LONG_MS, RecordedProgram
+from tuner.apply.confirm import LONG_MS, RecordedProgram
 from tuner.dataset import Dataset
 from tuner.engine import arrays
 from tuner.engine.context import TuneContext
@@ -27,17 +27,16 @@ from tuner.search.deadline import OutOfTime, within
 UNTOUCHED = "the untouched program"
 #: Parts of the budget: for the untouched program's first run, and for the Python function.
 _FIRST_RUN, _PYTHON = 1 / 12, 1 / 12
-#: The untouched program gets this part for a second try, if a candidate could stand in after it.
-_SECOND_RUN = 1 / 3
 #: With runs of up to this part, the search and the confirmation still have enough of it.
 _AFFORDABLE = 1 / 100
 #: Python gets this part for a `@dace.program` that is quick enough to be its own oracle.
 _DACE_PROGRAM = 1 / 60
 #: None gets fewer seconds than this.
 _LEAST_SECONDS = 2.0
-#: The untouched program should take about this long at the smaller size, which is at most this
-#: part of each size.
-_SMALL_MS, _LARGEST_CORNER = 20, 0.4
+#: The untouched program should take about this long at the smaller size.
+_SMALL_MS = 20
+#: The check on signed data needs the time of about this many runs, with a margin.
+_SIGNED_RUNS = 6
 
 #: Makes the first candidate, for any size. The list is empty if that changes nothing.
 FirstCandidate = Callable[[], list[Rival]]
@@ -85,13 +84,15 @@ class Oracle:
         return is_open and program.running_ms > max(LONG_MS, least)
 
     def _establish(self, pipelines: Sequence[Rival], own: FirstCandidate | None) -> None:
-        program, elapsed = self._program, None
+        program = self._program
         self.build(pipelines)
-        for share, stand_ins in self._attempts(pipelines, own):
-            if (elapsed := self._first_run(limit := self._seconds(share))) is not None:
-                break
-            if self._stand_in(stand_ins(), limit):
-                return
+        # Nothing but the untouched program knows its last bits.
+        may_stop = bool(pipelines or (own and self._python)) and not self._compares_bits
+        limit = self._seconds(_FIRST_RUN)
+        elapsed = self._first_run(limit if may_stop and limit < np.inf else 0)
+        if elapsed is None and self._stand_in(pipelines, own, limit):
+            return
+        is_untried = elapsed is not None or own is None
         elapsed = elapsed or self._first_run(0)
         assert elapsed is not None
         if elapsed > SLOW_MS:
@@ -99,19 +100,12 @@ class Oracle:
         program.check_it_runs()
         if self._python:
             self._compare_with_python(self._python)
-        if program.dataset.has_results and program.median_ms > LONG_MS:
+        if is_untried and program.dataset.has_results and program.median_ms > LONG_MS:
             self._retire_for_far_faster(pipelines)
 
-    def _attempts(
-        self, pipelines: Sequence[Rival], own: FirstCandidate | None
-    ) -> Iterator[tuple[float, Callable[[], Sequence[Rival]]]]:
-        """Parts of the budget for the untouched program, each with what may stand in after it."""
-        if self._budget.seconds == np.inf:
-            return
-        if pipelines:
-            yield _FIRST_RUN, lambda: pipelines
-        if own and arrays.smaller(self._program.sdfg, self._given, _LARGEST_CORNER):
-            yield _SECOND_RUN, lambda: self._built(own())
+    @property
+    def _compares_bits(self) -> bool:
+        return not all(self._measurer.tolerances.values())
 
     def _built(self, stand_ins: list[Rival]) -> list[Rival]:
         self.build(stand_ins)
@@ -133,7 +127,8 @@ class Oracle:
         if verdict.reason is None and (rough := self._with_other_digits(tuned)):
             return Verdict(f"with other last digits in its inputs: {rough.status}: {rough.reason}")
         program, given = self._program, self._given
-        if program.was_stopped and program.trusted is program.subject.sdfg and self._corner:
+        is_long = _SIGNED_RUNS * program.trusted_ms / 1e3 > self._budget.left
+        if program.is_led_by_candidate and (is_long or program.was_stopped) and self._corner:
             given = replace(self._corner, guessed=given.guessed)
         signed = SignedCheck(self._measurer, program, given, program.trusted)
         return signed.after(verdict, tuned, self._budget)
@@ -156,11 +151,16 @@ class Oracle:
                 raise self._program.cannot_be_tuned(death.outcome) from None
         return elapsed
 
-    def _stand_in(self, stand_ins: Sequence[Rival], limit: float) -> bool:
-        """Find the right results elsewhere, for a program stopped after `limit` seconds."""
+    def _stand_in(
+        self, pipelines: Sequence[Rival], first: FirstCandidate | None, limit: float
+    ) -> bool:
+        """Find the right results elsewhere, for a program stopped after `limit` seconds.
+
+        A candidate of ours never supplies them, as it would share its faults with all the others.
+        """
         program, measurer = self._program, self._measurer
         program.median_ms, program.was_stopped = 1e3 * limit, True
-        for each, elapsed in self._quick(stand_ins, limit / 1.5):
+        for each, elapsed in self._quick(pipelines, limit / 1.5):
             own = program.dataset.expecting(measurer.runner.call("save", str(measurer.scratch)))
             python = self._python_results(_PYTHON)
             if python and self._retire_for(each, elapsed, python):
@@ -170,9 +170,13 @@ class Oracle:
                 continue  # Only the untouched program can show which of the two is wrong.
             outcome = self._at_smaller_size(each.sdfg)
             if outcome and outcome.ok and self._retire_for(each, elapsed, own):
-                name = each.name if each.name == CANDIDATE else f"DaCe's {each.name}"
-                self.name = f"{name}, which agreed with {UNTOUCHED} at smaller sizes"
+                self.name = f"DaCe's {each.name}, which agreed with {UNTOUCHED} at smaller sizes"
                 return True
+        if first and (python := self._python_results(_PYTHON)):
+            for each, elapsed in self._quick(self._built(first()), limit / 1.5):
+                if self._retire_for(each, elapsed, python):
+                    self.name = "the Python function"
+                    return True
         del program.median_ms
         program.was_stopped = False
         return False
@@ -194,9 +198,8 @@ class Oracle:
         """Let it take the program's place, if it gives the dataset's results."""
         program, rounds = self._program, 1 if elapsed > LONG_MS else 3
         subject = program.variant(stand_in.sdfg, stand_in.key, dataset)
-        outcome = self._measurer.check(Request(subject, {BASELINE: stand_in.sdfg}), rounds)[
-            BASELINE
-        ]
+        request = Request(subject, {BASELINE: stand_in.sdfg})
+        outcome = self._measurer.check(request, rounds)[BASELINE]
         if outcome.ok:
             program.subject.dataset = dataset
             program.retire(stand_in, outcome.median_ms)
@@ -207,7 +210,7 @@ class Oracle:
         """Less data. A program's time falls at least with the square of a size."""
         program = self._program
         milliseconds = program.median_ms * (100 if program.was_stopped else 1)
-        factor = min(_LARGEST_CORNER, (_SMALL_MS / milliseconds) ** 0.5)
+        factor = min(0.4, (_SMALL_MS / milliseconds) ** 0.5)
         return arrays.smaller(program.sdfg, self._given, factor)
 
     @functools.cached_property
@@ -227,7 +230,7 @@ class Oracle:
         """Its failure, if bits are compared. Round numbers would hide a rounding that has moved."""
         program, measurer = self._program, self._measurer
         subjects = [self._smaller, None if program.is_retired else program.subject]
-        for subject in filter(None, subjects) if not all(measurer.tolerances.values()) else ():
+        for subject in filter(None, subjects) if self._compares_bits else ():
             dataset = arrays.with_other_digits(subject.dataset, measurer.scratch)
             other = Subject(subject.sdfg, dataset, subject.key, whole=True)
             if subject.runs and (outcome := self._outcome_beside(other, sdfg)) and not outcome.ok:

@@ -89,11 +89,10 @@ class WholeProgram(TaskSet[StagedTask]):
             # A cap is relative to the untouched program, so under one that keeps running.
             has_cap = self.context.memory.has_cap
             oracle.establish([] if has_cap else self.floor.rivals, None if has_cap else own)
-            if program.is_retired:
-                self.leaderboard.follow_stand_in()
-            # The report needs their times. Where the program had no time to end, nor have they.
-            is_wanted = program.is_led_by_candidate and not program.was_stopped
-            seconds = 2 * program.trusted_ms / 1e3 if is_wanted else 0
+            self.leaderboard.follow_stand_ins()
+            # The report needs their times, but less than it needs a confirmed result.
+            affordable = self.budget.left / (2 * (len(pipelines) + 1))
+            seconds = min(2 * program.trusted_ms / 1e3, affordable) * program.is_led_by_candidate
             races.alone(self.measurer, self.leaderboard.race(pipelines, seconds))
 
     def _first_candidate(self) -> list[Rival]:
