@@ -46,7 +46,8 @@ def test_the_untouched_program_and_each_pipeline_run_only_a_few_times(monkeypatc
     def noting(self, command, *arguments):
         answer = call(self, command, *arguments)
         if command in ("time", "check", "sample"):
-            times.extend(each for each in np.array([answer], object).flat if type(each) is float)
+            found = [each for each in np.array([answer], object).flat if type(each) is float]
+            times.extend(found * (arguments[1] if command == "sample" else 1))
         return answer
 
     monkeypatch.setattr(Runner, "call", noting)

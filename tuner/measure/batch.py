@@ -119,24 +119,26 @@ class Batch:
         """The samples of each kernel, and whether other work disturbed them."""
         baseline, racing_on = self._baseline, list(first_round)
         is_slow, repeats = warm_ms > SLOW_MS, 1
+        done = {kernel: ms for kernel, ms in first_round.items() if is_slow or ms > SLOW_MS}
         if warm_ms < _WARM_UP_MS:
-            warm_ms = self._round(racing_on, 3 if warm_ms < _SAMPLE_MS else 1)[baseline]
+            short = [kernel for kernel, ms in first_round.items() if ms < _FAR_MS / 10]
+            warm_ms = self._round(short, 3 if warm_ms < _SAMPLE_MS else 1)[baseline]
             repeats = min(101, math.ceil(_SAMPLE_MS / warm_ms))
         times: dict[Kernel, list[float]] = {kernel: [] for kernel in [baseline, *racing_on]}
-        done = {kernel: ms for kernel, ms in first_round.items() if is_slow or ms > SLOW_MS}
         for number in range(self._effort.rounds):
-            if is_slow and number == 0:
-                found = done | {baseline: warm_ms}
-            else:
-                found = done | self._round([k for k in racing_on if k not in done], repeats)
-            done = {}
-            for kernel, elapsed in found.items():
+            due = [kernel for kernel in racing_on if kernel not in done]
+            runs = max(
+                1, min([repeats, *(int(_FAR_MS / (first_round[each] or 1)) for each in due)])
+            )
+            found = {baseline: warm_ms} if is_slow and number == 0 else self._round(due, runs)
+            for kernel, elapsed in (done | found).items():
                 times[kernel].append(elapsed)
+            done = {}
             racing_on = [
                 kernel
                 for kernel in racing_on
                 if kernel not in self._failures
-                and not _has_enough(times[kernel], times[baseline], repeats)
+                and not _has_enough(times[kernel], times[baseline], runs)
             ]
             if self._effort.keep is not None:
                 own = {kernel: times[kernel] for kernel in racing_on}
@@ -190,5 +192,5 @@ class Batch:
                 self._failures[culprit] = death.outcome
 
 
-def _has_enough(samples: list[float], baseline: list[float], repeats: int) -> bool:
-    return repeats * sum(samples) > _FAR_MS and min(samples) > FAR * max(baseline)
+def _has_enough(samples: list[float], baseline: list[float], runs: int) -> bool:
+    return runs * sum(samples) > _FAR_MS and min(samples) > FAR * max(baseline)
