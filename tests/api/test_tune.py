@@ -153,8 +153,8 @@ def test_ctrl_c_returns_the_best_confirmed_program(monkeypatch):
 def test_a_budget_for_one_candidate_is_used(monkeypatch):
     begin = WholeProgram.open
 
-    def slowly(whole, *rest):
-        begin(whole, *rest)
+    def slowly(whole, *rest, **options):
+        begin(whole, *rest, **options)
         whole.pace = 700
 
     monkeypatch.setattr(WholeProgram, "open", slowly)
