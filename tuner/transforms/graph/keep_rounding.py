@@ -116,7 +116,7 @@ def _round_in(state: SDFGState, tasklet: nodes.Tasklet, places: str, in_memory: 
             case ast.Assign([ast.Name(name) | ast.Subscript(ast.Name(name))], value) if (
                 name in stored and _may_merge(value, tasklet)
             ):
-                statement.value = rounded(value)
+                statement.value = _rounded(value)
     if is_changed := ast.unparse(code) != before:
         tasklet.code = CodeBlock(ast.unparse(code))
     return is_changed
@@ -142,7 +142,7 @@ def _may_merge(value: ast.expr, tasklet: nodes.Tasklet) -> bool:
     return False
 
 
-def rounded(value: ast.expr) -> ast.expr:
+def _rounded(value: ast.expr) -> ast.expr:
     return ast.Call(ast.Name(ROUNDED), [value], [])
 
 
@@ -152,7 +152,7 @@ class _EveryProduct(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
-        return rounded(node) if isinstance(node.op, _MERGING) else node
+        return _rounded(node) if isinstance(node.op, _MERGING) else node
 
 
 def computes_with(sdfg: SDFG, symbols: set[str]) -> bool:
