@@ -7,9 +7,12 @@ from programs import N, f64
 
 from tuner import tune
 from tuner.engine import arrays, inputs, oracle, versus_python
+from tuner.engine.leaderboard import Leaderboard
 from tuner.engine.scheduler import TaskScheduler
 from tuner.engine.tasks.staged import StagedTask
 from tuner.measure.runner import Runner
+from tuner.search.budget import Budget
+from tuner.search.deadline import OutOfTime
 from tuner.stages.draft import Draft
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]
@@ -126,3 +129,28 @@ def test_some_steps_are_left_at_the_smallest_sizes():
     given = inputs.check(sdfg := steps.to_sdfg(), {"a": np.ones(5000), "count": 200})
     values = arrays.smaller(sdfg, given, 0.001).values
     assert 2 < values["count"] < values["N"]
+
+
+@dace.program
+def product(a: f64[N, N], b: f64[N, N], c: f64[N, N]):
+    c[:] = a @ b
+
+
+def test_a_pipeline_that_stands_in_is_the_result_if_time_ends_in_its_race(monkeypatch):
+    """From the first run on, the budget looks nearly spent. It ends when the race begins."""
+
+    def out_of_time(*_):
+        raise OutOfTime
+
+    def nearly_spent(self, *arguments):
+        establish(self, *arguments)
+        monkeypatch.setattr(Budget, "left", 1.0)
+
+    establish = oracle.Oracle.establish
+    monkeypatch.setattr(oracle.Oracle, "establish", nearly_spent)
+    monkeypatch.setattr(Leaderboard, "race", out_of_time)
+    a, b = np.random.default_rng(0).random((2, 900, 900))
+    result = tune(product, {"a": a, "b": b, "c": np.zeros_like(a)}, budget=900)
+    assert result.report.data["confirmed"][0]["transform"] == "dace_pipeline"
+    result.sdfg(a=a, b=b, c=(c := np.zeros_like(a)), N=900)
+    assert np.allclose(c, a @ b)

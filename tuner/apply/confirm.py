@@ -14,7 +14,7 @@ from tuner.dataset import Dataset
 from tuner.digest import digest
 from tuner.errors import TunerError, Untunable
 from tuner.ir.tree import KEYWORDS
-from tuner.measure.batch import SLOW_MS, Effort
+from tuner.measure.batch import LONG_MS, SLOW_MS, Effort
 from tuner.measure.measurer import Measurer
 from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.outcome import Outcome
@@ -23,8 +23,6 @@ from tuner.search import significance
 #: One binary varies between processes, so a gain must show in several. An unclear result
 #: gets up to twice as many.
 _PROCESSES = 3
-#: A longer program starts with fewer rounds and no settling runs.
-LONG_MS = 100
 #: No difference between processes makes up for a ratio below this.
 CERTAIN_RATIO = 0.5
 #: A process that only sizes a gain takes this many rounds, or what the untouched program fits
@@ -62,7 +60,7 @@ class RecordedProgram:
         key = self.identity.call(dataset)
         self.subject = Subject(self.sdfg if runs_as is None else runs_as, dataset, key, self.whole)
         self._request = Request(self.subject, {BASELINE: self.subject.sdfg})
-        #: What has taken its place once it has retired, each far faster than the one before.
+        #: What has taken its place once it has retired, each clearly faster than the one before.
         self.stand_ins: list[StandIn] = []
         #: Whether its one run was stopped, so that `median_ms` is a lower bound.
         self.was_stopped = False
@@ -192,11 +190,16 @@ class RecordedProgram:
         timings = Comparison(measurer, request, name, rival, untouched_ms)
         batches = measurer.batches
         measurer.runner.prepare(_PROCESSES)
+        # Without a rival it is a pipeline, and one that stands in has shown its gain already.
+        is_known = rival is None and self.is_retired and not self.is_led_by_candidate
+        is_long = self.running_ms > LONG_MS
+        rounds = 1 if is_known and is_long else self._rounds
+        certain = significance.BEYOND_DOUBT if is_long else CERTAIN_RATIO
 
         def needs_more() -> bool:
             if not (timings.ratios and _is_gain(timings.ratios, timings.medians)):
                 return True
-            is_rival_near = rival is not None and max(timings.to_rival, default=1) > CERTAIN_RATIO
+            is_rival_near = rival is not None and max(timings.to_rival, default=1) > certain
             is_due = has_time() or (is_rival_near and not self.is_slow)
             return len(timings.medians) < _PROCESSES and is_due
 
@@ -205,7 +208,7 @@ class RecordedProgram:
             bar = 1.1 if processes < _PROCESSES else significance.GAIN_RATIO
             if processes == 2 * _PROCESSES or (processes and timings.verdict.speedup < 1 / bar):
                 return Verdict("the whole program was not clearly faster")
-            if not (own := timings.add_process(self._effort(self._rounds))).ok:
+            if not (own := timings.add_process(self._effort(rounds))).ok:
                 return _failed(own)
         if measurer.batches == batches:
             # Stored timings say nothing about today's data.

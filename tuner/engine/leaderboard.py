@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.apply.confirm import LONG_MS, RecordedProgram
+from tuner.apply.confirm import RecordedProgram
 from tuner.apply.recipe import Step
 from tuner.cutouts.identity import Identity
 from tuner.digest import digest
 from tuner.engine.context import TuneContext
 from tuner.engine.races import Heat, Race
 from tuner.errors import describe
-from tuner.measure.batch import SLOW_MS, Effort
+from tuner.measure.batch import LONG_MS, SLOW_MS, Effort
 from tuner.measure.kernel import Kernel, Usage
 from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.outcome import Outcome
@@ -109,9 +109,10 @@ class Leaderboard:
         """Note the times of those that took a retired program's place. The last one leads."""
         for subject, milliseconds, _ in self.program.stand_ins:
             entry = next(e for e in self.entries.values() if e.draft.sdfg is subject.sdfg)
-            self.leader = self.unchanged
-            self._note(entry, Outcome("ok", None, (milliseconds,), (self.program.median_ms,)))
-            self.leader = entry
+            if entry.outcome is None:
+                self.leader = self.unchanged
+                self._note(entry, Outcome("ok", None, (milliseconds,), (self.program.median_ms,)))
+                self.leader = entry
 
     def disqualify(self, entry: Entry, reason: str) -> None:
         """For one that is right on the recorded data alone."""

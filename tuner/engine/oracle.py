@@ -10,14 +10,14 @@ import numpy as np
 from dace import SDFG
 
 from tuner.apply.comparison import Rival, Verdict
-from tuner.apply.confirm import LONG_MS, RecordedProgram
+from tuner.apply.confirm import RecordedProgram
 from tuner.dataset import Dataset
 from tuner.engine import arrays
 from tuner.engine.context import TuneContext
 from tuner.engine.inputs import Inputs
 from tuner.engine.signed import SignedCheck
 from tuner.engine.versus_python import PythonCheck
-from tuner.measure.batch import FAR, SLOW_MS
+from tuner.measure.batch import FAR, LONG_MS, SLOW_MS
 from tuner.measure.kernel import Kernel
 from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.measure.runner import WorkerDied
@@ -33,6 +33,8 @@ _AFFORDABLE = 1 / 100
 _DACE_PROGRAM = 1 / 60
 #: None gets fewer seconds than this.
 _LEAST_SECONDS = 2.0
+#: A stand-in must be this many times as fast as a run that was stopped, or as an earlier stand-in.
+_CLEAR = 1.5
 #: The untouched program should take about this long at the smaller size.
 _SMALL_MS = 20
 #: The check on signed data needs the time of about this many runs, with a margin.
@@ -64,16 +66,19 @@ class Oracle:
     def establish(self, pipelines: Sequence[Rival], own: FirstCandidate | None) -> None:
         """Run the untouched program once. If it is far slower than a pipeline, it retires.
 
-        If runs are still slow, `own` is asked for a candidate that may take its place.
+        `own` is asked for a candidate only if no pipeline can replace a run that was stopped.
         Raises `TunerError` if it fails, or if it does not mean what its function means.
         """
         self._establish(pipelines, own)
-        if own and self._is_still_slow:
-            self._retire_for_far_faster(self._built(own()))
         if (python := self._python) and python.failure and not python.is_dace_program:
             self._notes.append(
                 f"the results were not compared with Python's: {python.failure:.200}"
             )
+
+    def offer(self, own: FirstCandidate) -> None:
+        """If runs are still slow, `own` is asked for a candidate that may take their place."""
+        if self._is_still_slow:
+            self._retire_for_far_faster(self._built(own()))
 
     @property
     def _is_still_slow(self) -> bool:
@@ -112,7 +117,8 @@ class Oracle:
         return stand_ins
 
     def _retire_for_far_faster(self, stand_ins: Sequence[Rival]) -> None:
-        far_faster = self._quick(stand_ins, self._program.running_ms / 1e3 / FAR)
+        gain = _CLEAR if self._program.is_retired else FAR
+        far_faster = self._quick(stand_ins, self._program.running_ms / 1e3 / gain)
         any(self._retire_for(*each, self._program.dataset) for each in far_faster)
 
     def vouch(self, verdict: Verdict, tuned: SDFG) -> Verdict:
@@ -160,7 +166,7 @@ class Oracle:
         """
         program, measurer = self._program, self._measurer
         program.median_ms, program.was_stopped = 1e3 * limit, True
-        for each, elapsed in self._quick(pipelines, limit / 1.5):
+        for each, elapsed in self._quick(pipelines, limit / _CLEAR):
             own = program.dataset.expecting(measurer.runner.call("save", str(measurer.scratch)))
             python = self._python_results(_PYTHON)
             if python and self._retire_for(each, elapsed, python):
@@ -173,7 +179,7 @@ class Oracle:
                 self.name = f"DaCe's {each.name}, which agreed with {UNTOUCHED} at smaller sizes"
                 return True
         if first and (python := self._python_results(_PYTHON)):
-            for each, elapsed in self._quick(self._built(first()), limit / 1.5):
+            for each, elapsed in self._quick(self._built(first()), limit / _CLEAR):
                 if self._retire_for(each, elapsed, python):
                     self.name = "the Python function"
                     return True

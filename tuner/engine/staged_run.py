@@ -117,6 +117,9 @@ class StagedRun:
         is_searched = not (self._pins or self._tuners or self._prefers_tree)
         share = _BEFORE_TREE if has_tree else ALL_PIPELINES
         untouched.open(self._run.oracle, share, is_searched=is_searched)
+        if untouched.is_stand_in_at_stake:
+            self._selector.settle(untouched)
+        untouched.race_pipelines(self._run.oracle)
         # With time to spare, the first candidates come before it: they are likely to replace it.
         is_short = self._budget.left < 4 * untouched.reserve and not has_tree
         if is_short and untouched.leaderboard.leader.cost < untouched.checkpoint:

@@ -8,12 +8,12 @@ from dace import SDFG
 from tuner import dace_quirks
 from tuner.apply import recipe
 from tuner.apply.comparison import Lead
-from tuner.apply.confirm import LONG_MS, RecordedProgram
+from tuner.apply.confirm import RecordedProgram
 from tuner.cutouts.regions import Region
 from tuner.engine.context import TuneContext
 from tuner.engine.tasks.task_set import Selection
 from tuner.measure import machine
-from tuner.measure.batch import Effort
+from tuner.measure.batch import LONG_MS, Effort
 from tuner.measure.measurer import Measurer
 from tuner.measure.requests import Request
 from tuner.patterns import partition

@@ -20,6 +20,8 @@ _SAMPLE_MS = 0.5
 _WARM_UP_MS = 2
 #: A run that checks the outputs counts as the first round if it, or the baseline, is this long.
 SLOW_MS = 500
+#: A longer program gets fewer rounds and no settling runs. With one round, the check is that round.
+LONG_MS = 100
 #: A kernel that takes the first times as long as the baseline is sampled for the second at most.
 FAR, _FAR_MS = 3, 400
 #: A longer run is hardly slower for being the first in its process.
@@ -118,7 +120,7 @@ class Batch:
     ) -> tuple[dict[Kernel, list[float]], bool]:
         """The samples of each kernel, and whether other work disturbed them."""
         baseline, racing_on = self._baseline, list(first_round)
-        is_slow, repeats = warm_ms > SLOW_MS, 1
+        is_slow, repeats = warm_ms > (LONG_MS if self._effort.rounds == 1 else SLOW_MS), 1
         done = {kernel: ms for kernel, ms in first_round.items() if is_slow or ms > SLOW_MS}
         if warm_ms < _WARM_UP_MS:
             short = [kernel for kernel, ms in first_round.items() if ms < _FAR_MS / 10]

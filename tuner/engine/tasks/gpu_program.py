@@ -101,13 +101,13 @@ class GpuProgram(WholeProgram):
     def open(self, oracle: Oracle, share: float, *, is_searched: bool = False) -> None:
         """The program and DaCe's pipelines share a batch, as each costs a call of nvcc."""
         with self.budget.phase(PIPELINES):
-            new = self.floor.apply(share)
+            self._applied = self.floor.apply(share)
         with self.budget.phase("first builds"):
             oracle.build(self.floor.rivals)
-        self._establish(oracle, new)
-        if new:
+        if self._applied:
             self.overhead = min(self.overhead, self.budget.phases["first builds"])
-        self.pace = _CANDIDATE_SECONDS + 2 * self.program.running_ms / 1e3
+        self._building_seconds = _CANDIDATE_SECONDS
+        self._establish(oracle)
 
     @property
     def needs_exactness(self) -> bool:

@@ -52,20 +52,23 @@ class WholeProgram(TaskSet[StagedTask]):
         self.floor = Floor(context, self.task)
         self._spots: dict[Entry, list[Spot]] = {}
         self._is_postponed = False
+        #: The pipelines that change the program, and what making and building one more takes.
+        self._applied: list[Entry] = []
+        self._building_seconds = 0.0
+        self._own: FirstCandidate | None = None
 
     def _task(self, workload: Workload, search: StagedSearch) -> StagedTask:
         return StagedTask(self.context, workload, search)
 
     def open(self, oracle: Oracle, share: float, *, is_searched: bool = False) -> None:
-        """Time the untouched program, and the pipelines that a `share` of the budget can apply.
+        """Build the pipelines that a `share` of the budget can apply, and run the program.
 
         If this very program `is_searched` next, its first candidate may stand in for it.
         """
-        new: list[Entry] = []
 
         def meanwhile() -> None:
             with self.budget.phase(PIPELINES):
-                new.extend(self.floor.apply(share))
+                self._applied = self.floor.apply(share)
             space = self.task.space
             if not (self.task.baselines or space.baseline_names or GRAPH in space.routes):
                 space.build(Point())  # It is remembered, and the compiler is still at work.
@@ -76,24 +79,38 @@ class WholeProgram(TaskSet[StagedTask]):
                 self.measurer.builder.build([untouched], meanwhile)
             hidden = min(self.measurer.builder.compiler_seconds, self.budget.phases[PIPELINES])
             oracle.build(self.floor.rivals)
-        may_stand_in = is_searched and self.task.searches and self.task.room > 2
-        self._establish(oracle, new, self._first_candidate if may_stand_in else None)
-        building = (self.budget.phases["first builds"] + hidden) / (1 + len(new))
-        self.pace = max(0.5, 1.5 * building + 2 * self.program.running_ms / 1e3)
+        building = (self.budget.phases["first builds"] + hidden) / (1 + len(self._applied))
+        self._building_seconds = 1.5 * building
+        if is_searched and self.task.searches and self.task.room > 2:
+            self._own = None if self.context.memory.has_cap else self._first_candidate
+        self._establish(oracle)
 
-    def _establish(
-        self, oracle: Oracle, pipelines: Sequence[Entry], own: FirstCandidate | None = None
-    ) -> None:
-        program = self.program
+    def _establish(self, oracle: Oracle) -> None:
         with self.budget.phase("baseline"):
             # A cap is relative to the untouched program, so under one that keeps running.
-            has_cap = self.context.memory.has_cap
-            oracle.establish([] if has_cap else self.floor.rivals, None if has_cap else own)
-            self.leaderboard.follow_stand_ins()
+            oracle.establish([] if self.context.memory.has_cap else self.floor.rivals, self._own)
+        self._follow_stand_ins()
+
+    def _follow_stand_ins(self) -> None:
+        self.leaderboard.follow_stand_ins()
+        self.pace = max(0.5, self._building_seconds + 2 * self.program.running_ms / 1e3)
+
+    @property
+    def is_stand_in_at_stake(self) -> bool:
+        """Whether a pipeline stands in, and racing the others may take the time to confirm it."""
+        needed = self.program.confirmation_seconds + 3 * self.pace + self.overhead
+        return self.leaderboard.leader in self._applied and self.budget.left < needed
+
+    def race_pipelines(self, oracle: Oracle) -> None:
+        program = self.program
+        with self.budget.phase("baseline"):
+            if self._own:
+                oracle.offer(self._own)
+                self._follow_stand_ins()
             # The report needs their times, but less than it needs a confirmed result.
-            affordable = self.budget.left / (2 * (len(pipelines) + 1))
+            affordable = self.budget.left / (2 * (len(self._applied) + 1))
             seconds = min(2 * program.trusted_ms / 1e3, affordable) * program.is_led_by_candidate
-            races.alone(self.measurer, self.leaderboard.race(pipelines, seconds))
+            races.alone(self.measurer, self.leaderboard.race(self._applied, seconds))
 
     def _first_candidate(self) -> list[Rival]:
         entry = self.task.symbolic_variant(Point())
