@@ -60,37 +60,37 @@ def any_step(rng, program):
     """One that suits some loop's shape, and is otherwise blind."""
     steps = [["normalise", [], rng.choice([0, 0, 2, 9])], ["fuse", [], rng.random() < 0.8]]
     steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
-    steps += [["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 7 + [["transpose", []]] * 10
+    steps += [["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 12 + [["transpose", []]] * 30
     steps += [["ungather", []]] * 200 * ("m" in program.body.writes)
     steps += [["closed_forms", []]] * 60 * ("m" in program.body.writes)
-    steps += [["skip_ahead", [], 2]] * 300 * ("stop" in program.body.writes)
+    steps += [["skip_ahead", [], 2]] * 500 * ("stop" in program.body.writes)
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
     steps += [["stream", [], ["a", "b", "c"]]] * 600 * has_lanes
     steps += [["shield", []]] * 40 * has_lanes
     for name, step in _FOR_TEMPORARIES.items():
-        steps += [step] * 60 * (name in program.body.writes)
+        steps += [step] * 120 * (name in program.body.writes)
     steps += [["predict_checks", [], rng.random() < 0.3]] * 15 * ("status" in program.body.writes)
     for path, loop, scope in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
-        own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 4]
+        own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 14]
         own += [["fuse_blocks", rng.choice([1, 2, 2, 3, 4]), rng.choice([2, 3])]]
-        own += [["last_writes"]] * 60 * ("s" in loop.writes - loop.reads - loop.declared)
+        own += [["last_writes"]] * 120 * ("s" in loop.writes - loop.reads - loop.declared)
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [[name, size] for name in ("cut_triangle", "panels") for size in (2, 3)]
-            own += [["tabulate"]] * 6
+            own += [["tabulate"]] * 9
             own += [["lockstep", rng.choice([2, 3])]] * 8 * holds_while(loop)
         else:
             own += [["vectorise", rng.choice([2, 4, 8])], *[["precompute", rng.choice([2, 3])]] * 2]
-            own += [["vectorise", 4]] * 4 * loop.writes.isdisjoint(loop.reads)
-            own += [["carry"]] * 15 * bool(windows(loop, scope))
+            own += [["vectorise", 4]] * 12 * loop.writes.isdisjoint(loop.reads)
+            own += [["carry"]] * 30 * bool(windows(loop, scope))
             own += [["selects"], ["speculate"], ["speculate"]]
-            own += [["extremes", rng.choice([2, 3])]] * 10
+            own += [["extremes", rng.choice([2, 3])]] * 18
         arrays = sorted(name for name in loop.arrays if scope.names.arrays[name].shape)
         own += [["relayout", {name: rng.randint(0, 1)}] for name in arrays[:1]]
         own += [["columns", rng.choice([1, 1, 2, 3]), rng.choice([1, 2, 3])]] * 2
-        own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 3
+        own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 6
         if loop.body.has_loops:
             own += [["skew", rng.choice([2, 3]), rng.choice([1, 1, 2]), -1]] * 2
         if depth > 1:
@@ -112,7 +112,9 @@ def any_steps(rng, program):
     before = show(program.body)
     for attempt in range(_ATTEMPTS):
         step = any_step(rng, program)
-        if not attempt and rng.random() < 0.85:
+        if not attempt and "f" in program.body.writes and rng.random() < 0.3:
+            step = _FOR_TEMPORARIES["f"]
+        elif not attempt and rng.random() < 0.85:
             step = ["normalise", [], rng.choice([0, 0, 2, 9])]
         try:
             changed = run_step(program, *step)

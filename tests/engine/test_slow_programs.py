@@ -6,6 +6,7 @@ import pytest
 from programs import N, f64
 
 from tuner import tune
+from tuner.apply.comparison import Verdict
 from tuner.engine import arrays, inputs, oracle, versus_python
 from tuner.engine.leaderboard import Leaderboard
 from tuner.engine.scheduler import TaskScheduler
@@ -136,21 +137,58 @@ def product(a: f64[N, N], b: f64[N, N], c: f64[N, N]):
     c[:] = a @ b
 
 
-def test_a_pipeline_that_stands_in_is_the_result_if_time_ends_in_its_race(monkeypatch):
-    """From the first run on, the budget looks nearly spent. It ends when the race begins."""
+@pytest.fixture
+def nearly_spent(monkeypatch):
+    """From the untouched program's run on, the budget looks nearly spent."""
 
-    def out_of_time(*_):
-        raise OutOfTime
-
-    def nearly_spent(self, *arguments):
+    def spending(self, *arguments):
         establish(self, *arguments)
         monkeypatch.setattr(Budget, "left", 1.0)
 
     establish = oracle.Oracle.establish
-    monkeypatch.setattr(oracle.Oracle, "establish", nearly_spent)
-    monkeypatch.setattr(Leaderboard, "race", out_of_time)
+    monkeypatch.setattr(oracle.Oracle, "establish", spending)
+
+
+def tuned_product():
+    """Its report, once the result has proved right."""
     a, b = np.random.default_rng(0).random((2, 900, 900))
-    result = tune(product, {"a": a, "b": b, "c": np.zeros_like(a)}, budget=900)
-    assert result.report.data["confirmed"][0]["transform"] == "dace_pipeline"
+    result = tune(product, {"a": a, "b": b, "c": np.zeros_like(a)}, budget=900, candidates=10)
     result.sdfg(a=a, b=b, c=(c := np.zeros_like(a)), N=900)
     assert np.allclose(c, a @ b)
+    return result.report.data
+
+
+def test_a_pipeline_that_stands_in_is_the_result_if_time_ends_in_its_race(
+    nearly_spent, monkeypatch
+):
+    def out_of_time(*_):
+        raise OutOfTime
+
+    monkeypatch.setattr(Leaderboard, "race", out_of_time)
+    report = tuned_product()
+    assert report["confirmed"][0]["transform"] == "dace_pipeline"
+    assert any("fuse could be timed" in note for note in report["summary"]["notes"])
+
+
+def test_another_pipeline_stands_in_for_one_that_is_refused(nearly_spent, monkeypatch):
+    def refusing_once(self, verdict, tuned):
+        refused.append(tuned)
+        return verdict if refused[1:] else Verdict("it is wrong on other data")
+
+    def noting(self, *arguments):
+        leaders.append(self.leader is self.unchanged)
+        return race(self, *arguments)
+
+    refused, leaders, race = [], [], Leaderboard.race
+    monkeypatch.setattr(oracle.Oracle, "vouch", refusing_once)
+    monkeypatch.setattr(Leaderboard, "race", noting)
+    report = tuned_product()
+    assert leaders and not any(leaders)
+    assert report["confirmed"] and report["baselines"]["auto_optimize"] is None
+
+
+def test_a_cold_first_run_is_not_reported_as_the_untouched_time(monkeypatch):
+    first_run = oracle.Oracle._first_run
+    monkeypatch.setattr(oracle.Oracle, "_first_run", lambda *given: first_run(*given) + 60_000)
+    monkeypatch.setattr(TaskScheduler, "search", lambda *_: None)
+    assert tuned_product()["program"]["median_ms"] < 60_000

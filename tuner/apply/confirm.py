@@ -193,7 +193,7 @@ class RecordedProgram:
         # Without a rival it is a pipeline, and one that stands in has shown its gain already.
         is_known = rival is None and self.is_retired and not self.is_led_by_candidate
         is_long = self.running_ms > LONG_MS
-        rounds = 1 if is_known and is_long else self._rounds
+        rounds = 0 if is_known and is_long else self._rounds
         certain = significance.BEYOND_DOUBT if is_long else CERTAIN_RATIO
 
         def needs_more() -> bool:

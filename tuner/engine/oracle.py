@@ -80,6 +80,13 @@ class Oracle:
         if self._is_still_slow:
             self._retire_for_far_faster(self._built(own()))
 
+    def replace_stand_in(self, pipelines: Sequence[Rival]) -> None:
+        """For one that was refused. The first of these that is right takes its place."""
+        program = self._program
+        quick = self._quick(pipelines, program.median_ms / 1e3 / _CLEAR)
+        if any(self._retire_for(*each, program.dataset) for each in quick):
+            del program.stand_ins[:-1]
+
     @property
     def _is_still_slow(self) -> bool:
         """The report tells less about a retired program, so one retires only where that pays."""
@@ -100,7 +107,7 @@ class Oracle:
         is_untried = elapsed is not None or own is None
         elapsed = elapsed or self._first_run(0)
         assert elapsed is not None
-        if elapsed > SLOW_MS:
+        if elapsed > SLOW_MS and (elapsed := self._warm(elapsed)) > SLOW_MS:
             program.median_ms = elapsed
         program.check_it_runs()
         if self._python:
@@ -157,6 +164,13 @@ class Oracle:
                 raise self._program.cannot_be_tuned(death.outcome) from None
         return elapsed
 
+    def _warm(self, first_ms: float) -> float:
+        """A first run pays for fresh pages, and may take three times as long as later ones."""
+        if first_ms / 1e3 > _FIRST_RUN * self._budget.seconds:
+            return first_ms
+        again = self._quick([Rival(UNTOUCHED, self._program.sdfg, BASELINE)], first_ms / 1e3)
+        return min([first_ms, *(elapsed for _, elapsed in again)])
+
     def _stand_in(
         self, pipelines: Sequence[Rival], first: FirstCandidate | None, limit: float
     ) -> bool:
@@ -202,7 +216,7 @@ class Oracle:
 
     def _retire_for(self, stand_in: Rival, elapsed: float, dataset: Dataset) -> bool:
         """Let it take the program's place, if it gives the dataset's results."""
-        program, rounds = self._program, 1 if elapsed > LONG_MS else 3
+        program, rounds = self._program, 0 if elapsed > LONG_MS else 3
         subject = program.variant(stand_in.sdfg, stand_in.key, dataset)
         request = Request(subject, {BASELINE: stand_in.sdfg})
         outcome = self._measurer.check(request, rounds)[BASELINE]

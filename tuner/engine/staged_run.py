@@ -251,6 +251,11 @@ class StagedRun:
             run.context.notes.append(
                 "the pins were not applied, as the run ended before their check"
             )
+        if result.steps and (untimed := [each.name for each in self._untouched.floor.rivals]):
+            run.context.notes.append(
+                f"the run ended before DaCe's {' and '.join(untimed)} could be timed, so "
+                '"DaCe\'s best" is the best of the other pipelines'
+            )
         rounds = [each for each in run.task_sets if isinstance(each, RegionTasks)]
         data = run.describe([*rounds, self._staged], applied=True)
         entries = self._untouched.task.baselines

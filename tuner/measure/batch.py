@@ -20,7 +20,7 @@ _SAMPLE_MS = 0.5
 _WARM_UP_MS = 2
 #: A run that checks the outputs counts as the first round if it, or the baseline, is this long.
 SLOW_MS = 500
-#: A longer program gets fewer rounds and no settling runs. With one round, the check is that round.
+#: A longer program gets fewer rounds and no settling runs.
 LONG_MS = 100
 #: A kernel that takes the first times as long as the baseline is sampled for the second at most.
 FAR, _FAR_MS = 3, 400
@@ -36,6 +36,7 @@ _NOISE_RUNS = 5
 class Effort:
     """How long to measure: the most rounds, and the seconds one run may take."""
 
+    #: With 0, the run that checks the outputs is the only sample.
     rounds: int
     timeout: float | None = None
     #: Stop once this many candidates stand out; None runs every round.
@@ -120,14 +121,14 @@ class Batch:
     ) -> tuple[dict[Kernel, list[float]], bool]:
         """The samples of each kernel, and whether other work disturbed them."""
         baseline, racing_on = self._baseline, list(first_round)
-        is_slow, repeats = warm_ms > (LONG_MS if self._effort.rounds == 1 else SLOW_MS), 1
+        is_slow, repeats = warm_ms > SLOW_MS or not self._effort.rounds, 1
         done = {kernel: ms for kernel, ms in first_round.items() if is_slow or ms > SLOW_MS}
         if warm_ms < _WARM_UP_MS:
             short = [kernel for kernel, ms in first_round.items() if ms < _FAR_MS / 10]
             warm_ms = self._round(short, 3 if warm_ms < _SAMPLE_MS else 1)[baseline]
             repeats = min(101, math.ceil(_SAMPLE_MS / warm_ms))
         times: dict[Kernel, list[float]] = {kernel: [] for kernel in [baseline, *racing_on]}
-        for number in range(self._effort.rounds):
+        for number in range(max(1, self._effort.rounds)):
             due = [kernel for kernel in racing_on if kernel not in done]
             runs = max(
                 1, min([repeats, *(int(_FAR_MS / (first_round[each] or 1)) for each in due)])

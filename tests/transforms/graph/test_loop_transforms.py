@@ -14,6 +14,7 @@ from tuner import Illegal, TransformTuner, TunerError, dace_quirks, transfer
 from tuner.apply.guard import size_symbols
 from tuner.cutouts.identity import Identity
 from tuner.transforms import TRANSFORMS
+from tuner.transforms.graph.loop_to_map import all_loops, shared_sums
 
 SIZES = [{"N": 37, "M": 70}, {"N": 1, "M": 1}, {"N": 5, "M": 33}]
 
@@ -359,6 +360,23 @@ def test_a_loop_over_blocks_that_do_not_overlap_becomes_a_map():
             s[2 * i : 2 * i + 2] = a[i, 0]
 
     assert not regions(run(in_pairs, ("dace_pipeline", "program", "loop_to_map"))[1], "loop")
+
+
+@pytest.mark.parametrize(("overlap", "is_shared"), [(0, False), (1, True)])
+def test_slices_of_a_symbolic_length_are_shared_only_if_they_overlap(overlap, is_shared):
+    @dace.program
+    def by_number(a: f64[N], s: f64[N * M + 1]):
+        for i in range(N):
+            s[i * M : i * M + M + overlap] = a[i]
+
+    @dace.program
+    def by_step(a: f64[N], s: f64[N + M + 1]):
+        for i in range(0, N, M):
+            s[i : i + M + overlap] = a[i]
+
+    for program in (by_number, by_step):
+        (loop,) = all_loops(program.to_sdfg())
+        assert shared_sums(loop).get("s", False) == is_shared
 
 
 @dace.program

@@ -104,6 +104,9 @@ class WholeProgram(TaskSet[StagedTask]):
     def race_pipelines(self, oracle: Oracle) -> None:
         program = self.program
         with self.budget.phase("baseline"):
+            if program.is_retired and self.leaderboard.leader is self.leaderboard.unchanged:
+                oracle.replace_stand_in(self.floor.rivals)
+                self._follow_stand_ins()
             if self._own:
                 oracle.offer(self._own)
                 self._follow_stand_ins()

@@ -3,6 +3,7 @@
 from dace import SDFG, Memlet, SDFGState
 from dace.sdfg.nodes import AccessNode
 from dace.sdfg.state import LoopRegion
+from dace.subsets import Range
 from dace.transformation.dataflow import MapCollapse
 from dace.transformation.interstate import LoopToMap
 from dace.transformation.passes.analysis import loop_analysis
@@ -11,7 +12,9 @@ from tuner.cutouts.canonical import ordered_blocks
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import is_exposed, read_by_control_flow, reads_and_writes
 from tuner.transforms.graph.nests import affine
+from tuner.transforms.graph.nests.dependence import meet_only_within
 from tuner.transforms.graph.nests.lift import box
+from tuner.transforms.graph.nests.model import BoxAccess
 
 
 def loops_to_maps(sdfg: SDFG, *, reorder: bool) -> None:
@@ -65,32 +68,29 @@ def shared_sums(loop: LoopRegion) -> dict[str, bool]:
     found = {}
     for name, uses in memlets.items():
         subsets = [memlet.subset if memlet.data == name else memlet.other_subset for memlet in uses]
-        boxes = [box(subset) for subset in subsets if subset is not None]
-        moving = [b for b in boxes if any(variable in affine.names(e) for r in b for e in r[:2])]
+        whole = box(Range.from_array(loop.sdfg.arrays[name]))
+        boxes = [BoxAccess(name, box(s), True, whole, name) for s in subsets if s is not None]
+        moving = [each for each in boxes if variable in each.symbols]
         if any(memlet.wcr for memlet in uses):
-            is_apart = len(boxes) == len(uses) and _advance(boxes, loop, inner)
+            is_apart = len(boxes) == len(uses) and _are_apart(boxes, loop, inner)
             if not is_apart and not _is_private(loop, name):
                 is_used = not all(m.wcr for m in uses) or name in read_by_control_flow(loop)
                 found[name] = counts_on_order or is_used or bool(moving)
         elif name in written and moving and not _is_local(loop, name):
-            found |= {} if _advance(moving, loop, inner) else {name: True}
+            found |= {} if _are_apart(moving, loop, inner) else {name: True}
     return found
 
 
-def _advance(boxes: list[tuple[affine.Bounds, ...]], loop: LoopRegion, inner: set[str]) -> bool:
-    """Whether in one dimension each iteration moves past all that the one before has used."""
+def _are_apart(uses: list[BoxAccess], loop: LoopRegion, inner: set[str]) -> bool:
+    """Whether no two iterations share an element. The symbols in `inner` may have any value."""
     variable, step = loop.loop_variable, loop_analysis.get_loop_stride(loop)
     if step is None:
         return False
-    following = {variable: affine.parse(variable) + affine.parse(step)}
-    for ranges in zip(*boxes, strict=True):
-        pairs = [(a[0], b[1]) for a in ranges for b in ranges]
-        if all(affine.names(e).isdisjoint(inner) for pair in pairs for e in pair) and (
-            all(affine.at_most(last + 1, affine.substitute(lo, following)) for lo, last in pairs)
-            or all(affine.at_most(affine.substitute(hi, following) + 1, lo) for lo, hi in pairs)
-        ):
-            return True
-    return False
+    # The counter becomes the number of the iteration, so that a symbolic step is understood too.
+    first, last = (affine.parse(f"__{end}_{variable}") for end in ("first", "last"))
+    values = {variable: first + affine.parse(step) * affine.parse(variable)}
+    uses = [use.substituted(values, {}).without(inner) for use in uses]
+    return meet_only_within(uses, {variable: (affine.ZERO, last, affine.ONE)}, [variable])
 
 
 def _is_local(loop: LoopRegion, name: str) -> bool:

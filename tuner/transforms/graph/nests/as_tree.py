@@ -4,6 +4,8 @@ import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import sympy
+
 from tuner.analysis import dependences, privacy
 from tuner.analysis.accesses import accesses
 from tuner.analysis.polyhedra import Counters
@@ -56,9 +58,13 @@ class _Loops:
         """A read or a write of each element."""
         inner, indices = self, []
         for bounds in box:
-            at = self._value(bounds[0]) if affine.equal(*bounds[:2]) else None
-            if at is None:
+            first, last, step = bounds
+            if (at := self._value(first)) is None:
                 inner, at = inner.opened(bounds)
+            elif not affine.equal(first, last):
+                # As an offset from its start, a slice such as `i * M : i * M + M` is understood.
+                inner, offset = inner.opened((affine.ZERO, sympy.expand(last - first), step))
+                at += offset
             indices.append(at)
         element = Load(_ARRAY, tuple(indices), dtypes.INDEX)
         statement = Assign(element, index(0)) if is_write else Assign(_UNKNOWN, element)

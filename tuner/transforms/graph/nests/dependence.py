@@ -30,7 +30,7 @@ def ordered(one: Item, two: Item) -> bool:
 
 def same_iteration(accesses: Sequence[BoxAccess], nest: Nest) -> bool:
     """Whether accesses to one array in a nest's body can meet only within one iteration."""
-    return _meet_only_within(accesses, nest.dimensions, nest.params)
+    return meet_only_within(accesses, nest.dimensions, nest.params)
 
 
 def owning_params(arrays: Iterable[str], nest: Nest, around: Mapping[str, Bounds]) -> list[str]:
@@ -43,13 +43,14 @@ def owning_params(arrays: Iterable[str], nest: Nest, around: Mapping[str, Bounds
         param
         for param in nest.params
         if all(param in access.symbols for each in uses for access in each)
-        and all(_meet_only_within(each, {**around, **nest.dimensions}, [param]) for each in uses)
+        and all(meet_only_within(each, {**around, **nest.dimensions}, [param]) for each in uses)
     ]
 
 
-def _meet_only_within(
+def meet_only_within(
     accesses: Sequence[BoxAccess], dimensions: Mapping[str, Bounds], params: Sequence[str]
 ) -> bool:
+    """Whether iterations that differ in one of the `params` never share an element."""
     distinct = {(access.data, access.ranges): access for access in accesses}.values()
     pairs = itertools.combinations_with_replacement(distinct, 2)
     return not any(may_meet(one, two, dimensions, params) for one, two in pairs)
