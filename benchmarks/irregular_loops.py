@@ -7,7 +7,8 @@ import contextlib
 
 
 def add_irregular_loop(writer):
-    kind = writer.rng.choice([running_scalars, packed_triangle, checked, checked, flag, search])
+    kinds = [running_scalars, packed_triangle, checked, checked, flag, search, compressed]
+    kind = writer.rng.choice(kinds)
     writer.features.add(kind.__name__)
     kind(writer)
 
@@ -121,3 +122,14 @@ def search(writer):
             with writer.under("if not stop:"):
                 writer.line(f"m += {rng.choice([1, 1, 1, 1, 1, 2]) if end == 'N' else 1}")
         writer.write(name, f"{name}[{i}, 0]", "0.3 * s + 0.01 * m")
+
+
+def compressed(writer):
+    """Rows that a table divides. It may fall somewhere, and a row may reach into the next."""
+    rng, (name, source) = writer.rng, writer.rng.choices("abc", k=2)
+    with writer.loop("N") as i:
+        writer.line(f"ks[{i}] = {rng.choice([f'{i} * {i} // N', f'{i} // 2', f'idx[{i}]'])}")
+    with writer.loop(rng.choice(["N - 1", "N - 1", "1, N - 2"]), 0, 1) as i:
+        writer.line(f"s = {source}[{i}, 0]" if source != name else "s = 0.5")
+        with writer.loop(f"ks[{i}], ks[{i} + 1]{rng.choice(['', '', '', ' + 1'])}") as j:
+            writer.write(name, f"{name}[0, {j}]", f"0.5 * {name}[0, {j}] + 0.01 * {i} + 0.3 * s")

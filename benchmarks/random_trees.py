@@ -73,6 +73,7 @@ def any_step(rng, program):
     for path, loop, scope in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
+        own += [["parallelise", -1, True], *[["segments"]] * 300 * ("ks" in loop.reads)]
         own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 14]
         own += [["fuse_blocks", rng.choice([1, 2, 2, 3, 4]), rng.choice([2, 3])]]
         own += [["last_writes"]] * 120 * ("s" in loop.writes - loop.reads - loop.declared)

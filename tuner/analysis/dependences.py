@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tuner.analysis.accesses import Access, accesses
-from tuner.analysis.polyhedra import Counters, Question, runs_before
+from tuner.analysis.polyhedra import Counters, Question, QuestionOnTables, runs_before
 from tuner.errors import Illegal
 from tuner.ir.expressions import Load
 from tuner.ir.tree import Block, Loop, Scope, Statement
@@ -200,7 +200,7 @@ def may_meet(
     constraints = [*question.same_element(one, ones, other, others), order(ones, others)]
     if not question.has_point([ones, others], constraints):
         return False
-    question = Question(scope, varying)
+    question = QuestionOnTables(scope, varying)
     constraints = [*question.domain(one, ones), *question.domain(other, others)]
     constraints += [*question.possibly_same_element(one, ones, other, others), order(ones, others)]
     return question.has_point([ones, others], constraints)

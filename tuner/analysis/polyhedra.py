@@ -5,6 +5,7 @@ never changes within the region, such as `rows[i]` inside the loop over `i`, is 
 """
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 import islpy
@@ -14,7 +15,7 @@ from tuner.analysis.delinearisation import ONE, Polynomial, added, may_be_zero, 
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.differences import forward_difference
-from tuner.ir.expressions import Apply, Expr, Index, Load, Variable, as_index
+from tuner.ir.expressions import Apply, Expr, Index, Literal, Load, Variable, as_index
 from tuner.ir.tree import If, Loop, Scope, Statement
 
 #: Past this many steps of isl, the answer is the one that forbids the rewrite.
@@ -196,6 +197,35 @@ class Question:
         given = " and ".join(["true", *filter(None, [*premises, *known])])
         names = [*(name for each in counters for name in each.values()), *self._constants.values()]
         return _is_subset(", ".join(names), given, conclusion)
+
+
+class QuestionOnTables(Question):
+    """It knows that `RISING` entries are in order. It may bind no counter in an `exists`."""
+
+    def __init__(self, scope: Scope, varying: frozenset[str]) -> None:
+        super().__init__(scope, varying)
+        #: The unknown that holds an entry, by its table, its subscript and where the order starts.
+        self._entries: dict[tuple[str, str, str], str] = {}
+
+    def _term(self, term: Expr, counters: Counters) -> str | None:
+        match term:
+            case Apply(ex.RISING, (Load(table, (subscript,)), Index() as start)):
+                at, first = self.affine(subscript, counters), self.affine(start, counters)
+                if at and first and table not in self._varying:
+                    # It has a name among the constants, under a key that no value has.
+                    key = Literal(f"{table} {at} {first}", None)
+                    name = self._constants.setdefault(key, f"p{len(self._constants)}")
+                    return self._entries.setdefault((table, at, first), name)
+        return super()._term(term, counters)
+
+    def has_point(self, counters: Sequence[Counters], constraints: Iterable[str | None]) -> bool:
+        known = list(constraints)
+        for (one, low), (other, high) in itertools.permutations(self._entries.items(), 2):
+            if one[0] == other[0]:
+                known.append(
+                    f"({one[2]} != {other[2]} or {one[1]} > {other[1]} or {low} <= {high})"
+                )
+        return super().has_point(counters, known)
 
 
 def lesser(one: Index, other: Index, scope: Scope) -> Index:

@@ -38,6 +38,7 @@ from tuner.transforms.loops.precompute import precompute
 from tuner.transforms.loops.predict_checks import predict_checks
 from tuner.transforms.loops.range_checks import hoist_checks
 from tuner.transforms.loops.searches import skip_ahead
+from tuner.transforms.loops.segments import segments
 from tuner.transforms.loops.selects import selects
 from tuner.transforms.loops.sink import sink
 from tuner.transforms.loops.speculate import speculate
@@ -89,6 +90,7 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "tile": tile,
     "skew": skew,
     "peel": peel,
+    "segments": segments,
     "sink": sink,
     "relayout": relayout,
     "tabulate": tabulate,

@@ -67,6 +67,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     if fusion is not None:
         meshes.fuse_by_levels(plan)
         products.block_products(plan)
+    threads.separate_segments(plan)
     meshes.block_runs(plan)
     nests.block_columns(plan)
     branches.peel_boundaries(plan)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tuner.analysis.dependences import carried
 from tuner.ir.tree import Schedule
 from tuner.stages.tree.plan import Plan, Site
-from tuner.transforms.loops.parallelise import spare_work
+from tuner.transforms.loops.parallelise import spare_work, work_of
 
 #: With about this many operations, a loop gains from threads that are at hand. Which it is depends
 #: on the machine.
@@ -28,12 +28,30 @@ def share_among_threads(plan: Plan) -> None:
             least = int(min(least, site.work / 4))
             if site.work <= limit or not _is_open(site):
                 continue
-        if plan.trial("parallelise", site.path, least) and (
-            is_computed or site.sizes.value(spare_work(site.loop, site.scope)) > least
-        ):
-            is_certain = site.work > max(_WORTH_THREADS) and not site.scope.loops
+        if not plan.trial("parallelise", site.path, least):
+            continue
+        in_place = [True] * _has_large_copies(site)
+        if is_computed or site.sizes.value(spare_work(site.loop, site.scope, *in_place)) > least:
+            is_certain = site.work > max(_WORTH_THREADS) and not (site.scope.loops or in_place)
             if plan.choose("threads", [True] if is_certain else [True, False], site):
-                plan.attempt("parallelise", site.path, least)
+                plan.attempt("parallelise", site.path, least, *in_place)
+
+
+def _has_large_copies(site: Site) -> bool:
+    """Whether those of its reductions would take a notable part of its time."""
+    copying = site.sizes.value(work_of(site.loop) - spare_work(site.loop, site.scope))
+    return copying > max(_WORTH_THREADS[0], site.work / 50)
+
+
+def separate_segments(plan: Plan) -> None:
+    """For a loop over compressed rows that could then have threads."""
+    for site in plan.sites():
+        if not site.loop.body.has_loops or site.work < WORTH_WAKING or site.is_in_parallel_loop:
+            continue
+        if carried(site.loop, site.scope).is_none or not plan.trial("segments", site.path):
+            continue
+        if plan.choose("rows that lie apart", [True, False], site):
+            plan.attempt("segments", site.path)
 
 
 def _sites(plan: Plan) -> Iterator[Site]:

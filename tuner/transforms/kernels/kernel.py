@@ -26,7 +26,7 @@ from tuner.ir.tree import (
     identity,
     nested,
 )
-from tuner.transforms.loops.parallelise import add_unless_empty
+from tuner.transforms.memory.thread_copies import add_unless_empty
 
 WARP, MOST_THREADS, _MOST_ITEMS = 32, 1024, 64
 

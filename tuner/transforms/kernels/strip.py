@@ -8,8 +8,8 @@ from tuner.errors import Illegal
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Load, index
 from tuner.ir.tree import Array, Assign, Block, If, Loop, Scope, Statement, identity
-from tuner.transforms.loops.parallelise import add_unless_empty
 from tuner.transforms.loops.sink import strips
+from tuner.transforms.memory.thread_copies import add_unless_empty
 
 
 def strip(loop: Loop, scope: Scope, size: int, copied: int) -> Block:

@@ -1,17 +1,16 @@
 """Sharing a loop's iterations among threads."""
 
-import math
+import functools
 from dataclasses import replace
 
 from tuner.analysis import cost
-from tuner.analysis.accesses import accesses, may_trap
+from tuner.analysis.accesses import may_trap
 from tuner.analysis.dependences import require_any_order
 from tuner.errors import Illegal
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Expr, Index, Load, as_index, index
-from tuner.ir.extents import extent, highest
+from tuner.ir.expressions import Apply, Expr, Index, as_index, index
+from tuner.ir.extents import highest
 from tuner.ir.tree import (
-    Array,
     Assign,
     Block,
     If,
@@ -19,22 +18,25 @@ from tuner.ir.tree import (
     Schedule,
     Scope,
     Statement,
-    identity,
-    nested,
 )
-from tuner.transforms.memory.inspector import inspector
+from tuner.transforms.memory.thread_copies import ThreadCopies
 
 THREADS = Apply("tuner_runtime::threads()", (), "int64")
 #: Where iterations differ in length, each thread takes this many pieces, from all over the range.
 _PIECES = 8
+_LARGE = 512
+#: About how many operations each element of a thread's copy costs.
+_COPYING, _COPYING_IN_PLACE = 8, 2
 
 
-def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
+def parallelise(loop: Loop, scope: Scope, least_work: int, is_in_place: bool = False) -> Block:
     """The iterations must be free to run in any order. The loop takes as many threads as the
     program is run with, and one if it has fewer than `least_work` operations at that moment.
 
     For a reduction, each thread adds to a copy of the target, and the copies are added in the order
     of the threads. So no atomics are needed, and a result does not change from run to run.
+    `is_in_place` suits large targets: the first thread needs no copy of an array, and all threads
+    share the adding. The loop's code is then there twice.
     """
     reductions = require_any_order(loop, scope).reductions
     require_no_threads(loop)
@@ -42,18 +44,44 @@ def parallelise(loop: Loop, scope: Scope, least_work: int) -> Block:
     parts = names.scalar("parts", "int64")
     team = Loop(names.fresh("part"), index(0), as_index(parts), Block())
     copies = [ThreadCopies(loop, scope, team, *each) for each in reductions.items()]
-    count = team_size(_spare(loop, copies), least_work)
-    for copy in copies:
+    count = team_size(_spare(loop, copies, is_in_place), least_work)
+    large = [copy for copy in copies if is_in_place and _may_be_large(copy.size)]
+    small = [copy for copy in copies if copy not in large]
+    for copy in small:
         loop = loop.replace_loads(copy.target, copy.own_element)
-    threads = on_threads(team, _share(loop, team, scope), copies)
+    share = _share(loop, team, scope)
+    threads = on_threads(team, _first_in_place(team, share, large) if large else share, small)
     statements: list[Statement] = []
     own = [parts.array, *(copy.all for copy in copies)]
     for reach, search in (each for copy in copies for each in copy.inspectors):
         found = parallelise(search, scope, least_work)
         statements += [Assign(reach, index(-1)), *found]
         own += [reach.array, *found.locals]
-    statements += [Assign(parts, count), threads, *(copy.combine for copy in copies)]
+    statements += [Assign(parts, count), threads, *(copy.combine for copy in small)]
+    statements += [_added_on_threads(team, copy, scope) for copy in large]
     return Block(tuple(statements), tuple(own))
+
+
+def _may_be_large(size: Index) -> bool:
+    """Small copies that lie side by side would share cache lines between threads."""
+    return bool(size.terms) or size.constant >= _LARGE
+
+
+def _first_in_place(team: Loop, share: Loop, copies: list[ThreadCopies]) -> If:
+    """Every other thread works in its row of the copies."""
+    part, other = index(team.variable), share
+    for copy in copies:
+        other = other.replace_loads(copy.target, functools.partial(copy.in_row, part - 1))
+    cleared = (statement for copy in copies for statement in copy.cleared(part - 1))
+    return If(ex.predicate(ex.EQUAL, part, index(0)), Block((share,)), Block((*cleared, other)))
+
+
+def _added_on_threads(team: Loop, copy: ThreadCopies, scope: Scope) -> Loop:
+    """Each thread adds one slice of all the copies."""
+    rows = Loop(scope.names.fresh("copy"), index(0), team.stop - 1, Block())
+    (elements,) = copy.added(index(rows.variable))
+    assert isinstance(elements, Loop)
+    return on_threads(team, rows.around(_share(elements, team, scope)), [])
 
 
 def require_no_threads(loop: Loop) -> None:
@@ -61,7 +89,7 @@ def require_no_threads(loop: Loop) -> None:
         raise Illegal("a loop inside is parallel already")
 
 
-def on_threads(team: Loop, share: Loop, copies: list["ThreadCopies"]) -> Loop:
+def on_threads(team: Loop, share: Statement, copies: list[ThreadCopies]) -> Loop:
     """Each iteration of `team` is a thread, which runs `share` on its own copies."""
     statements = (*(s for c in copies for s in c.start), share)
     statements += tuple(statement for copy in copies for statement in copy.hand_in)
@@ -79,15 +107,17 @@ def team_size(work: Index, least_work: int) -> Expr:
     return Apply(ex.SELECT, (is_worth, THREADS, index(1)), "int64")
 
 
-def spare_work(loop: Loop, scope: Scope) -> Index:
+def spare_work(loop: Loop, scope: Scope, is_in_place: bool = False) -> Index:
     """About how many operations the loop has, beyond those that its reductions' copies cost."""
     scope = Scope(scope.names.copy(), scope.loops)
     reductions = require_any_order(loop, scope).reductions.items()
-    return _spare(loop, [ThreadCopies(loop, scope, loop, *each) for each in reductions])
+    copies = [ThreadCopies(loop, scope, loop, *each) for each in reductions]
+    return _spare(loop, copies, is_in_place)
 
 
-def _spare(loop: Loop, copies: list["ThreadCopies"]) -> Index:
-    return work_of(loop) - sum((copy.size for copy in copies), index(0)) * 8
+def _spare(loop: Loop, copies: list[ThreadCopies], is_in_place: bool) -> Index:
+    size = sum((copy.size for copy in copies), index(0))
+    return work_of(loop) - size * (_COPYING_IN_PLACE if is_in_place else _COPYING)
 
 
 def _share(loop: Loop, team: Loop, scope: Scope) -> Loop:
@@ -137,51 +167,3 @@ def work_of(statement: Statement, inner: tuple[Loop, ...] = ()) -> Index:
         count = index(length) if count is None else ex.least(count, index(length))
     body = sum((work_of(s, (*inner, statement)) for s in statement.body), index(0))
     return body * (index(cost.UNKNOWN_COUNT) if count is None else count)
-
-
-class ThreadCopies:
-    """One copy of a reduction's target for each thread."""
-
-    def __init__(self, loop: Loop, scope: Scope, team: Loop, target: str, operator: str) -> None:
-        names, array = scope.names, scope.names.arrays[target]
-        found = accesses(Block((loop,)), target)
-        if any(access.operator != operator for access in found):
-            raise Illegal(f"the loop does more to {target} than reduce into it")
-        #: Loops to run first, each with the scalar that it leaves the highest subscript in.
-        self.inspectors: list[tuple[Load, Loop]] = []
-        inner = {each.variable for access in found for each in access.loops}
-        element, loops, self._kept = list(found[0].element.indices), [], []
-        for dimension, size in enumerate(array.shape):
-            subscript, *others = {access.element.indices[dimension] for access in found}
-            if others or inner & subscript.variables or subscript.arrays:
-                size = size or self._reach(loop, scope, target, dimension)
-                loops.append(Loop(names.fresh("i"), index(0), size, Block()))
-                element[dimension] = index(loops[-1].variable)
-                self._kept.append(dimension)
-        shape, at = tuple(each.stop for each in loops), tuple(index(e.variable) for e in loops)
-        self.target, self.size = target, math.prod(shape, start=index(1))
-        self.own = names.declare(f"own_{target}", Array(array.dtype, shape))
-        self.all = names.declare(f"all_{target}", Array(array.dtype, (None, *shape)))
-        own, nothing = Load(self.own, at, array.dtype), identity(operator, array.dtype)
-        handed = Load(self.all, (index(team.variable), *at), array.dtype)
-        self.start = nested(loops, Block((Assign(own, nothing),)))
-        self.hand_in = nested(loops, Block((Assign(handed, own),)))
-        update = add_unless_empty(Load(target, tuple(element), array.dtype), handed, operator)
-        self.combine = replace(team, body=nested(loops, Block((update,))))
-
-    def _reach(self, loop: Loop, scope: Scope, target: str, dimension: int) -> Index:
-        size = extent(Block((loop,)), target, dimension)
-        if size is not None and not size.arrays and not may_trap(size):
-            return size
-        reach = scope.names.scalar("highest", "int64")
-        self.inspectors.append((reach, inspector(loop, scope, target, dimension, reach)))
-        return as_index(reach) + 1
-
-    def own_element(self, load: Load) -> Load:
-        return Load(self.own, tuple(load.indices[d] for d in self._kept), load.dtype)
-
-
-def add_unless_empty(target: Load, part: Load, operator: str) -> Statement:
-    """A part that nothing was added to leaves the target alone, which may then not even exist."""
-    is_used = ex.predicate(ex.UNEQUAL, part, identity(operator, part.dtype))
-    return If(is_used, Block((Assign(target, part, operator),)))

@@ -11,13 +11,13 @@ from tuner.ir.expressions import as_index, index
 from tuner.ir.tree import Assign, Block, Loop, Scope
 from tuner.transforms.loops.parallelise import (
     THREADS,
-    ThreadCopies,
     clipped,
     on_threads,
     require_no_threads,
     work_of,
 )
 from tuner.transforms.loops.sink import is_uniform, strips
+from tuner.transforms.memory.thread_copies import ThreadCopies
 
 
 def pipeline(loop: Loop, scope: Scope, rows: int, least_work: int) -> Block:

@@ -11,8 +11,8 @@ from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Load, index
 from tuner.ir.tree import Array, Assign, Block, If, Loop, Schedule, Scope, Statement, identity
 from tuner.transforms.loops.invariants import is_invariant, with_invariants_hoisted
-from tuner.transforms.loops.parallelise import add_unless_empty
 from tuner.transforms.loops.sink import strips
+from tuner.transforms.memory.thread_copies import add_unless_empty
 
 
 def vectorise(loop: Loop, scope: Scope, lanes: int = 8) -> Block:
