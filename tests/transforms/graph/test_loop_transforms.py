@@ -379,6 +379,19 @@ def test_slices_of_a_symbolic_length_are_shared_only_if_they_overlap(overlap, is
         assert shared_sums(loop).get("s", False) == is_shared
 
 
+def test_an_inner_counter_that_sizes_a_view_stays_declared():
+    @dace.program
+    def bands(a: f64[N, N], b: f64[N, N]):
+        for i in range(N):
+            for j in range(i, N):
+                b[i, j] = np.dot(a[i, i : j + 1], a[i : j + 1, j])
+
+    steps = (("dace_pipeline", "program", name) for name in ("expand", "loop_to_map"))
+    original, sdfg = run(bands, *steps)
+    assert [region.map_entry.map.params for region in regions(sdfg, "map")] == [["i"]]
+    check(original, sdfg)
+
+
 @dace.program
 def single_precision(a: dace.float32[N], narrow: dace.float32[N], wide: f64[N]):
     narrow[:] = np.log(a) + np.arctan2(a, narrow)

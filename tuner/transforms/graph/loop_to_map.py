@@ -8,9 +8,10 @@ from dace.transformation.dataflow import MapCollapse
 from dace.transformation.interstate import LoopToMap
 from dace.transformation.passes.analysis import loop_analysis
 
+from tuner import dace_quirks
 from tuner.cutouts.canonical import ordered_blocks
 from tuner.cutouts.regions import Region
-from tuner.cutouts.usage import is_exposed, read_by_control_flow, reads_and_writes
+from tuner.cutouts.usage import assigned_symbols, is_exposed, read_by_control_flow, reads_and_writes
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.dependence import meet_only_within
 from tuner.transforms.graph.nests.lift import box
@@ -39,6 +40,16 @@ def loops_to_maps(sdfg: SDFG, *, reorder: bool) -> None:
         sdfg.simplify(validate=False)
     if sdfg.apply_transformations_repeated(MapCollapse, validate=False):
         sdfg.simplify(validate=False)
+    _keep_counters_inside(sdfg)
+
+
+def _keep_counters_inside(sdfg: SDFG) -> None:
+    """`LoopToMap` passes an inner loop's counter to the new body if a view's size names it. DaCe
+    then declares it nowhere."""
+    for body in sdfg.all_sdfgs_recursive():
+        if (node := body.parent_nsdfg_node) and (own := assigned_symbols(body)):
+            for name in (own & node.symbol_mapping.keys()) - dace_quirks.used_symbols(body):
+                del node.symbol_mapping[name]
 
 
 def all_loops(graph: SDFG | LoopRegion) -> list[LoopRegion]:
