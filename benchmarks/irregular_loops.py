@@ -8,6 +8,7 @@ import contextlib
 
 def add_irregular_loop(writer):
     kinds = [running_scalars, packed_triangle, checked, checked, flag, search, compressed]
+    kinds += [listed, uneven]
     kind = writer.rng.choice(kinds)
     writer.features.add(kind.__name__)
     kind(writer)
@@ -124,12 +125,41 @@ def search(writer):
         writer.write(name, f"{name}[{i}, 0]", "0.3 * s + 0.01 * m")
 
 
+def _table(writer, first, rules):
+    """Each entry follows from the one before, so that the table is not inlined."""
+    with writer.under("if N > 0:"):
+        writer.line(f"ks[0] = {first}")
+    with writer.loop("1, N") as i:
+        writer.line(f"ks[{i}] = " + writer.rng.choice(rules).format(i=i, before=f"ks[{i} - 1]"))
+
+
 def compressed(writer):
     """Rows that a table divides. It may fall somewhere, and a row may reach into the next."""
     rng, (name, source) = writer.rng, writer.rng.choices("abc", k=2)
-    with writer.loop("N") as i:
-        writer.line(f"ks[{i}] = {rng.choice([f'{i} * {i} // N', f'{i} // 2', f'idx[{i}]'])}")
+    _table(writer, "0", ["min({before} + {i} % 3, N - 1)", "{before} + {i} % 2", "idx[{i}]"])
     with writer.loop(rng.choice(["N - 1", "N - 1", "1, N - 2"]), 0, 1) as i:
         writer.line(f"s = {source}[{i}, 0]" if source != name else "s = 0.5")
         with writer.loop(f"ks[{i}], ks[{i} + 1]{rng.choice(['', '', '', ' + 1'])}") as j:
             writer.write(name, f"{name}[0, {j}]", f"0.5 * {name}[0, {j}] + 0.01 * {i} + 0.3 * s")
+
+
+def listed(writer):
+    """Rows that a list picks. It may repeat one, and an iteration may use a second row."""
+    rng, (name, source) = writer.rng, writer.rng.choices("abc", k=2)
+    _table(writer, "N - 1", ["{before} - 1", "({before} + 3) % N", "idx[{i}]"])
+    with writer.loop(rng.choice(["N", "N - 1", "1, N"])) as i, writer.loop("1, N") as j:
+        row = rng.choice([f"ks[{i}]"] * 4 + [i, "0"])
+        value = f"0.5 * {name}[ks[{i}], {j} - 1] + 0.4 * {source}[{row}, {j}]"
+        writer.write(name, f"{name}[ks[{i}], {j}]", value)
+
+
+def uneven(writer):
+    """Columns whose first or last level comes from a table."""
+    rng, (name, source) = writer.rng, writer.rng.choices("abc", k=2)
+    with writer.loop() as i:
+        writer.line("s = 0.5")
+        for _ in range(rng.randint(1, 2)):
+            ends = [f"idx[{i}]", f"1, idx[{i}] + 1", f"idx[{i}], N", f"idx[{i}], N // 2"]
+            with writer.loop(rng.choice(ends)) as k:
+                writer.line(f"s = 0.5 * s + 0.4 * {source}[{k}, {i}]")
+                writer.write(name, f"{name}[{k}, {i}]", "s")

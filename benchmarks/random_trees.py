@@ -29,6 +29,7 @@ from tuner.ir.tree import Schedule
 from tuner.stages.tree.plan import Plan
 from tuner.stages.tree.schedule import schedule
 from tuner.transforms.loops.lockstep import holds_while
+from tuner.transforms.loops.ragged import ragged
 from tuner.transforms.memory.carry import windows
 from tuner.transforms.tree_steps import run_step
 
@@ -73,7 +74,8 @@ def any_step(rng, program):
     for path, loop, scope in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
-        own += [["parallelise", -1, True], *[["segments"]] * 300 * ("ks" in loop.reads)]
+        own += [["parallelise", -1, True], *[["even_out"]] * 40 * bool(ragged(loop))]
+        own += [["segments"], ["index_list"]] * 300 * ("ks" in loop.reads - loop.writes)
         own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 14]
         own += [["fuse_blocks", rng.choice([1, 2, 2, 3, 4]), rng.choice([2, 3])]]
         own += [["last_writes"]] * 120 * ("s" in loop.writes - loop.reads - loop.declared)

@@ -64,6 +64,7 @@ _IN_PYTHON = {
     FITS: "(-2 ** {1} <= {0} < 2 ** {1})",
     ex.LIKELY: "({0})",
     ex.RISING: "({0})",
+    ex.DISTINCT: "({0})",
     IS_VALID: "(-{1} <= {0} < {1})",
     CHECKED: "({0} % {1} if -{1} <= {0} < {1} else 0)",
     DIFFERS: "({0} != {1})",

@@ -6,7 +6,8 @@ never changes within the region, such as `rows[i]` inside the loop over `i`, is 
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import islpy
 
@@ -15,7 +16,7 @@ from tuner.analysis.delinearisation import ONE, Polynomial, added, may_be_zero, 
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.differences import forward_difference
-from tuner.ir.expressions import Apply, Expr, Index, Literal, Load, Variable, as_index
+from tuner.ir.expressions import Apply, Expr, Index, Load, Variable, as_index
 from tuner.ir.tree import If, Loop, Scope, Statement
 
 #: Past this many steps of isl, the answer is the one that forbids the rewrite.
@@ -35,7 +36,7 @@ class Question:
 
     def __init__(self, scope: Scope, varying: frozenset[str]) -> None:
         self._scope, self._varying = scope, varying
-        self._constants: dict[Expr, str] = {}
+        self._constants: dict[Hashable, str] = {}
 
     def counters(self, access: Access, prefix: str) -> dict[str, str]:
         return {loop.variable: f"{prefix}{n}" for n, loop in enumerate(access.loops)}
@@ -199,32 +200,40 @@ class Question:
         return _is_subset(", ".join(names), given, conclusion)
 
 
+class _Entry(NamedTuple):
+    """Of a table that has passed a test, which began at the subscript `first`."""
+
+    mark: str
+    table: str
+    at: str
+    first: str
+
+
 class QuestionOnTables(Question):
-    """It knows that `RISING` entries are in order. It may bind no counter in an `exists`."""
+    """It knows what `RISING` and `DISTINCT` say. It may bind no counter in an `exists`."""
 
     def __init__(self, scope: Scope, varying: frozenset[str]) -> None:
         super().__init__(scope, varying)
-        #: The unknown that holds an entry, by its table, its subscript and where the order starts.
-        self._entries: dict[tuple[str, str, str], str] = {}
+        self._entries: dict[_Entry, str] = {}
 
     def _term(self, term: Expr, counters: Counters) -> str | None:
         match term:
-            case Apply(ex.RISING, (Load(table, (subscript,)), Index() as start)):
-                at, first = self.affine(subscript, counters), self.affine(start, counters)
+            case Apply(ex.RISING | ex.DISTINCT as mark, (Load(table, (subscript,)), start)):
+                at, first = self.affine(subscript, counters), self.affine(as_index(start), counters)
                 if at and first and table not in self._varying:
-                    # It has a name among the constants, under a key that no value has.
-                    key = Literal(f"{table} {at} {first}", None)
-                    name = self._constants.setdefault(key, f"p{len(self._constants)}")
-                    return self._entries.setdefault((table, at, first), name)
+                    entry = _Entry(mark, table, at, first)
+                    name = self._constants.setdefault(entry, f"p{len(self._constants)}")
+                    return self._entries.setdefault(entry, name)
         return super()._term(term, counters)
 
     def has_point(self, counters: Sequence[Counters], constraints: Iterable[str | None]) -> bool:
         known = list(constraints)
-        for (one, low), (other, high) in itertools.permutations(self._entries.items(), 2):
-            if one[0] == other[0]:
-                known.append(
-                    f"({one[2]} != {other[2]} or {one[1]} > {other[1]} or {low} <= {high})"
-                )
+        for (one, x), (other, y) in itertools.permutations(self._entries.items(), 2):
+            if (one.mark, one.table) == (other.mark, other.table):
+                is_in_order = f"{one.at} > {other.at} or {x} <= {y}"
+                is_unlike = f"{one.at} >= {other.at} or {x} != {y}"
+                fact = is_in_order if one.mark == ex.RISING else is_unlike
+                known.append(f"({one.first} != {other.first} or {fact})")
         return super().has_point(counters, known)
 
 

@@ -18,8 +18,9 @@ NEGATE, NOT, SELECT = "(- {0})", "(! {0})", "({0} ? {1} : {2})"
 LAZY = (SELECT, AND, OR)
 #: A condition that holds in nearly all calls.
 LIKELY = "tuner_runtime::likely({0})"
-#: An entry of a table that is known not to fall between the second operand and that entry.
-RISING = "tuner_runtime::rising({0}, {1})"
+#: An entry of a table. From the subscript in the second operand up to this entry, the table is
+#: known not to fall, or to hold no value twice.
+RISING, DISTINCT = "tuner_runtime::rising({0}, {1})", "tuner_runtime::distinct({0}, {1})"
 COMPARISONS = (LESS, AT_MOST, GREATER, AT_LEAST, EQUAL, UNEQUAL)
 MODULO, POWER = "py_mod({0}, {1})", "dace::math::pow({0}, {1})"
 FLOOR_DIVIDE = "py_floor({0}, {1})"

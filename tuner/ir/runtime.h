@@ -252,9 +252,11 @@ inline bool likely(bool holds) {
 #endif
 }
 
-// An entry of a table that was found not to fall. Only the tree's analysis needs to know that.
+// Entries of a table that has passed a test. Only the tree's analysis needs to know that.
 template <typename T>
 inline T rising(T entry, int64_t) { return entry; }
+template <typename T>
+inline T distinct(T entry, int64_t) { return entry; }
 
 inline bool fits(int64_t number, int bits) {
     return (uint64_t(number) + (uint64_t(1) << bits)) >> (bits + 1) == 0;

@@ -36,13 +36,14 @@ from tuner.transforms.loops.pipeline import pipeline
 from tuner.transforms.loops.powers import hoist_powers
 from tuner.transforms.loops.precompute import precompute
 from tuner.transforms.loops.predict_checks import predict_checks
+from tuner.transforms.loops.ragged import even_out
 from tuner.transforms.loops.range_checks import hoist_checks
 from tuner.transforms.loops.searches import skip_ahead
-from tuner.transforms.loops.segments import segments
 from tuner.transforms.loops.selects import selects
 from tuner.transforms.loops.sink import sink
 from tuner.transforms.loops.speculate import speculate
 from tuner.transforms.loops.switches import assume
+from tuner.transforms.loops.tables import index_list, segments
 from tuner.transforms.loops.tabulate import tabulate
 from tuner.transforms.loops.teams import team_up
 from tuner.transforms.loops.tile import tile
@@ -91,6 +92,8 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "skew": skew,
     "peel": peel,
     "segments": segments,
+    "index_list": index_list,
+    "even_out": even_out,
     "sink": sink,
     "relayout": relayout,
     "tabulate": tabulate,

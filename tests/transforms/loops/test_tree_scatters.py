@@ -1,4 +1,4 @@
-"""Threads for loops that write through tables: compressed rows, and large scatters."""
+"""Threads and lanes for loops that follow tables: rows, lists, depths and scatters."""
 
 import dace
 import numpy as np
@@ -91,6 +91,92 @@ def test_tests_of_different_parts_of_a_table_say_nothing_of_each_other():
 def test_the_first_candidate_gives_compressed_rows_threads():
     rising = first_tree(scale_rows, N=100_000, M=1_000_000).split("else:")[0]
     assert "parallel for" in rising.split("falls == 0")[1]
+
+
+@dace.program
+def wet_columns(wet: i32[M], heat: f64[N, K]):
+    for m in range(M):
+        for k in range(1, K):
+            heat[wet[m], k] = 0.5 * heat[wet[m], k - 1] + np.sin(heat[wet[m], k])
+
+
+def test_rows_of_a_list_are_told_apart_behind_a_test():
+    text = rewritten(wet_columns, ["index_list", [0]], ["normalise", []])
+    text = text.replace("tuner_runtime::", "")
+    assert "repeats max= int32(owner[min(wet[m], highest)] != m)" in text
+    assert "heat[distinct(wet[m], 0), k] =" in text.split("else:")[0]
+    refuses(wet_columns, ["parallelise", [0], 0], "earlier one's heat")
+
+
+@pytest.mark.parametrize("wet", [[5, 0, 3, 2], [5, 2, 2, 5], [0, 1, 2, 299], []])
+def test_listed_rows_on_threads_are_right_for_any_list(wet):
+    compiled = lowered(wet_columns, ["index_list", [0]], ["parallelise", [4, 0, 0], -1]).compile()
+    wanted = (heat := np.random.default_rng(0).random((300, 9000))).copy()
+    for row in wet:
+        for k in range(1, 9000):
+            wanted[row, k] = 0.5 * wanted[row, k - 1] + np.sin(wanted[row, k])
+    compiled(wet=np.array(wet, np.int32), heat=heat, M=len(wet), K=9000)
+    np.testing.assert_allclose(heat, wanted, 1e-12)
+
+
+def test_a_list_does_not_free_rows_that_read_their_neighbours():
+    @dace.program
+    def beside(wet: i32[M], heat: f64[N, K]):
+        for m in range(M):
+            for k in range(K):
+                heat[wet[m], k] = heat[wet[m] - 1, k]
+
+    refuses(beside, ["index_list", [0]], "no list of distinct places")
+
+
+def test_the_first_candidate_gives_listed_rows_threads():
+    distinct = first_tree(wet_columns, N=40_000, M=20_000, K=50).split("repeats == 0")[-1]
+    assert "parallel for" in distinct.split("else:")[0]
+
+
+@dace.program
+def pressure(depth: i32[N], top: i32[N], mass: f64[K, N], out: f64[K, N]):
+    for c in range(N):
+        total = 0.0
+        for k in range(depth[c]):
+            total += mass[k, c]
+            out[k, c] = total
+        for k in range(top[c], K):
+            out[k, c] *= 2.0
+
+
+def test_columns_of_different_depths_get_one_range_and_then_lanes():
+    text = rewritten(pressure, ["even_out", [0]])
+    assert "end max= depth[c]" in text and "end min= top[c]" in text
+    assert "for k in 0:end:\n        if k < depth[c]:" in text
+    assert "for k in end:K:\n        if k >= top[c]:" in text
+    assert "simd for c" in first_tree(pressure, N=40_000, K=50).split("in 0:end")[1]
+
+
+def test_a_range_that_the_loop_changes_is_not_evened_out():
+    @dace.program
+    def growing(depth: i32[N], out: f64[K, N]):
+        for c in range(1, N):
+            depth[c] = depth[c - 1]
+            for k in range(depth[c]):
+                out[k, c] = 1.0
+
+    refuses(growing, ["even_out", [0]], "stays as it is")
+
+
+def test_a_short_table_of_offsets_is_unrolled_so_that_the_grid_gets_threads_and_lanes():
+    @dace.program
+    def stream(shift: i32[3], old: f64[3, N, M], moved: f64[3, N, M]):
+        for i in range(1, N - 1):
+            for j in range(1, M - 1):
+                total = 0.0
+                for d in range(3):
+                    total += old[d, i, j]
+                for d in range(3):
+                    moved[d, i + shift[d], j + shift[d]] = old[d, i, j] / total
+
+    text = first_tree(stream, N=500, M=500)
+    assert "parallel for" in text and "simd for j" in text
 
 
 @dace.program

@@ -24,7 +24,7 @@ def unroll_neighbours(plan: Plan) -> None:
 
 
 def _is_over_neighbours(site: Site) -> bool:
-    """A short innermost loop, in a long one that reads a table of a few columns."""
+    """A short innermost loop, in a long one that reads a table of a few columns or offsets."""
     loop, around = site.loop, site.scope.loops
     if loop.body.has_loops or not _is_short(loop) or not around or _is_short(around[-1]):
         return False
@@ -35,7 +35,10 @@ def _is_over_neighbours(site: Site) -> bool:
     inner = (each for statement in around[-1].body for each in statement.walk())
     short = {each.variable for each in inner if isinstance(each, Loop) and _is_short(each)}
     tables = (table for each in _gathers(around[-1]) for table in _tables(each))
-    return any(t.indices[1:] and any(i.variables <= short for i in t.indices) for t in tables)
+    return any(
+        any(i.variables <= short and (i.variables or t.indices[1:]) for i in t.indices)
+        for t in tables
+    )
 
 
 def _is_conditional(loop: Loop) -> bool:

@@ -19,6 +19,7 @@ from tuner.stages.tree import (
     reuse,
     rows,
     sweeps,
+    tables,
     threads,
 )
 from tuner.stages.tree.plan import Plan
@@ -53,6 +54,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     reuse.go_row_by_row(plan)
     fusion = _FUSION[_on_the_whole(plan, "fusing", "fuse", _FUSION)]
     plan.attempt("normalise", ())
+    tables.tell_rows_apart(plan)
     steps = len(plan.steps)
     nests.order_by_stride(plan)
     nests.hoist_parallel_loops(plan)
@@ -67,7 +69,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     if fusion is not None:
         meshes.fuse_by_levels(plan)
         products.block_products(plan)
-    threads.separate_segments(plan)
+    tables.even_out_columns(plan)
     meshes.block_runs(plan)
     nests.block_columns(plan)
     branches.peel_boundaries(plan)

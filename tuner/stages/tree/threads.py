@@ -43,17 +43,6 @@ def _has_large_copies(site: Site) -> bool:
     return copying > max(_WORTH_THREADS[0], site.work / 50)
 
 
-def separate_segments(plan: Plan) -> None:
-    """For a loop over compressed rows that could then have threads."""
-    for site in plan.sites():
-        if not site.loop.body.has_loops or site.work < WORTH_WAKING or site.is_in_parallel_loop:
-            continue
-        if carried(site.loop, site.scope).is_none or not plan.trial("segments", site.path):
-            continue
-        if plan.choose("rows that lie apart", [True, False], site):
-            plan.attempt("segments", site.path)
-
-
 def _sites(plan: Plan) -> Iterator[Site]:
     """A sweep or a pipeline has its threads already."""
     return (s for s in plan.sites() if not s.is_on_threads and s.loop.schedule is Schedule.SERIAL)
