@@ -8,7 +8,7 @@ import contextlib
 
 def add_irregular_loop(writer):
     kinds = [running_scalars, packed_triangle, checked, checked, flag, search, compressed]
-    kinds += [listed, uneven]
+    kinds += [compressed, listed, uneven, uneven]
     kind = writer.rng.choice(kinds)
     writer.features.add(kind.__name__)
     kind(writer)
@@ -154,12 +154,15 @@ def listed(writer):
 
 
 def uneven(writer):
-    """Columns whose first or last level comes from a table."""
+    """Columns that a mask picks, or whose levels or steps come from the data."""
     rng, (name, source) = writer.rng, writer.rng.choices("abc", k=2)
-    with writer.loop() as i:
+    with writer.loop() as i, _sometimes_guarded(writer, 0.3):
         writer.line("s = 0.5")
+        writer.line(f"m = idx[{i}]")
+        writer.line(f"m += {rng.choice(['0', '-1', f'-idx[{i}] // 2'])}")
         for _ in range(rng.randint(1, 2)):
-            ends = [f"idx[{i}]", f"1, idx[{i}] + 1", f"idx[{i}], N", f"idx[{i}], N // 2"]
+            ends = [f"idx[{i}]", f"1, idx[{i}] + 1", f"idx[{i}], N", f"idx[{i}], N // 2", "N"]
+            ends += [f"idx[{i}], -1, -1", f"idx[{i}] - 1, 0, -1", "m", "1, m + 1", "1, N"]
             with writer.loop(rng.choice(ends)) as k:
                 writer.line(f"s = 0.5 * s + 0.4 * {source}[{k}, {i}]")
                 writer.write(name, f"{name}[{k}, {i}]", "s")

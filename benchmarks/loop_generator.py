@@ -25,7 +25,7 @@ def random_loops(rng, *, with_numpy=False, with_complex=False, with_irregular=Fa
     writer = _Writer(rng, with_numpy, with_complex)
     for _ in range(rng.randint(1, 3)):
         writer.statement()
-    if with_irregular and rng.random() < 0.38:
+    if with_irregular and rng.random() < 0.42:
         add_irregular_loop(writer)
     for name in sorted(writer.filled - set("abc")):
         if rng.random() < 0.7:

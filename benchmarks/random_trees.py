@@ -28,7 +28,7 @@ from tuner.ir.printing import show
 from tuner.ir.tree import Schedule
 from tuner.stages.tree.plan import Plan
 from tuner.stages.tree.schedule import schedule
-from tuner.transforms.loops.lockstep import holds_while
+from tuner.transforms.loops.lockstep import computed_loops, holds_while, masked_nests
 from tuner.transforms.loops.ragged import ragged
 from tuner.transforms.memory.carry import windows
 from tuner.transforms.tree_steps import run_step
@@ -61,43 +61,45 @@ def any_step(rng, program):
     """One that suits some loop's shape, and is otherwise blind."""
     steps = [["normalise", [], rng.choice([0, 0, 2, 9])], ["fuse", [], rng.random() < 0.8]]
     steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
-    steps += [["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 12 + [["transpose", []]] * 30
+    steps += [["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 24 + [["transpose", []]] * 60
     steps += [["ungather", []]] * 200 * ("m" in program.body.writes)
     steps += [["closed_forms", []]] * 60 * ("m" in program.body.writes)
-    steps += [["skip_ahead", [], 2]] * 500 * ("stop" in program.body.writes)
+    steps += [["skip_ahead", [], 2]] * 1500 * ("stop" in program.body.writes)
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
-    steps += [["stream", [], ["a", "b", "c"]]] * 600 * has_lanes
+    steps += [["stream", [], ["a", "b", "c"]]] * 2000 * has_lanes
     steps += [["shield", []]] * 40 * has_lanes
     for name, step in _FOR_TEMPORARIES.items():
-        steps += [step] * 120 * (name in program.body.writes)
+        steps += [step] * 200 * (name in program.body.writes)
     steps += [["predict_checks", [], rng.random() < 0.3]] * 15 * ("status" in program.body.writes)
     for path, loop, scope in paths.loops(program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
         own += [["parallelise", -1, True], *[["even_out"]] * 40 * bool(ragged(loop))]
         own += [["segments"], ["index_list"]] * 300 * ("ks" in loop.reads - loop.writes)
-        own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 14]
+        own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 25]
         own += [["fuse_blocks", rng.choice([1, 2, 2, 3, 4]), rng.choice([2, 3])]]
-        own += [["last_writes"]] * 120 * ("s" in loop.writes - loop.reads - loop.declared)
+        own += [["last_writes"]] * 400 * ("s" in loop.writes - loop.reads - loop.declared)
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
             own += [[name, size] for name in ("cut_triangle", "panels") for size in (2, 3)]
+            has_own_course = holds_while(loop) or bool(computed_loops(loop))
             own += [["tabulate"]] * 9
-            own += [["lockstep", rng.choice([2, 3])]] * 8 * holds_while(loop)
+            own += [["lockstep", rng.choice([2, 3])]] * 8 * has_own_course
+            own += [["mask_inside"]] * 150 * bool(masked_nests(loop))
         else:
-            own += [["vectorise", rng.choice([2, 4, 8])], *[["precompute", rng.choice([2, 3])]] * 2]
-            own += [["vectorise", 4]] * 12 * loop.writes.isdisjoint(loop.reads)
+            own += [["vectorise", rng.choice([2, 4, 8])], *[["precompute", rng.choice([2, 3])]] * 4]
+            own += [["vectorise", 4]] * 20 * loop.writes.isdisjoint(loop.reads)
             own += [["carry"]] * 30 * bool(windows(loop, scope))
             own += [["selects"], ["speculate"], ["speculate"]]
             own += [["extremes", rng.choice([2, 3])]] * 18
         arrays = sorted(name for name in loop.arrays if scope.names.arrays[name].shape)
         own += [["relayout", {name: rng.randint(0, 1)}] for name in arrays[:1]]
         own += [["columns", rng.choice([1, 1, 2, 3]), rng.choice([1, 2, 3])]] * 2
-        own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 6
+        own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 11
         if loop.body.has_loops:
-            own += [["skew", rng.choice([2, 3]), rng.choice([1, 1, 2]), -1]] * 2
+            own += [["skew", rng.choice([2, 3]), rng.choice([1, 1, 2]), -1]] * 5
         if depth > 1:
-            own += [["tile", rng.choice([2, 3]), is_staged] for is_staged in (False, True)]
+            own += [["tile", rng.choice([2, 3]), is_staged] for is_staged in (False, True)] * 2
             count = rng.randint(2, depth)
             own += [["interchange", rng.sample(range(count), count)]]
             own += [["wavefront", rng.choice([2, 3]), rng.randint(0, 2)]]

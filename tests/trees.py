@@ -91,6 +91,10 @@ def assert_matches_python(program, compiled, sizes):
             np.testing.assert_allclose(actual[name], value, tolerance, tolerance, err_msg=name)
 
 
+def first_tree(program, **sizes):
+    return show(Space(program.to_sdfg(), None, sizes, exact=False).build(Point()).tree.body)
+
+
 def first_candidate(function, size=None, /, **given):
     """Once it has matched Python. It is planned as if every symbol had this `size`."""
     sdfg = tuner.to_sdfg(function, given)

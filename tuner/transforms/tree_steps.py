@@ -27,7 +27,7 @@ from tuner.transforms.loops.extremes import extremes
 from tuner.transforms.loops.interchange import interchange
 from tuner.transforms.loops.jam import jam, wavefront
 from tuner.transforms.loops.last_writes import last_writes
-from tuner.transforms.loops.lockstep import lockstep
+from tuner.transforms.loops.lockstep import lockstep, mask_inside
 from tuner.transforms.loops.normalise import normalise
 from tuner.transforms.loops.panels import panels
 from tuner.transforms.loops.parallelise import parallelise
@@ -98,6 +98,7 @@ ON_LOOPS: dict[str, Callable[..., Block]] = {
     "relayout": relayout,
     "tabulate": tabulate,
     "lockstep": lockstep,
+    "mask_inside": mask_inside,
     "last_writes": last_writes,
     "extremes": extremes,
     "jam": jam,

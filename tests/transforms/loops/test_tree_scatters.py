@@ -1,16 +1,13 @@
-"""Threads and lanes for loops that follow tables: rows, lists, depths and scatters."""
+"""Threads for loops that write through tables: compressed rows, lists and large scatters."""
 
 import dace
 import numpy as np
 import pytest
 from programs import f64
-from trees import K, M, N, lines, lowered, printed, refuses, rewritten, tree
+from trees import K, M, N, first_tree, lines, lowered, printed, refuses, rewritten, tree
 
 from tuner.analysis.dependences import carried
 from tuner.ir import paths
-from tuner.ir.printing import show
-from tuner.search.strategies import Point
-from tuner.stages.stages import Space
 
 i32 = dace.int32
 
@@ -23,10 +20,6 @@ def scale_rows(starts: i32[N + 1], values: f64[M], by: f64[N]):
 
 
 SEGMENTS, RISING_ROWS = ["segments", [0]], [2, 0, 0]
-
-
-def first_tree(program, **sizes):
-    return show(Space(program.to_sdfg(), None, sizes, exact=False).build(Point()).tree.body)
 
 
 def test_rows_of_a_rising_table_are_told_apart_behind_a_test():
@@ -132,51 +125,6 @@ def test_a_list_does_not_free_rows_that_read_their_neighbours():
 def test_the_first_candidate_gives_listed_rows_threads():
     distinct = first_tree(wet_columns, N=40_000, M=20_000, K=50).split("repeats == 0")[-1]
     assert "parallel for" in distinct.split("else:")[0]
-
-
-@dace.program
-def pressure(depth: i32[N], top: i32[N], mass: f64[K, N], out: f64[K, N]):
-    for c in range(N):
-        total = 0.0
-        for k in range(depth[c]):
-            total += mass[k, c]
-            out[k, c] = total
-        for k in range(top[c], K):
-            out[k, c] *= 2.0
-
-
-def test_columns_of_different_depths_get_one_range_and_then_lanes():
-    text = rewritten(pressure, ["even_out", [0]])
-    assert "end max= depth[c]" in text and "end min= top[c]" in text
-    assert "for k in 0:end:\n        if k < depth[c]:" in text
-    assert "for k in end:K:\n        if k >= top[c]:" in text
-    assert "simd for c" in first_tree(pressure, N=40_000, K=50).split("in 0:end")[1]
-
-
-def test_a_range_that_the_loop_changes_is_not_evened_out():
-    @dace.program
-    def growing(depth: i32[N], out: f64[K, N]):
-        for c in range(1, N):
-            depth[c] = depth[c - 1]
-            for k in range(depth[c]):
-                out[k, c] = 1.0
-
-    refuses(growing, ["even_out", [0]], "stays as it is")
-
-
-def test_a_short_table_of_offsets_is_unrolled_so_that_the_grid_gets_threads_and_lanes():
-    @dace.program
-    def stream(shift: i32[3], old: f64[3, N, M], moved: f64[3, N, M]):
-        for i in range(1, N - 1):
-            for j in range(1, M - 1):
-                total = 0.0
-                for d in range(3):
-                    total += old[d, i, j]
-                for d in range(3):
-                    moved[d, i + shift[d], j + shift[d]] = old[d, i, j] / total
-
-    text = first_tree(stream, N=500, M=500)
-    assert "parallel for" in text and "simd for j" in text
 
 
 @dace.program

@@ -7,6 +7,7 @@ from tuner.ir.tree import Assign, Loop
 from tuner.stages.tree.lanes import LONG_ROW, is_over_blocks
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.threads import WORTH_WAKING
+from tuner.transforms.loops.lockstep import holds_while
 from tuner.transforms.loops.sink import is_uniform
 
 #: More operations than this in one jammed loop do not fit the registers.
@@ -19,7 +20,7 @@ def jam_loops(plan: Plan) -> None:
     for site in plan.sites():
         loop = site.loop
         inner = [s for s in loop.body if isinstance(s, Loop) and is_uniform(s, loop)]
-        if site.count < 4 or not inner:
+        if site.count < 4 or not inner or holds_while(loop):
             continue
         if not all(_is_kernel(each, site) and is_uniform(_kernel(each), loop) for each in inner):
             continue

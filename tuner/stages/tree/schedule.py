@@ -21,6 +21,7 @@ from tuner.stages.tree import (
     sweeps,
     tables,
     threads,
+    uneven_columns,
 )
 from tuner.stages.tree.plan import Plan
 
@@ -69,7 +70,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     if fusion is not None:
         meshes.fuse_by_levels(plan)
         products.block_products(plan)
-    tables.even_out_columns(plan)
+    uneven_columns.align_columns(plan)
     meshes.block_runs(plan)
     nests.block_columns(plan)
     branches.peel_boundaries(plan)

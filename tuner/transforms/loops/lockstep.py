@@ -1,4 +1,4 @@
-"""Running the `while` loops of several iterations side by side."""
+"""Running the inner loops of several iterations side by side, under a mask for each."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,14 +10,15 @@ from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Index, Load, as_index, index
-from tuner.ir.tree import Assign, Block, If, Loop, Scope, Statement, While
+from tuner.ir.tree import Assign, Block, If, Loop, Names, Scope, Statement, While
 from tuner.transforms.loops.jam import iteration
 from tuner.transforms.loops.sink import Sinker, is_uniform, strips
 
 
 def lockstep(loop: Loop, scope: Scope, size: int) -> Block:
     """The iterations must be free to run in any order. A block of them takes its turns through a
-    `while` together, and a mask leaves out those that are done.
+    `while` together, and a mask leaves out those that are done. Where there is no `while`, the
+    loops whose length each iteration computes for itself are taken for one.
 
         for i in 0:N:                       for each block:
             local x                             for i in block: x[i] = 1; is_on[i] = f(x[i], a[i])
@@ -27,6 +28,8 @@ def lockstep(loop: Loop, scope: Scope, size: int) -> Block:
                                                             x[i] = g(x[i]); is_on[i] = f(x[i], a[i])
     """
     require_any_order(loop, scope)
+    if not holds_while(loop):
+        loop = loop.with_blocks([_with_whiles(loop, scope.names)])
     if size < 2 or not holds_while(loop):
         raise Illegal("the loop holds no `while`, or a block has one iteration")
     outer, first, rest = strips(loop, scope, size, is_full=True)
@@ -34,6 +37,46 @@ def lockstep(loop: Loop, scope: Scope, size: int) -> Block:
     masked = masking.masked_loop()
     body = _InLanes(masked, scope, first, index(size), size, turns=masking.turns).block(masked.body)
     return Block((replace(outer, body=body), *filter(None, [rest])))
+
+
+def mask_inside(loop: Loop, scope: Scope) -> Block:
+    """A branch of the iteration's own moves into the loops that it holds, as a mask. The outer
+    loop can then `sink` into them.
+
+        for c in 0:N:                           for c in 0:N:
+            if wet[c]:                              is_on = wet[c]
+                for k in 1:K:           ->          for k in 1:K:
+                    t[k, c] += t[k - 1, c]              if is_on: t[k, c] += t[k - 1, c]
+    """
+    if holds_while(loop) or not masked_nests(loop):
+        raise Illegal("no branch of an iteration's own holds a counted loop")
+    own = replace(loop, body=iteration(loop, index(loop.variable), scope))
+    return Block((_Masking(own, scope).masked_loop(),))
+
+
+def masked_nests(loop: Loop) -> list[If]:
+    """The branches right inside it that hold loops, and go their own way in each iteration."""
+    branches = (each for each in loop.body if isinstance(each, If) and each.has_loops)
+    return [each for each in branches if not is_uniform(each, loop)]
+
+
+def computed_loops(loop: Loop) -> list[Loop]:
+    """The loops right inside it whose bounds come from an iteration's own scalars."""
+    inner = (each for each in loop.body if isinstance(each, Loop))
+    return [each for each in inner if any(b.arrays & loop.declared for b in each.expressions)]
+
+
+def _with_whiles(loop: Loop, names: Names) -> Block:
+    whiles: dict[Statement, list[Statement]] = {}
+    own = list(loop.body.locals)
+    for inner in computed_loops(loop):
+        counter = names.scalar(inner.variable, dtypes.INDEX)
+        body = inner.body.substitute({inner.variable: as_index(counter)})
+        body = replace(body, statements=(*body, Assign(counter, index(1), ex.ADD)))
+        goes_on = ex.predicate(ex.LESS, counter, inner.stop)
+        whiles[inner] = [Assign(counter, inner.start), While(goes_on, body)]
+        own.append(counter.array)
+    return replace(loop.body.replace_statements(whiles), locals=tuple(own))
 
 
 def holds_while(statement: Statement) -> bool:

@@ -33,9 +33,24 @@ def even_out(loop: Loop, scope: Scope) -> Block:
         starts.append(Assign(end, fixed))
         updates.append(update)
         is_own = ex.predicate(test, turn, update.value)
-        body[body.index(inner)] = even.around(If(is_own, inner.body))
+        turns = If(is_own, inner.body)
+        if test == ex.LESS and _counts_from_its_end(inner):
+            waiting = even.stop - inner.stop
+            is_own = ex.predicate(ex.AT_LEAST, turn - waiting, inner.start)
+            turns = If(is_own, inner.body.substitute({inner.variable: turn - waiting}))
+        body[body.index(inner)] = even.around(turns)
     evened = replace(loop, body=replace(loop.body, statements=tuple(body)))
     return Block((*starts, loop.around(*updates), evened), tuple(s.target.array for s in starts))
+
+
+def _counts_from_its_end(inner: Loop) -> bool:
+    """As a loop that went downwards does. Its turns are put at the end of the longest range, so
+    that all columns are at one level."""
+    values = (value for each in inner.walk() for value in each.expressions)
+    subscripts = (each for value in values for load in value.loads() for each in load.indices)
+    turn = index(inner.variable)
+    moving = (each for each in subscripts if each.factor(inner.variable) and each.arrays)
+    return any(not (each + turn - inner.stop).arrays for each in moving)
 
 
 def ragged(loop: Loop) -> list[Loop]:
