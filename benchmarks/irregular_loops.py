@@ -163,6 +163,7 @@ def uneven(writer):
         for _ in range(rng.randint(1, 2)):
             ends = [f"idx[{i}]", f"1, idx[{i}] + 1", f"idx[{i}], N", f"idx[{i}], N // 2", "N"]
             ends += [f"idx[{i}], -1, -1", f"idx[{i}] - 1, 0, -1", "m", "1, m + 1", "1, N"]
+            ends += [f"idx[{i}] // 2, idx[{i}]", f"idx[{i}], idx[{i}] // 2, -1", f"{i}, idx[{i}]"]
             with writer.loop(rng.choice(ends)) as k:
                 writer.line(f"s = 0.5 * s + 0.4 * {source}[{k}, {i}]")
                 writer.write(name, f"{name}[{k}, {i}]", "s")

@@ -4,10 +4,23 @@ import dace
 import numpy as np
 import pytest
 from programs import f64
-from trees import K, M, N, first_tree, lines, lowered, printed, refuses, rewritten, tree
+from trees import (
+    K,
+    M,
+    N,
+    first_candidate,
+    first_tree,
+    lines,
+    lowered,
+    printed,
+    refuses,
+    rewritten,
+    tree,
+)
 
 from tuner.analysis.dependences import carried
 from tuner.ir import paths
+from tuner.ir.embedding import printed_tree
 
 i32 = dace.int32
 
@@ -84,6 +97,19 @@ def test_tests_of_different_parts_of_a_table_say_nothing_of_each_other():
 def test_the_first_candidate_gives_compressed_rows_threads():
     rising = first_tree(scale_rows, N=100_000, M=1_000_000).split("else:")[0]
     assert "parallel for" in rising.split("falls == 0")[1]
+
+
+def test_the_slices_of_a_plain_function_are_told_apart_too():
+    def softmax(starts, values):
+        for i in range(len(starts) - 1):
+            first, last = starts[i], starts[i + 1]
+            powers = np.exp(values[first:last])
+            values[first:last] = powers / powers.sum()
+
+    starts = np.arange(0, 400_001, 20)
+    sdfg = first_candidate(softmax, starts=starts, values=np.sin(np.arange(400_000.0)))
+    text = "\n".join(line for node, _ in sdfg.all_nodes_recursive() for line in printed_tree(node))
+    assert "parallel for" in text.split("falls == 0")[1].split("rising(")[0]
 
 
 @dace.program

@@ -1,6 +1,7 @@
 """Lanes for columns that each take their own course."""
 
 import dace
+import numpy as np
 from programs import f64
 from trees import K, M, N, first_tree, refuses, rewritten
 
@@ -61,6 +62,28 @@ def test_columns_that_go_upwards_from_their_own_depth_meet_at_one_level():
 
     assert "mass[end - k, c]" in rewritten(upwards, ["even_out", [0]])
     assert "simd for c" in first_tree(upwards, N=40_000, K=50).split("in 0:end")[1]
+
+
+def test_both_ends_may_come_from_tables_under_a_mask():
+    @dace.program
+    def clouds(base: i32[N], top: i32[N], cover: f64[N], water: f64[K, N]):
+        for c in range(N):
+            if cover[c] > 0:
+                for k in range(base[c], top[c]):
+                    water[k, c] = cover[c] + water[max(k - 1, 0), c] * k
+
+    assert "if (k >= base[c]) && (k < top[c]):" in rewritten(clouds, ["even_out", [0]])
+    assert "simd for c" in first_tree(clouds, N=40_000, K=50).split(" in end")[1]
+
+
+def test_a_function_under_the_depth_of_a_column_is_computed_in_all_lanes():
+    @dace.program
+    def decay(depth: i32[N], light: f64[K, N]):
+        for c in range(N):
+            for k in range(depth[c]):
+                light[k, c] = np.exp(-light[k, c])
+
+    assert "blend(is_taken" in first_tree(decay, N=40_000, K=50).split("shielded::exp")[0][-80:]
 
 
 @dace.program

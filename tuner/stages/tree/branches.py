@@ -51,11 +51,12 @@ def speculate_branches(plan: Plan) -> None:
         guarded = [
             each for branch in branches for each in branch.walk() if isinstance(each, Assign)
         ]
-        is_masked = _has_lane_masks(site)
+        has_functions = any(cost.calls_functions(each.value) for each in guarded)
+        is_masked = _has_lane_masks(site) or (has_functions and _has_column_masks(site))
         if not is_masked and not _defeats_selects(site, guarded):
             continue
         if carried(site.loop, site.scope).is_none and plan.trial("speculate", site.path):
-            is_expected = is_masked or not any(cost.calls_functions(e.value) for e in guarded)
+            is_expected = is_masked or not has_functions
             if plan.choose("all sides of the branches", [is_expected, not is_expected], site):
                 plan.attempt("speculate", site.path)
 
@@ -112,6 +113,17 @@ def _has_lane_masks(site: Site) -> bool:
     return any(
         a.shape == (site.loop.count,) and a.dtype in dtypes.SIGNED and not a.strides for a in arrays
     )
+
+
+def _has_column_masks(site: Site) -> bool:
+    """Tests that belong to a column, and so are about the same on all its levels."""
+    levels = {each.variable for each in site.scope.loops[-1:]}
+    tests = (each.condition for each in site.loop.body if isinstance(each, If))
+    read = [load for test in tests for load in test.loads() if load.indices]
+    is_by_column = all(
+        site.loop.variable in load.variables and levels.isdisjoint(load.variables) for load in read
+    )
+    return bool(levels and read) and is_by_column and _strides(site) <= {0, 1}
 
 
 def blend_selects(plan: Plan) -> None:

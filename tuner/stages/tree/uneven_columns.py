@@ -17,12 +17,13 @@ _LANES = (32, 16, 64)
 def align_columns(plan: Plan) -> None:
     """For a mask such as land and sea, depths from a table, and steps that each column counts."""
     for site in plan.sites():
+        is_ragged = _suits(site, ragged(site.loop))
+        if is_ragged and plan.choose("columns of one depth", [True, False], site):
+            plan.attempt("even_out", site.path)
+    for site in plan.sites():
         if _suits(site, masked_nests(site.loop)) and plan.trial("mask_inside", site.path):
             if plan.choose("columns under a mask", [True, False], site):
                 plan.attempt("mask_inside", site.path)
-        elif _suits(site, ragged(site.loop)):
-            if plan.choose("columns of one depth", [True, False], site):
-                plan.attempt("even_out", site.path)
         elif _suits(site, computed_loops(site.loop)) and site.count >= 2 * max(_LANES):
             options = [_LANES[0], 0, *_LANES[1:]]
             if size := plan.choose("lockstep", options, site):

@@ -117,6 +117,31 @@ def _marked(loop: Loop, scope: Scope, mark: str, *entries: Load) -> Loop | None:
     def with_mark(load: Load) -> Expr:
         return Apply(mark, (load, first), load.dtype) if load in entries else load
 
-    marked = loop.with_blocks([loop.body.replace_loads(entries[0].array, with_mark)])
+    table = entries[0].array
+    marked = loop.with_blocks([_without_scalars(loop, table).replace_loads(table, with_mark)])
     after = carried(marked, scope)
     return None if after.recurrences or after == carried(loop, scope) else marked
+
+
+def _without_scalars(loop: Loop, table: str) -> Block:
+    """The body, where whole numbers from the table, such as the ends of a slice, are written out.
+    The analysis knows nothing of a scalar's value."""
+    body = loop.body
+    for statement in loop.body:
+        match statement:
+            case Assign(Load(name, (), "int32" | "int64" as dtype), value, None) if (
+                name in body.locals
+                and table in value.arrays
+                and value.arrays.isdisjoint(loop.writes)
+                and sum(name in each.writes for each in body) == 1
+            ):
+                rest = Block(
+                    tuple(each for each in body if name not in each.writes),
+                    tuple(each for each in body.locals if each != name),
+                )
+                body = _with_value(rest, name, ex.cast(value, dtype))
+    return body
+
+
+def _with_value(block: Block, scalar: str, value: Expr) -> Block:
+    return block.replace_loads(scalar, lambda _: value)
