@@ -66,9 +66,14 @@ def resized(sdfg, inputs, factor, seed):
 
 
 def _like(array, shape, factor, rng):
-    """Whole numbers are subscripts, and a diagonal that dominates a matrix still does."""
+    """Whole numbers are subscripts. A table of fixed length stays as it is, a list without repeats
+    gets none, and a diagonal that dominates a matrix still does."""
     low, high = array.min(), array.max()
     if np.issubdtype(array.dtype, np.integer):
+        if list(array.shape) == shape:
+            return array.copy()
+        if array.ndim == 1 and (np.diff(array) > 0).all():
+            return np.sort(rng.choice(int(high * factor) - 1, shape, False)).astype(array.dtype)
         return rng.integers(low, int(high * factor) - 1, shape, array.dtype)
     is_square = array.ndim == 2 and array.shape[0] == array.shape[1]
     if is_square and array.diagonal().min() > (rest := np.triu(array, 1).max()):

@@ -1,7 +1,7 @@
 """`tune` against the fastest correct one of DaCe's own pipelines.
 
 Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs both suites, the
-solvers, the programs with reuse, the unseen and the published ones, and writes
+solvers, the programs with reuse and with tables, the unseen and the published ones, and writes
 reports/versus_dace.json after each. With names, it replaces only their rows. The suite's
 patterns are merged into reports/suite_patterns.json, for benchmarks/library.py.
 """
@@ -20,6 +20,7 @@ import numpy as np
 import published
 import reuse
 import solvers
+import tabled
 import unseen
 import wide_workloads
 import workloads
@@ -40,6 +41,7 @@ SETS = {
     "wide": wide_workloads.WORKLOADS,
     "solvers": solvers.WORKLOADS,
     "reuse": reuse.WORKLOADS,
+    "tabled": tabled.WORKLOADS,
     "unseen": unseen.WORKLOADS,
     "published": published.WORKLOADS,
 }

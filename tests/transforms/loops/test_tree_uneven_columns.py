@@ -80,6 +80,7 @@ def test_a_function_under_the_depth_of_a_column_is_computed_in_all_lanes():
     @dace.program
     def decay(depth: i32[N], light: f64[K, N]):
         for c in range(N):
+            light[K - 1, c] = 0.0
             for k in range(depth[c]):
                 light[k, c] = np.exp(-light[k, c])
 
