@@ -8,7 +8,7 @@ import contextlib
 
 def add_irregular_loop(writer):
     kinds = [running_scalars, packed_triangle, checked, checked, flag, search, compressed]
-    kinds += [compressed, listed, uneven, uneven]
+    kinds += [compressed, listed, uneven, uneven, search]
     kind = writer.rng.choice(kinds)
     writer.features.add(kind.__name__)
     kind(writer)

@@ -60,11 +60,11 @@ class Trial:
 def any_step(rng, program):
     """One that suits some loop's shape, and is otherwise blind."""
     steps = [["normalise", [], rng.choice([0, 0, 2, 9])], ["fuse", [], rng.random() < 0.8]]
-    steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", "scalarise")]
+    steps += [[name, []] for name in ("cheapen", "hoist_powers", "team_up", *["scalarise"] * 8)]
     steps += [["assume", [], {rng.choice("NM"): rng.randint(1, 3)}]] * 24 + [["transpose", []]] * 60
     steps += [["ungather", []]] * 200 * ("m" in program.body.writes)
     steps += [["closed_forms", []]] * 60 * ("m" in program.body.writes)
-    steps += [["skip_ahead", [], 2]] * 1500 * ("stop" in program.body.writes)
+    steps += [["skip_ahead", [], 2]] * 6000 * ("stop" in program.body.writes)
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
     steps += [["stream", [], ["a", "b", "c"]]] * 2000 * has_lanes
     steps += [["shield", []]] * 40 * has_lanes
@@ -77,7 +77,7 @@ def any_step(rng, program):
         own += [["parallelise", -1, True], *[["even_out"]] * 40 * bool(ragged(loop))]
         own += [["segments"], ["index_list"]] * 300 * ("ks" in loop.reads - loop.writes)
         own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 25]
-        own += [["fuse_blocks", rng.choice([1, 2, 2, 3, 4]), rng.choice([2, 3])]]
+        own += [["fuse_blocks", rng.choice([1, 2, 2, 3, 4]), rng.choice([2, 3])]] * 2
         own += [["last_writes"]] * 400 * ("s" in loop.writes - loop.reads - loop.declared)
         if loop.body.has_loops:
             own += [["sink", rng.choice([2, 3, 40, None])], ["jam", rng.choice([2, 3])]]
@@ -91,10 +91,10 @@ def any_step(rng, program):
             own += [["vectorise", 4]] * 20 * loop.writes.isdisjoint(loop.reads)
             own += [["carry"]] * 30 * bool(windows(loop, scope))
             own += [["selects"], ["speculate"], ["speculate"]]
-            own += [["extremes", rng.choice([2, 3])]] * 18
+            own += [["extremes", rng.choice([2, 3])]] * 40
         arrays = sorted(name for name in loop.arrays if scope.names.arrays[name].shape)
         own += [["relayout", {name: rng.randint(0, 1)}] for name in arrays[:1]]
-        own += [["columns", rng.choice([1, 1, 2, 3]), rng.choice([1, 2, 3])]] * 2
+        own += [["columns", rng.choice([1, 1, 2, 3]), rng.choice([1, 2, 3])]] * 4
         own += [["sweep", rng.randint(2, 4), rng.choice([1, 1, 2]), -1]] * 11
         if loop.body.has_loops:
             own += [["skew", rng.choice([2, 3]), rng.choice([1, 1, 2]), -1]] * 5
@@ -105,7 +105,7 @@ def any_step(rng, program):
             own += [["wavefront", rng.choice([2, 3]), rng.randint(0, 2)]]
             own += [["pipeline", rng.choice([1, 2, 3]), 1]] * 2
             own += [["collapse"]] * 3000 * (not loop.nest[1].count.terms)
-        own += [["pack"], *[["mirror"]] * 5] * 4 * (depth == 3)
+        own += [["pack"], *[["mirror"]] * 25] * 4 * (depth == 3)
         if length > 1:
             own += [["distribute", sorted(set(rng.choices(range(1, length), k=2)))]] * 2
         steps += [[name, list(path), *options] for name, *options in own]
@@ -137,7 +137,7 @@ def staged_steps(rng, program):
         return options[0] if rng.random() < 0.6 else rng.choice(options)
 
     plan = Plan(run_step(program, "normalise", []), rng.choice(ASSUMED), choose)
-    schedule(plan)
+    schedule(plan, may_approximate=not program.is_exact)
     try:
         _write_out(plan.program)
     except Illegal:

@@ -170,6 +170,17 @@ def test_a_pipeline_that_stands_in_is_the_result_if_time_ends_in_its_race(
     assert any("fuse could be timed" in note for note in report["summary"]["notes"])
 
 
+def test_the_headline_names_a_better_pipeline_that_came_too_late(nearly_spent, monkeypatch):
+    def finding_a_better_one(self, entries, *_):
+        for entry in (each for each in entries if each is not self.leader):
+            entry.outcome, entry.cost = self.leader.outcome, self.leader.cost / 2
+        raise OutOfTime
+
+    monkeypatch.setattr(Leaderboard, "race", finding_a_better_one)
+    lead = tuned_product()["summary"]["over_dace"]
+    assert lead["speedup"] == 0.5 and lead["pipeline"].endswith("fuse")
+
+
 def test_another_pipeline_stands_in_for_one_that_is_refused(nearly_spent, monkeypatch):
     def refusing_once(self, verdict, tuned):
         refused.append(tuned)

@@ -7,7 +7,9 @@ import dace
 import numpy as np
 import pytest
 
+import tuner
 from tuner.api import parsing
+from tuner.apply.checked import check_calls
 
 N = dace.symbol("N", dace.int64)
 NAN, INF = np.nan, np.inf
@@ -441,3 +443,15 @@ def test_a_helper_returns_its_argument_and_flatten_a_copy():
 
     data = {name: rng.random(4) for name in "abc"} | {"grid": rng.random((2, 2))}
     agree(stepping, data | {"steps": 3}, {"steps": 2})
+
+
+def test_the_largest_unsigned_number_starts_an_empty_range():
+    def count(start, stop, turns):
+        for c in range(len(turns)):
+            for _ in range(start[c], stop[c]):
+                turns[c] += 1
+
+    start, stop = np.array([[2, 2**64 - 1], [5, 5]], np.uint64)
+    given = {"start": start.copy(), "stop": stop.copy(), "turns": np.zeros(2)}
+    check_calls(tuner.to_sdfg(count, given)).compile()(**given)
+    assert list(given["turns"]) == [3, 0]

@@ -210,7 +210,11 @@ class _Entry(NamedTuple):
 
 
 class QuestionOnTables(Question):
-    """It knows what `RISING` and `DISTINCT` say. It may bind no counter in an `exists`."""
+    """It knows what `RISING` and `DISTINCT` say of a table.
+
+    Each entry is one more unknown of the whole question. That is right for `has_point`, but not
+    for a conclusion that has counters of its own, so other questions do without.
+    """
 
     def __init__(self, scope: Scope, varying: frozenset[str]) -> None:
         super().__init__(scope, varying)

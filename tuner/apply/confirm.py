@@ -190,10 +190,10 @@ class RecordedProgram:
         timings = Comparison(measurer, request, name, rival, untouched_ms)
         batches = measurer.batches
         measurer.runner.prepare(_PROCESSES)
-        # Without a rival it is a pipeline, and one that stands in has shown its gain already.
-        is_known = rival is None and self.is_retired and not self.is_led_by_candidate
+        # No pipeline needs timing beside it, and the one that stands in has shown a large gain.
+        is_clear = rival is None and self.is_retired and not self.is_led_by_candidate
         is_long = self.running_ms > LONG_MS
-        rounds = 0 if is_known and is_long else self._rounds
+        rounds = 0 if is_clear and is_long else self._rounds
         certain = significance.BEYOND_DOUBT if is_long else CERTAIN_RATIO
 
         def needs_more() -> bool:

@@ -22,6 +22,7 @@ from tuner.engine.tasks.task_set import Selection, TaskSet
 from tuner.errors import Illegal, describe
 from tuner.reporting.headline import NO_PIPELINE
 from tuner.search.deadline import OutOfTime, within
+from tuner.search.significance import GAIN_RATIO
 
 #: The most whole programs to build in search of the winners that spoil a result.
 _ATTEMPTS = 6
@@ -114,6 +115,15 @@ class WinnerSelector:
                 self._settle_anew(source)
                 if fallback and fallback is not source and not self.has_own_result:
                     self._settle_anew(fallback)
+
+    def compare_with_best_pipeline(self) -> None:
+        """A pipeline that was confirmed early stays the result if time ends before a better one."""
+        best, winners = self.floor and self.floor.best, self.result.winners
+        if not best or not winners or self.has_own_result:
+            return
+        if (ratio := best[1].cost / winners[-1].entry.cost) < GAIN_RATIO:
+            verdict = replace(self.result.verdict, over_dace=Lead(best[0], ratio, (ratio, ratio)))
+            self.result = replace(self.result, verdict=verdict)
 
     def _time_further(self) -> str | None:
         """Returns why the result cannot stand, if it cannot."""

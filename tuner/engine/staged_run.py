@@ -94,6 +94,7 @@ class StagedRun:
             with contextlib.suppress(OutOfTime):
                 within(self._budget.left, lambda: self._insights.update(insights(self._staged)))
         self._selector.measure_gain(None if self._pins else self._untouched)
+        self._selector.compare_with_best_pipeline()
 
     def patterns(self) -> list[Pattern]:
         return self._staged.patterns(self._allowed)

@@ -2,8 +2,9 @@
 
 import dace
 import numpy as np
+import pytest
 from programs import f64
-from trees import K, M, N, first_tree, refuses, rewritten
+from trees import K, M, N, first_tree, lowered, refuses, rewritten
 
 i32 = dace.int32
 
@@ -74,6 +75,31 @@ def test_both_ends_may_come_from_tables_under_a_mask():
 
     assert "if (k >= base[c]) && (k < top[c]):" in rewritten(clouds, ["even_out", [0]])
     assert "simd for c" in first_tree(clouds, N=40_000, K=50).split(" in end")[1]
+
+
+@pytest.mark.parametrize(("origin", "spread"), [(0, 1), (17 * 10**11, 1), (0, 10**12)])
+def test_ranges_that_lie_far_away_or_far_apart_take_no_longer(origin, spread):
+    @dace.program
+    def records(first: dace.int64[N], last: dace.int64[N], total: f64[N]):
+        for c in range(N):
+            for t in range(first[c], last[c]):
+                total[c] = 0.5 * total[c] + (t - first[c])
+
+    first, total = origin + spread * np.arange(5), np.zeros(5)
+    lowered(records, ["even_out", [0]])(first=first, last=first + 3, total=total, N=5)
+    assert (total == 2.5).all()
+
+
+def test_a_fill_value_leaves_a_column_that_goes_upwards_empty():
+    @dace.program
+    def upwards(depth: dace.int64[N], mass: f64[K, N], out: f64[N]):
+        for c in range(N):
+            for k in range(depth[c], 0, -1):
+                out[c] = 0.5 * out[c] + mass[k, c]
+
+    depth, out = np.array([2, -(2**63) + 1, 1, -999]), np.zeros(4)
+    lowered(upwards, ["even_out", [0]])(depth=depth, mass=np.ones((3, 4)), out=out, N=4)
+    assert list(out) == [1.5, 0, 1, 0]
 
 
 def test_a_function_under_the_depth_of_a_column_is_computed_in_all_lanes():

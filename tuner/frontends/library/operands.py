@@ -128,7 +128,13 @@ def whole(value: Any) -> Index:
     if value.sizes or value.dtype.kind not in "iub":
         raise TypeError(f"{'an array' if value.sizes else 'a float'} is used as an integer")
     number = as_index(ex.cast(value.element, "int64"))
-    return number if is_plain(number) else current.get().let(current.get().steady(value).element)
+    if is_plain(number):
+        return number
+    element = current.get().steady(value).element
+    if value.dtype == "uint64":  # The largest would turn negative. None of them fits any array.
+        limit = ex.cast(ex.Literal(str(2**62), "int64"), "uint64")
+        element = ex.select(ex.predicate(ex.LESS, element, limit), element, limit)
+    return current.get().let(element)
 
 
 def is_plain(value: Index) -> bool:

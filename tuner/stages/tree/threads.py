@@ -30,11 +30,12 @@ def share_among_threads(plan: Plan) -> None:
                 continue
         if not plan.trial("parallelise", site.path, least):
             continue
-        in_place = [True] * _has_large_copies(site)
-        if is_computed or site.sizes.value(spare_work(site.loop, site.scope, *in_place)) > least:
-            is_certain = site.work > max(_WORTH_THREADS) and not (site.scope.loops or in_place)
+        is_in_place = _has_large_copies(site)
+        if is_computed or site.sizes.value(spare_work(site.loop, site.scope, is_in_place)) > least:
+            is_certain = site.work > max(_WORTH_THREADS) and not (site.scope.loops or is_in_place)
             if plan.choose("threads", [True] if is_certain else [True, False], site):
-                plan.attempt("parallelise", site.path, least, *in_place)
+                options = (least, True) if is_in_place else (least,)
+                plan.attempt("parallelise", site.path, *options)
 
 
 def _has_large_copies(site: Site) -> bool:

@@ -8,15 +8,17 @@ from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Expr, Index, as_index, index
-from tuner.ir.tree import Assign, Block, If, Loop, Scope, Statement
+from tuner.ir.tree import Assign, Block, If, Loop, Names, Scope, Statement
 
-#: Where the searches for the ends begin. With no turns at all, they leave an empty range.
+#: Where both ends move, their searches begin here. With no turns at all, that range is empty.
 _FAR = 2**40
+#: The range of all iterations may then be this many times as long as the longest one's.
+_WIDEST = 8
 
 
 def even_out(loop: Loop, scope: Scope) -> Block:
     """Each such loop gets a range that holds those of all iterations, and tests whether a turn is
-    its own. The outer loop can then `sink` into it.
+    its own. The outer loop can then `sink` into it. If the ranges lie far apart, it runs as it was.
 
                                                 for c in 0:N: end max= depth[c]
         for c in 0:N:                           for c in 0:N:
@@ -25,39 +27,67 @@ def even_out(loop: Loop, scope: Scope) -> Block:
     """
     if not (uneven := ragged(loop)):
         raise Illegal("no loop inside has an end from data that stays as it is")
-    starts: list[Assign] = []
-    evened: dict[Statement, list[Statement]] = {}
-    updates: dict[Statement, Statement] = {}
-    for inner in uneven:
-        ends, found = list(inner.expressions), []
-        for side, (extreme, first) in enumerate(((ex.MIN, _FAR), (ex.MAX, -_FAR))):
-            if loop.variable in ends[side].variables:
-                end = scope.names.scalar("end", dtypes.INDEX)
-                starts.append(Assign(end, index(first)))
-                found.append(Assign(end, ends[side], extreme))
-                ends[side] = end
-        # An empty range may lie anywhere, as where a fill value marks a column without levels.
-        updates[inner] = If(ex.predicate(ex.LESS, inner.start, inner.stop), Block(tuple(found)))
-        evened[inner] = [_over(inner, *map(as_index, ends))]
-    search = replace(loop, body=_only(loop.body, updates))
-    even = replace(loop, body=loop.body.replace_statements(evened))
+    spans = [_Span(inner, loop.variable, scope.names) for inner in uneven]
+    starts = [each for span in spans for each in span.starts]
+    search = replace(loop, body=_only(loop.body, {span.inner: span.update for span in spans}))
+    body = loop.body.replace_statements({span.inner: [span.evened] for span in spans})
+    even: Statement = replace(loop, body=body)
+    if tests := [span.is_narrow for span in spans if span.is_narrow]:
+        even = If(ex.predicate(ex.LIKELY, ex.all_of(tests)), Block((even,)), Block((loop,)))
     return Block((*starts, search, even), tuple(each.target.array for each in starts))
 
 
-def _over(inner: Loop, start: Index, stop: Index) -> Loop:
-    turn = index(inner.variable)
-    # A loop that went downwards waits at first, so that all columns are at one level.
-    own = turn - (stop - inner.stop) if _counts_from_its_end(inner) else turn
-    tests: list[Expr] = []
-    if (start, own) != (inner.start, turn):
-        tests.append(ex.predicate(ex.AT_LEAST, own, inner.start))
-    if stop != inner.stop and own == turn:
-        tests.append(ex.predicate(ex.LESS, own, inner.stop))
-    body = Block((If(ex.all_of(tests), inner.body.substitute({inner.variable: own})),))
-    return replace(inner, start=start, stop=stop, body=body)
+class _Span:
+    """The range from the least start of an inner loop to its greatest stop."""
+
+    def __init__(self, inner: Loop, outer: str, names: Names) -> None:
+        self.inner, self._names = inner, names
+        #: What comes before the search for the ends, and what each iteration of that does.
+        self.starts: list[Assign] = []
+        self._updates: list[Assign] = []
+        self.is_narrow: Expr | None = None
+        self.start, self.stop = inner.start, inner.stop
+        if outer not in inner.start.variables:
+            self.stop = self._extreme(ex.MAX, inner.stop, inner.start)
+        elif outer not in inner.stop.variables:
+            self.start = self._extreme(ex.MIN, inner.start, inner.stop)
+        else:
+            self.start = self._extreme(ex.MIN, inner.start, index(_FAR))
+            self.stop = self._extreme(ex.MAX, inner.stop, index(-_FAR))
+            longest = self._extreme(ex.MAX, inner.count, index(1))
+            self.is_narrow = ex.predicate(ex.AT_MOST, self.stop - longest * _WIDEST, self.start)
+
+    def _extreme(self, operator: str, value: Index, first: Index) -> Index:
+        end = self._names.scalar("end", dtypes.INDEX)
+        self.starts.append(Assign(end, first))
+        self._updates.append(Assign(end, value, operator))
+        return as_index(end)
+
+    @property
+    def _has_turns(self) -> Expr:
+        """An empty range may lie anywhere, as where a fill value marks a column without levels."""
+        return ex.predicate(ex.LESS, self.inner.start, self.inner.stop)
+
+    @property
+    def update(self) -> Statement:
+        return If(self._has_turns, Block(tuple(self._updates)))
+
+    @property
+    def evened(self) -> Loop:
+        inner, turn = self.inner, index(self.inner.variable)
+        if _goes_down(inner):
+            # A shorter one waits at first, so that all columns are at the same level in a turn.
+            turn -= self.stop - inner.stop
+            tests = [self._has_turns, ex.predicate(ex.AT_LEAST, turn, inner.start)]
+        else:
+            tests = [ex.predicate(ex.AT_LEAST, turn, inner.start)] * (self.start != inner.start)
+            tests += [ex.predicate(ex.LESS, turn, inner.stop)] * (self.stop != inner.stop)
+        own = If(ex.all_of(tests), inner.body.substitute({inner.variable: turn}))
+        return replace(inner, start=self.start, stop=self.stop, body=Block((own,)))
 
 
-def _counts_from_its_end(inner: Loop) -> bool:
+def _goes_down(inner: Loop) -> bool:
+    """The tree's loops count up, so such a one has subscripts like `depth[c] - k`."""
     values = (value for each in inner.walk() for value in each.expressions)
     subscripts = (each for value in values for load in value.loads() for each in load.indices)
     moving = (each for each in subscripts if each.factor(inner.variable) and each.arrays)
