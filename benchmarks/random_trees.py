@@ -75,7 +75,8 @@ def any_step(rng, program):
         depth, length = len(loop.nest), len(loop.body)
         own = [["parallelise", rng.choice([-1, 0])] if rng.random() < 0.7 else ["vectorise", 2]]
         own += [["parallelise", -1, True], *[["even_out"]] * 40 * bool(ragged(loop))]
-        own += [*[["segments"]] * 8, ["index_list"]] * 300 * ("ks" in loop.reads - loop.writes)
+        if "ks" in loop.reads - loop.writes:
+            own += [["segments" if ragged(loop) else "index_list"]] * 2000
         own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 25]
         own += [["fuse_blocks", rng.choice([1, 2, 2, 3, 4]), rng.choice([2, 3])]] * 2
         own += [["last_writes"]] * 400 * ("s" in loop.writes - loop.reads - loop.declared)

@@ -178,7 +178,7 @@ def test_the_headline_names_a_better_pipeline_that_came_too_late(nearly_spent, m
 
     monkeypatch.setattr(Leaderboard, "race", finding_a_better_one)
     lead = tuned_product()["summary"]["over_dace"]
-    assert lead["speedup"] == 0.5 and lead["pipeline"].endswith("fuse")
+    assert lead["speedup"] == pytest.approx(0.5) and lead["pipeline"].endswith("fuse")
 
 
 def test_another_pipeline_stands_in_for_one_that_is_refused(nearly_spent, monkeypatch):

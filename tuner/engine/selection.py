@@ -121,8 +121,8 @@ class WinnerSelector:
         best, winners = self.floor and self.floor.best, self.result.winners
         if not best or not winners or self.has_own_result:
             return
-        if (ratio := best[1].cost / winners[-1].entry.cost) < GAIN_RATIO:
-            verdict = replace(self.result.verdict, over_dace=Lead(best[0], ratio, (ratio, ratio)))
+        if 0 < (ratio := best[1].cost / winners[-1].entry.cost) < GAIN_RATIO:
+            verdict = replace(self.result.verdict, over_dace=Lead.of(best[0], [1 / ratio]))
             self.result = replace(self.result, verdict=verdict)
 
     def _time_further(self) -> str | None:
