@@ -57,14 +57,14 @@ DATA = {"a": np.arange(400.0), "b": np.zeros(400)}
     ("microseconds", "is_stopped", "words"),
     [(2000, False, "the untouched program"), (500_000, True, "at smaller sizes")],
 )
-def test_a_far_slower_program_runs_once(
+def test_a_far_slower_program_runs_once_cold_and_once_warm(
     microseconds, is_stopped, words, only_the_floor, monkeypatch
 ):
     sdfg, diary = sleepy(microseconds)
     let_auto_optimize_write("y = x + x;", monkeypatch)
     result = tune(sdfg, DATA, budget=900)
     summary = result.report.data["summary"]
-    assert diary.read_text() == "."
+    assert diary.read_text() == ("." if is_stopped else "..")
     assert summary["speedup_is_bound"] == is_stopped and summary["oracle"].endswith(words)
     assert summary["result"].startswith("level with DaCe's best (auto_optimize), ")
     assert ("at least" in summary["result"]) == is_stopped
@@ -230,7 +230,7 @@ def test_only_a_very_slow_program_is_timed_by_its_first_run_in_a_batch(
     monkeypatch.setattr(oracle, "_FIRST_RUN", 1)
     summary = tune(sdfg, DATA, budget=900).report.data["summary"]
     assert summary["result"].startswith("level with DaCe's best (auto_optimize), ")
-    first, race, confirmation, for_the_report = 1, 1, 3, 3
+    first, race, confirmation, for_the_report = 2, 1, 3, 3
     assert len(diary.read_text()) == first + runs * (race + confirmation) + for_the_report
 
 
