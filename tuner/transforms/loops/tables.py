@@ -1,12 +1,12 @@
 """Versions of a loop for the tables that keep its iterations apart, behind a test of the table."""
 
 from tuner.analysis.dependences import carried
-from tuner.analysis.polyhedra import Question
 from tuner.errors import Illegal
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Expr, Load, as_index, index
 from tuner.ir.tree import Array, Assign, Block, If, Loop, Scope
+from tuner.transforms.loops.invariants import SafeLoads
 
 #: A list is tested if its entries are below this many times its length, as each value takes memory.
 _SPARSEST = 64
@@ -94,20 +94,8 @@ def _entries(loop: Loop, scope: Scope) -> list[Load]:
         if load.dtype in dtypes.SIGNED and load.array not in loop.writes
         if [each.terms for each in load.indices] == [index(loop.variable).terms]
     )
-    certain, question = _certain_parts(loop), Question(scope.inside(loop), frozenset())
-
-    def is_within(load: Load) -> bool:
-        (bounds,) = question.within(load, {})
-        return bounds is not None and question.implies([], [], bounds)
-
-    return [load for load in walked if load in certain or is_within(load)]
-
-
-def _certain_parts(loop: Loop) -> list[Expr]:
-    found: list[Expr] = []
-    for value in (value for statement in loop.body for value in statement.expressions):
-        value.replace_certain_parts(found.append)
-    return found
+    safe = SafeLoads(loop, scope)
+    return [load for load in walked if load in safe]
 
 
 def _marked(loop: Loop, scope: Scope, mark: str, *entries: Load) -> Loop | None:
