@@ -9,8 +9,8 @@ from dace import SDFGState
 from tuner import dace_quirks
 from tuner.apply.recipe import Step, replay
 from tuner.cutouts import blocks
-from tuner.cutouts.block_liveness import BlockLiveness
 from tuner.cutouts.calls import call_instead
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.pieces import Piece, piece_at
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
@@ -29,7 +29,7 @@ def rewrite_motifs(
     sdfg = region.sdfg
     if sdfg.parent is not None:
         raise Illegal("motifs are rewritten in a whole program")
-    places, around = dict(blocks.walk(sdfg)), functools.cache(BlockLiveness)
+    places, around = dict(blocks.walk(sdfg)), functools.cache(Liveness)
     groups: dict[int, list[Piece]] = {}
     taken: set[SDFGState] = set()
     for place in config["places"]:

@@ -31,6 +31,16 @@ def walk(block: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from walk(child, (*path, index))
 
 
+def within(run: Sequence[Any]) -> list[Any]:
+    """The blocks of a run, and all blocks inside them."""
+    regions = [block for block in run if isinstance(block, AbstractControlFlowRegion)]
+    return [*run, *(inner for block in regions for inner in block.all_control_flow_blocks())]
+
+
+def states_in(run: Sequence[Any]) -> list[SDFGState]:
+    return [block for block in within(run) if isinstance(block, SDFGState)]
+
+
 def weight(element: Any) -> int:
     """The maps, library nodes and array copies outside all maps, in a block or a nested SDFG."""
     if isinstance(element, nodes.NestedSDFG):
@@ -54,13 +64,13 @@ def _is_array(sdfg: SDFG, node: nodes.Node) -> bool:
     return isinstance(node, nodes.AccessNode) and type(node.desc(sdfg)) is dace.data.Array
 
 
-def successor(block: Any) -> Any:
+def successor(block: Any, *, may_assign: bool = False) -> Any:
     """The block that always comes right after this one, and after no other; None if none does."""
     graph = block.parent_graph
     if isinstance(graph, ConditionalBlock) or graph.out_degree(block) != 1:
         return None
     (edge,) = graph.out_edges(block)
-    is_plain = edge.data.is_unconditional() and not edge.data.assignments
+    is_plain = edge.data.is_unconditional() and (may_assign or not edge.data.assignments)
     is_only_way = graph.in_degree(edge.dst) == 1 and edge.dst is not graph.start_block
     return edge.dst if is_plain and is_only_way else None
 
@@ -82,11 +92,14 @@ def replace(graph: Any, old: Sequence[Any], new: Sequence[Any], start: Any) -> N
     graph.start_block = graph.node_id(new[0] if start is old[0] else start)
 
 
-def runs(graph: Any) -> list[list[Any]]:
-    """A graph's blocks, in the longest lines that always run from the first to the last."""
+def runs(graph: Any, *, may_assign: bool = False) -> list[list[Any]]:
+    """A graph's blocks, in the longest lines that always run from the first to the last.
+
+    With `may_assign`, the edges within a line may assign symbols.
+    """
     found: list[list[Any]] = []
     for block in ordered_blocks(graph):
-        if found and successor(found[-1][-1]) is block:
+        if found and successor(found[-1][-1], may_assign=may_assign) is block:
             found[-1].append(block)
         else:
             found.append([block])

@@ -9,7 +9,7 @@ from dace import SDFG, Memlet, SDFGState
 
 from tuner import dace_quirks
 from tuner.cutouts import blocks
-from tuner.cutouts.block_liveness import states_in
+from tuner.cutouts.blocks import states_in
 from tuner.cutouts.cut import call_symbols
 from tuner.cutouts.pieces import Argument, Piece
 from tuner.cutouts.regions import Region

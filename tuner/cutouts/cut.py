@@ -16,8 +16,9 @@ from dace import SDFG, Memlet, nodes
 from tuner import dace_quirks
 from tuner.cutouts import regions
 from tuner.cutouts.identity import Identity
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.regions import Path, Region
-from tuner.cutouts.usage import Liveness, read_by_control_flow, reads_and_writes, viewed
+from tuner.cutouts.usage import read_by_control_flow, reads_and_writes, viewed
 from tuner.dataset import Dataset
 from tuner.errors import Illegal
 

@@ -15,8 +15,9 @@ from dace.subsets import Range
 
 from tuner.cutouts import blocks, cut
 from tuner.cutouts.aliases import aliased_arguments
-from tuner.cutouts.block_liveness import BlockLiveness, states_in, within
+from tuner.cutouts.blocks import states_in, within
 from tuner.cutouts.identity import Identity
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.regions import Path, Region
 from tuner.cutouts.slices import narrow
 from tuner.cutouts.terms import IDENTIFIER
@@ -39,7 +40,7 @@ class Piece:
 
     path: Path
     run: list[Any]
-    liveness: BlockLiveness = field(repr=False)
+    liveness: Liveness = field(repr=False)
 
     @property
     def sdfg(self) -> SDFG:
@@ -110,7 +111,7 @@ class Piece:
         outer = {node.data for state in states for node in state.data_nodes()}
         outer.update(*map(read_by_control_flow, self.run))
         on_edges = {edge.data.data for state in states for edge in state.edges()} - {None}
-        private = self.liveness.private(self.run)
+        private = self.liveness.private_to_run(self.run)
         if aliased := aliased_arguments(owner) & outer:
             raise Illegal(f"its caller passes the memory of '{min(aliased)}' twice")
         for name in sorted(outer | on_edges):
@@ -128,7 +129,7 @@ class Piece:
 
     def _symbols(self, sdfg: SDFG) -> dict[str, Any]:
         """Declares the constants that the piece uses, and returns the types of its symbols."""
-        owner, types = self.liveness.sdfg, self.liveness.symbol_types(self.run)
+        owner, types = self.liveness.sdfg, self.liveness.symbols.types(self.run)
         # DaCe finds a symbol in a tasklet's code only if it is declared.
         words = {
             word
@@ -147,19 +148,19 @@ class Piece:
     def _require_closed(self, sdfg: SDFG) -> None:
         """No symbol that the piece sets may carry a value into it or out of it."""
         assigned = assigned_symbols(sdfg)
-        crossing = self.liveness.leaked(self.run, assigned)
+        crossing = self.liveness.symbols.leaked(self.run, assigned)
         crossing |= assigned.intersection(cut.call_symbols(sdfg))
         if crossing:
             raise Illegal(f"the value of '{min(crossing)}' is also used outside it")
         for name, desc in sdfg.arrays.items():
             outer = self.liveness.sdfg.arrays[name]
-            varying = self.liveness.assigned.intersection(map(str, outer.free_symbols))
+            varying = self.liveness.symbols.assigned.intersection(map(str, outer.free_symbols))
             if outer.transient and not desc.transient and varying:
                 raise Illegal(f"'{name}' changes its size and is also used outside it")
 
 
 def piece_at(
-    places: dict[Path, Any], path: Path, count: int, around: Callable[[SDFG], BlockLiveness]
+    places: dict[Path, Any], path: Path, count: int, around: Callable[[SDFG], Liveness]
 ) -> Piece:
     run: list[Any] = [places.get(path)]
     while len(run) < count and run[-1] is not None:

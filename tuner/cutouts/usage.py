@@ -1,4 +1,4 @@
-"""Which arrays a region reads and writes, and which of them matter outside it."""
+"""Which arrays a region reads and writes, and which of them a state reads first."""
 
 import functools
 import math
@@ -93,46 +93,8 @@ def _may_read(write: Any) -> bool:
     return isinstance(write.src, nodes.Tasklet) and (memlet.dynamic or memlet.num_elements() != 1)
 
 
-class Liveness:
-    """Decides which transients of one SDFG hold no value that outlives a region."""
-
-    def __init__(self, sdfg: SDFG) -> None:
-        self._sdfg, self.analyses = sdfg, AnalysisCache.of(sdfg)
-
-    def states_using(self, name: str) -> int:
-        return len(self.analyses.index(accessed)[name])
-
-    def private(self, region: Region) -> set[str]:
-        """Transients whose values no other region, and no later execution of this one, reads."""
-        members = region.nodes()
-        names = {node.data for node, _ in members if isinstance(node, nodes.AccessNode)}
-        names = {name for name in names if name in self._sdfg.arrays}
-        names = {name for name in names if self._sdfg.arrays[name].transient}
-        if region.kind == "program":
-            return names
-        if region.map_entry is not None:
-            state, entry = region.state, region.map_entry
-            crossing = state.in_edges(entry) + state.out_edges(state.exit_node(entry))
-            return names - {edge.data.data for edge in crossing}
-        analyses, states = self.analyses, set(region.states())
-        once = not repeats(region.block, analyses)
-        users, carried = analyses.index(accessed), analyses.index(_exposed)
-        return {
-            name
-            for name in names - analyses.fact(read_by_control_flow, self._sdfg)
-            if not carried[name]
-            or (once and users[name] <= states and is_short_lived(self._sdfg.arrays[name]))
-        }
-
-
 def accessed(state: SDFGState) -> set[str]:
     return {name for node in state.data_nodes() for name in (node.data, node.root_data)}
-
-
-def _exposed(state: SDFGState) -> set[str]:
-    """The transients that a state may read without having written all of them first."""
-    top = [node for node in state.scope_children()[None] if isinstance(node, nodes.AccessNode)]
-    return {n.data for n in top if n.desc(state.sdfg).transient and is_exposed(state, n)}
 
 
 def is_exposed(state: SDFGState, node: nodes.AccessNode) -> bool:

@@ -8,8 +8,8 @@ from tuner import dace_quirks
 from tuner.apply.recipe import Step
 from tuner.cutouts import blocks, regions
 from tuner.cutouts.cut import Cutout
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.regions import Region
-from tuner.cutouts.usage import Liveness
 from tuner.patterns import partition
 from tuner.patterns.clusters import MOST_WEIGHT
 from tuner.transforms.graph.split import split

@@ -12,7 +12,8 @@ from dace import SDFG, SDFGState, nodes
 from dace.sdfg.state import LoopRegion
 
 from tuner.cutouts import blocks
-from tuner.cutouts.block_liveness import BlockLiveness, states_in
+from tuner.cutouts.blocks import states_in
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.pieces import Piece
 from tuner.cutouts.regions import Path, Region
 from tuner.errors import Illegal
@@ -66,9 +67,9 @@ def splits(sdfg: SDFG, above: int = MOST_WEIGHT) -> list[dict[str, Any]]:
 def pieces(sdfg: SDFG) -> list[Piece]:
     """Runs of blocks that belong together, in a program whose states have been split."""
     found: list[Piece] = []
-    liveness: dict[SDFG, BlockLiveness] = {}
+    liveness: dict[SDFG, Liveness] = {}
     for path, graph in _large_graphs(sdfg):
-        around = liveness.setdefault(graph.sdfg, BlockLiveness(graph.sdfg))
+        around = liveness.setdefault(graph.sdfg, Liveness(graph.sdfg))
         position = {block: index for index, block in blocks.children(graph)}
         for run in (run for line in blocks.runs(graph) for run in _small_runs(line)):
             for members in _intervals(run, around):
@@ -86,7 +87,7 @@ def oversized(sdfg: SDFG) -> Iterator[tuple[Piece, str]]:
                 reason = "its maps depend on each other too closely"
             except Illegal as error:
                 reason = str(error)
-            piece = Piece(path, [block], BlockLiveness(block.sdfg))
+            piece = Piece(path, [block], Liveness(block.sdfg))
             yield piece, f"it is too large for a motif, and cannot be split: {reason}"
 
 
@@ -108,7 +109,7 @@ def _small_runs(line: list[Any]) -> list[list[Any]]:
     return [list(run) for is_small, run in itertools.groupby(line, _is_small) if is_small]
 
 
-def _intervals(run: list[Any], around: BlockLiveness) -> Iterator[list[Any]]:
+def _intervals(run: list[Any], around: Liveness) -> Iterator[list[Any]]:
     """Each cluster with whatever stands between its blocks, as far as the weight allows."""
     units = [_block_unit(block, around) for block in run]
     cluster = clusters(units)
@@ -138,12 +139,14 @@ def _is_temporary(sdfg: SDFG, name: str) -> bool:
     return desc is not None and desc.transient and not isinstance(desc, dace.data.View)
 
 
-def _block_unit(block: Any, around: BlockLiveness) -> Unit:
+def _block_unit(block: Any, around: Liveness) -> Unit:
     temporaries = _temporaries(block)
     if not temporaries:
         return Unit(blocks.weight(block), None, temporaries, temporaries)
     label = type(block).__name__, *Region(block).source_lines()
-    return Unit(blocks.weight(block), label, temporaries, frozenset(around.first_uses([block])[1]))
+    return Unit(
+        blocks.weight(block), label, temporaries, frozenset(around.first_uses([block]).replaced)
+    )
 
 
 def _item_unit(state: SDFGState, item: Item) -> Unit:

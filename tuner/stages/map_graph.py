@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.regions import Region, top_level_maps
 from tuner.cutouts.signature import map_signature
-from tuner.cutouts.usage import Liveness
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.model import LiftedState, Nest
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tuner.analysis.cost import stride
-from tuner.cutouts.block_liveness import BlockLiveness
 from tuner.cutouts.calls import call_instead
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.pieces import Piece
 from tuner.cutouts.regions import Region
 from tuner.errors import Illegal
@@ -23,7 +23,7 @@ class RegionTree:
     """A loop or a state as a normalised tree. Its sums keep their order."""
 
     def __init__(self, region: Region) -> None:
-        self._piece = Piece((), [region.block], BlockLiveness(region.sdfg))
+        self._piece = Piece((), [region.block], Liveness(region.sdfg))
         self.program = tree_of(self._piece.sdfg, is_exact=True)
         self.program = _rows_outermost(run_step(self.program, "normalise", []))
         self.program = run_step(run_step(self.program, "fuse", []), "normalise", [])

@@ -11,10 +11,10 @@ from tuner.apply.recipe import Step
 from tuner.cutouts import blocks
 from tuner.cutouts.calls import call_instead
 from tuner.cutouts.cut import Cutout
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.pieces import Piece
 from tuner.cutouts.probes import ProbeSite
 from tuner.cutouts.regions import Region
-from tuner.cutouts.usage import Liveness
 from tuner.engine import races
 from tuner.engine.leaderboard import Entry
 from tuner.engine.other_sizes import general_branch

@@ -112,7 +112,7 @@ DACE_PIPELINE = Transform(
     dace_pipeline,
     summary="Runs one of DaCe's own pipelines.",
     kind="program",
-    version=3,
+    version=4,
     options=PIPELINES,
     exact=_exact,
     devices=before_kernels,

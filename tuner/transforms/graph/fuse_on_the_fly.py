@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from dace import nodes
 
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.regions import Region
-from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
 from tuner.transforms.gpu import kernels
 from tuner.transforms.graph.nests import affine, buffers, dependence
@@ -202,7 +202,7 @@ FUSE_ON_THE_FLY = Transform(
     fuse_on_the_fly,
     summary="Recomputes a map's results inside the maps that read them.",
     kind="state",
-    version=2,
+    version=3,
     devices=any_device,
     within_a_state=True,
 )

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from dace import AllocationLifetime
 
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.regions import Region
-from tuner.cutouts.usage import Liveness, is_short_lived, read_by_control_flow
+from tuner.cutouts.usage import is_short_lived, read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.graph.fuse_subgraph import merge
 from tuner.transforms.graph.nests import buffers, dependence, reshape
@@ -43,10 +44,9 @@ def _private(region: Region, plan: LiftedState) -> set[str]:
     written = {access.root for item in plan.items for access in item.accesses if access.write}
     return private | {
         name
-        for name in written - private - read_by_control_flow(sdfg)
+        for name in (written & liveness.local([plan.state])) - private - read_by_control_flow(sdfg)
         for desc in [sdfg.arrays[name]]
         if (is_short_lived(desc) or (desc.transient and desc.lifetime == _PERSISTENT))
-        and liveness.states_using(name) == 1
         and is_written_first(plan.items, name)
     }
 
@@ -129,7 +129,7 @@ FUSE_ROWS = Transform(
     fuse_rows,
     summary="Lets maps share outer dimensions, and shrinks the arrays between them.",
     kind="state",
-    version=2,
+    version=3,
     options=[1, 2, 8],
     within_a_state=True,
     parameters={"fuse_depth": Parameter("fuse_rows", (), range(1, 65))},

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from dace import nodes
 
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.regions import Region
-from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
 from tuner.transforms.gpu import kernels
 from tuner.transforms.graph.nests import affine, buffers, dependence
@@ -96,7 +96,7 @@ FUSE_SUBGRAPH = Transform(
     fuse_subgraph,
     summary="Merges maps of equal extents into one.",
     kind="state",
-    version=2,
+    version=3,
     devices=any_device,
     within_a_state=True,
 )

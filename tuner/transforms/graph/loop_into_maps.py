@@ -3,9 +3,9 @@
 import dace
 from dace import SDFGState
 
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.regions import Region
 from tuner.cutouts.terms import IDENTIFIER
-from tuner.cutouts.usage import Liveness
 from tuner.errors import Illegal
 from tuner.transforms.gpu.adapt import also_on_kernels
 from tuner.transforms.graph.fuse_rows import fuse
@@ -139,7 +139,7 @@ LOOP_INTO_MAPS = Transform(
     loop_into_maps,
     summary="Moves a loop inside its maps.",
     kind="loop",
-    version=2,
+    version=3,
     options=[1, 8],
     devices=also_on_kernels,
     parameters={"loop_depth": Parameter("loop_into_maps", (), range(1, 65))},

@@ -1,6 +1,6 @@
 """DaCe's `LoopToMap`, kept away from the loops on which it goes wrong."""
 
-from dace import SDFG, Memlet, SDFGState
+from dace import SDFG, Memlet
 from dace.sdfg.nodes import AccessNode
 from dace.sdfg.state import LoopRegion
 from dace.subsets import Range
@@ -9,9 +9,9 @@ from dace.transformation.interstate import LoopToMap
 from dace.transformation.passes.analysis import loop_analysis
 
 from tuner import dace_quirks
-from tuner.cutouts.canonical import ordered_blocks
+from tuner.cutouts.liveness import Liveness
 from tuner.cutouts.regions import Region
-from tuner.cutouts.usage import assigned_symbols, is_exposed, read_by_control_flow, reads_and_writes
+from tuner.cutouts.usage import assigned_symbols, read_by_control_flow, reads_and_writes
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.dependence import meet_only_within
 from tuner.transforms.graph.nests.lift import box
@@ -76,7 +76,8 @@ def shared_sums(loop: LoopRegion) -> dict[str, bool]:
     inner = {each.loop_variable for each in all_loops(loop) if each is not loop}
     inner.update(*(edge.data.assignments for edge in loop.all_interstate_edges()))
     written = reads_and_writes(Region(loop))[1]
-    found = {}
+    liveness, found = Liveness(loop.sdfg), {}
+    local = liveness.local([loop])
     for name, uses in memlets.items():
         subsets = [memlet.subset if memlet.data == name else memlet.other_subset for memlet in uses]
         whole = box(Range.from_array(loop.sdfg.arrays[name]))
@@ -84,10 +85,10 @@ def shared_sums(loop: LoopRegion) -> dict[str, bool]:
         moving = [each for each in boxes if variable in each.symbols]
         if any(memlet.wcr for memlet in uses):
             is_apart = len(boxes) == len(uses) and _are_apart(boxes, loop, inner)
-            if not is_apart and not _is_private(loop, name):
+            if not is_apart and (name not in local or name in liveness.first_uses([loop]).exposed):
                 is_used = not all(m.wcr for m in uses) or name in read_by_control_flow(loop)
                 found[name] = counts_on_order or is_used or bool(moving)
-        elif name in written and moving and not _is_local(loop, name):
+        elif name in written and moving and name not in local:
             found |= {} if _are_apart(moving, loop, inner) else {name: True}
     return found
 
@@ -102,23 +103,3 @@ def _are_apart(uses: list[BoxAccess], loop: LoopRegion, inner: set[str]) -> bool
     values = {variable: first + affine.parse(step) * affine.parse(variable)}
     uses = [use.substituted(values, {}).without(inner) for use in uses]
     return meet_only_within(uses, {variable: (affine.ZERO, last, affine.ONE)}, [variable])
-
-
-def _is_local(loop: LoopRegion, name: str) -> bool:
-    """Whether a transient is used by this loop alone."""
-    return loop.sdfg.arrays[name].transient and set(_users(loop, name)) <= set(loop.states())
-
-
-def _users(loop: LoopRegion, name: str) -> list[SDFGState]:
-    return [s for s in loop.sdfg.states() if any(node.data == name for node in s.data_nodes())]
-
-
-def _is_private(loop: LoopRegion, name: str) -> bool:
-    """Whether a local transient is first of all overwritten."""
-    if not _is_local(loop, name):
-        return False
-    users = _users(loop, name)
-    first = next(b for b in ordered_blocks(loop) if b in users or not isinstance(b, SDFGState))
-    if not isinstance(first, SDFGState):
-        return False
-    return not any(is_exposed(first, node) for node in first.data_nodes() if node.data == name)

@@ -13,8 +13,8 @@ from dace.sdfg.state import LoopRegion
 from dace.transformation.passes.analysis import loop_analysis
 
 from tuner.cutouts.canonical import ordered_blocks
-from tuner.cutouts.regions import Region
-from tuner.cutouts.usage import Liveness, read_by_control_flow
+from tuner.cutouts.liveness import Liveness
+from tuner.cutouts.usage import read_by_control_flow
 from tuner.errors import Illegal
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.affine import Bounds, Expr
@@ -189,10 +189,8 @@ def _blocks(graph: Any, lift: Callable[[SDFGState], LiftedState], liveness: Live
             bounds, form = loop_range(block)
             body = _blocks(block, lift, liveness)
             inside = {access.data for item in body for access in item.accesses}
-            own = liveness.private(Region(block.start_block)) if len(block.nodes()) == 1 else set()
-            own = {name for name in own & inside if liveness.states_using(name) == 1}
-            if len(block.nodes()) > 1:
-                own = {name for name in inside if _is_own(block, body, name, liveness)}
+            local, exposed = liveness.local([block]) & inside, liveness.first_uses([block]).exposed
+            own = {name for name in local if name not in exposed or is_written_first(body, name)}
             items.append(Nest.sequential({block.loop_variable: bounds}, body, own, form))
         elif isinstance(block, SDFGState):
             items += scoped_items(lift(block))
@@ -202,16 +200,6 @@ def _blocks(graph: Any, lift: Callable[[SDFGState], LiftedState], liveness: Live
     if any((symbols_in(item) - params_in(item)) & counters for item in items):
         raise Illegal("a loop variable is used outside its loop")
     return items
-
-
-def _is_own(loop: LoopRegion, body: list[Item], name: str, liveness: Liveness) -> bool:
-    """Whether a transient passes no value into or out of an iteration."""
-    states = [s for s in loop.states() if any(node.data == name for node in s.data_nodes())]
-    return (
-        loop.sdfg.arrays[name].transient
-        and len(states) == liveness.states_using(name)
-        and is_written_first(body, name)
-    )
 
 
 def scoped_items(plan: LiftedState) -> list[Item]:
