@@ -167,3 +167,28 @@ def uneven(writer):
             with writer.loop(rng.choice(ends)) as k:
                 writer.line(f"s = 0.5 * s + 0.4 * {source}[{k}, {i}]")
                 writer.write(name, f"{name}[{k}, {i}]", "s")
+
+
+def add_chain(writer):
+    """A product that another sum reads, whole or in part. A factor may change in between."""
+    writer.features.add("chain")
+    rng, (name, left, right) = writer.rng, writer.rng.sample("abc", 3)
+    with writer.loop("N") as i, writer.loop("N") as j:
+        writer.line(f"t[{i}, {j}] = {rng.choice(['0'] * 9 + ['0.5'])}")
+    with (
+        writer.loop(rng.choice(["N"] * 9 + ["1, N"])) as i,
+        writer.loop("N") as j,
+        writer.loop(rng.choice(["N", "N", "1, N", "min(N, M)"])) as k,
+    ):
+        writer.line(f"t[{i}, {j}] += 0.1 * {left}[{i}, {k}] * {right}[{k}, {j}]")
+    writer.filled.discard("t")
+    if rng.random() < 0.2:
+        with writer.loop("N") as i:
+            writer.line(f"{rng.choice('abc')}[0, {i}] += 0.01")
+    with writer.loop() as i:
+        if rng.random() < 0.3:
+            writer.write(name, f"{name}[{i}, 0]", f"0.5 + t[{rng.choice([i, f'idx[{i}]'])}, {i}]")
+            return
+        with writer.loop(rng.choice(["N", "1, N"] * 4 + [i])) as j:
+            factor = f"{rng.choice([left, right] * 4 + [name])}[{j}, {rng.choice(['0', i])}]"
+            writer.write(name, f"{name}[{i}, 0]", f"0.1 * t[{i}, {j}] * {factor}", "+=")

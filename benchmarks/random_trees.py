@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import sys
 import tempfile
 import time
@@ -77,6 +78,9 @@ def any_step(rng, program):
         own += [["parallelise", -1, True], *[["even_out"]] * 40 * bool(ragged(loop))]
         if "ks" in loop.reads - loop.writes:
             own += [["segments" if ragged(loop) else "index_list"]] * 2000
+        if depth == 2 and re.search(r"^ +t\[\w+, \w+\] = 0$", show(loop.nest[0].body), re.M):
+            orders = [[[2, 4], [0, 1]], [[2, 3], [0, 1]], [[1, 2], [0, 1]], [[0], [0, 1]], []]
+            own += [["regroup", count, order] for count in (3, 3, 4) for order in orders] * 400
         own += [["peel"], ["unroll"], *[["fuse_ranges", rng.choice([2, 2, 3, 4])]] * 25]
         own += [["fuse_blocks", rng.choice([1, 2, 2, 3, 4]), rng.choice([2, 3])]] * 2
         own += [["last_writes"]] * 400 * ("s" in loop.writes - loop.reads - loop.declared)

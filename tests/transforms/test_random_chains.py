@@ -71,6 +71,7 @@ def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
         "fuse_blocks",
         "fuse",
         "ungather",
+        "regroup",
         *("closed_forms", "hoist_checks", "predict_checks", "skip_ahead"),
     }
     assert found["compiled"] >= 5

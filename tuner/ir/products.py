@@ -30,7 +30,7 @@ class Product:
         i, j = self.row.variable, self.column.variable
 
         def spelt(names: Mapping[str, Index]) -> list[list[str]]:
-            pairs = ([f for side in pair for f in _factors(side)] for pair in self.pairs)
+            pairs = ([f for side in pair for f in factors_of(side)] for pair in self.pairs)
             return sorted(sorted(repr(f.substitute(names)) for f in pair) for pair in pairs)
 
         return spelt({}) == spelt({i: index(j), j: index(i)})
@@ -75,10 +75,13 @@ def _operands(value: Expr, operation: str) -> Iterator[Expr]:
         yield value
 
 
-def _factors(value: Expr) -> list[Expr]:
-    if isinstance(value, Apply) and value.operation == ex.NEGATE:
-        return [index(-1), *_factors(value.operands[0])]
-    return list(_operands(value, ex.MULTIPLY))
+def factors_of(value: Expr) -> list[Expr]:
+    """Each has the type of the whole."""
+    match value:
+        case Apply(ex.MULTIPLY | ex.NEGATE as operation, operands, str(dtype)):
+            sign = [ex.number(-1, dtype)] if operation == ex.NEGATE else []
+            return [*sign, *(f for each in operands for f in factors_of(ex.cast(each, dtype)))]
+    return [value]
 
 
 def _split(value: Expr, row: str, column: str) -> tuple[Expr, Expr]:

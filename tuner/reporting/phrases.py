@@ -65,6 +65,7 @@ TRANSFORMS = {
     "pin_atomics": "marks sums that need no atomics",
     "precompute": "computes slow functions ahead of a recurrence",
     "predict_checks": "checks subscripts with branches that are seldom taken",
+    "regroup": "multiplies matrices in a cheaper order",
     "relayout": "works on transposed copies of arrays",
     "scalarise": "keeps small arrays in registers",
     "schedule": "chooses how threads share a loop",

@@ -18,6 +18,7 @@ from tuner.transforms.libraries.complex_parts import split_complex
 from tuner.transforms.libraries.elementary import cheapen
 from tuner.transforms.libraries.mirror import mirror
 from tuner.transforms.libraries.pack import pack
+from tuner.transforms.libraries.regroup import regroup
 from tuner.transforms.libraries.shields import shield
 from tuner.transforms.loops.closed_forms import closed_forms
 from tuner.transforms.loops.collapse import collapse, unravel
@@ -121,6 +122,7 @@ ON_RUNS: dict[str, Callable[..., Block]] = {
     "columns": columns,
     "fuse_ranges": fuse_ranges,
     "fuse_blocks": fuse_blocks,
+    "regroup": regroup,
     "kernel": kernel,
 }
 

@@ -149,14 +149,18 @@ class Plan:
         """The first option is the expected best."""
         if site is None:
             return self._choose(kind, options, "")
-        work, sizes = site.work * site.repeats, self._sizes
-        for loop in site.scope.loops:
-            work, sizes = work * sizes.count(loop), sizes.inside(loop)
-        if work < _WORTH_A_KNOB * self._work or not site.is_reached:
+        if site.work * self._passes(site) < _WORTH_A_KNOB * self._work or not site.is_reached:
             return options[0]
         targets = (each.target for each in site.loop.walk() if isinstance(each, Assign))
         name = max(targets, key=lambda target: len(target.indices)).array
         return self._choose(kind, options, name.rstrip("_0123456789"))
+
+    def expect_less(self, site: Site, work: float) -> None:
+        """A step has saved this much in each pass, so what is left counts for more."""
+        self._work -= work * self._passes(site)
+
+    def _passes(self, site: Site) -> float:
+        return site.repeats * self._sizes.iterations(site.scope.loops)
 
 
 @functools.lru_cache(64)

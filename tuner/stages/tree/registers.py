@@ -3,7 +3,7 @@
 from tuner.analysis import cost
 from tuner.analysis.dependences import carried
 from tuner.ir.expressions import Load
-from tuner.ir.tree import Assign, Loop
+from tuner.ir.tree import Assign, Block, Loop
 from tuner.stages.tree.lanes import LONG_ROW, is_over_blocks
 from tuner.stages.tree.plan import Plan, Site
 from tuner.stages.tree.threads import WORTH_WAKING
@@ -48,11 +48,21 @@ def jam_loops(plan: Plan) -> None:
                 continue
             options = [rows[0], 0, *rows[1:]] if is_expected else [0, rows[0]]
             if count := plan.choose("rows at once", options, site):
-                plan.attempt("jam", site.path, count)
+                step = ("wavefront", count, 1) if _slides(loop) else ("jam", count)
+                plan.attempt(step[0], site.path, *step[1:])
         elif is_chain and not inner[0].body.has_loops:
             lags = [lag for lag in (1, 2) if plan.trial("wavefront", site.path, max(rows), lag)]
             if lags and (count := plan.choose("rows at once", [*rows, 0], site)):
                 plan.attempt("wavefront", site.path, count, lags[0])
+
+
+def _slides(loop: Loop) -> bool:
+    """Whether it adds to `c[i + j]`. Rows that run side by side would overlap in a vector, while
+    rows that are each a column behind add to the same element."""
+    match loop.body:
+        case Block((Loop(inner, body=Block((Assign(target, _, str()),))),)):
+            return any(i.factor(loop.variable) == i.factor(inner) == 1 for i in target.indices)
+    return False
 
 
 def _streams(site: Site, inner: list[Loop]) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 from tuner.ir.printing import show
 from tuner.stages.tree import (
     branches,
+    chains,
     data_dependent,
     fission,
     kernels,
@@ -40,6 +41,7 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     _and_normalise(plan, "closed forms", "closed_forms")
     _and_normalise(plan, "checks before the loops", "hoist_checks")
     physics.block_physics(plan, on_gpu=False)
+    chains.regroup_chains(plan)
     _on_the_whole(plan, "recomputing", "normalise", _RECOMPUTING)
     _and_normalise(plan, "both neighbours loaded", "ungather")
     meshes.unroll_neighbours(plan)

@@ -1,0 +1,158 @@
+"""Chains of products in a cheaper order, and sums that slide along their target."""
+
+import dace
+import numpy as np
+import pytest
+from trees import K, M, N, first_tree, lines, lowered, refuses, rewritten
+
+from tuner.search.strategies import Point
+from tuner.stages.stages import Space
+
+f64 = dace.float64
+RIGHT_FIRST = ["regroup", [0], 4, [[1, 2], [0, 1]]]
+
+
+def regrouped(text):
+    """The branch for moderate numbers."""
+    _, _, rest = text.partition("if tuner_runtime::likely((is_extreme == int64(0))):\n")
+    return lines(rest.partition("else:")[0])
+
+
+@dace.program
+def low_rank(u: f64[N, K], v: f64[K, M], x: f64[M], y: f64[N]):
+    y[:] = (u @ v) @ x
+
+
+def test_a_matrix_is_not_made_only_to_multiply_a_vector():
+    assert regrouped(rewritten(low_rank, RIGHT_FIRST)) == lines("""
+        local partial
+        for i in 0:K:
+            partial[i] = 0
+        for i in 0:K:
+            for i in 0:M:
+                partial[i] += v[i, i] * x[i]
+        for i in 0:N:
+            for i in 0:K:
+                y[i] += u[i, i] * partial[i]
+    """)
+
+
+def test_extreme_numbers_and_empty_sums_keep_the_original_order():
+    program, original = lowered(low_rank, RIGHT_FIRST).compile(), low_rank.to_sdfg().compile()
+    ones = np.ones((1, 1))
+    cases = {
+        "an infinity meets both signs": (np.inf * ones, [[2, -1]], [1, 1]),
+        "an infinity meets a sum": ([[2, 1]], [[1], [-1]], [np.inf]),
+        "the new order would underflow": (1e200 * ones, 1e-200 * ones, [1e-200]),
+        "the new order would overflow": (1e-200 * ones, 1e200 * ones, [1e200]),
+        "the old order overflows": (1e200 * ones, 1e200 * ones, [1e-200]),
+        "no term meets a NaN": (np.ones((1, 0)), np.ones((0, 1)), [np.nan]),
+    }
+    for name, given in cases.items():
+        u, v, x = (np.array(each, float) for each in given)
+        results = np.zeros(1), np.zeros(1)
+        for each, y in zip((program, original), results, strict=True):
+            each(u=u, v=v, x=x, y=y, N=1, K=len(v), M=len(x))
+        np.testing.assert_array_equal(*results, name)
+        with np.errstate(all="ignore"):
+            assert not np.array_equal(results[0], u @ (v @ x), equal_nan=True), name
+
+
+@dace.program
+def variances(x: f64[N, K], c: f64[K, K], h: f64[N]):
+    p = x @ c @ x.T
+    for i in range(N):
+        h[i] = p[i, i] * p.shape[0]
+
+
+def test_only_the_diagonal_of_a_product_is_computed():
+    text = regrouped(rewritten(variances, ["regroup", [0], 5, [[0, 1], [0, 1]]]))
+    assert text.count("in 0:N") == 5
+    assert "p[" not in text
+    assert "h[i] = partial[i]" in text
+
+
+@dace.program
+def four_loops(a: f64[M, M], u: f64[M, N], out: f64[N, N]):
+    for i in range(N):
+        for j in range(N):
+            for k in range(M):
+                for m in range(M):
+                    out[i, j] -= 2 * u[k, i] * a[k, m] * u[m, j]
+
+
+def test_four_loops_become_two_products():
+    text = regrouped(rewritten(four_loops, ["regroup", [0], 1, [[2, 3], [0, 1, 2, 3]]]))
+    assert "partial[i, m] += u[k, i] * a[k, m]" in text
+    assert not any(line.startswith(" " * 16) for line in text.splitlines())
+    assert regrouped(first_tree(four_loops, N=100, M=100)).count("packed for") == 2
+
+
+def test_the_search_regroups_only_where_that_saves_work_and_may_round_otherwise():
+    assert "is_extreme" in first_tree(low_rank, N=1000, M=1000, K=20)
+    assert "is_extreme" not in first_tree(low_rank, N=1, M=1000, K=1000)
+    sizes = {"N": 1000, "M": 1000, "K": 20}
+    exact = Space(low_rank.to_sdfg(), None, sizes, exact=True).build(Point())
+    assert exact.tree is not None
+    assert "regroup" not in str(exact.steps)
+
+
+@dace.program
+def changed_between(u: f64[N, K], v: f64[K, M], x: f64[M], y: f64[N]):
+    t = u @ v
+    for k in range(K):
+        u[0, k] = t.shape[0]
+    y[:] = t @ x
+
+
+@dace.program
+def adds_to_a_factor(a: f64[N, N], x: f64[N]):
+    for i in range(N):
+        for j in range(N):
+            for k in range(N):
+                x[i] += a[i, j] * a[j, k] * x[k]
+
+
+@dace.program
+def needed_twice(u: f64[N, K], v: f64[K, N], x: f64[N], y: f64[N]):
+    t = u @ v
+    for i in range(N):
+        y[i] = t[i, i]
+    x[:] = t @ y
+
+
+@dace.program
+def triangle(a: f64[N, N], x: f64[N], y: f64[N]):
+    for i in range(N):
+        for j in range(i):
+            for k in range(N):
+                y[i] += a[i, j] * a[j, k] * x[k]
+
+
+@pytest.mark.parametrize(
+    ("program", "count", "order", "reason"),
+    [
+        (changed_between, 5, [[1, 2], [0, 1]], "changes while"),
+        (adds_to_a_factor, 1, [[1, 2], [0, 1]], "changes while"),
+        (needed_twice, 3, [[0, 1]], "reads no part"),
+        (triangle, 1, [[1, 2], [0, 1]], "not a box"),
+        (low_rank, 4, [[1, 3]], "not factors"),
+    ],
+)
+def test_refusals(program, count, order, reason):
+    refuses(program, ["regroup", [0], count, order], reason)
+
+
+@dace.program
+def polynomial_product(a: f64[700], b: f64[300], c: f64[999]):
+    for i in range(700):
+        for j in range(300):
+            c[i + j] += a[i] * b[j]
+
+
+def test_rows_that_slide_along_their_target_add_to_one_element_in_lanes():
+    draft = Space(polynomial_product.to_sdfg(), None, {}, exact=False).build(Point())
+    assert "simd for j_1 in 3:300:" in first_tree(polynomial_product)
+    a, b, c = np.arange(700.0), np.cos(np.arange(300)), np.zeros(999)
+    draft.sdfg(a=a, b=b, c=c)
+    np.testing.assert_allclose(c, np.convolve(a, b), atol=1e-8)

@@ -1,0 +1,141 @@
+"""Seeing one sum of products in a nest, and in the earlier sums that only it reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from tuner.analysis.accesses import may_trap
+from tuner.analysis.privacy import is_written_first
+from tuner.errors import Illegal
+from tuner.ir import dtypes
+from tuner.ir import expressions as ex
+from tuner.ir.expressions import Expr, Index, Load, index
+from tuner.ir.products import factors_of
+from tuner.ir.tree import Assign, Block, Loop, Schedule, Scope, Statement, nested
+
+
+@dataclass
+class Chain:
+    """The product of the factors, for each point of the loops. It is summed over those of their
+    variables that are not `kept`."""
+
+    #: The last nest's own loops, and its statement.
+    nest: list[Loop]
+    assign: Assign
+    #: The element of an earlier sum that the chain gives, or None if it gives the nest's own sum.
+    element: Load | None
+    loops: list[Loop]
+    factors: list[Expr] = field(default_factory=list)
+    #: For each temporary that it goes through, the positions of the nests that clear and fill it.
+    absorbed: dict[str, Sequence[int]] = field(default_factory=dict)
+
+    @property
+    def earlier(self) -> list[int]:
+        return sorted(at for positions in self.absorbed.values() for at in positions)
+
+    @property
+    def result(self) -> Load:
+        return self.element or self.assign.target
+
+    @property
+    def kept(self) -> list[Loop]:
+        return self.loops_of(self.result)
+
+    def loops_of(self, *values: Expr) -> list[Loop]:
+        return [e for e in self.loops if any(e.variable in value.variables for value in values)]
+
+
+def chain_at(block: Block, position: int, scope: Scope) -> Chain:
+    """Of the nest there. It is a sum, or reads only a part of one, such as its diagonal."""
+    nest, assign = _box(block.statements[position])
+    part = None if assign.operator == ex.ADD else _part_read(nest, assign, block)
+    value = part or assign.value
+    loops = [loop for loop in nest if not part or loop.variable in part.variables]
+    chain = Chain(nest, assign, part, loops)
+    if value.dtype not in dtypes.FLOATS or value.dtype != chain.result.dtype:
+        raise Illegal("only sums of real numbers are regrouped")
+    _add_factors(chain, value, block, position, scope)
+    if part and not chain.absorbed:
+        raise Illegal("the nest reads no sum that is made for it alone")
+    written = Block(block.statements[min([*chain.earlier, position]) : position + 1]).writes
+    inputs = Block(tuple(block.statements[at] for at in chain.earlier)).reads - set(chain.absorbed)
+    if written & inputs.union(*(each.arrays for each in (*chain.factors, *chain.result.indices))):
+        raise Illegal("a factor or a range changes while the sums are made")
+    if len(chain.loops_of(*chain.factors)) < len(chain.loops):
+        raise Illegal("no factor moves with one of the loops")
+    return chain
+
+
+def _box(statement: Statement) -> tuple[list[Loop], Assign]:
+    """The loops around a single assignment, whose ranges are independent of each other."""
+    is_loop = isinstance(statement, Loop) and statement.schedule is Schedule.SERIAL
+    nest = statement.nest if isinstance(statement, Loop) and is_loop else []
+    own = {loop.variable for loop in nest}
+    bounds = (bound for loop in nest for bound in loop.expressions)
+    if nest and not any(own & bound.variables or may_trap(bound) for bound in bounds):
+        match nest[-1].body:
+            case Block((Assign() as assign,), ()):
+                return nest, assign
+    raise Illegal("the nest is not a box around one statement")
+
+
+def _part_read(nest: list[Loop], assign: Assign, block: Block) -> Load:
+    """An element of a temporary with more dimensions than it has counters."""
+    is_certain = not any(
+        isinstance(each, ex.Apply) and each.operation in ex.LAZY for each in assign.value.parts()
+    )
+    own = {loop.variable for loop in nest}
+    for load in assign.value.loads() if is_certain else ():
+        if load.array in block.locals and len(own & load.variables) < len(load.indices):
+            return load
+    raise Illegal("the nest is no sum, and reads no part of one")
+
+
+def _add_factors(chain: Chain, value: Expr, block: Block, reader: int, scope: Scope) -> None:
+    for factor in factors_of(value):
+        if not isinstance(factor, Load) or not (found := _sum_in(factor, block, reader, scope)):
+            chain.factors.append(factor)
+            continue
+        nest, assign, values = found
+        for loop in (loop for loop in nest if loop.variable not in values):
+            chain.loops.append(replace(loop, variable=scope.names.fresh(loop.variable)))
+            values[loop.variable] = index(chain.loops[-1].variable)
+        chain.absorbed[factor.array] = positions = block.positions[factor.array][:2]
+        _add_factors(chain, assign.value.substitute(values), block, positions[1], scope)
+
+
+def _sum_in(
+    element: Load, block: Block, reader: int, scope: Scope
+) -> tuple[list[Loop], Assign, dict[str, Index]] | None:
+    """The nest that sums into a temporary, and the values of its counters for this element."""
+    name = element.array
+    if name not in block.locals or block.positions[name][2:] != [reader]:
+        return None
+    clear, fill, read = (block.statements[at] for at in block.positions[name])
+    try:
+        (_, zero), (nest, assign), (_, use) = _box(clear), _box(fill), _box(read)
+    except Illegal:
+        return None
+    is_cleared = zero.target.array == name and not zero.operator and _is_zero(zero.value)
+    is_sum = assign.target.array == name and assign.operator == ex.ADD and name not in fill.reads
+    uses = sum(load.array == name for each in use.expressions for load in each.loads())
+    if not (is_cleared and is_sum and uses == 1 and assign.value.dtype == element.dtype):
+        return None
+    own, values = {loop.variable for loop in nest}, {}
+    for written, wanted in zip(assign.target.indices, element.indices, strict=True):
+        match sorted(own & written.variables):
+            case [counter] if written.factor(counter) == 1 and not written.arrays:
+                values[counter] = wanted - written + index(counter)
+    covered = nested(
+        (e for e in nest if e.variable in values), Block((replace(assign, operator=None),))
+    )
+    if len(values) < len(element.indices) or not all(
+        is_written_first(Block((*writes, read)), name, scope) for writes in ((clear,), covered)
+    ):
+        return None
+    return nest, assign, values
+
+
+def _is_zero(value: Expr) -> bool:
+    if isinstance(value, ex.Cast):
+        return _is_zero(value.value)
+    return isinstance(value, ex.Literal) and value.text in ("0", "0.0")
