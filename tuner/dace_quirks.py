@@ -25,6 +25,8 @@ from dace.sdfg import infer_types, utils
 from dace.sdfg.scope import ScopeSubgraphView
 from dace.sdfg.validation import InvalidSDFGError
 from dace.transformation.auto import auto_optimize
+from dace.transformation.pass_pipeline import FixedPointPipeline
+from dace.transformation.passes.simplification.control_flow_raising import ControlFlowRaising
 from dace.transformation.subgraph import SubgraphFusion
 
 
@@ -147,6 +149,13 @@ def _never_saved(sdfg: SDFG) -> Iterator[None]:
 
 def _skip_saving(*args: object, **kwargs: object) -> None:
     return None
+
+
+def raise_control_flow(sdfg: SDFG) -> None:
+    """Turns edges into loops and branches. DaCe's code generator does that first, and so it decides
+    what they mean: of `a < 0` and `a >= 0`, a NaN takes the edge that was added last."""
+    if dace.Config.get_bool("optimizer", "detect_control_flow"):
+        FixedPointPipeline([ControlFlowRaising()]).apply_pass(sdfg, {})
 
 
 def clone(sdfg: SDFG) -> SDFG:

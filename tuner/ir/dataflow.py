@@ -135,7 +135,6 @@ class StateLifter:
         if is_alike and not window.is_single:
             is_alike = type(desc) is data.Array and desc.total_size != 1
             is_alike &= inner.indices(desc.strides) == list(window.strides)
-        is_alike &= all(offset == 0 for offset in desc.offset)
         if not is_alike or dtype_of(desc.dtype) != window.first.dtype:
             raise Illegal(f"a nested SDFG sees {node.data} as another array")
         return window
@@ -160,7 +159,7 @@ class StateLifter:
                 raise Illegal("tasklets are wired to each other across a map, or by an array")
             return self._wires[edge]
         subset = memlet.subset if memlet.data == node.data else memlet.other_subset
-        return frame.part(self._whole(frame, node), subset)
+        return frame.part(self._whole(frame, node), subset, node.data)
 
     def _whole(self, frame: Frame, node: nodes.AccessNode) -> Window:
         desc = node.desc(frame.sdfg)
@@ -178,8 +177,11 @@ class StateLifter:
     def _copy(self, frame: Frame, edge: Any) -> list[Statement]:
         state, memlet = self._state, edge.data
         path = state.memlet_path(edge)
-        source = frame.part(self._whole(frame, path[0].src), memlet.get_src_subset(edge, state))
-        target = frame.part(self._whole(frame, path[-1].dst), memlet.get_dst_subset(edge, state))
+        parts = memlet.get_src_subset(edge, state), memlet.get_dst_subset(edge, state)
+        source, target = (
+            frame.part(self._whole(frame, node), subset, node.data)
+            for node, subset in zip((path[0].src, path[-1].dst), parts, strict=True)
+        )
         return copies.copy(frame.names, source, target, memlet.wcr)
 
 

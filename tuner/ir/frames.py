@@ -139,6 +139,7 @@ class Frame:
             # On an edge, a negative literal counts from the end.
             pairs = zip(indices, window.shape, strict=True)
             indices = [i + size if is_downward(i) else i for i, size in pairs]
+            indices = [i + by for i, by in zip(indices, self.indices(desc.offset), strict=True)]
         return element(window, indices, name)
 
     def value(self, code: str | ast.AST) -> Expr:
@@ -148,7 +149,8 @@ class Frame:
     def indices(self, values: Sequence[Any]) -> list[Index]:
         return [python_code.index_of(value, self.lookup) for value in values]
 
-    def part(self, window: Window, subset: subsets.Subset | None) -> Window:
+    def part(self, window: Window, subset: subsets.Subset | None, name: str) -> Window:
+        """Of the array of that name. Its offset is added, such as the -1 of a Fortran array."""
         if subset is None:
             return window
         if not isinstance(subset, subsets.Range) or any(t != 1 for t in subset.tile_sizes):
@@ -157,7 +159,8 @@ class Frame:
             raise Illegal(f"the subset {subset} has another rank than its array")
         starts, lasts, steps = (self.indices(column) for column in zip(*subset.ranges, strict=True))
         shape = [count(*each) for each in zip(starts, lasts, steps, strict=True)]
-        return window.part(starts, steps, shape)
+        offsets = zip(starts, self.indices(self.sdfg.arrays[name].offset), strict=True)
+        return window.part([start + by for start, by in offsets], steps, shape)
 
     def view(self, base: Window, desc: data.Data) -> Window:
         require_plain(desc)
@@ -288,7 +291,7 @@ def require_plain(desc: data.Data) -> None:
         raise Illegal(f"the loop tree has no data of the kind {type(desc).__name__}")
     if desc.storage not in _ON_THE_HOST:
         raise Illegal(f"the loop tree has no data in {desc.storage.name} storage")
-    if any(offset != 0 for offset in desc.offset) or getattr(desc, "may_alias", False):
-        raise Illegal("an array has an offset, or may overlap another")
+    if getattr(desc, "may_alias", False):
+        raise Illegal("an array may overlap another")
     if getattr(desc, "start_offset", 0) != 0:
         raise Illegal("an array starts after its first element")

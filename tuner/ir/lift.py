@@ -2,7 +2,7 @@
 
 import ast
 from collections import ChainMap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,7 @@ from tuner.ir.dataflow import StateLifter
 from tuner.ir.expressions import Expr, Index, Load, as_index, cast, index
 from tuner.ir.frames import Frame, Lifting, counted, counter, dtype_of, is_downward
 from tuner.ir.functions import PURE_FUNCTIONS
+from tuner.ir.jumps import Jump, is_line, jumps_of
 from tuner.ir.tree import Array, Assign, Block, If, Names, Program, Statement, While
 
 _TRUE, _FALSE = ex.Literal("true", "bool"), ex.Literal("false", "bool")
@@ -160,23 +161,39 @@ class _ControlFlow:
         return [Assign(flag, _FALSE), *inner._region(region)]
 
     def _region(self, region: ControlFlowRegion) -> list[Statement]:
+        if not is_line(jumps := jumps_of(region)):
+            return self._state_machine(jumps)
         runs: list[list[Statement]] = [[]]
-        block, seen = region.start_block if region.nodes() else None, set()
-        while block is not None:
-            seen.add(block)
-            statements, edges = self._block(block), region.out_edges(block)
-            runs[-1] += statements
+        for block, (jump,) in jumps.items():
+            runs[-1] += (statements := self._block(block))
             if self._set_flags(statements):
                 runs.append([])
-            if any(len(edges) > 1 or not e.data.is_unconditional() or e.dst in seen for e in edges):
-                raise Illegal("the program has jumps that are not loops or branches")
-            for name, code in edges[0].data.assignments.items() if edges else ():
-                runs[-1].append(self._assign(name, self._frame.value(code)))
-            block = edges[0].dst if edges else None
+            runs[-1] += self._assignments(jump)
         rest = runs.pop()
         for run in reversed(runs):
             rest = run + self._unless_left(run, rest)
         return rest
+
+    def _state_machine(self, jumps: Mapping[Any, list[Jump]]) -> list[Statement]:
+        """For jumps that are no loops or branches. A scalar holds the number of the next block."""
+        place = self._frame.names.scalar("next_block", dtypes.INDEX)
+        numbers = {block: index(n) for n, block in enumerate([*jumps, None])}
+        cases: list[Statement] = []
+        for block, own in jumps.items():
+            statements, rest = self._block(block), list[Statement]()
+            for jump in reversed(own):
+                taken = [*self._assignments(jump), Assign(place, numbers[jump.target])]
+                if jump.condition is not None:
+                    test = self._frame.value(jump.condition)
+                    taken = [If(test, Block(tuple(taken)), Block(tuple(rest)))]
+                rest = taken
+            is_next = ex.predicate(ex.EQUAL, place, numbers[block])
+            cases.append(If(is_next, Block((*statements, *self._unless_left(statements, rest)))))
+        goes_on = self._has_not_left(cases, ex.predicate(ex.UNEQUAL, place, numbers[None]))
+        return [Assign(place, index(0)), While(goes_on, Block(tuple(cases)))]
+
+    def _assignments(self, jump: Jump) -> list[Statement]:
+        return [self._assign(n, self._frame.value(code)) for n, code in jump.assignments.items()]
 
     def _set_flags(self, statements: list[Statement]) -> list[Load]:
         written = Block(tuple(statements)).writes
@@ -272,8 +289,8 @@ class _ControlFlow:
         return [replace(loop, body=body), Assign(held, cast(final, held.dtype))]
 
     def _while(self, region: LoopRegion) -> list[Statement]:
-        if region.inverted:
-            raise Illegal("a loop tests its condition after its body")
+        if region.inverted and _is_left_by(region, ContinueBlock):
+            raise Illegal("a loop with a `continue` tests its condition after its body")
         frame, flags, before = self._frame, dict(self._flags), []
         if _is_left_by(region, BreakBlock):
             flags[BreakBlock] = frame.names.scalar("has_left", "bool")
@@ -284,12 +301,15 @@ class _ControlFlow:
             for code in (region.init_statement, region.update_statement)
         )
         body = inner.jumping(region, ContinueBlock)
-        condition = inner._has_not_left(body, frame.value(region.loop_condition.as_string))
-        return [
-            *before,
-            *start,
-            While(condition, Block((*body, *inner._unless_left(body, update)))),
-        ]
+        condition = frame.value(region.loop_condition.as_string)
+        if region.inverted:
+            goes_on = frame.names.scalar("goes_on", "bool")
+            test = Assign(goes_on, cast(condition, "bool"))
+            is_early = region.update_before_condition
+            update = [*update, test] if is_early else [test, If(goes_on, Block(tuple(update)))]
+            start, condition = [*start, Assign(goes_on, _TRUE)], goes_on
+        turn = Block((*body, *inner._unless_left(body, update)))
+        return [*before, *start, While(inner._has_not_left(body, condition), turn)]
 
 
 #: The types of the bounds that a counter of each type is compared with as a whole number.

@@ -13,6 +13,7 @@ from tuner.cutouts.hosting import is_scheduled, on_host
 from tuner.cutouts.nesting import call_copy
 from tuner.cutouts.regions import Region, walk
 from tuner.errors import Illegal
+from tuner.ir.jumps import has_jumps
 from tuner.ir.lift import lift
 from tuner.ir.lower import lower, with_signature
 from tuner.ir.tree import Call, Program
@@ -46,11 +47,14 @@ def loop_tree(region: Region, config: Mapping[str, Any]) -> None:
 
 def tree_of(sdfg: SDFG, calls: Collection[int] = (), *, is_exact: bool = False) -> Program:
     is_zeroing = any(getattr(node, "setzero", False) for node, _ in sdfg.all_nodes_recursive())
-    sdfg = dace_quirks.clone(sdfg) if is_zeroing else sdfg
+    is_jumping = has_jumps(sdfg)
+    sdfg = dace_quirks.clone(sdfg) if is_zeroing or is_jumping else sdfg
     numbered = enumerate(callable_nodes(sdfg) if calls else ())
     closed = [node for number, (node, _) in numbered if number in calls]
     if is_exact:  # Only LAPACK rounds as LAPACK does.
         closed += [node for node, _ in sdfg.all_nodes_recursive() if isinstance(node, SOLVERS)]
+    if is_jumping:
+        dace_quirks.raise_control_flow(sdfg)
     for owner in sdfg.all_sdfgs_recursive() if is_zeroing else ():
         write_out_zeroing(owner)
     return replace(lift(sdfg, closed), is_exact=is_exact)
@@ -110,7 +114,7 @@ LOOP_TREE = Transform(
     loop_tree,
     summary="Rewrites the whole program as a tree of loops, and makes C++ tasklets of it.",
     kind="program",
-    version=16,
+    version=17,
     exact=lambda cutout, configs: [config for config in configs if config.get("exact")],
     devices=any_device,
     changes_everything=True,

@@ -9,13 +9,14 @@ from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Apply, Index, index
 from tuner.ir.tree import Assign, Block, If, Loop, Schedule, Scope, Statement, While
+from tuner.transforms.loops.counters import as_counted
 
 _ROUNDING = (*dtypes.FLOATS, *dtypes.COMPLEX)
 
 
 def tidy(block: Block, scope: Scope, *, is_exact: bool = False) -> Block:
-    """Drops what is never read or never runs, unrolls loops of one iteration, makes a select of a
-    branch that only picks a value, and marks sums as reductions.
+    """Drops what is never read or never runs, unrolls loops of one iteration, counts the turns of a
+    `while`, makes a select of a branch that only picks a value, and marks sums as reductions.
 
     With `is_exact`, only sums of whole numbers are such, and so all others keep their order.
     """
@@ -31,6 +32,9 @@ def tidy(block: Block, scope: Scope, *, is_exact: bool = False) -> Block:
                 if count == 1:
                     statements += statement.body.substitute({statement.variable: statement.start})
                     own += statement.body.locals
+            case While() if counted := as_counted(statement, scope.names):
+                statements += counted
+                own += counted.locals
             case If(condition, Block((Assign() as a,), ()), Block((Assign() as b,), ())) if (
                 a.target == b.target and a.operator == b.operator
             ):
