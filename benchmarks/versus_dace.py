@@ -1,8 +1,8 @@
 """`tune` against the fastest correct one of DaCe's own pipelines.
 
 Usage: python benchmarks/versus_dace.py [PROGRAM ...]. Without names, it runs both suites, the
-solvers, the programs with reuse and with tables, the unseen and the published ones, and writes
-reports/versus_dace.json after each. With names, it replaces only their rows. The suite's
+solvers, the programs with reuse, tables and spellings, the unseen and the published ones, and
+writes reports/versus_dace.json after each. With names, it replaces only their rows. The suite's
 patterns are merged into reports/suite_patterns.json, for benchmarks/library.py.
 """
 
@@ -20,6 +20,7 @@ import numpy as np
 import published
 import reuse
 import solvers
+import spellings
 import tabled
 import unseen
 import wide_workloads
@@ -42,6 +43,7 @@ SETS = {
     "solvers": solvers.WORKLOADS,
     "reuse": reuse.WORKLOADS,
     "tabled": tabled.WORKLOADS,
+    "spellings": spellings.WORKLOADS,
     "unseen": unseen.WORKLOADS,
     "published": published.WORKLOADS,
 }

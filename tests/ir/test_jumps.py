@@ -13,6 +13,7 @@ from trees import N, first_tree, lines, rewritten
 
 import tuner
 from tuner.cutouts.regions import Region
+from tuner.errors import Illegal
 from tuner.ir.printing import show
 from tuner.transforms import TRANSFORMS
 from tuner.transforms.loop_tree import tree_of
@@ -117,6 +118,25 @@ def test_a_loop_may_test_its_condition_last(is_updated_first):
     update(loop.add_state(is_start_block=True), "a[i]", "x + i")
     update(sdfg.add_state_after(loop), "a[0]", "x + i")
     assert_lowered_alike(sdfg, *({"a": np.zeros(8), "N": n} for n in (0, 1, 5)))
+
+
+def test_a_tasklet_that_moves_a_counter_is_not_cut_off_from_it():
+    sdfg = with_array("moves_its_counter", 8)
+    loop = LoopRegion("turns", "i < 8", "i", "i = 1", "i = i + 1")
+    sdfg.add_symbol("i", dace.int64)
+    sdfg.add_node(loop, is_start_block=True)
+    update(loop.add_state(is_start_block=True), "a[i]", "x + 1; i = 2 * i")
+    with pytest.raises(Illegal, match="assigns to the symbol i"):
+        tree_of(sdfg)
+
+
+def test_the_two_remainders_of_fortran_keep_their_signs():
+    sdfg = with_array("remainders", 2)
+    sdfg.add_symbol("N", dace.int32)
+    state = update(sdfg.add_state(), "a[0]", "10 * FtnMod(N, 3) + FtnModulo(N, 3)")
+    update(state, "a[1]", "10 * FtnMod(x, 3.0) + FtnModulo(x, 3.0)")
+    assert "call" not in normal_form(sdfg)
+    assert_lowered_alike(sdfg, *({"a": np.array([0, n + 0.5]), "N": n} for n in (-7, 7)))
 
 
 @dace.program

@@ -1,10 +1,20 @@
 """A part of a state that the tree cannot open, as an SDFG of its own."""
 
+import ast
 import copy
 from typing import Any
 
 import sympy
-from dace import SDFG, AllocationLifetime, DataInstrumentationType, SDFGState, data, nodes, symbol
+from dace import (
+    SDFG,
+    AllocationLifetime,
+    DataInstrumentationType,
+    Language,
+    SDFGState,
+    data,
+    nodes,
+    symbol,
+)
 from dace.sdfg import utils
 
 from tuner import dace_quirks
@@ -122,9 +132,17 @@ def _require_honest(frame: Frame, inner: SDFG) -> None:
             words -= {*node.in_connectors, *node.out_connectors}
             if unconnected := words & sdfg.arrays.keys():
                 raise Illegal(f"{node.label} uses {min(unconnected)} without an edge")
+            if changed := _assigned_names(node) & words & frame.symbols.keys():
+                raise Illegal(f"{node.label} assigns to the symbol {min(changed)}")
             # DaCe sees only declared symbols in C++.
             inner.symbols |= {name: sdfg.symbols[name] for name in words & sdfg.symbols.keys()}
             inner.symbols |= frame.types_in(map(symbol, words & frame.symbols.keys()))
+
+
+def _assigned_names(tasklet: nodes.Tasklet) -> set[str]:
+    code = tasklet.code.code if tasklet.language == Language.Python else []
+    names = (part for each in code for part in ast.walk(each) if isinstance(part, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
 def _has_effects(node: nodes.Node, sdfg: SDFG) -> bool:

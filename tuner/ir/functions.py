@@ -12,7 +12,7 @@ _OTHERS = (
     "abs Abs min max Min Max sign sgn copysign floor ceil ceiling round rint trunc fmod Mod py_mod "
     "py_floor int_floor int_ceil heaviside PyMod CMod sign_numpy_2 nextafter ldexp np_float_pow "
     "deg2rad rad2deg conj real imag gcd lcm IfExpr bool_ int float double complex float16 "
-    "py_divmod np_modf np_frexp range"
+    "py_divmod np_modf np_frexp range FtnMod FtnModulo"
 )
 #: One gives its argument back, rounded and hidden from the compiler. The other is a product whose
 #: first factor is hidden so. `keep_rounding.py` defines both.
@@ -33,7 +33,7 @@ _OF_C = {*_REAL_FUNCTIONS, "floor", "ceil", "round", "rint", "trunc", "fmod", "c
 _ON_COMPLEX = {"sqrt", "exp", "log", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh", "conj"}
 _LIKE_FIRST = {"ipow", "reciprocal", "Min", "Max", "int_floor", "int_ceil", "sign", "sign_numpy_2"}
 _LIKE_FIRST |= {"heaviside", "deg2rad", "rad2deg", "gcd", "lcm", ROUNDED}
-_LIKE_ALL = {"min", "max", "Mod", "PyMod", "CMod", "py_mod", "py_floor"}
+_LIKE_ALL = {"min", "max", "Mod", "PyMod", "CMod", "FtnMod", "FtnModulo", "py_mod", "py_floor"}
 _FIXED = {"sgn": "int32", **dict.fromkeys(_TESTS, "bool")}
 _FIXED |= {f"{name}f": "float32" for name in _REAL_FUNCTIONS}
 

@@ -241,4 +241,6 @@ def _call(called: str, arguments: list[Expr]) -> Expr:
             spelt = spelt.lower()
         elif called == "int_floor" and dtype == dtypes.promoted(dtype):
             spelt = ex.DIVIDE
+        elif called in ("FtnMod", "FtnModulo") and dtype == dtypes.promoted(dtype):
+            spelt = ex.REMAINDER if called == "FtnMod" else ex.MODULO
     return Apply(spelt, tuple(arguments), dtype)
