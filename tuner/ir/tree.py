@@ -179,6 +179,10 @@ class Block:
     def replace_loads(self, array: str, new: Callable[[Load], Expr]) -> Block:
         return Block(tuple(statement.replace_loads(array, new) for statement in self), self.locals)
 
+    def with_value(self, scalar: str, value: Expr) -> Block:
+        """The value stands wherever the scalar is read. The block must not write that."""
+        return self.replace_loads(scalar, lambda _: value)
+
     def replace_statements(self, new: Mapping[Statement, list[Statement]]) -> Block:
         """At any depth, each of the keys gives way to its statements."""
         statements = (

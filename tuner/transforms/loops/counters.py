@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tuner.ir import dtypes
 from tuner.ir import expressions as ex
-from tuner.ir.expressions import Apply, Expr, Index, Load, as_index, index
+from tuner.ir.expressions import Apply, Expr, Load, as_index, index
 from tuner.ir.frames import counted, counter
 from tuner.ir.tree import Assign, Block, Names, While
 
@@ -34,7 +34,7 @@ def as_counted(loop: While, names: Names) -> Block | None:
         last = as_index(limit) - direction * gap
         outer, value = counted(names.fresh(held.array), as_index(first), last, index(step))
         before, after = (
-            _with_value(Block(part), held, at)
+            Block(part).with_value(held.array, counter(at, held.dtype))
             for part, at in (
                 (loop.body.statements[:position], value),
                 (loop.body.statements[position + 1 :], value + step),
@@ -69,7 +69,3 @@ def _step(statement: object, held: Load) -> int:
             change = as_index(value) if operator else as_index(value) - as_index(held)
             return 0 if change.terms else change.constant
     return 0
-
-
-def _with_value(block: Block, held: Load, value: Index) -> Block:
-    return block.replace_loads(held.array, lambda _: counter(value, held.dtype))

@@ -202,7 +202,8 @@ def _with_shared_counters(loop: While, around: Block, lanes: Loop, turns: Index)
             for other, each in enumerate(statements):
                 increments = turns + 1 if other > position else turns
                 value = ex.cast(start + increments * step, counter.dtype)
-                statements[other] = each if other == position else _reading(each, counter, value)
+                if other != position:
+                    (statements[other],) = Block((each,)).with_value(counter.array, value)
     return replace(loop.body, statements=tuple(statements))
 
 
@@ -225,10 +226,6 @@ def _shared_start(counter: Load, loop: While, around: Block, lanes: Loop) -> Ind
         return None
     is_shared = lanes.variable not in first.variables and first.reads.isdisjoint(lanes.writes)
     return as_index(first.value) if is_shared and counter.array in lanes.declared else None
-
-
-def _reading(statement: Statement, scalar: Load, value: Expr) -> Statement:
-    return statement.replace_loads(scalar.array, lambda _: value)
 
 
 def _conjuncts(condition: Expr) -> Iterator[Expr]:

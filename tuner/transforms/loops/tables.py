@@ -127,9 +127,5 @@ def _without_scalars(loop: Loop, table: str) -> Block:
                     tuple(each for each in body if name not in each.writes),
                     tuple(each for each in body.locals if each != name),
                 )
-                body = _with_value(rest, name, ex.cast(value, dtype))
+                body = rest.with_value(name, ex.cast(value, dtype))
     return body
-
-
-def _with_value(block: Block, scalar: str, value: Expr) -> Block:
-    return block.replace_loads(scalar, lambda _: value)
