@@ -17,8 +17,8 @@ from tuner.errors import TunerError
 from tuner.outcome import Outcome
 
 #: Format 1 lacks the table of patterns, and gains it when it is opened. In format 2, patterns have
-#: the names of their programs and no release.
-FORMAT_VERSION = 3
+#: the names of their programs and no release. Up to format 3, they have no proportions.
+FORMAT_VERSION = 4
 #: A busy machine or a lack of memory ends a run in these ways too, so a later run tries again.
 PASSING = ("timeout", "crashed")
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO

@@ -124,5 +124,7 @@ def test_a_pattern_file_opens_whole():
     assert import_patterns(RELEASED / "patterns.json") == 1
     (pattern,) = library.stored(Store(cache_folder() / "store.sqlite"))
     (fields,) = json.loads((RELEASED / "patterns.json").read_text())["patterns"]
-    del fields["name"]
-    assert pattern.to_json() == fields | {"release": ""}
+    new = pattern.to_json()
+    assert new["ratio"] == 1 / fields["speedup"] and not new["release"]
+    assert new["setting"].items() > fields["setting"].items()
+    assert all(new[key] == fields[key] for key in ("choices", "lead", "budget"))

@@ -68,7 +68,7 @@ def test_another_program_is_refused():
         (lambda d: d["confirmed"][-1].update(config=[1, 2, 3]), "does not apply"),
         (lambda d: d["confirmed"][-1]["address"].update(path=[0, 9]), "no region"),
         (lambda d: d["confirmed"][-1].update(transform="os.system"), "unknown transform"),
-        (lambda d: d.update(format_version=3), "format 3"),
+        (lambda d: d.update(format_version=4), "format 4"),
         (lambda d: d.pop("program"), "not a report"),
     ],
 )

@@ -25,7 +25,9 @@ from tuner.cutouts.traits import similarity, traits
 from tuner.outcome import Outcome
 from tuner.patterns import library
 from tuner.patterns.advice import Advice
-from tuner.patterns.pattern import Choice, Pattern, Setting, without_names
+from tuner.patterns.pattern import Choice, Pattern
+from tuner.patterns.reading import parse
+from tuner.patterns.setting import Setting, without_names
 from tuner.search.strategies import Point
 from tuner.stages.stages import GRAPH, Space
 from tuner.store import Store, cache_folder
@@ -73,7 +75,7 @@ def pattern_of(program, **wanted):
     point = Point(wanted)
     assert answers(program, point).items() >= wanted.items() and point.departures == wanted
     choices = tuple(Choice.of(k, a, is_settled=True) for k, a in point.answers.items())
-    return Pattern(setting(program), choices, 2.0, 1.5, 120)
+    return Pattern(setting(program), choices, 0.5, 1.5, 120)
 
 
 def stored():
@@ -125,7 +127,7 @@ def test_a_winner_is_trusted_only_for_the_same_code_size_and_machine():
 def test_tune_keeps_its_winner_and_a_report_transfers_it():
     first = tune(smooth, {"N": 500, "M": 500}, 3000, candidates=3)
     (pattern,) = stored()
-    assert [entry["pattern"] for entry in first.report.data["patterns"]] == [pattern.to_json()]
+    assert first.report.data["patterns"] == [pattern.to_json()]
     assert first.report.data["summary"]["candidates"] <= 3
 
     target = similar.to_sdfg()
@@ -148,7 +150,7 @@ def test_an_imported_pattern_leads_the_search_unless_it_is_turned_off():
 
 
 def test_libraries_merge_to_the_same_file_in_any_order(monkeypatch):
-    better, other = library.parse(json.loads(LIBRARY.read_text())["patterns"], "the fixture")
+    better, other = parse(json.loads(LIBRARY.read_text())["patterns"], "the fixture")
     worse = dataclasses.replace(better, budget=1)
     for name, patterns in {"ann": [worse, other], "bob": [better]}.items():
         monkeypatch.setenv("TUNER_CACHE_DIR", name)
@@ -171,7 +173,7 @@ def test_a_library_with_a_byte_order_mark_and_crlf_reads_the_same():
     ("damage", "message"),
     [
         (lambda text: text[:300], "not a whole"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "format 3"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 4'), "format 4"),
         (lambda text: text.replace('"rank": 0', '"rank": -1', 1), "damaged pattern 1"),
         (lambda text: text.replace('"speedup": 2.0', '"speedup": NaN'), "NaN"),
         (lambda text: "[" * 10**5, "not a whole"),
@@ -187,12 +189,12 @@ def test_a_damaged_library_is_neither_imported_nor_overwritten(damage, message):
     assert stored() == [] and Path("library.json").read_text() == text
 
 
-@pytest.mark.parametrize(("version", "count"), [(1, 0), (2, 1)])
+@pytest.mark.parametrize(("version", "count"), [(1, 0), (2, 1), (3, 1), (4, 1)])
 def test_each_store_format_opens_and_takes_patterns(version, count):
     with contextlib.closing(sqlite3.connect(cache_folder() / "store.sqlite")) as database:
         database.executescript((FIXTURES / f"store-v{version}.sql").read_text())
     assert len(stored()) == count
-    assert import_patterns(LIBRARY) == 2 - count
+    assert import_patterns(LIBRARY) == (1 if version == 2 else 2)
     store = Store(cache_folder() / "store.sqlite")
     assert store.get("timed") == Outcome("ok", None, (1.0, 1.5), (2.0, 3.0), "0a1b2c3d4e5f")
 
@@ -229,7 +231,7 @@ def test_a_users_functions_nodes_and_types_leave_no_name_in_a_pattern():
     public = {"exp": 1, "*": 2, "loop": 1, "map of rank 2": 1, "read float32[[0], []]": 1}
     private = {"secret_flux": 2, "SecretSolver": 1, "write secret_cell[[0]]": 1}
     assert without_names(public | private) == public | {"call": 3, "write other[[0]]": 1}
-    fields = pattern_of(smooth).to_json()
+    fields = json.loads(LIBRARY.read_text())["patterns"][0]
     fields["setting"]["traits"] |= private
     fields["choices"][-1]["traits"] |= private
     file = {

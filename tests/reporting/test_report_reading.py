@@ -60,7 +60,7 @@ def test_names_from_the_program_keep_their_letter_case():
         (gzip.compress(TEXT.encode(), mtime=0), "compressed"),
         (b"[1]", "no format_version"),
         (b'{"type": "SDFG"}', "no format_version"),
-        (b'{"format_version": 3, "all": "new"}', "format 3, .* Upgrade"),
+        (b'{"format_version": 4, "all": "new"}', "format 4, .* Upgrade"),
         (b'{"format_version": 1}', "'program' is a required"),
         (b"[" * 150 + b"]" * 150, "nested more than 100"),
         (b"[" * 10**6, "nested more than 100"),

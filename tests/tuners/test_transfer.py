@@ -45,6 +45,11 @@ def other(x: f64[N, M], y: f64[N, M]):
     y[2:] = work[1:-1] - work[:-2]
 
 
+@dace.program
+def doubled(x: f64[N, M], y: f64[N, M]):
+    y[:] = 2 * x
+
+
 def tried(report):
     return [c for cutout in report.data["cutouts"] for c in cutout["candidates"][1:]]
 
@@ -85,6 +90,25 @@ def test_a_report_without_patterns_serves_regions_with_the_same_nodes():
 
 
 @pytest.mark.slow
+def test_a_region_gets_the_pattern_that_won_on_its_proportions():
+    def won(tiles, ratio, **sizes):
+        class OneTile(MapTilingTuner):
+            def space(self, cutout):
+                return [tiles]
+
+        report = OneTile(doubled.to_sdfg(), sizes).optimize(1)
+        (entry,) = report.data["patterns"]
+        return report, entry | {"ratio": ratio}
+
+    _, tall = won([16, 2], 0.8, N=256, M=4)
+    report, wide = won([2, 16], 0.5, N=4, M=256)
+    report.data["patterns"] = [tall, wide]
+    for sizes, tiles in [({"N": 900, "M": 20}, [16, 2]), ({"N": 20, "M": 900}, [2, 16])]:
+        found = transfer(doubled.to_sdfg(), report, k=1, inputs=sizes, measurements=1)
+        assert tried(found)[0]["config"] == tiles
+
+
+@pytest.mark.slow
 def test_a_target_is_specialised_on_its_own_sizes():
     learnt = TransformTuner(scale.to_sdfg(), {"N": 8}, transform="specialize").optimize(1)
     report = transfer(other.to_sdfg(), learnt.path, inputs={"N": 20, "M": 6}, measurements=1)
@@ -96,7 +120,7 @@ def test_a_target_is_specialised_on_its_own_sizes():
     ("change", "message"),
     [
         ({"tuner": "tune"}, "damaged pattern 1"),
-        ({"rank": "first"}, r"damaged: patterns\[0\] has no usable 'rank'"),
+        ({"rank": "first"}, r"damaged pattern 1, at \$\.rank"),
         ({"pattern": {"list": []}}, "damaged"),
         ({"transform": "melt"}, "'melt'"),
         ({"tuner": "os.system", "transform": "custom:os.system"}, "pass tuners="),

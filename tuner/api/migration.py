@@ -15,10 +15,11 @@ from tuner.cutouts.regions import Region
 from tuner.cutouts.traits import similarity, traits
 from tuner.engine import carried
 from tuner.errors import Illegal, TunerError
-from tuner.patterns import library
 from tuner.patterns.advice import following
 from tuner.patterns.division import divide
-from tuner.patterns.pattern import Pattern, without_names
+from tuner.patterns.pattern import Pattern
+from tuner.patterns.reading import in_report
+from tuner.patterns.setting import without_names
 from tuner.reporting.recipes import flattened
 from tuner.reporting.report import Report
 from tuner.search.strategies import Point
@@ -26,7 +27,7 @@ from tuner.space.parameters import CHOICES
 from tuner.stages.draft import Draft, Editor
 from tuner.stages.gpu_stages import GpuSpace
 from tuner.stages.stages import Space
-from tuner.tuners import teachers
+from tuner.tuners import registry
 from tuner.tuners.from_reports import rules_for
 from tuner.tuners.replay import is_of_tune, replayed
 
@@ -34,21 +35,21 @@ from tuner.tuners.replay import is_of_tune, replayed
 _PIPELINE = {"dace_pipeline", "pin_atomics", "gpu_auto_optimize", "allocate_once"}
 
 
-def migrated(sdfg: SDFG, report: Report, tuners: Iterable[teachers.Own]) -> list[Step]:
+def migrated(sdfg: SDFG, report: Report, tuners: Iterable[registry.Own]) -> list[Step]:
     """No steps if the report has no answers to go by."""
     if report.data.get("patterns") and not is_of_tune(report):
-        return _from_records(sdfg, report, tuners)
+        return _from_patterns(sdfg, report, tuners)
     if any(step["transform"].startswith("custom:") for step in flattened(report.data["confirmed"])):
         return []
     return _Migration(sdfg, report).recipe(sdfg, _steps(report.data["confirmed"]))
 
 
-def _from_records(sdfg: SDFG, report: Report, tuners: Iterable[teachers.Own]) -> list[Step]:
+def _from_patterns(sdfg: SDFG, report: Report, tuners: Iterable[registry.Own]) -> list[Step]:
     """A tuner's best pattern, for each region in which it had a winner."""
-    ((tuner, records),) = teachers.of(sdfg, report, tuners)
-    best = sorted((each for each in records if not each.rank), key=lambda each: each.ratio)
+    ((tuner, patterns),) = registry.for_patterns(sdfg, report, tuners)
+    best = sorted((each for each in patterns if not each.rank), key=lambda each: each.ratio)
     won = {p["label"] for c in report.data["cutouts"] if c["winner"] for p in c["occurrences"]}
-    transform = report.data["patterns"][0]["transform"]
+    transform = patterns[0].transform
 
     def run(editor: Editor) -> None:
         for step in _steps(report.data["confirmed"]):
@@ -66,9 +67,8 @@ class _Migration:
     """Runs the stages of `tune` with a report's answers, and with its transforms alone."""
 
     def __init__(self, sdfg: SDFG, report: Report) -> None:
-        entries, origin = carried.of_stages(report.data), str(report.path)
-        self._patterns = library.parse([entry.get("pattern") for entry in entries], origin)
-        self._exact = any(entry.get("exact") or entry.get("chaotic") for entry in entries)
+        self._patterns = carried.of_stages(in_report(report))
+        self._exact = any(each.exact or each.chaotic for each in self._patterns)
         symbols = report.data["program"]["symbols"]
         self._sizes = {name: value for name, value in symbols.items() if isinstance(value, int)}
         used = {step["transform"] for step in flattened(report.data["confirmed"])}
@@ -108,7 +108,7 @@ class _Migration:
         rewrites = []
         for group in division.groups:
             motif, own = group[0].sdfg, [old[piece.path] for piece in group if piece.path in old]
-            if has_moved and (nearest := self._nearest(motif)) and nearest.speedup > 1:
+            if has_moved and (nearest := self._nearest(motif)) and nearest.ratio < 1:
                 rewrites.append((group, self._staged(motif)))
             elif own and not has_moved:
                 rewrites.append((group, self.recipe(motif, own[0])))

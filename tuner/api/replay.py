@@ -26,8 +26,8 @@ from tuner.errors import TunerError, describe
 from tuner.reporting import tuned
 from tuner.reporting.report import Report
 from tuner.tuners.checks import check_program
+from tuner.tuners.registry import Own, check_own
 from tuner.tuners.replay import is_of_tune, opened, replayed, report_for, transforms_for
-from tuner.tuners.teachers import Own, check_own
 
 
 def apply_report(

@@ -24,7 +24,7 @@ from tuner.search.budget import Budget
 from tuner.search.deadline import OutOfTime, within
 from tuner.search.strategies import make_strategy
 from tuner.space.loading import SpaceSource, load_space
-from tuner.tuners import teachers
+from tuner.tuners import registry
 from tuner.tuners.base import CutoutTuner
 from tuner.tuners.checks import (
     check_build_options,
@@ -98,7 +98,7 @@ def tune(
     effort, clock = check_limits(
         12, True, DEFAULT_BUDGET if rules.budget is None else rules.budget, None
     )
-    own = teachers.check_own(tuners)
+    own = registry.check_own(tuners)
     if not isinstance(rules.seed, int | None):
         raise TunerError(f"seed must be an integer, not {seed!r}.")
     for name, flag in (("exact", rules.exact or False), ("patterns", patterns)):
@@ -136,7 +136,7 @@ def tune(
         sizes = arguments.earlier(sdfg) if sets[0] is None else arguments.accept(sdfg, sets[0])
         job = TuningJob(sdfg, sizes, rules, Budget(None), report_path=report_path)
         return Result(dace_quirks.clone(sdfg), build_first_round(job, search, arch, host_arch))
-    joined = teachers.joining(own, sdfg, rules)
+    joined = registry.joining(own, sdfg, rules)
     searches = [RegionSearch(tuner, effort) for tuner in joined]
     given, *further = (
         arguments.fallback(sdfg) if s is None else arguments.check(sdfg, s) for s in sets

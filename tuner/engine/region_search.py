@@ -8,7 +8,6 @@ from typing import Any
 from tuner.apply import recipe
 from tuner.apply.confirm import RecordedProgram
 from tuner.engine import carried
-from tuner.engine.carried import PatternRecord
 from tuner.engine.matcher import Matcher
 from tuner.engine.plan import follow_plan
 from tuner.engine.region_tuner import RegionTuner
@@ -20,28 +19,29 @@ from tuner.engine.tasks.task_set import Selection
 from tuner.engine.versus_dace import lead_over_dace
 from tuner.engine.workload import Place
 from tuner.measure.batch import Effort
+from tuner.patterns.pattern import Pattern
 from tuner.reporting.report import Report
 
 
 class RegionSearch:
-    """With `records`, only the `k` best of those are tried on each region that they match."""
+    """With `patterns`, only the `k` best of those are tried on each region that they match."""
 
     def __init__(
         self,
         tuner: RegionTuner,
         effort: Effort,
-        records: Sequence[PatternRecord] | None = None,
+        patterns: Sequence[Pattern] | None = None,
         k: int = 5,
     ) -> None:
         self._tuner, self._effort, self.rules = tuner, effort, tuner._rules
-        self._matcher = None if records is None else Matcher(tuner, records, k)
+        self._matcher = None if patterns is None else Matcher(tuner, patterns, k)
         self._proposer: Proposer = tuner
         self._rounds: list[RegionTasks] = []
         #: What the user should hear of once the run is over, since warnings are off until then.
         self.doubts: list[str] = []
 
     def carry_out(self, job: TuningJob, notes: Sequence[str] = (), *, apply: bool) -> Report:
-        """A run of its own. With records, it goes on with each result until nothing gains."""
+        """A run of its own. With patterns, it goes on with each result until nothing gains."""
         with open_run(job) as run:
             selector, program, base = run.selector, run.program, None
             run.context.notes.extend(notes)
@@ -61,7 +61,7 @@ class RegionSearch:
             run.measure_memory()
             run.context.notes.extend(self.doubts)
             data = run.describe(run.task_sets, applied=apply)
-            report = run.write(data | {"patterns": self.patterns()})
+            report = run.write(data | {"patterns": self.patterns(run)})
             if apply and result.steps:
                 recipe.commit(job.sdfg, result.sdfg, result.steps, run.context.transforms)
         return report
@@ -95,6 +95,7 @@ class RegionSearch:
     def prepare(self, regions: RegionTasks) -> None:
         regions.prepare(self._effort, self._matcher.is_new if self._matcher else lambda _: True)
 
-    def patterns(self) -> list[dict[str, Any]]:
+    def patterns(self, run: Run) -> list[dict[str, Any]]:
         """For the report."""
-        return carried.entries(self._tuner, [t for each in self._rounds for t in each.tasks])
+        tasks = [task for each in self._rounds for task in each.tasks]
+        return carried.entries(self._tuner, tasks, run.context.measurer.environment)

@@ -10,7 +10,6 @@ from tuner.apply import protection
 from tuner.apply.checked import check_calls
 from tuner.apply.comparison import Verdict
 from tuner.engine import several_inputs
-from tuner.engine.carried import TUNE
 from tuner.engine.inputs import Inputs
 from tuner.engine.plan import use_first_round
 from tuner.engine.region_search import RegionSearch
@@ -80,16 +79,16 @@ def carry_out(
             run.scheduler.stop_because("interrupted: this is the best program confirmed until then")
         inputs = {"inputs": several_inputs.described(runs, verdicts)} if further else {}
         data = begun[0].describe() | inputs
-        learnt = [(each.is_exact, pattern) for each in begun for pattern in each.patterns()]
-        origin = {"tuner": TUNE, "exact": search.exact}
-        data["patterns"] = [
-            origin | {"chaotic": is_exact and not search.exact, "pattern": pattern.to_json()}
-            for is_exact, pattern in learnt
+        learnt = [
+            replace(pattern, exact=search.exact, chaotic=each.is_exact and not search.exact)
+            for each in begun
+            for pattern in each.patterns()
         ]
-        data["patterns"] += [entry for each in tuners for entry in each.patterns()]
+        data["patterns"] = [pattern.to_json() for pattern in learnt]
+        data["patterns"] += [entry for each in tuners for entry in each.patterns(run)]
         report = run.write(data)
         if uses_store and not measurer.was_disturbed:
-            library.keep(measurer.store, [pattern for _, pattern in learnt])
+            library.keep(measurer.store, learnt)
         sdfg = run.selector.result.sdfg
         if not run.selector.result.steps:
             sdfg = dace_quirks.clone(sdfg)

@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.cutouts.traits import similarity
-from tuner.patterns.pattern import Choice, Pattern, Setting, without_names
+from tuner.patterns.pattern import Choice, Pattern
+from tuner.patterns.setting import SAME_PROPORTIONS, Setting, without_names
 from tuner.search.significance import GAIN_RATIO
 from tuner.search.strategies import Guided, Knob, Point, Strategy
 
@@ -34,7 +35,11 @@ class Advice:
         alike = {id(p): similarity(p.setting.traits, setting.traits) for p in self._patterns}
         self._nearest = sorted(
             (p for p in self._patterns if alike[id(p)] >= _RELATED),
-            key=lambda p: 0.02 * self._doublings(p) + 0.01 * self._is_foreign(p) - alike[id(p)],
+            key=lambda p: (
+                0.02 * (self._doublings(p) + self._distortion(p))
+                + 0.01 * self._is_foreign(p)
+                - alike[id(p)]
+            ),
         )
         #: An answer for a whole program, such as its starting point, can ruin a merely similar one.
         self._answers = [
@@ -46,6 +51,7 @@ class Advice:
             for p in self._nearest
             if alike[id(p)] >= _EDITED
             and self._doublings(p) <= math.log2(_SAME_SIZE)
+            and self._distortion(p) <= SAME_PROPORTIONS
             and not self._is_foreign(p)
         ]
         #: The pattern of this very code, if there is one.
@@ -53,6 +59,9 @@ class Advice:
 
     def _doublings(self, pattern: Pattern) -> float:
         return abs(math.log2(pattern.setting.size / self.setting.size))
+
+    def _distortion(self, pattern: Pattern) -> float:
+        return pattern.setting.proportions.distance(self.setting.proportions)
 
     def _is_foreign(self, pattern: Pattern) -> bool:
         return pattern.setting.machine != self.setting.machine or not pattern.is_current
@@ -179,7 +188,7 @@ class WarmStart:
         own = self.advice.own
         # Code with the same traits can still differ, and then the old winner may not win.
         if own and self._hints[0] in points:
-            bar = 1 if own.speedup * GAIN_RATIO > 1 else _CLEAR_LEAD / min(1, own.speedup or 1)
+            bar = 1 if own.ratio < GAIN_RATIO else _CLEAR_LEAD * max(1, own.ratio)
             if self._hints[0].cost >= bar:
                 self.advice.distrust()
         if self._strategy is not None:

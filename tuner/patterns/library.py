@@ -6,15 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import jsonschema
-
 from tuner.errors import TunerError
 from tuner.files import outputs
-from tuner.patterns.pattern import SCHEMA, Pattern
+from tuner.patterns.pattern import TUNE, Pattern
+from tuner.patterns.reading import migrated, parse
 from tuner.store import Store, cache_folder
 
 FORMAT = "dace-tuner patterns"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MOST_BYTES = 64 * 2**20
 
 
@@ -25,7 +24,7 @@ def stored(store: Store) -> list[Pattern]:
 def keep(store: Store, patterns: Iterable[Pattern]) -> int:
     """Add patterns, each unless the store has a better one for its setting. Returns how many."""
     rows = {pattern.setting.key: pattern.to_json() for pattern in merged(patterns)}
-    return store.put_patterns(rows, lambda fields: _order(Pattern.from_json(fields)))
+    return store.put_patterns(rows, lambda fields: _order(Pattern.from_json(migrated(fields))))
 
 
 def merged(patterns: Iterable[Pattern]) -> list[Pattern]:
@@ -36,16 +35,6 @@ def merged(patterns: Iterable[Pattern]) -> list[Pattern]:
 
 def _order(pattern: Pattern) -> tuple[Any, ...]:
     return *pattern.merit, json.dumps(pattern.to_json(), sort_keys=True)
-
-
-def parse(entries: Iterable[Any], origin: str) -> list[Pattern]:
-    validator, found = jsonschema.Draft202012Validator(SCHEMA), []
-    for number, fields in enumerate(entries, 1):
-        if fault := jsonschema.exceptions.best_match(validator.iter_errors(fields)):
-            where = f"pattern {number}, at {fault.json_path}"
-            raise TunerError(f"{origin} has a damaged {where}: {fault.message[:200]}.")
-        found.append(Pattern.from_json(fields))
-    return found
 
 
 def export_patterns(path: str | os.PathLike[str]) -> int:
@@ -99,9 +88,12 @@ def _read(file: Path) -> list[Pattern]:
             f"{file} has library format {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade dace-tuner."
         )
-    if version not in (1, FORMAT_VERSION) or not isinstance(data.get("patterns"), list):
+    if version not in (1, 2, FORMAT_VERSION) or not isinstance(data.get("patterns"), list):
         raise TunerError(f"{file} is a pattern library without its format_version or patterns.")
-    return parse(data["patterns"], str(file))
+    patterns = parse(data["patterns"], str(file))
+    if any(pattern.tuner != TUNE for pattern in patterns):
+        raise TunerError(f"{file} has a tuner's patterns. Give that tuner's report to transfer.")
+    return patterns
 
 
 def _refuse(constant: str) -> None:

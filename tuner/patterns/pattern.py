@@ -1,47 +1,19 @@
-"""What won in one search, free of names and sizes."""
+"""What won in one search, free of names. Reports, the store and libraries all hold this."""
 
-import collections
 import functools
 import json
-import math
-import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tuner.apply.confirm import RecordedProgram
-from tuner.cutouts.regions import Region
-from tuner.cutouts.traits import Traits, traits
+from tuner.cutouts.traits import Traits
 from tuner.digest import digest
+from tuner.patterns.setting import Proportions, Setting, without_names
 from tuner.search.strategies import Knob
 
-#: The traits that tell nothing but structure: maps, accesses, operators, NumPy's functions and
-#: types, and DaCe's commonest library nodes. Any other one is a name that a user may have chosen.
-_STRUCTURAL = re.compile(r"loop|branch|if|map of rank \d+|\*\*|[-+*/%<>]")
-_ACCESS = re.compile(r"(read|write|add) (.*?)(\[\[[][\d, ]*)")
-_PUBLIC = frozenset(
-    {
-        *(name for module in (np, math) for name in dir(module) if name.islower()),
-        *("call", "other", "int", "float", "complex", "int_floor", "int_ceil", "ipow"),
-        *("Reduce", "Transpose", "MatMul", "Gemm", "Gemv", "BatchedMatMul", "Dot", "Axpy", "Ger"),
-        *("Einsum", "TensorDot", "TensorTranspose", "Cholesky", "Inv", "Solve", "FFT", "IFFT"),
-    }
-)
-
-
-def without_names(found: Traits) -> Traits:
-    """A function or library node of the user's counts as a `call`, and a type as `other`."""
-    kept: collections.Counter[str] = collections.Counter()
-    for trait, count in found.items():
-        if access := _ACCESS.fullmatch(trait):
-            kind, dtype, walk = access.groups()
-            kept[f"{kind} {dtype if dtype in _PUBLIC else 'other'}{walk}"] += count
-        else:
-            kept[trait if trait in _PUBLIC or _STRUCTURAL.fullmatch(trait) else "call"] += count
-    return dict(kept)
+#: In place of a tuner's name and of its transform's, for the stages of `tune`.
+TUNE = "tune"
 
 
 @functools.cache
@@ -49,33 +21,6 @@ def this_release() -> str:
     """A hash of this package's source, since any change may bring a better default."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return digest([file.read_text(encoding="utf-8") for file in files])[:16]
-
-
-@dataclass(frozen=True)
-class Setting:
-    """The circumstances of a search. The nearer two are, the likelier one winner fits both."""
-
-    traits: Traits
-    #: The bytes of all arguments.
-    size: int
-    device: str
-    #: Equal where timings are comparable: the same processor, threads, compiler and exactness,
-    #: and both a whole program or both a motif.
-    machine: str
-
-    @staticmethod
-    def of(program: RecordedProgram, environment: Mapping[str, Any], *, exact: bool) -> "Setting":
-        buffers = program.dataset.buffers.values()
-        return Setting(
-            without_names(traits(Region(program.sdfg))),
-            max(1, sum(buffer.size * np.dtype(buffer.dtype).itemsize for buffer in buffers)),
-            "gpu" if environment.get("cuda") else "cpu",
-            digest(environment, exact, program.whole)[:16],
-        )
-
-    @property
-    def key(self) -> str:
-        return digest(self.traits, round(math.log2(self.size)), self.device, self.machine)
 
 
 @dataclass(frozen=True)
@@ -104,16 +49,36 @@ class Choice:
 
 
 @dataclass(frozen=True)
+class VerbatimStep:
+    """A configuration for the regions whose address has this check, whatever their structure."""
+
+    check: str
+    config: str
+
+
+@dataclass(frozen=True)
 class Pattern:
     setting: Setting
+    #: The answers to the knobs of `tune`.
     choices: tuple[Choice, ...]
-    speedup: float
+    #: Its time over that of the unchanged code.
+    ratio: float
     #: How many times faster than DaCe's pipelines it is at any size; 0 if that is not known.
-    lead: float
+    lead: float = 0
     #: The seconds that the search was allowed; 0 if it was cut short otherwise.
-    budget: float
+    budget: float = 0
     #: The code that searched. What another release decided is only a suggestion.
     release: str = field(default_factory=this_release)
+    #: The name of a tuner's class, which is empty in the oldest reports, and of its transform.
+    tuner: str = TUNE
+    transform: str = TUNE
+    #: A tuner's configuration with the structure that it suited, as its `_match` takes it.
+    pattern: Hashable = None
+    #: Its place among the working candidates of its region, from 0.
+    rank: int = 0
+    #: Whether every rounding was kept because the user asked, or because the program needs it.
+    exact: bool = False
+    chaotic: bool = False
 
     @property
     def is_current(self) -> bool:
@@ -123,23 +88,23 @@ class Pattern:
     def merit(self) -> tuple[float, ...]:
         """Of two patterns for one setting, this release's stays, or else the better searched."""
         settled = sum(choice.is_settled for choice in self.choices)
-        return self.is_current, settled / max(1, len(self.choices)), self.budget, self.speedup
+        return self.is_current, settled / max(1, len(self.choices)), self.budget, -self.ratio
 
     def to_json(self) -> dict[str, Any]:
-        return dict(_plain(asdict(self)))
+        return dict(_plain(asdict(replace(self, pattern=_encode(self.pattern)))))
 
     @staticmethod
-    def from_json(fields: Mapping[str, Any]) -> "Pattern":
+    def from_json(entry: Mapping[str, Any]) -> "Pattern":
         def nameless(part: Mapping[str, Any]) -> dict[str, Any]:
             return {**part, "traits": without_names(part["traits"])}
 
-        return Pattern(
-            Setting(**nameless(fields["setting"])),
-            tuple(Choice(**nameless(choice)) for choice in fields["choices"]),
-            fields["speedup"],
-            fields["lead"],
-            fields["budget"],
-            fields.get("release", ""),
+        setting, form = nameless(entry["setting"]), entry["setting"]["proportions"]
+        setting["proportions"] = Proportions(tuple(form["shape"]), tuple(form["strides"]))
+        return replace(
+            Pattern(**{each.name: entry[each.name] for each in fields(Pattern)}),
+            setting=Setting(**setting),
+            choices=tuple(Choice(**nameless(choice)) for choice in entry["choices"]),
+            pattern=_decode(entry["pattern"]),
         )
 
 
@@ -147,25 +112,25 @@ def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value))
 
 
-def _record(**properties: Any) -> dict[str, Any]:
-    closed = {"additionalProperties": False, "required": list(properties)}
-    return {"type": "object", "properties": properties} | closed
+def _encode(pattern: Hashable) -> Any:
+    """Tuples become arrays, and sets become `{"set": [...]}`."""
+    if isinstance(pattern, frozenset):
+        return {"set": sorted(map(_encode, pattern), key=json.dumps)}
+    if isinstance(pattern, VerbatimStep):
+        return {"check": pattern.check, "config": json.loads(pattern.config)}
+    if isinstance(pattern, tuple):
+        return [_encode(part) for part in pattern]
+    if pattern is None or isinstance(pattern, str | int):
+        return pattern
+    raise TypeError(f"a pattern cannot hold {pattern!r}")
 
 
-_TEXT, _AMOUNT = {"type": "string"}, {"type": "number", "minimum": 0, "maximum": 1e18}
-_COUNT = {"type": "integer", "minimum": 0, "maximum": 2**62}
-_TRAITS = {"type": "object", "additionalProperties": _COUNT}
-SCHEMA = _record(
-    setting=_record(traits=_TRAITS, size=_COUNT | {"minimum": 1}, device=_TEXT, machine=_TEXT),
-    choices={
-        "type": "array",
-        "items": _record(
-            kind=_TEXT, traits=_TRAITS, value={}, rank=_COUNT, is_settled={"type": "boolean"}
-        ),
-    },
-    speedup=_AMOUNT,
-    lead=_AMOUNT,
-    budget=_AMOUNT,
-)
-#: The first format has the program's name, which is dropped, and no release.
-SCHEMA["properties"] |= {"name": _TEXT, "release": _TEXT}
+def _decode(value: Any) -> Hashable:
+    match value:
+        case {"set": list(members)}:
+            return frozenset(map(_decode, members))
+        case {"check": str(check), "config": config}:
+            return VerbatimStep(check, json.dumps(config))
+        case dict():
+            raise ValueError("it holds an object that is no set")
+    return tuple(map(_decode, value)) if isinstance(value, list) else value

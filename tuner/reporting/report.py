@@ -22,7 +22,7 @@ from tuner.reporting.text import visible
 if TYPE_CHECKING:
     from dace import SDFG
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Report(Mapping[str, Mapping[str, float]]):

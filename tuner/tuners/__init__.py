@@ -8,9 +8,9 @@ from tuner.tuners.gpu_block_size import GPUBlockSizeTuner
 from tuner.tuners.map_fusion import MapFusionTuner
 from tuner.tuners.map_permutation import MapPermutationTuner
 from tuner.tuners.map_tiling import MapTilingTuner
+from tuner.tuners.registry import BUILT_IN
 from tuner.tuners.single_transform import TransformTuner
 from tuner.tuners.subgraph_fusion import SubgraphFusionTuner
-from tuner.tuners.teachers import BUILT_IN
 
 BUILT_IN.update(
     {

@@ -11,7 +11,7 @@ import dace
 from dace import SDFG
 
 from tuner import dace_quirks
-from tuner.engine import building, carried
+from tuner.engine import building
 from tuner.engine import inputs as arguments
 from tuner.engine.region_search import RegionSearch
 from tuner.engine.region_tuner import RegionTuner, warn_of
@@ -21,12 +21,13 @@ from tuner.measure.batch import Effort
 from tuner.measure.builder import Builder
 from tuner.measure.scratch import scratch_folder
 from tuner.measure.toolchain import Toolchain
+from tuner.patterns.reading import in_report
 from tuner.reporting import report as reports
 from tuner.reporting.report import Report
 from tuner.search.budget import Budget
 from tuner.space.loading import SpaceSource, load_space
 from tuner.store import cache_folder
-from tuner.tuners import from_reports, teachers
+from tuner.tuners import from_reports, registry
 from tuner.tuners.checks import check_build_options, check_count, check_limits, check_program
 
 _TIMERS = (None, dace.InstrumentationType.Timer, dace.InstrumentationType.GPU_Events)
@@ -166,7 +167,7 @@ class CutoutTuner(RegionTuner):
                 f"Expected a tuner, such as MapFusionTuner(sdfg), or a report, not {tuner!r:.80}."
             )
         check_count("k", k)
-        own = teachers.check_own(tuners)
+        own = registry.check_own(tuners)
         if budget is None and isinstance(tuner, CutoutTuner):
             budget = tuner._rules.budget
         effort, clock = check_limits(measurements, True, budget, timeout)
@@ -176,7 +177,7 @@ class CutoutTuner(RegionTuner):
             job = TuningJob(
                 sdfg, given, tuner._rules, clock, executor, report_path, tuner._measurement
             )
-            return tuner._teach(job, effort, k)
+            return tuner._transfer_to(job, effort, k)
         report = tuner if isinstance(tuner, Report) else reports.read(tuner)
         searches = from_reports.searches(sdfg, report, own, effort, k)
         given = given or from_reports.inputs_for(sdfg, report)
@@ -187,7 +188,7 @@ class CutoutTuner(RegionTuner):
         warn_of(doubt for search in searches for doubt in search.doubts)
         return found
 
-    def _teach(self, job: TuningJob, effort: Effort, k: int) -> Report:
+    def _transfer_to(self, job: TuningJob, effort: Effort, k: int) -> Report:
         """Try its best configurations on the job's program. If need be, it runs first."""
         reports.prepare_path(job.report_path, job.sdfg.name)
         if self._report is None:
@@ -195,8 +196,7 @@ class CutoutTuner(RegionTuner):
             first._executor = job.executor
             budget = job.budget.seconds / 2 if job.budget.seconds < math.inf else None
             self._report = first.optimize(effort.rounds, budget=budget, timeout=effort.timeout)
-        records = [each for own in carried.read(self._report.data).values() for each in own]
-        search = RegionSearch(self._retargeted(job.sdfg), effort, records, k)
+        search = RegionSearch(self._retargeted(job.sdfg), effort, in_report(self._report), k)
         report = search.carry_out(job, apply=True)
         warn_of(search.doubts)
         return report

@@ -18,11 +18,11 @@ from tuner.engine.tasks.staged import StagedSearch
 from tuner.engine.tuning import carry_out
 from tuner.errors import TunerError
 from tuner.measure.batch import Effort
-from tuner.patterns import library
+from tuner.patterns.reading import in_report
 from tuner.reporting.report import Report
 from tuner.space.inheritance import inherited
 from tuner.space.rules import Rules
-from tuner.tuners import teachers
+from tuner.tuners import registry
 from tuner.tuners.checks import wants_gpu
 
 
@@ -45,24 +45,23 @@ def inputs_for(sdfg: SDFG, report: Report) -> arguments.Inputs:
 
 
 def searches(
-    sdfg: SDFG, report: Report, tuners: Iterable[teachers.Own], effort: Effort, k: int
+    sdfg: SDFG, report: Report, tuners: Iterable[registry.Own], effort: Effort, k: int
 ) -> list[RegionSearch]:
     """One for each tuner that has patterns in the report."""
-    taught, is_staged = teachers.of(sdfg, report, tuners), bool(carried.of_stages(report.data))
-    if not taught and not is_staged:
+    found = registry.for_patterns(sdfg, report, tuners)
+    if not found and not in_report(report):
         why = "tune kept no pattern" if "baselines" in report.data else "no candidate was timed"
         raise TunerError(f"{report.path} has nothing to transfer: {why} in it.")
     rules = rules_for(sdfg, report)
-    return [RegionSearch(each._retargeted(sdfg, rules), effort, own, k) for each, own in taught]
+    return [RegionSearch(each._retargeted(sdfg, rules), effort, own, k) for each, own in found]
 
 
 def transfer(job: TuningJob, report: Report, searches: Sequence[RegionSearch], k: int) -> Report:
     """Run as the report's own run did, but with its patterns as the only candidates."""
-    entries = carried.of_stages(report.data)
-    if not entries and len(searches) == 1:
+    patterns = carried.of_stages(in_report(report))
+    if not patterns and len(searches) == 1:
         return searches[0].carry_out(replace(job, rules=searches[0].rules), apply=True)
-    patterns = library.parse([entry.get("pattern") for entry in entries], str(report.path))
-    exact = any(entry.get("exact") for entry in entries)
+    exact = any(pattern.exact for pattern in patterns)
     is_from_gpu = any(pattern.setting.device == "gpu" for pattern in patterns)
     job = replace(job, rules=replace(job.rules, exact=exact))
     search = StagedSearch(job.rules, None, patterns, hints=k)

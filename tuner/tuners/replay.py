@@ -16,7 +16,7 @@ from tuner.reporting.recipes import flattened
 from tuner.reporting.report import Report
 from tuner.transforms.transform import Rewrite
 from tuner.tuners.checks import check_program
-from tuner.tuners.teachers import Own, instance, missing
+from tuner.tuners.registry import Own, instance, missing
 
 
 def opened(report: Report | str | os.PathLike[str]) -> Report:

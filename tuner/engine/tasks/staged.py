@@ -23,7 +23,8 @@ from tuner.engine.tasks.task import TuningTask
 from tuner.engine.workload import Workload
 from tuner.errors import Crash
 from tuner.patterns.advice import Advice, WarmStart
-from tuner.patterns.pattern import Choice, Pattern, Setting
+from tuner.patterns.pattern import Choice, Pattern
+from tuner.patterns.setting import Setting
 from tuner.remarks import Remark
 from tuner.search.strategies import Knob, Point, Strategy
 from tuner.space.rules import Rules
@@ -293,7 +294,8 @@ class StagedTask(TuningTask):
         lead = theirs / self.fastest_at_any_size().cost if theirs < math.inf else advice.lead
         is_full = self._limit == math.inf and self._strategy.is_guided
         allowed = max(budget if is_full else 0, advice.own.budget if advice.own else 0)
-        return Pattern(advice.setting, choices, 1 / best.cost, lead, allowed)
+        ratio = best.cost if best.cost < math.inf else 1  # Its race may have been stopped.
+        return Pattern(advice.setting, choices, ratio, lead, allowed)
 
 
 def _is_worth_a_guard(fast: Entry, general: Entry) -> bool:

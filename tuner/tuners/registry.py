@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from dace import SDFG
 
 from tuner.engine import carried
-from tuner.engine.carried import PatternRecord
 from tuner.engine.region_tuner import RegionTuner
 from tuner.errors import TunerError
+from tuner.patterns.pattern import Pattern
+from tuner.patterns.reading import in_report
 from tuner.reporting.report import Report
 from tuner.space.rules import Rules
 
@@ -47,19 +48,16 @@ def joining(tuners: Iterable[Own], sdfg: SDFG, rules: Rules) -> list[RegionTuner
     return found
 
 
-def of(
+def for_patterns(
     sdfg: SDFG, report: Report, tuners: Iterable[Own]
-) -> list[tuple[RegionTuner, list[PatternRecord]]]:
-    """Each with its records. A name in the report is never imported."""
-    try:
-        records = carried.read(report.data)
-    except ValueError as error:
-        raise TunerError(f"{report.path} is damaged: {error}.") from None
-    if len(records) > 1 and "patterns" not in report.data:
+) -> list[tuple[RegionTuner, list[Pattern]]]:
+    """Each with its patterns in the report. A name there is never imported."""
+    found = carried.by_tuner(in_report(report))
+    if len(found) > 1 and "patterns" not in report.data:
         raise TunerError(f"{report.path} is not the report of one tuner. Run that tuner again.")
     return [
         (_tuner(sdfg, name or transform.removeprefix("custom:"), transform, tuners), own)
-        for (name, transform), own in records.items()
+        for (name, transform), own in found.items()
     ]
 
 
