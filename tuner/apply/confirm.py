@@ -228,6 +228,7 @@ class RecordedProgram:
         for done in range(3 * _PROCESSES if rounds else 0):
             if not has_time() or (done >= _PROCESSES and timings.agrees_in_last(_PROCESSES)):
                 break
+            self._measurer.runner.prepare(_PROCESSES - done)  # They start side by side.
             if not (own := timings.add_process(self._effort(rounds))).ok:
                 return _failed(own)
         if (lead := timings.lead) and lead.interval[1] < 1:

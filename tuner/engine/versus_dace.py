@@ -15,7 +15,7 @@ from tuner.engine.tasks.task_set import Selection
 from tuner.measure import machine
 from tuner.measure.batch import LONG_MS, Effort
 from tuner.measure.measurer import Measurer
-from tuner.measure.requests import Request
+from tuner.measure.requests import BASELINE, Request, Subject
 from tuner.patterns import partition
 from tuner.reporting.headline import NO_PIPELINE
 from tuner.search.deadline import OutOfTime, within
@@ -48,6 +48,7 @@ def _lead(measurer: Measurer, program: RecordedProgram, chosen: Selection) -> Le
     own = program.identity.variant(chosen.sdfg)
     is_long = program.median_ms > LONG_MS
     effort = Effort(1 if program.is_slow else 3 if is_long else 9, keep=None, settled=not is_long)
+    graphs = _with_other_code(measurer, program.subject, graphs)
     request = Request(program.subject, graphs | {own: chosen.sdfg})
     with measurer.turn:  # It stays on this machine, as the confirmation did.
         batches = list(measurer.measure([request], effort, f"versus {own}")) if graphs else []
@@ -59,6 +60,15 @@ def _lead(measurer: Measurer, program: RecordedProgram, chosen: Selection) -> Le
         return None
     pairs = zip(found[own].samples_ms, found[best].samples_ms, strict=False)
     return Lead.of(names[best], [ours / theirs for ours, theirs in pairs])
+
+
+def _with_other_code(
+    measurer: Measurer, subject: Subject, graphs: dict[str, SDFG]
+) -> dict[str, SDFG]:
+    """A pipeline often changes only properties, and then compiles to the untouched program."""
+    measurer.build([Request(subject, graphs)])
+    kernels = subject.kernels
+    return {key: sdfg for key, sdfg in graphs.items() if kernels[key] != kernels[BASELINE]}
 
 
 def _after(pipeline: str, original: SDFG) -> SDFG:
