@@ -1,7 +1,10 @@
-"""The public names load when they are used."""
+"""The public names load when they are used, and no imports form a circle."""
 
 import subprocess
 import sys
+
+import grimp
+import networkx
 
 import tuner
 
@@ -17,3 +20,13 @@ def test_help_imports_neither_dace_nor_numpy():
 def test_every_public_name_loads():
     assert all(callable(getattr(tuner, name)) for name in tuner.__all__)
     assert not hasattr(tuner, "misspelt")
+
+
+def test_no_module_imports_itself_through_others():
+    """Imports inside functions and those for types count too."""
+    graph = grimp.build_graph("tuner", cache_dir=None)
+    imports = networkx.DiGraph(
+        {name: list(graph.find_modules_directly_imported_by(name)) for name in graph.modules}
+    )
+    assert imports.has_edge("tuner.cli.run", "tuner.api.tune")
+    assert [each for each in networkx.strongly_connected_components(imports) if len(each) > 1] == []

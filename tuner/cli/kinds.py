@@ -1,12 +1,12 @@
 """The files that commands write, each known by how it starts. No other file is replaced."""
 
-import gzip
 import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.files import outputs
+from tuner.files.compression import decompressed
 
 _START_BYTES = 2**16
 
@@ -18,8 +18,7 @@ class Kind:
 
     def is_in(self, path: Path) -> bool:
         try:
-            with path.open("rb") as raw:
-                file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            with decompressed(path) as file:
                 return bool(re.match(self.start, file.read(_START_BYTES), re.DOTALL))
         except (OSError, EOFError, zlib.error):
             return False

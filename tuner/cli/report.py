@@ -36,7 +36,7 @@ def report(path: Path, html: Path | None, csv: Path | None, t4: Path | None, as_
     """
     from tuner.cli import kinds
     from tuner.files import outputs
-    from tuner.reporting import exports, page
+    from tuner.reporting import exports
     from tuner.reporting import report as reports
 
     printed = [csv, t4].count(STDOUT)
@@ -44,7 +44,7 @@ def report(path: Path, html: Path | None, csv: Path | None, t4: Path | None, as_
         raise click.UsageError("Only one of --csv, --t4 and --json can go to stdout.")
     saved = reports.read(path)
     views: dict[kinds.Kind, tuple[Path | None, Callable[[], str]]] = {
-        kinds.PAGE: (html, lambda: page.html(saved)),
+        kinds.PAGE: (html, saved.html),
         kinds.CSV: (csv, lambda: exports.csv(saved)),
         kinds.T4: (t4, lambda: json.dumps(exports.t4(saved), indent=1, allow_nan=False) + "\n"),
     }

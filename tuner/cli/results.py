@@ -14,7 +14,6 @@ from tuner.cli.failures import INTERRUPTED, NO_RESULT, end
 from tuner.cutouts.identity import Identity
 from tuner.errors import TunerError
 from tuner.files import outputs, sdfgs
-from tuner.reporting import page
 from tuner.reporting.report import Report
 
 
@@ -80,7 +79,7 @@ def save(
         if output is not None:
             save_program(sdfg, output)
         if html is not None:
-            kinds.PAGE.write(html, page.html(report).encode(errors="replace"))
+            kinds.PAGE.write(html, report.html().encode(errors="replace"))
     except TunerError as error:
         raise TunerError(
             f"{error} The result is safe in {report.path}: `dace-tune apply` makes the program "

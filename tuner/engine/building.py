@@ -58,7 +58,7 @@ class _EqualCutouts:
     kernels: dict[str, Kernel | Outcome] = field(default_factory=dict)
 
 
-class Building:
+class BuildOnlyRun:
     def __init__(
         self,
         builder: Builder,

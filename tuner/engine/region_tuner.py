@@ -16,7 +16,7 @@ from tuner.engine.tasks.proposed import Proposer
 from tuner.errors import TunerError
 from tuner.space.parameters import CUSTOM, choice_of
 from tuner.space.rules import Rules
-from tuner.space.selectors import Survey
+from tuner.space.selectors import SelectorMatches
 from tuner.transforms.transform import Transform
 
 
@@ -37,7 +37,7 @@ class RegionTuner:
         """
         if kind not in (None, "map", "state", "loop", "program"):
             raise TunerError(f"kind must be 'map', 'state', 'loop' or 'program', not {kind!r}.")
-        self._survey.see(self.sdfg)
+        self._selected.see(self.sdfg)
         return list(filter(self._may_change, find_cutouts(self.sdfg, kind or self._kind)))
 
     def space(self, cutout: Cutout) -> Iterable[Any]:
@@ -83,15 +83,15 @@ class RegionTuner:
         rules.check_names(self.sdfg)
         self._rules = rules
         #: Copies of the tuner share it.
-        self._survey = Survey(rules.include, rules.exclude)
+        self._selected = SelectorMatches(rules.include, rules.exclude)
 
     @property
     def _left_out(self) -> frozenset[Hashable]:
-        return self._survey.left_out
+        return self._selected.left_out
 
     @property
     def _restrictions(self) -> Rules:
-        return self._rules.after(self._survey)
+        return self._rules.after(self._selected)
 
     def _may_change(self, cutout: Cutout) -> bool:
         rules, name = self._restrictions, self._transform
@@ -125,8 +125,8 @@ class RegionTuner:
                 "Allow it under 'tuners'."
             )
         self._rules.check_names(sdfg)
-        self._survey.see(sdfg)
-        notes = self._survey.complaints(sdfg)
+        self._selected.see(sdfg)
+        notes = self._selected.complaints(sdfg)
         if notes and applies:
             raise TunerError(notes[0])
         warn_of(notes)

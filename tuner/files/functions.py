@@ -1,6 +1,5 @@
 """Programs and tuners in Python files."""
 
-import codecs
 import contextlib
 import difflib
 import inspect
@@ -64,8 +63,6 @@ def _run(path: Path) -> types.ModuleType:
         source = path.read_bytes()
     except OSError as error:
         raise TunerError(f"Cannot read {path}: {error.strerror}.") from None
-    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise TunerError(f"{path} is in UTF-16, which Python cannot run. Save it as UTF-8.")
     file = path.absolute()
     # DaCe names the program, and so its C++ functions, after the module.
     name = re.sub(r"[^A-Za-z0-9]+", "_", path.stem).lstrip("_0123456789") or "program"
@@ -77,7 +74,8 @@ def _run(path: Path) -> types.ModuleType:
             exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     except SyntaxError as error:
         place = f"{error.filename or path}, line {error.lineno or 1}"
-        raise TunerError(f"{place}: {error.msg}.") from None
+        advice = "" if error.lineno else " Save it as UTF-8."
+        raise TunerError(f"{place}: {error.msg}.{advice}") from None
     except SystemExit:
         raise TunerError(
             f'{path} exits when it is imported. Put its script under if __name__ == "__main__".'

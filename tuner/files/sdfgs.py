@@ -15,8 +15,7 @@ from dace.transformation.passes.simplification.control_flow_raising import Contr
 from tuner import dace_quirks
 from tuner.errors import TunerError, describe
 from tuner.files import limits
-
-_GZIP = b"\x1f\x8b"
+from tuner.files.compression import decompressed
 
 
 def read(path: Path) -> SDFG:
@@ -77,8 +76,7 @@ def content(sdfg: SDFG, *, compressed: bool) -> bytes:
 
 def _content(path: Path) -> bytes:
     try:
-        with path.open("rb") as raw:
-            file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
+        with decompressed(path) as file:
             is_small = path.stat().st_size <= limits.PROGRAM_BYTES
             data = file.read(limits.PROGRAM_BYTES + 1) if is_small else b""
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:

@@ -6,10 +6,12 @@ import math
 import re
 from collections.abc import Iterable
 from html import escape
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import jinja2
 
+from tuner.remarks import Remark
 from tuner.reporting import (
     annotated,
     axes,
@@ -23,9 +25,6 @@ from tuner.reporting import (
 )
 from tuner.reporting.estimates import Trial
 
-if TYPE_CHECKING:
-    from tuner.reporting.report import Report
-
 #: The most dots and corners in the plot over time.
 _DOTS = 300
 #: From this speed-up on, a linear axis would hide the first gains.
@@ -33,8 +32,8 @@ _LOGARITHMIC = 16
 _NUMBER = re.compile(r"-?\d[\d.]*(e[-+]?\d+)?")
 
 
-def html(report: "Report") -> str:
-    data = report.data
+def html(data: dict[str, Any], remarks: list[Remark], path: Path) -> str:
+    """`path` is the report's, from which its source files are looked for."""
     program, cutouts = data["program"], data["cutouts"]
     region = functools.partial(sentences.region, program=program["name"])
     names = {cutout["label"]: region(cutout) for cutout in cutouts}
@@ -45,8 +44,8 @@ def html(report: "Report") -> str:
         if each["status"] not in ("ok", "built")
     ]
     speedups = [1 / c["ratio"] for cutout in cutouts for c in estimates.timed(cutout)]
-    sides, texts = breakdown.sides(data), sources.found(data.get("sources", []), report.path)
-    files, more_lines = annotated.files(sides, report.remarks, texts)
+    sides, texts = breakdown.sides(data), sources.found(data.get("sources", []), path)
+    files, more_lines = annotated.files(sides, remarks, texts)
     return _template().render(
         data,
         is_measured=program["median_ms"] is not None,
@@ -59,7 +58,7 @@ def html(report: "Report") -> str:
         files=files,
         more_lines=more_lines,
         without_text=[name for name in files if name not in texts],
-        general_remarks=[each for each in report.remarks if not annotated.line_of(each)],
+        general_remarks=[each for each in remarks if not annotated.line_of(each)],
         hot_parts=breakdown.hot_parts(data),
         name_of=lambda label: names.get(label) or sentences.label(label),
         history=_history(data),
@@ -70,10 +69,10 @@ def html(report: "Report") -> str:
     )
 
 
-def framed(report: "Report") -> str:
+def framed(page: str) -> str:
     """The page for a notebook. A frame keeps each one's styles from the other."""
     return (
-        f'<iframe title="Tuning report" sandbox srcdoc="{escape(html(report))}" '
+        f'<iframe title="Tuning report" sandbox srcdoc="{escape(page)}" '
         'style="width: 100%; height: 44rem; border: 0; resize: vertical"></iframe>'
     )
 

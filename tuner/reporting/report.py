@@ -51,10 +51,10 @@ class Report(Mapping[str, Mapping[str, float]]):
 
     def html(self) -> str:
         """One self-contained page. A notebook shows it for a report that ends a cell."""
-        return page.html(self)
+        return page.html(self.data, self.remarks, self.path)
 
     def _repr_html_(self) -> str:
-        return page.framed(self)
+        return page.framed(self.html())
 
     def __getitem__(self, label: str) -> Mapping[str, float]:
         return {

@@ -2,20 +2,12 @@
 
 import re
 
+import pytimeparse2
+
 from tuner.errors import TunerError
 
 _DIGITS = r"\d+(?:_\d+)*"
 _DECIMAL = rf"(?:{_DIGITS}\.?\d*|\.\d+)(?:e[-+]?\d+)?"
-_UNITS = {
-    name: size
-    for names, size in (
-        ("ms", 1e-3),
-        ("s sec secs second seconds", 1),
-        ("m min mins minute minutes", 60),
-        ("h hr hrs hour hours", 3600),
-    )
-    for name in names.split()
-}
 _LONGEST = 64
 _INFINITY = float("inf")
 
@@ -34,14 +26,9 @@ def number(text: str | float) -> int | float:
 
 def seconds(text: str | float) -> float:
     """`90`, `1e3`, `90s`, `2m`, `1h` or `1h 30min`. The time must be above zero."""
-    clean = str(text).strip().lower()
-    term = rf"({_DECIMAL})\s*({'|'.join(_UNITS)})(?![a-z])\s*"
-    total = 0.0
-    if len(clean) <= _LONGEST:
-        if re.fullmatch(rf"\+?{_DECIMAL}", clean):
-            total = float(clean)
-        elif not re.sub(term, "", clean):
-            total = sum(float(count) * _UNITS[unit] for count, unit in re.findall(term, clean))
-    if not 0 < total < _INFINITY:
+    clean = str(text).strip()
+    # 1:30 may be in hours or in minutes.
+    total = len(clean) <= _LONGEST and ":" not in clean and pytimeparse2.parse(clean)
+    if not isinstance(total, int | float) or total <= 0:
         raise TunerError(f"{text!r:.60} is not a time above zero, such as 90, 90s, 2m or 1h.")
-    return total
+    return float(total)

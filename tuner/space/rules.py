@@ -20,7 +20,7 @@ from tuner.space.document import suggestion
 from tuner.space.parameters import PARAMETERS
 from tuner.space.parts import Part, parts_in
 from tuner.space.pictures import pictures
-from tuner.space.selectors import Selector, Survey
+from tuner.space.selectors import Selector, SelectorMatches
 from tuner.transforms import TRANSFORMS
 from tuner.transforms.graph.nests import affine
 from tuner.transforms.graph.nests.lift import box
@@ -80,16 +80,16 @@ class Rules:
         if self.sizes is not None or self.is_open:
             return self
         self.check_names(sdfg)
-        survey = Survey(self.include, self.exclude)
-        survey.see(sdfg)
-        if complaints := survey.complaints(sdfg):
+        matches = SelectorMatches(self.include, self.exclude)
+        matches.see(sdfg)
+        if complaints := matches.complaints(sdfg):
             raise TunerError(complaints[0])
-        return self.after(survey).with_sizes(sdfg.constants | dict(symbols))
+        return self.after(matches).with_sizes(sdfg.constants | dict(symbols))
 
-    def after(self, survey: Survey) -> "Rules":
+    def after(self, matches: SelectorMatches) -> "Rules":
         """Vector math acts on the whole program, in whichever part of it it is switched on."""
-        forbidden = self.forbidden | ({"vector_math"} if survey.leaves_out_math else set())
-        return replace(self, left_out=survey.left_out, forbidden=forbidden)
+        forbidden = self.forbidden | ({"vector_math"} if matches.leaves_out_math else set())
+        return replace(self, left_out=matches.left_out, forbidden=forbidden)
 
     def within(self, sdfg: SDFG) -> "Rules":
         """For a piece of the program. If it has nothing that is left out, all of it may change."""

@@ -56,7 +56,7 @@ class Selector:
         return f"{start} fits this entry.{hint if lines else ''}"
 
 
-class Survey:
+class SelectorMatches:
     """What the entries have selected in all graphs seen so far.
 
     Rewrites move regions, so a label that selects one now may miss it in the next round.

@@ -207,7 +207,9 @@ class CutoutTuner(RegionTuner):
         inputs, doubts = self._given_inputs(), list[str]()
         with dace_quirks.quiet(), scratch_folder() as scratch:
             builder = Builder(toolchain, cache_folder() / "builds", scratch)
-            run = building.Building(builder, self.sdfg, inputs, self._transform, self._measurement)
+            run = building.BuildOnlyRun(
+                builder, self.sdfg, inputs, self._transform, self._measurement
+            )
             path = reports.prepare_path(report_path, self.sdfg.name)
             proposer = self._restricted(None, self.sdfg, inputs.values, doubts)
             report = reports.write(run.run(proposer, list(self.cutouts()), clock), path)
