@@ -100,7 +100,8 @@ def test_a_result_that_fails_in_a_further_process_gives_way_to_the_next(
     assert "usleep(5000)" in code and "usleep(100)" not in code
 
 
-def test_a_withdrawn_rewrite_of_the_users_gives_way_to_daces_pipeline(tuned, monkeypatch):
+@pytest.mark.parametrize("why", ["a race", "it was slower than DaCe's"])
+def test_a_withdrawn_rewrite_of_the_users_gives_way_to_daces_pipeline(why, tuned, monkeypatch):
     class Racy(CutoutTuner):
         def space(self, cutout):
             return [0]
@@ -110,14 +111,16 @@ def test_a_withdrawn_rewrite_of_the_users_gives_way_to_daces_pipeline(tuned, mon
 
     def fail_the_rewrite(program, comparison, has_time):
         if "x + x" in str(comparison._request.variants[comparison._name].to_json()):
-            return Verdict("a race")
+            # It is slower in most rounds, but the interval leaves room for a gain.
+            comparison.to_rival = [1.3] * 6 + [0.5] * 4
+            return Verdict(why) if why == "a race" else further(program, comparison, lambda: False)
         return further(program, comparison, has_time)
 
     further = RecordedProgram.time_further
     monkeypatch.setattr(RecordedProgram, "time_further", fail_the_rewrite)
     monkeypatch.setattr(TaskScheduler, "search", SEARCH)
     result = tuned(tuners=[Racy], budget=900, candidates=6)
-    assert "withdrawn: a race" in str(result.report)
+    assert f"withdrawn: {why}" in str(result.report)
     assert result.report.data["summary"]["speedup"] > 1
     code = result.sdfg.generate_code()[0].clean_code
     assert "usleep(100)" in code and "x + x" not in code

@@ -28,6 +28,8 @@ CERTAIN_RATIO = 0.5
 #: A process that only sizes a gain takes this many rounds, or what the untouched program fits
 #: into this many milliseconds.
 _FURTHER_ROUNDS, _FURTHER_MS = 15, 400
+#: Further timings withdraw a result whose median is this far behind DaCe's, however they scatter.
+_FAR_BEHIND = 0.9
 #: The name of a stand-in that is none of DaCe's pipelines.
 CANDIDATE = "the first candidate"
 _FIRST_LOOK = Effort(2, keep=None)
@@ -231,7 +233,7 @@ class RecordedProgram:
             self._measurer.runner.prepare(_PROCESSES - done)  # They start side by side.
             if not (own := timings.add_process(self._effort(rounds))).ok:
                 return _failed(own)
-        if (lead := timings.lead) and lead.interval[1] < 1:
+        if (lead := timings.lead) and (lead.interval[1] < 1 or lead.speedup < _FAR_BEHIND):
             return Verdict(f"it was slower than DaCe's {lead.pipeline}")
         return timings.verdict
 
