@@ -5,6 +5,7 @@ import io
 import json
 
 import pytest
+from running import FIXTURES
 from sample_reports import (
     HOSTILE,
     HOSTILE_SHOWN,
@@ -17,6 +18,7 @@ from sample_reports import (
 )
 
 from tuner.reporting import estimates, exports
+from tuner.reporting import report as reports
 
 
 @pytest.mark.slow
@@ -136,3 +138,9 @@ def test_only_confirmed_winners_shorten_the_profile(is_motif):
     assert sum(part["ms"] for part in profile["before"]) == pytest.approx(0.2755605)
     ratios = [a["ms"] / b["ms"] for a, b in zip(profile["after"], profile["before"], strict=True)]
     assert ratios == pytest.approx([first["candidates"][1]["ratio"], 1, 1])
+
+
+def test_the_regions_of_a_joined_tuner_do_not_hide_the_whole_program():
+    summary = str(reports.read(FIXTURES / "report-v3.json"))
+    assert "(round 2) (100% of the time)" in summary
+    assert "... and 1 more regions: 29% of the time, 0 with a winner" in summary

@@ -62,7 +62,8 @@ def _bars(data: dict[str, Any]) -> list[str]:
 
 def _winners(data: dict[str, Any]) -> list[str]:
     lines, name = [], data["program"]["name"]
-    for cutout in data["cutouts"][:_FEW]:
+    cutouts = sorted(data["cutouts"], key=lambda cutout: -(cutout["share"] or 0))
+    for cutout in cutouts[:_FEW]:
         best = estimates.winner(cutout)
         if cutout["label"] == name:
             if best and (actions := sentences.actions(best["recipe"])):
@@ -73,13 +74,15 @@ def _winners(data: dict[str, Any]) -> list[str]:
         if best:
             verdict = f"{1 / best['ratio']:.2f}x faster. {shorten(sentences.candidate(best), 200)}"
         lines.append(f"{where} ({percent(cutout['share'] or 0)} of the time): {verdict}.")
-    return lines + _more_regions(data["cutouts"][_FEW:])
+    return lines + _more_regions(cutouts[_FEW:])
 
 
 def _more_regions(rest: list[dict[str, Any]]) -> list[str]:
     share = sum(cutout["share"] or 0 for cutout in rest)
     winners = sum(cutout["winner"] is not None for cutout in rest)
-    detail = f": {share:.0%} of the time, {winners} with a winner" if share else ""
+    # The regions of different rounds overlap, and then their shares do not add up.
+    time = f"{share:.0%} of the time, " if share <= 1 else ""
+    detail = f": {time}{winners} with a winner" if share else ""
     return [f"... and {len(rest)} more regions{detail}"] * bool(rest)
 
 
