@@ -192,3 +192,14 @@ def add_chain(writer):
         with writer.loop(rng.choice(["N", "1, N"] * 4 + [i])) as j:
             factor = f"{rng.choice([left, right] * 4 + [name])}[{j}, {rng.choice(['0', i])}]"
             writer.write(name, f"{name}[{i}, 0]", f"0.1 * t[{i}, {j}] * {factor}", "+=")
+
+
+def add_tracers(writer):
+    """Nests with the same slow function. Its operand or its range may change between them."""
+    writer.features.add("tracers")
+    rng, (source, *others) = writer.rng, writer.rng.sample("abc", 3)
+    for _ in range(rng.randint(2, 4)):
+        name, rows = rng.choice(others * 3 + [source]), rng.choice(["N"] * 5 + ["1, N"])
+        with writer.loop(rows) as i, writer.loop("N") as j, _sometimes_guarded(writer, 0.1):
+            value = f"0.5 * {name}[{j}, {i}] + 0.4 * sqrt({source}[{i}, {j}])"
+            writer.write(name, f"{name}[{i}, {j}]", value)

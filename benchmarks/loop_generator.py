@@ -7,7 +7,7 @@ that they have not written. All values are positive, so that the order of a sum 
 import contextlib
 from dataclasses import dataclass
 
-from irregular_loops import add_chain, add_irregular_loop
+from irregular_loops import add_chain, add_irregular_loop, add_tracers
 
 #: The rank of each array of floats. The first three are arguments.
 RANKS = {"a": 2, "b": 2, "c": 2, "t": 2, "u": 2, "v": 1, "w": 1, "s": 0, "r": 0}
@@ -25,8 +25,8 @@ def random_loops(rng, *, with_numpy=False, with_complex=False, with_irregular=Fa
     writer = _Writer(rng, with_numpy, with_complex)
     for _ in range(rng.randint(1, 3)):
         writer.statement()
-    if with_irregular and (draw := rng.random()) < 0.48:
-        (add_irregular_loop if draw < 0.42 else add_chain)(writer)
+    if with_irregular and (draw := rng.random()) < 0.51:
+        (add_irregular_loop if draw < 0.42 else add_chain if draw < 0.48 else add_tracers)(writer)
     for name in sorted(writer.filled - set("abc")):
         if rng.random() < 0.7:
             writer.hand_out(name)

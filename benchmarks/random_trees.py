@@ -66,6 +66,7 @@ def any_step(rng, program):
     steps += [["ungather", []]] * 200 * ("m" in program.body.writes)
     steps += [["closed_forms", []]] * 60 * ("m" in program.body.writes)
     steps += [["skip_ahead", [], 2]] * 6000 * ("stop" in program.body.writes)
+    steps += [["common_functions", [], 2]] * 300 * (show(program.body).count("0.4 * sqrt") > 1)
     has_lanes = any(loop.schedule is Schedule.SIMD for _, loop, _ in paths.loops(program))
     steps += [["stream", [], ["a", "b", "c"]]] * 2000 * has_lanes
     steps += [["shield", []]] * 40 * has_lanes

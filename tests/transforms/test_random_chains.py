@@ -72,6 +72,7 @@ def test_legal_steps_keep_the_results_of_random_trees(tmp_path):
         "fuse",
         "ungather",
         "regroup",
+        "common_functions",
         *("closed_forms", "hoist_checks", "predict_checks", "skip_ahead"),
     }
     assert found["compiled"] >= 5

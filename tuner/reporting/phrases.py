@@ -16,6 +16,7 @@ TRANSFORMS = {
     "closed_forms": "computes running scalars from the loops' counters",
     "coarsen": "gives each thread several items",
     "collapse": "joins a short loop with the one around it",
+    "common_functions": "computes once a function that several loops need",
     "columns": "works on one block of columns at a time",
     "cut_triangle": "cuts a triangle into blocks",
     "dace_pipeline": "runs one of DaCe's pipelines",

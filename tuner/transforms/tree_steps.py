@@ -23,6 +23,7 @@ from tuner.transforms.libraries.shields import shield
 from tuner.transforms.loops.closed_forms import closed_forms
 from tuner.transforms.loops.collapse import collapse, unravel
 from tuner.transforms.loops.columns import columns, fuse_blocks, fuse_ranges
+from tuner.transforms.loops.common_functions import common_functions
 from tuner.transforms.loops.distribute import distribute
 from tuner.transforms.loops.extremes import extremes
 from tuner.transforms.loops.interchange import interchange
@@ -63,6 +64,7 @@ ON_PROGRAMS: dict[str, Callable[..., Program]] = {
     "normalise": normalise,
     "assume": assume,
     "closed_forms": closed_forms,
+    "common_functions": common_functions,
     "hoist_checks": hoist_checks,
     "predict_checks": predict_checks,
     "skip_ahead": skip_ahead,

@@ -220,6 +220,46 @@ def test_the_size_of_a_table_outlasts_the_counters_around_it():
 
 
 @dace.program
+def decaying(t: f64[K, N], p: f64[K, N], q: f64[K, N], r: f64[K, N]):
+    p *= np.exp(t)
+    q += p * np.exp(t)
+    r -= q * np.exp(t)
+
+
+def test_a_function_that_several_nests_need_is_computed_once():
+    text = rewritten(decaying, ["common_functions", [], 3])
+    assert text.count("exp(") == 1
+    assert text.count("common[") == 4
+    assert "common_functions" in first_steps(decaying, K=60, N=40_000)[0]
+    refuses(decaying, ["common_functions", [], 4], "computed alike")
+
+
+def test_no_function_is_shared_across_a_write_a_branch_or_another_range():
+    @dace.program
+    def changed(t: f64[N], p: f64[N], q: f64[N]):
+        p *= np.exp(t)
+        t[0] = 1
+        q *= np.exp(t)
+
+    @dace.program
+    def longer(t: f64[N], p: f64[N], q: f64[N]):
+        p[1:] *= np.exp(t[1:])
+        q *= np.exp(t)
+
+    @dace.program
+    def guarded(t: f64[M], p: f64[N], q: f64[N]):
+        for i in range(N):
+            if i < M:
+                p[i] *= np.exp(t[i])
+        for i in range(N):
+            if i < M:
+                q[i] *= np.exp(t[i])
+
+    for program in (changed, longer, guarded):
+        refuses(program, ["common_functions", [], 2], "computed alike")
+
+
+@dace.program
 def smoothed(a: f64[N, M], b: f64[N, M]):
     for i in range(N):
         for j in range(M):

@@ -25,8 +25,6 @@ _FEW_FACTORS = 6
 
 def regroup_chains(plan: Plan) -> None:
     """Each block is searched from its end, so that the longest chain is found first."""
-    if plan.program.is_exact:
-        return
     names = plan.program.names.copy()  # For the estimates, which name counters and temporaries.
     for path, first, scope, sizes in plan.blocks():
         if scope.loops and scope.loops[-1].body is first and scope.loops[-1].nest[1:]:

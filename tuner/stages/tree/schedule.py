@@ -31,6 +31,7 @@ _Answers = Mapping[Any, tuple[int, ...] | None]
 
 _RECOMPUTING: _Answers = {"nothing": None, "what is cheap": (9,), "what is read twice": (2,)}
 _RECOMPUTING_ON_A_GPU: _Answers = {"what is cheap": (9,), **_RECOMPUTING}
+_SHARING: _Answers = {"of three nests": (3,), "none": None, "of two nests": (2,)}
 _SHIELDS: _Answers = {"where that is cheap": (False,), "all": (True,), "none": None}
 _FUSION: _Answers = {"all loops": (True,), "outer loops": (False,), "none": None}
 _FUSION_ON_A_GPU: _Answers = {"all loops": (True,), "equal boxes": (True, True), "none": None}
@@ -41,7 +42,9 @@ def schedule(plan: Plan, *, may_approximate: bool = True) -> None:
     _and_normalise(plan, "closed forms", "closed_forms")
     _and_normalise(plan, "checks before the loops", "hoist_checks")
     physics.block_physics(plan, on_gpu=False)
-    chains.regroup_chains(plan)
+    if not plan.program.is_exact:
+        chains.regroup_chains(plan)
+        _on_the_whole(plan, "common functions", "common_functions", _SHARING)
     _on_the_whole(plan, "recomputing", "normalise", _RECOMPUTING)
     _and_normalise(plan, "both neighbours loaded", "ungather")
     meshes.unroll_neighbours(plan)

@@ -75,7 +75,7 @@ class _Tables:
         if value.dtype not in dtypes.FLOATS or not calls_functions(value):
             return None
         shape = tuple(longest(each.count, self._scope.loops) for each in moving)
-        if None in shape or not _spans_an_array(moving, innermost):
+        if None in shape or not spans_an_array(moving, innermost):
             return None
         name = self._scope.names.declare("table", Array(value.dtype, shape))
         element = Load(name, tuple(index(e.variable) - e.start for e in moving), value.dtype)
@@ -84,7 +84,7 @@ class _Tables:
         return element
 
 
-def _spans_an_array(loops: Sequence[Loop], innermost: Loop) -> bool:
+def spans_an_array(loops: Sequence[Loop], innermost: Loop) -> bool:
     """Whether each of the loops runs along a dimension of its own, in one of the arrays."""
     values = (value for each in innermost.body for value in each.expressions)
     return any(
