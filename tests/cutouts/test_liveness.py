@@ -85,6 +85,25 @@ def test_a_loop_may_hand_a_value_to_its_next_iteration(statements, is_private):
     assert ("t" in liveness.private_to_run(blocks)) is is_private
 
 
+@pytest.mark.parametrize(
+    ("shape", "element", "is_replaced"),
+    [
+        ([4, 4], "j, 3 - i", True),
+        ([16], "4 * i + j", True),
+        ([4, 4], "i, i", False),
+        ([4, 4], "max(i, j), min(i, j)", False),
+        ([16], "3 * i + 2 * j", False),
+    ],
+)
+def test_a_map_that_writes_an_element_twice_leaves_another_out(shape, element, is_replaced):
+    sdfg = dace.SDFG("writes")
+    sdfg.add_transient("t", shape, dace.float64)
+    state, written = sdfg.add_state(), {"y": dace.Memlet(f"t[{element}]")}
+    ranges = {"i": "0:4", "j": "0:4"}
+    state.add_mapped_tasklet("set", ranges, {}, "y = 0", written, external_edges=True)
+    assert ("t" in Liveness(sdfg).first_uses([state]).replaced) is is_replaced
+
+
 def test_a_persistent_array_hands_its_value_to_the_next_call():
     for lifetime, private in (("Scope", {"t"}), ("Persistent", set())):
         loop, _ = time_loop("read", "fill", lifetime=dace.AllocationLifetime[lifetime])

@@ -37,8 +37,8 @@ def assert_lowered_alike(sdfg, *calls):
         np.testing.assert_array_equal(actual["a"], expected["a"])
 
 
-def update(state, element, code):
-    tasklet = state.add_tasklet("update", {"x": None}, {"y": None}, f"y = {code}")
+def update(state, element, code, language=dace.Language.Python):
+    tasklet = state.add_tasklet("update", {"x": None}, {"y": None}, f"y = {code};", language)
     state.add_edge(state.add_read("a"), None, tasklet, "x", Memlet(element))
     state.add_edge(tasklet, "y", state.add_write("a"), None, Memlet(element))
     return state
@@ -120,12 +120,13 @@ def test_a_loop_may_test_its_condition_last(is_updated_first):
     assert_lowered_alike(sdfg, *({"a": np.zeros(8), "N": n} for n in (0, 1, 5)))
 
 
-def test_a_tasklet_that_moves_a_counter_is_not_cut_off_from_it():
+@pytest.mark.parametrize("language", [dace.Language.Python, dace.Language.CPP])
+def test_a_tasklet_that_moves_a_counter_is_not_cut_off_from_it(language):
     sdfg = with_array("moves_its_counter", 8)
     loop = LoopRegion("turns", "i < 8", "i", "i = 1", "i = i + 1")
     sdfg.add_symbol("i", dace.int64)
     sdfg.add_node(loop, is_start_block=True)
-    update(loop.add_state(is_start_block=True), "a[i]", "x + 1; i = 2 * i")
+    update(loop.add_state(is_start_block=True), "a[i]", "x + 1; i = 2 * i", language)
     with pytest.raises(Illegal, match="assigns to the symbol i"):
         tree_of(sdfg)
 
@@ -159,10 +160,39 @@ def skips_ahead(a: dace.float64[N]):
         k += 1
 
 
+@dace.program
+def meets_in_the_middle(a: dace.float64[N]):
+    k = 0
+    end = 0
+    end += N - 1
+    while k < end:
+        a[k] += a[end]
+        end -= 1
+        k += 1
+
+
 def test_a_while_that_only_counts_gets_threads():
     assert "while" not in rewritten(counted_by_hand)
     assert "parallel for" in first_tree(counted_by_hand, N=10**6)
     assert "while" in rewritten(skips_ahead)
+    assert "while" in rewritten(meets_in_the_middle)
+
+
+@pytest.mark.parametrize(("test", "step"), [("<", 1), ("<", 3), (">", -1)])
+def test_a_while_between_the_extreme_numbers_takes_no_turn(test, step):
+    sdfg = with_array(f"extremes_{step + 1}", 1)
+    sdfg.add_array("ends", [2], dace.int64)
+    sdfg.symbols |= {"k": dace.int64, "end": dace.int64}
+    first, loop = update(sdfg.add_state(), "a[0]", "x + 1"), LoopRegion("turns", f"k {test} end")
+    sdfg.add_node(loop)
+    sdfg.add_edge(first, loop, InterstateEdge(assignments={"k": "ends[0]", "end": "ends[1]"}))
+    turn = update(loop.add_state(is_start_block=True), "a[0]", "x * 2")
+    loop.add_edge(turn, loop.add_state(), InterstateEdge(assignments={"k": f"k + {step}"}))
+    assert "while" not in normal_form(sdfg)
+    limits = np.iinfo(np.int64)
+    cases = ([limits.max, limits.min], [limits.max, -5], [2, 9])
+    order = 1 if step > 0 else -1
+    assert_lowered_alike(sdfg, *({"a": np.ones(1), "ends": np.array(c[::order])} for c in cases))
 
 
 FORTRAN = """

@@ -35,6 +35,13 @@ class FirstUses(NamedTuple):
     replaced: set[str]
 
 
+class _Use(NamedTuple):
+    """The first thing that a state does to an array: it reads it, or else replaces it."""
+
+    position: int
+    is_read: bool
+
+
 class Liveness:
     """A run is a line of blocks. An answer costs what the run and the users of its arrays do."""
 
@@ -42,7 +49,7 @@ class Liveness:
         self.sdfg, self.analyses = sdfg, AnalysisCache.of(sdfg)
         self.symbols = SymbolLiveness(sdfg)
         self._of_block = functools.cache(self._first_uses_of)
-        self._events = functools.cache(self._events_of)
+        self._uses = functools.cache(self._uses_of)
 
     def private(self, region: Region) -> set[str]:
         """Transients whose values no other region, and no later execution of this one, reads."""
@@ -113,27 +120,28 @@ class Liveness:
         return {word for word in words if word in self.sdfg.arrays}
 
     def _is_read_after(self, block: Any, name: str) -> bool:
-        """A line that reads it before replacing it may follow any other. Otherwise only the rest
-        of the lines around the block counts, but no replacement that a jump may skip."""
-        if any(events[0][1] for events in self._events(name).values()):
-            return True
+        """Whether the value that the block leaves may be read before it is replaced."""
+        uses = self._uses(name)
+        if any(first.is_read for first, *_ in uses.values()):
+            return True  # That line may run after any other.
         while block is not self.sdfg:
             line, position = self._place(block)
-            events = self._events(name).get(line[0], [])
-            if later := events[bisect.bisect(events, (position, True)) :]:
-                at, is_read = later[0]
-                if is_read or not any(map(self._jumps, line[position : at + 1])):
-                    return is_read
+            own = uses.get(line[0], [])
+            if later := own[bisect.bisect(own, (position, True)) :]:
+                # A `break` or a `continue` may skip a replacement.
+                between = line[position : later[0].position + 1]
+                if later[0].is_read or not any(map(self._jumps, between)):
+                    return later[0].is_read
             block = block.parent_graph
         return False
 
-    def _events_of(self, name: str) -> dict[Any, list[tuple[int, bool]]]:
-        """For the first block of each line, where its states read (True) or replace the array."""
-        found: dict[Any, list[tuple[int, bool]]] = collections.defaultdict(list)
+    def _uses_of(self, name: str) -> dict[Any, list[_Use]]:
+        """In their order, for the first block of each line."""
+        found: dict[Any, list[_Use]] = collections.defaultdict(list)
         for users, is_read in ((_exposed_transients, True), (_replaced_transients, False)):
             for state in self.analyses.index(users)[name]:
                 line, position = self._place(state)
-                bisect.insort(found[line[0]], (position, is_read))
+                bisect.insort(found[line[0]], _Use(position, is_read))
         return dict(found)
 
     def _place(self, block: Any) -> tuple[list[Any], int]:

@@ -124,7 +124,8 @@ def is_exposed(state: SDFGState, node: nodes.AccessNode) -> bool:
 def overwrites(state: SDFGState, node: nodes.AccessNode) -> bool:
     """Whether one write certainly replaces every element.
 
-    An outer memlet may cover more than is written, so its volume must match too.
+    An outer memlet may cover more than is written. So its volume must match too, and no element
+    may count twice towards that.
     """
     desc = node.desc(state.sdfg)
     whole = dace.subsets.Range.from_array(desc)
@@ -137,9 +138,35 @@ def overwrites(state: SDFGState, node: nodes.AccessNode) -> bool:
         tree = list(state.memlet_tree(edge))
         if any(e.data.dynamic or _may_read(e) or isinstance(e.src, nodes.NestedSDFG) for e in tree):
             continue
-        if _is_product(memlet.volume, tuple(desc.shape)):
+        first, *others = state.memlet_tree(edge).leaves()
+        is_once = not others and _writes_each_once(state, first, node.data)
+        if is_once and _is_product(memlet.volume, tuple(desc.shape)):
             return True
     return False
+
+
+def _writes_each_once(state: SDFGState, write: Any, name: str) -> bool:
+    """Whether each counter of the maps is a digit of one subscript, as in `[i, M * j + k]`."""
+    maps = [e.dst.map for e in state.memlet_path(write) if isinstance(e.dst, nodes.MapExit)]
+    pairs = (pair for each in maps for pair in zip(each.params, each.range.size(), strict=True))
+    counts = {counter: count for counter, count in pairs if count != 1}
+    subset = write.data.subset if write.data.data == name else write.data.other_subset
+    used: list[str] = []
+    for first, last, _ in subset.ndrange() if counts and subset else ():
+        at = sympy.expand(first)
+        slopes = {str(each): at.diff(each) for each in at.free_symbols if str(each) in counts}
+        if slopes and (first != last or not _are_digits(slopes, counts)):
+            return False
+        used += slopes
+    return sorted(used) == sorted(counts)
+
+
+def _are_digits(slopes: dict[str, Any], counts: dict[str, Any], unit: Any = 1) -> bool:
+    for counter, slope in slopes.items():
+        if _is_product(slope, (unit,)) or _is_product(-slope, (unit,)):
+            others = {name: each for name, each in slopes.items() if name != counter}
+            return _are_digits(others, counts, unit * counts[counter])
+    return not slopes
 
 
 def _equal(one: Any, two: Any) -> bool:

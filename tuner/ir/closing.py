@@ -2,6 +2,7 @@
 
 import ast
 import copy
+import re
 from typing import Any
 
 import sympy
@@ -27,6 +28,7 @@ from tuner.ir.frames import Frame, require_plain
 from tuner.ir.tree import Assign, Call, Statement
 
 _WITHIN_A_STATE = (AllocationLifetime.Scope, AllocationLifetime.State)
+_SET_IN_CPP = re.compile(r"(\w+)\s*(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)|(?:\+\+|--)\s*(\w+)")
 
 
 def close(frame: Frame, state: SDFGState, node: nodes.Node) -> list[Statement]:
@@ -140,8 +142,10 @@ def _require_honest(frame: Frame, inner: SDFG) -> None:
 
 
 def _assigned_names(tasklet: nodes.Tasklet) -> set[str]:
-    code = tasklet.code.code if tasklet.language == Language.Python else []
-    names = (part for each in code for part in ast.walk(each) if isinstance(part, ast.Name))
+    if tasklet.language != Language.Python:
+        return {"".join(groups) for groups in _SET_IN_CPP.findall(tasklet.code.as_string or "")}
+    parts = (part for each in tasklet.code.code for part in ast.walk(each))
+    names = (part for part in parts if isinstance(part, ast.Name))
     return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 

@@ -13,9 +13,9 @@ RIGHT_FIRST = ["regroup", [0], 4, [[1, 2], [0, 1]]]
 
 
 def regrouped(text):
-    """The branch for moderate numbers."""
-    _, _, rest = text.partition("if tuner_runtime::likely((is_extreme == int64(0))):\n")
-    return lines(rest.partition("else:")[0])
+    """The sums in their new order."""
+    _, _, rest = text.partition("if tuner_runtime::likely((is_unsafe == int64(0))):\n")
+    return lines(rest.partition("if tuner_runtime::likely")[0])
 
 
 @dace.program
@@ -24,17 +24,29 @@ def low_rank(u: f64[N, K], v: f64[K, M], x: f64[M], y: f64[N]):
 
 
 def test_a_matrix_is_not_made_only_to_multiply_a_vector():
-    assert regrouped(rewritten(low_rank, RIGHT_FIRST)) == lines("""
-        local partial
-        for i in 0:K:
-            partial[i] = 0
-        for i in 0:K:
-            for i in 0:M:
-                partial[i] += v[i, i] * x[i]
-        for i in 0:N:
-            for i in 0:K:
-                y[i] += u[i, i] * partial[i]
-    """)
+    sums = [line.strip() for line in regrouped(rewritten(low_rank, RIGHT_FIRST)).splitlines()]
+    assert [line for line in sums if line.startswith("partial") and "+=" in line] == [
+        "partial[i] += v[i, i] * x[i]",
+        "partial[i] += u[i, i] * partial[i]",
+        "partial[i] += ::fabs(v[i, i]) * ::fabs(x[i])",
+        "partial[i] += ::fabs(u[i, i]) * partial[i]",
+    ]
+
+
+@pytest.mark.parametrize(("dtype", "mean"), [(dace.float32, 1e5), (dace.float64, 1e12)])
+def test_differences_of_large_numbers_keep_their_digits(dtype, mean):
+    @dace.program
+    def differences(d: dtype[N, K], p: dtype[K, M], x: dtype[M], y: dtype[N]):
+        y[:] = d @ p @ x
+
+    rng, n = np.random.default_rng(0), 100
+    d, p = np.eye(n) - np.roll(np.eye(n), 1, 1), mean + rng.standard_normal((n, n))
+    d[0] = 1  # One large result must not excuse the errors of the others.
+    d, p, x, y = (each.astype(dtype.type) for each in (d, p, rng.random(n), np.zeros(n)))
+    lowered(differences, RIGHT_FIRST)(d=d, p=p, x=x, y=y, N=n, K=n, M=n)
+    tolerance = 100 * np.finfo(dtype.type).eps
+    np.testing.assert_allclose(y, d @ p @ x, tolerance, tolerance)
+    assert not np.allclose(y, d @ (p @ x), 1000 * tolerance, 1000 * tolerance)
 
 
 def test_extreme_numbers_and_empty_sums_keep_the_original_order():
@@ -67,9 +79,8 @@ def variances(x: f64[N, K], c: f64[K, K], h: f64[N]):
 
 def test_only_the_diagonal_of_a_product_is_computed():
     text = regrouped(rewritten(variances, ["regroup", [0], 5, [[0, 1], [0, 1]]]))
-    assert text.count("in 0:N") == 5
+    assert "partial[i] += x[i, i] * partial[i, i]" in text
     assert "p[" not in text
-    assert "h[i] = partial[i]" in text
 
 
 @dace.program
@@ -85,12 +96,12 @@ def test_four_loops_become_two_products():
     text = regrouped(rewritten(four_loops, ["regroup", [0], 1, [[2, 3], [0, 1, 2, 3]]]))
     assert "partial[i, m] += u[k, i] * a[k, m]" in text
     assert not any(line.startswith(" " * 16) for line in text.splitlines())
-    assert regrouped(first_tree(four_loops, N=100, M=100)).count("packed for") == 2
+    assert regrouped(first_tree(four_loops, N=100, M=100)).count("packed for") == 4
 
 
 def test_the_search_regroups_only_where_that_saves_work_and_may_round_otherwise():
-    assert "is_extreme" in first_tree(low_rank, N=1000, M=1000, K=20)
-    assert "is_extreme" not in first_tree(low_rank, N=1, M=1000, K=1000)
+    assert "is_unsafe" in first_tree(low_rank, N=1000, M=1000, K=20)
+    assert "is_unsafe" not in first_tree(low_rank, N=1, M=1000, K=1000)
     sizes = {"N": 1000, "M": 1000, "K": 20}
     exact = Space(low_rank.to_sdfg(), None, sizes, exact=True).build(Point())
     assert exact.tree is not None
@@ -141,6 +152,36 @@ def triangle(a: f64[N, N], x: f64[N], y: f64[N]):
 )
 def test_refusals(program, count, order, reason):
     refuses(program, ["regroup", [0], count, order], reason)
+
+
+@dace.program
+def starts_at_one(u: f64[N, K], v: f64[K, N], y: f64[N]):
+    t = np.ones((N, N))
+    for i, j, k in dace.map[0:N, 0:N, 0:K]:
+        t[i, j] += u[i, k] * v[k, j]
+    for i in range(N):
+        y[i] = t[i, i]
+
+
+@dace.program
+def skips_a_row(u: f64[N, K], v: f64[K, N], y: f64[N]):
+    t = np.zeros((N, N))
+    for i, j, k in dace.map[1:N, 0:N, 0:K]:
+        t[i, j] += u[i, k] * v[k, j]
+    for i in range(N):
+        y[i] = t[i, i]
+
+
+@dace.program
+def read_twice(u: f64[N, K], v: f64[K, N], y: f64[N]):
+    t = u @ v
+    for i in range(N):
+        y[i] = t[i, i] + t[i, 0]
+
+
+@pytest.mark.parametrize("program", [starts_at_one, skips_a_row, read_twice])
+def test_a_temporary_that_holds_or_gives_more_than_one_sum_stays(program):
+    refuses(program, ["regroup", [0], 3, [[0, 1]]], "made for it alone")
 
 
 @dace.program

@@ -12,7 +12,7 @@ from tuner.ir.paths import block_at
 from tuner.ir.tree import Block, Loop, Scope
 from tuner.stages.tree.plan import Plan, Site
 from tuner.transforms.libraries.chains import Chain, chain_at
-from tuner.transforms.libraries.regroup import regrouped
+from tuner.transforms.libraries.regroup import Sums
 
 #: With less work, the test of the factors and the second version cost more than they can save.
 _WORTH_A_TEST = 100_000
@@ -47,8 +47,11 @@ def _regroup(plan: Plan, site: Site, block: Block, chain: Chain) -> int:
     if before < _WORTH_A_TEST or len(chain.loops) > len(string.ascii_letters):
         return 0
     order = _cheapest_order(chain, site)
-    after = sum(map(site.sizes.work, regrouped(chain, order, site.scope.names)))
-    after += sum(4 * site.sizes.iterations(chain.loops_of(each)) for each in chain.factors)
+    (sums := Sums(chain, site.scope.names)).of(order)
+    passes = (chain.loops_of(each) for each in (*chain.factors, chain.result, chain.result))
+    # The sums are made twice, and the tests pass over the factors and the result.
+    after = 2 * sum(map(site.sizes.work, sums.statements))
+    after += 4 * sum(map(site.sizes.iterations, passes))
     first = min([*chain.earlier, position])
     step = "regroup", (*path, first), position - first + 1, order
     if before < _MAY_GAIN * after or not plan.trial(*step):

@@ -92,47 +92,52 @@ def _part_read(nest: list[Loop], assign: Assign, block: Block) -> Load:
 
 def _add_factors(chain: Chain, value: Expr, block: Block, reader: int, scope: Scope) -> None:
     for factor in factors_of(value):
-        if not isinstance(factor, Load) or not (found := _sum_in(factor, block, reader, scope)):
+        if not isinstance(factor, Load) or not _is_sum_for(factor, block, reader, scope):
             chain.factors.append(factor)
             continue
-        nest, assign, values = found
+        clear, fill, _ = block.positions[factor.array]
+        nest, assign = _box(block.statements[fill])
+        values = _counters_at(nest, assign.target, factor)
         for loop in (loop for loop in nest if loop.variable not in values):
             chain.loops.append(replace(loop, variable=scope.names.fresh(loop.variable)))
             values[loop.variable] = index(chain.loops[-1].variable)
-        chain.absorbed[factor.array] = positions = block.positions[factor.array][:2]
-        _add_factors(chain, assign.value.substitute(values), block, positions[1], scope)
+        chain.absorbed[factor.array] = clear, fill
+        _add_factors(chain, assign.value.substitute(values), block, fill, scope)
 
 
-def _sum_in(
-    element: Load, block: Block, reader: int, scope: Scope
-) -> tuple[list[Loop], Assign, dict[str, Index]] | None:
-    """The nest that sums into a temporary, and the values of its counters for this element."""
+def _is_sum_for(element: Load, block: Block, reader: int, scope: Scope) -> bool:
+    """Whether a temporary is cleared by one nest, summed into by the next that uses it, and then
+    read only as this element."""
     name = element.array
     if name not in block.locals or block.positions[name][2:] != [reader]:
-        return None
+        return False
     clear, fill, read = (block.statements[at] for at in block.positions[name])
     try:
-        (_, zero), (nest, assign), (_, use) = _box(clear), _box(fill), _box(read)
+        (_, zero), (nest, add), (_, use) = _box(clear), _box(fill), _box(read)
     except Illegal:
-        return None
-    is_cleared = zero.target.array == name and not zero.operator and _is_zero(zero.value)
-    is_sum = assign.target.array == name and assign.operator == ex.ADD and name not in fill.reads
+        return False
+    if zero.target.array != name or zero.operator or not _is_zero(zero.value):
+        return False
+    if add.target.array != name or add.operator != ex.ADD or name in fill.reads:
+        return False
     uses = sum(load.array == name for each in use.expressions for load in each.loads())
-    if not (is_cleared and is_sum and uses == 1 and assign.value.dtype == element.dtype):
-        return None
+    counters = _counters_at(nest, add.target, element)
+    if uses > 1 or add.value.dtype != element.dtype or len(counters) < len(element.indices):
+        return False
+    # An element that either nest leaves out would hold something else than the sum.
+    kept = (loop for loop in nest if loop.variable in counters)
+    filled = nested(kept, Block((replace(add, operator=None),)))
+    return all(is_written_first(Block((*each, read)), name, scope) for each in ([clear], filled))
+
+
+def _counters_at(nest: list[Loop], target: Load, element: Load) -> dict[str, Index]:
+    """The values at which the nest writes the element, for each counter that is a subscript."""
     own, values = {loop.variable for loop in nest}, {}
-    for written, wanted in zip(assign.target.indices, element.indices, strict=True):
+    for written, wanted in zip(target.indices, element.indices, strict=True):
         match sorted(own & written.variables):
             case [counter] if written.factor(counter) == 1 and not written.arrays:
                 values[counter] = wanted - written + index(counter)
-    covered = nested(
-        (e for e in nest if e.variable in values), Block((replace(assign, operator=None),))
-    )
-    if len(values) < len(element.indices) or not all(
-        is_written_first(Block((*writes, read)), name, scope) for writes in ((clear,), covered)
-    ):
-        return None
-    return nest, assign, values
+    return values
 
 
 def _is_zero(value: Expr) -> bool:

@@ -31,7 +31,10 @@ def as_counted(loop: While, names: Names) -> Block | None:
         if step * direction <= 0:
             continue
         first = names.scalar(held.array, held.dtype)
-        last = as_index(limit) - direction * gap
+        stop = as_index(limit) + direction * (1 - gap)
+        if limit.arrays or step != 1:  # From the greatest number to the least, a count overflows.
+            stop = (ex.greatest if step > 0 else ex.least)(as_index(first), stop)
+        last = stop - direction
         outer, value = counted(names.fresh(held.array), as_index(first), last, index(step))
         before, after = (
             Block(part).with_value(held.array, counter(at, held.dtype))
