@@ -1,14 +1,14 @@
 """The kernels that the loop tree proposes first. No test here needs a device."""
 
 import copy
+import re
 
 import dace
 import emulation
+import gpu_candidates
 import harness
 import numpy as np
 import pytest
-import wide_workloads
-import workloads
 from gpu_builds import compile_all, needs_nvcc
 from gpu_rewrites import with_device_arguments
 from trees import K, M, N
@@ -18,12 +18,16 @@ from tuner.apply import recipe
 from tuner.apply.guard import ALL_TRANSFORMS, size_symbols, with_constant_sizes
 from tuner.cutouts.canonical import fingerprint
 from tuner.ir.embedding import printed_tree
+from tuner.ir.printing import show
+from tuner.measure.kernel import Usage
 from tuner.search.strategies import Point
 from tuner.stages.gpu_stages import GpuSpace
+from tuner.stages.tree import kernels
+from tuner.stages.tree.plan import Plan
+from tuner.transforms.loop_tree import gpu_tree_of
 from tuner.tuners.checks import check_program
 
 f64 = dace.float64
-SUITES = workloads.WORKLOADS | wide_workloads.WORKLOADS
 
 
 def first_draft(program, *, general=False, **sizes):
@@ -111,6 +115,54 @@ def test_the_odd_last_step_is_not_left_to_one_block():
     assert all(line.startswith("    256 threads") for line in launches(diffuse, N=10**7, K=8))
 
 
+def test_a_thread_takes_a_column_and_carries_the_level_above_in_a_register():
+    @dace.program
+    def integrate_down(a: f64[K, N], b: f64[K, N]):
+        for k in range(1, K):
+            b[k] = 0.5 * b[k - 1] + a[k]
+
+    outside, levels = text_of(first_draft(integrate_down, general=True, N=10**6, K=80)).split(":K:")
+    assert "grid for i_2 in 0:N:" in outside and "old = b[0, i_2]" in outside
+    assert "(0.5 * old)" in levels and "- 1" not in levels
+
+
+def test_sums_that_other_threads_share_are_not_carried():
+    @dace.program
+    def spread(a: f64[N, K], sums: f64[K + 1]):
+        for i in range(N):
+            for k in range(K):
+                cube = a[i, k] ** 3
+                sums[k] += cube
+                sums[k + 1] += 2 * cube
+
+    plan = Plan(gpu_tree_of(spread.to_sdfg()), {"N": 10**6, "K": 80}, lambda _, each, __: each[0])
+    assert plan.attempt("normalise", ()) and plan.attempt("kernel", (0,), 1, [64], [1], 1, 0)
+    kernels.carry_in_registers(plan)
+    assert show(plan.program.body).count("atomic sums[") == 2
+
+
+def test_the_levels_of_a_neighbour_lie_along_a_warp():
+    @dace.program
+    def gather(table: dace.int32[N, 3], edges: f64[M, K], cells: f64[N, K]):
+        for k in range(K):
+            for c in range(N):
+                for n in range(3):
+                    cells[c, k] += edges[table[c, n], k]
+
+    text = text_of(first_draft(gather, N=10**5, M=2 * 10**5, K=80))
+    assert re.findall(r"grid for \w+ in 0:(\d+)", text) == ["100000", "80"]
+    assert text.startswith("kernel in blocks of 3x80 threads")
+
+
+def test_a_sum_by_lanes_computes_its_terms():
+    @dace.program
+    def weighted(a: f64[N, M], sums: f64[N]):
+        sums[:] = np.sum(np.exp(a) * a, axis=1)
+
+    text = text_of(first_draft(weighted, N=10**4, M=512))
+    assert text.count("kernel in") == 1 and re.search(r"lane for .*\n +part \+= exp", text)
+
+
 def test_a_large_product_is_left_to_cublas():
     @dace.program
     def scaled_product(a: f64[N, N], b: f64[N, N]):
@@ -142,19 +194,35 @@ def test_a_branch_on_device_data_does_not_make_a_program_invalid():
     check_program(sdfg)
 
 
+@pytest.mark.parametrize(
+    ("shapes", "usage", "fault"),
+    [
+        ([], Usage(32, 0), "no launch"),
+        ([([1, 70_000, 1], [32, 1, 1])], Usage(32, 0), "[1, 70000, 1] blocks of [32, 1, 1]"),
+        ([([1], [64, 32, 1])], Usage(32, 0), "[1] blocks of [64, 32, 1]"),
+        ([([1], [1024])], Usage(72, 0), "1024 threads of 72 registers"),
+        ([([1], [256])], Usage(255, 16), "16 bytes of spills"),
+    ],
+)
+def test_the_check_of_launches_names_each_fault(shapes, usage, fault):
+    assert gpu_candidates.launch_faults(shapes, usage) == [fault]
+
+
 @pytest.mark.slow
 @needs_nvcc
 def test_both_suites_give_kernels_that_compile_and_are_right():
-    graphs, requests = [], {}
-    for name, (program, make_inputs) in SUITES.items():
+    graphs, requests = {}, {}
+    for name, (program, make_inputs) in gpu_candidates.SUITES.items():
         given = make_inputs(np.random.default_rng(0))
         sizes = {key: value for key, value in given.items() if isinstance(value, int)}
         draft = first_draft(program, general=True, **sizes)
         assert "kernel in" in text_of(draft), name
-        # NVIDIA's compiler is installed without cuBLAS.
-        graphs += [draft.sdfg] * (name != "change_basis")
+        if name != "change_basis":  # NVIDIA's compiler is installed without cuBLAS.
+            graphs[name] = draft.sdfg
         requests[name] = program, draft.sdfg, given
-    assert all(each.usage.spills == 0 for each in compile_all(graphs))
+    for (name, sdfg), kernel in zip(graphs.items(), compile_all(graphs.values()), strict=True):
+        shapes = gpu_candidates.launch_shapes(sdfg, {})
+        assert not gpu_candidates.launch_faults(shapes, kernel.usage), name
     for name, (program, sdfg, given) in requests.items():
         original = program.to_sdfg()
         small = harness.resized(original, given, 0.03, 1) | (

@@ -6,10 +6,11 @@ from tuner.analysis import cost
 from tuner.analysis.dependences import carried, independent
 from tuner.ir import dtypes, paths
 from tuner.ir.cuda_kernel import SHARED_BYTES
-from tuner.ir.tree import Assign, Loop, Path, Statement
+from tuner.ir.tree import Assign, Launch, Loop, Path, Statement
 from tuner.stages.tree import blocks
 from tuner.stages.tree.plan import Plan, Site
 from tuner.transforms.kernels.strip import shared_rows
+from tuner.transforms.memory.carry import windows
 
 #: One block runs about this many operations in the time that a launch takes.
 _AS_LONG_AS_A_LAUNCH = 150_000
@@ -61,6 +62,21 @@ def order_for_threads(plan: Plan) -> None:
 def make_kernels(plan: Plan) -> None:
     for position in reversed(range(len(plan.program.body))):
         _place(plan, (position,))
+    carry_in_registers(plan)
+
+
+def carry_in_registers(plan: Plan) -> None:
+    """At symbolic sizes nvcc would load again what the level before has just stored."""
+
+    def is_carrying(site: Site) -> bool:
+        ends = range(1, len(site.path), 2)
+        around = (paths.statement_at(plan.program, site.path[:end]) for end in ends)
+        is_a_threads_own = any(isinstance(each, Launch) and each.lanes == 1 for each in around)
+        return is_a_threads_own and bool(windows(site.loop, site.scope))
+
+    if any(map(is_carrying, plan.sites())) and plan.choose("carried in registers", [True, False]):
+        for site in filter(is_carrying, plan.sites()):
+            plan.attempt("carry", site.path)
 
 
 def _place(plan: Plan, path: Path) -> None:
