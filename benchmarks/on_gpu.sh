@@ -10,6 +10,15 @@ usage() { sed -n '6,7s/^# *//p' "$0" >&2; exit 2; }
 (($# >= 2)) || usage
 folder=$(realpath -m "$2")
 root=$(realpath "$(dirname "$0")/..")
+STEPS=(tests kernels tuning benchmark candidates)
+NAME_THE_CARD='
+import sys
+from tuner import TunerError
+from tuner.measure import device
+try:
+    print(device.devices()[0].name)
+except TunerError as error:
+    sys.exit(str(error))'
 
 wheels() {
     local sources=(dace==2.0.0b2 astunparse fparser ordered-set ply)
@@ -22,13 +31,20 @@ wheels() {
 
 step() {
     case $1 in
-    tests) python3 -m pytest -q --maxprocesses 16 -m gpu ;;
+    tests)
+        # Without a device all would be skipped. The other test files import Dask and Selenium.
+        python3 -c "$NAME_THE_CARD" &&
+            grep -rl --include='test_*.py' needs_device tests |
+            xargs python3 -m pytest -q --maxprocesses 16 -m gpu
+        ;;
     kernels)
         python3 -m pytest -q --maxprocesses 16 -m "not slow" tests/transforms/kernels &&
             python3 benchmarks/random_kernels.py 800
         ;;
+    tuning) python3 benchmarks/versus_dace_gpu.py --folder "$work/benchmark" --tune-only ;;
     benchmark) python3 benchmarks/versus_dace_gpu.py --folder "$work/benchmark" ;;
-    *) echo "There is no step '$1'. The steps are tests, kernels and benchmark." >&2 && return 2 ;;
+    candidates) python3 benchmarks/gpu_candidates.py ;;
+    *) echo "There is no step '$1'. The steps are: ${STEPS[*]}." >&2 && return 2 ;;
     esac
 }
 
@@ -39,7 +55,7 @@ run() {
     [[ -d $work/site ]] || python3 -m pip install -q --no-index --no-deps --target "$work/site" "$folder"/*.whl
     export PYTHONPATH=$root:$work/site PYTHONUNBUFFERED=1
     cd "$root"
-    (($#)) || set -- tests kernels benchmark
+    (($#)) || set -- "${STEPS[@]}"
     for name; do
         step "$name" 2>&1 | tee "$folder/$name.log" || status=1
     done

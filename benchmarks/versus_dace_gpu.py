@@ -1,6 +1,6 @@
 """`tune` on a GPU against `auto_optimize` with its best block shape, and against CuPy.
 
-python benchmarks/versus_dace_gpu.py [PROGRAM ...] [--folder FOLDER] [--budget SECONDS]
+python benchmarks/versus_dace_gpu.py [PROGRAM ...] [--folder FOLDER] [--budget S] [--tune-only]
 
 It needs a CUDA device with 40 GiB and CuPy. Without names it runs both suites and the large
 stencils, and writes reports/versus_dace_gpu.json. Arguments stay on the device. Programs are tuned
@@ -255,7 +255,10 @@ def main():
     parser.add_argument("programs", nargs="*", metavar="PROGRAM", help=", ".join(known))
     parser.add_argument("--folder", type=Path, help="keeps the results of each step")
     parser.add_argument("--budget", default="90", help="for each program, in seconds")
+    parser.add_argument("--tune-only", action="store_true", help="leave the rest to a later call")
     options = parser.parse_args()
+    if options.tune_only and not options.folder:
+        parser.error("--tune-only needs --folder")
     if unknown := set(options.programs) - set(known):
         parser.error(f"no such program: {', '.join(sorted(unknown))}")
     try:
@@ -266,6 +269,9 @@ def main():
         folder = options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)
         tuned = in_processes(folder, [("tuning", name, options.budget) for name in names], 2)
+        if options.tune_only:
+            failed = [name for (_, name, _), effort in tuned.items() if "failure" in effort]
+            sys.exit(f"Tuning failed for {', '.join(failed)}." if failed else 0)
         in_processes(folder, [("reference", name) for name in names], 1)
         jobs = [("checking", name, v) for name in names for v in (TUNED, *BLOCKS, CUPY)]
         checks, bandwidth, rows = in_processes(folder, jobs, 1), copy_bandwidth(), {}
