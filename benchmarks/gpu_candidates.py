@@ -11,6 +11,7 @@ import multiprocessing
 import re
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import dace
@@ -120,8 +121,8 @@ def main():
     if unknown := set(names := sys.argv[1:]) - SUITES.keys():
         sys.exit(f"No such program: {', '.join(sorted(unknown))}.")
     rows = {}
-    with multiprocessing.get_context("spawn").Pool(machine.cores()) as pool:
-        for name, row in zip(names or SUITES, pool.imap(row_of, names or SUITES), strict=True):
+    with ProcessPoolExecutor(machine.cores(), multiprocessing.get_context("spawn")) as pool:
+        for name, row in zip(names or SUITES, pool.map(row_of, names or SUITES), strict=True):
             rows[name] = row
             print(name, row, flush=True)
     if not names:
