@@ -46,10 +46,14 @@ def call_instead(
 def _as_function(inner: SDFG, alone: SDFG, name: str) -> SDFG:
     """Without the global and set-up code that it took from the program in order to run alone."""
     function = dace_quirks.clone(inner)
-    function.name, function.init_code, function.exit_code = name, {}, {}
+    function.name, function.init_code = name, {}
     for location, inherited in alone.global_code.items():
         own = function.global_code[location].as_string.replace(inherited.as_string, "", 1)
         function.set_global_code(own, location)
+    for location in alone.exit_code.keys() & function.exit_code.keys():
+        inherited = alone.exit_code[location].as_string
+        own = function.exit_code[location].as_string.replace(inherited, "", 1)
+        function.set_exit_code(own, location)
     return function
 
 

@@ -124,7 +124,7 @@ class Piece:
                 if desc.transient and name in self.liveness.zeroed:
                     raise Illegal(f"'{name}' starts as zeros and is also used outside it")
                 desc.transient, desc.lifetime = False, dace.AllocationLifetime.Scope
-                desc.storage = dace.StorageType.Default
+                desc.storage = cut._argument_storage(owner, name)
 
     def _symbols(self, sdfg: SDFG) -> dict[str, Any]:
         """Declares the constants that the piece uses, and returns the types of its symbols."""

@@ -46,6 +46,7 @@ def build_first_round(
         program = RecordedProgram(measurer, job.sdfg, dataset, start.stand_in)
         whole = GpuProgram(context, program, replace(search, rules=rules, patterns=patterns), start)
         task, board = whole.task, whole.leaderboard
+        task.specialize()
         whole.floor.apply(share=1)
         whole.entrants(task, whole.batch_size, math.inf)
         for name in task.baselines:  # The later run takes the faster.

@@ -15,7 +15,7 @@ from tuner.engine.floor import ALL_PIPELINES
 from tuner.engine.preparation import Preparation
 from tuner.engine.region_search import RegionSearch
 from tuner.engine.run import Run
-from tuner.engine.tasks.gpu_program import GpuProgram, Start
+from tuner.engine.tasks.gpu_program import GpuMotifTasks, GpuProgram, Start
 from tuner.engine.tasks.motifs import MotifTasks
 from tuner.engine.tasks.regions import RegionTasks
 from tuner.engine.tasks.staged import StagedSearch
@@ -56,9 +56,9 @@ class StagedRun:
         self._tuners, self._start = tuners, start
         self._budget, self._selector = run.job.budget, run.selector
         sdfg = run.program.sdfg
-        self._is_large = start is None and partition.is_large(sdfg)
+        self._is_large = partition.is_large(sdfg)
         #: Whether the tree of the whole program goes first, and its graph is not searched whole.
-        self._prefers_tree = self._is_large or (start is None and partition.has_many_loops(sdfg))
+        self._prefers_tree = self._is_large or partition.has_many_loops(sdfg)
         self._untouched = self._whole(run.program)
         self._last: WholeProgram | MotifTasks = self._untouched
         first = self._untouched.leaderboard.unchanged.draft
@@ -71,10 +71,12 @@ class StagedRun:
         self._explained, self._allowed = self._selector.result, 0.0
 
     def _whole(self, program: RecordedProgram, base: Selection | None = None) -> WholeProgram:
-        context = self._run.context
-        if self._start:
-            return self._run.add(GpuProgram(context, program, self._search, self._start, base))
-        whole = WholeProgram(context, program, self._search, base)
+        context, search, start = self._run.context, self._search, self._start
+        whole = (
+            GpuProgram(context, program, search, start, base)
+            if start
+            else WholeProgram(context, program, search, base)
+        )
         if not self._prefers_tree:  # Each motif of a large program gets its own constant sizes.
             whole.task.specialize()
         return self._run.add(whole)
@@ -228,8 +230,9 @@ class StagedRun:
             return
         result_ms = run.program.median_ms / self._selector.result.verdict.speedup
         to_beat_ms = result_ms if self._selector.has_own_result else math.inf
+        kind = GpuMotifTasks if self._start else MotifTasks
         try:
-            motifs = self._last = run.add(MotifTasks(whole, self._search, to_beat_ms))
+            motifs = self._last = run.add(kind(whole, self._search, to_beat_ms))
         except TunerError:
             raise
         except Exception as error:

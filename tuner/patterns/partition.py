@@ -17,6 +17,7 @@ from tuner.cutouts.pieces import Piece
 from tuner.cutouts.regions import Path, Region
 from tuner.errors import Illegal
 from tuner.patterns.clusters import MOST_WEIGHT, Unit, clusters
+from tuner.transforms.gpu.kernels import is_on_device
 from tuner.transforms.graph.nests.model import Copy, Item, LiftedState, Nest
 from tuner.transforms.graph.split import hazards, numbers, splittable
 
@@ -70,8 +71,9 @@ def pieces(sdfg: SDFG) -> list[Piece]:
     for path, graph in _large_graphs(sdfg):
         around = liveness.setdefault(graph.sdfg, BlockLiveness(graph.sdfg))
         position = {block: index for index, block in blocks.children(graph)}
+        fields = _device_copies(graph.sdfg)
         for run in (run for line in blocks.runs(graph) for run in _small_runs(line)):
-            for members in _intervals(run, around):
+            for members in _intervals(run, around, fields):
                 piece = Piece((*path, position[members[0]]), members, around)
                 found += [piece] if any(map(blocks.weight, members)) else []
     return found
@@ -108,9 +110,9 @@ def _small_runs(line: list[Any]) -> list[list[Any]]:
     return [list(run) for is_small, run in itertools.groupby(line, _is_small) if is_small]
 
 
-def _intervals(run: list[Any], around: BlockLiveness) -> Iterator[list[Any]]:
+def _intervals(run: list[Any], around: BlockLiveness, fields: set[str]) -> Iterator[list[Any]]:
     """Each cluster with whatever stands between its blocks, as far as the weight allows."""
-    units = [_block_unit(block, around) for block in run]
+    units = [_block_unit(block, around, fields) for block in run]
     cluster = clusters(units)
     last = {number: index for index, number in enumerate(cluster)}
     totals = [0, *itertools.accumulate(unit.weight for unit in units)]
@@ -138,8 +140,20 @@ def _is_temporary(sdfg: SDFG, name: str) -> bool:
     return desc is not None and desc.transient and not isinstance(desc, dace.data.View)
 
 
-def _block_unit(block: Any, around: BlockLiveness) -> Unit:
-    temporaries = _temporaries(block)
+def _device_copies(sdfg: SDFG) -> set[str]:
+    """The arrays that stand for the host's arguments on a GPU. They are no temporaries."""
+    found = set()
+    for edge in (edge for state in sdfg.states() for edge in state.edges()):
+        ends = {
+            n.data: n.desc(sdfg) for n in (edge.src, edge.dst) if isinstance(n, nodes.AccessNode)
+        }
+        if any(not desc.transient and not is_on_device(desc) for desc in ends.values()):
+            found |= {name for name, desc in ends.items() if is_on_device(desc)}
+    return found
+
+
+def _block_unit(block: Any, around: BlockLiveness, fields: set[str]) -> Unit:
+    temporaries = _temporaries(block) - fields
     if not temporaries:
         return Unit(blocks.weight(block), None, temporaries, temporaries)
     label = type(block).__name__, *Region(block).source_lines()

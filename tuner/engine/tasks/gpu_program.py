@@ -1,5 +1,6 @@
-"""A whole program on a GPU, where a batch takes as long to compile for one program as for many."""
+"""Tasks on a GPU, where a batch takes as long to compile for one program as for many."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dace import SDFG
@@ -11,12 +12,16 @@ from tuner.apply.recipe import Step
 from tuner.cutouts import regions
 from tuner.cutouts.cut import evaluate
 from tuner.cutouts.hosting import is_scheduled
+from tuner.cutouts.pieces import Piece
 from tuner.cutouts.probes import span
 from tuner.cutouts.regions import Region
+from tuner.dataset import Dataset
 from tuner.engine.context import TuneContext
 from tuner.engine.leaderboard import Entry
 from tuner.engine.oracle import Oracle
+from tuner.engine.tasks.motifs import MotifTasks
 from tuner.engine.tasks.staged import StagedSearch, StagedTask
+from tuner.engine.tasks.task import Winner
 from tuner.engine.tasks.task_set import Selection
 from tuner.engine.tasks.whole_program import PIPELINES, WholeProgram
 from tuner.engine.workload import Workload
@@ -25,6 +30,7 @@ from tuner.measure import machine
 from tuner.search.strategies import Point
 from tuner.stages.draft import Draft
 from tuner.stages.gpu_stages import GpuSpace
+from tuner.stages.stages import GRAPH
 from tuner.transforms import TRANSFORMS
 
 #: About what one call of nvcc takes, until a run knows better.
@@ -53,20 +59,40 @@ class Start:
         if is_scheduled(sdfg):
             return Start(sdfg)
         moved = dace_quirks.clone(sdfg)
-        whole = regions.address_of(Region(moved))
         with dace_quirks.quiet():
             is_stranded = protection.is_stranded(sdfg)
-            step = (
-                Step("through_host", whole, None)
-                if is_stranded
-                else Step("to_gpu", whole, {"fit": True})
-            )
+            step = _to_gpu(moved)
+            if is_stranded:
+                step = Step("through_host", step.address, None)
             try:
                 recipe.replay(moved, [step], TRANSFORMS)
             except Illegal as reason:
                 if is_stranded or not machine.uses_gpu(sdfg):
                     raise TunerError(f"{sdfg.name} cannot move to a GPU: {reason}.") from None
         return Start(moved, (step,) if is_stranded else ())
+
+
+def _to_gpu(sdfg: SDFG) -> Step:
+    return Step("to_gpu", regions.address_of(Region(sdfg)), {"fit": True})
+
+
+class GpuTask(StagedTask):
+    """With a `start` that has steps, the unchanged program is the one after them."""
+
+    def __init__(
+        self, context: TuneContext, workload: Workload, search: StagedSearch, start: Start
+    ) -> None:
+        program = workload.program
+        space = GpuSpace(program.sdfg, None, program.dataset.scalars, rules=search.rules)
+        moved = Draft(start.on_gpu, space.general, "running on the CPU", start.steps)
+        super().__init__(context, workload, search, space, moved if start.steps else None)
+
+    def specialize(self) -> None:
+        """Over constant ranges DaCe computes indices in 32 bits."""
+        sdfg, scalars = self.program.sdfg, self.program.dataset.scalars
+        sizes = [evaluate(span(desc), sdfg.constants | scalars) for desc in sdfg.arrays.values()]
+        if all((size or 0) < 2**31 for size in sizes):
+            super().specialize()
 
 
 class GpuProgram(WholeProgram):
@@ -88,15 +114,7 @@ class GpuProgram(WholeProgram):
             )
 
     def _task(self, workload: Workload, search: StagedSearch) -> StagedTask:
-        sdfg, scalars, start = self.program.sdfg, self.program.dataset.scalars, self._start
-        space = GpuSpace(sdfg, None, scalars, rules=search.rules)
-        moved = Draft(start.on_gpu, space.general, "running on the CPU", start.steps)
-        task = StagedTask(self.context, workload, search, space, moved if start.steps else None)
-        # Over constant ranges DaCe computes indices in 32 bits.
-        sizes = [evaluate(span(desc), sdfg.constants | scalars) for desc in sdfg.arrays.values()]
-        if all((size or 0) < 2**31 for size in sizes):
-            task.specialize()
-        return task
+        return GpuTask(self.context, workload, search, self._start)
 
     def open(self, oracle: Oracle, share: float, *, is_searched: bool = False) -> None:
         """The program and DaCe's pipelines share a batch, as each costs a call of nvcc."""
@@ -119,9 +137,12 @@ class GpuProgram(WholeProgram):
         return max(_BATCH, super().batch_size)
 
     def entrants(self, task: StagedTask, count: int, deadline: float) -> list[Entry]:
-        """The first round is a full one too, as whatever is built later costs another batch."""
+        """The first round is a full one too, as whatever is built later costs another batch.
+
+        That does not pay for a program so large that only its tree is searched.
+        """
         new = super().entrants(task, count, deadline)
-        if not task.batches and task.room > 1:
+        if not task.batches and task.room > 1 and GRAPH in task.space.routes:
             new.append(task.symbolic_variant(Point()))
             rest = int(min(count - len(new), task.room - 1))
             new += task.propose(rest, lambda: self.budget.spent < deadline)
@@ -148,3 +169,37 @@ class GpuProgram(WholeProgram):
     def _is_worth_profiling(self) -> bool:
         """A profile costs a call of nvcc, and so as much as a round."""
         return False
+
+
+class GpuMotifTasks(MotifTasks):
+    """A program for the host moves to the device before it is divided, so that its arrays stay
+    there from one motif to the next."""
+
+    def __init__(self, whole: WholeProgram, search: StagedSearch, to_beat_ms: float) -> None:
+        program, self._moving = whole.program, list[Step]()
+        if not is_scheduled(program.sdfg):
+            moved, self._moving = dace_quirks.clone(program.sdfg), [_to_gpu(program.sdfg)]
+            recipe.replay(moved, self._moving, TRANSFORMS)
+            program = RecordedProgram(whole.measurer, moved, program.dataset)
+        super().__init__(whole, search, to_beat_ms, program)
+        self.overhead = whole.overhead
+
+    def _motif(self, piece: Piece, dataset: Dataset) -> RecordedProgram:
+        """It is timed like a whole program, since events would leave out its allocations."""
+        return RecordedProgram(self.measurer, piece.sdfg, dataset)
+
+    def _task(self, workload: Workload, search: StagedSearch) -> StagedTask:
+        return GpuTask(self.context, workload, search, Start(workload.program.sdfg))
+
+    @property
+    def batch_size(self) -> int:
+        return max(_BATCH, super().batch_size)
+
+    @property
+    def reserve(self) -> float:
+        """The general branches take a call of nvcc, and so does the whole result."""
+        return super().reserve + 2 * self.overhead + _STARTING_SECONDS
+
+    def assemble(self, winners: Sequence[Winner]) -> tuple[SDFG, list[Step]]:
+        sdfg, steps = super().assemble(winners)
+        return sdfg, [*self._moving, *steps]

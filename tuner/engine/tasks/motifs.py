@@ -15,6 +15,7 @@ from tuner.cutouts.pieces import Piece
 from tuner.cutouts.probes import ProbeSite
 from tuner.cutouts.regions import Region
 from tuner.cutouts.usage import Liveness
+from tuner.dataset import Dataset
 from tuner.engine import races
 from tuner.engine.leaderboard import Entry
 from tuner.engine.other_sizes import general_branch
@@ -39,11 +40,18 @@ class MotifTasks(TaskSet[StagedTask]):
     and the others then try the head's winner.
 
     Making one divides and runs the program, and raises `Illegal` if either fails.
-    `to_beat_ms` is the time of a result that has been found in another way.
+    `to_beat_ms` is the time of a result that has been found in another way. `program` is the form
+    of the whole one to divide, if that is another.
     """
 
-    def __init__(self, whole: WholeProgram, search: StagedSearch, to_beat_ms: float) -> None:
-        super().__init__(whole.context, whole.program, whole.base)
+    def __init__(
+        self,
+        whole: WholeProgram,
+        search: StagedSearch,
+        to_beat_ms: float,
+        program: RecordedProgram | None = None,
+    ) -> None:
+        super().__init__(whole.context, program or whole.program, whole.base)
         self._to_beat_ms = to_beat_ms
         started, self._search = self.budget.spent, search
         with self.budget.phase("divide"):
@@ -57,7 +65,7 @@ class MotifTasks(TaskSet[StagedTask]):
             key = search.setting(self.context, workload.program).key
             families.setdefault(key, []).append(workload)
         search = replace(search, share=1 / max(1, len(families)))
-        tasks = {workload: StagedTask(self.context, workload, search) for workload in recorded}
+        tasks = {workload: self._task(workload, search) for workload in recorded}
         self.tasks = list(tasks.values())
         self._pieces: dict[TuningTask, list[Piece]] = {
             tasks[w]: each for w, each in recorded.items()
@@ -103,12 +111,17 @@ class MotifTasks(TaskSet[StagedTask]):
             if (dataset := holder.cutout.dataset) is None:
                 self.skipped |= dict.fromkeys(places, NEVER_RAN)
             else:
-                # A piece keeps its temporaries to itself, and gets the model's fields.
-                first, others = group[0], self.program.dataset.bytes_on_host - dataset.bytes_on_host
-                dataset = replace(dataset, footprint=max(0, others))
-                program = RecordedProgram(self.measurer, first.sdfg, dataset, cut=first.identity)
-                found[Workload(program, places)] = group
+                found[Workload(self._motif(group[0], dataset), places)] = group
         return {workload: found[workload] for workload in recorder.timed(found, self.skipped)}
+
+    def _motif(self, piece: Piece, dataset: Dataset) -> RecordedProgram:
+        """A piece keeps its temporaries to itself, and gets the model's fields."""
+        others = self.program.dataset.bytes_on_host - dataset.bytes_on_host
+        dataset = replace(dataset, footprint=max(0, others))
+        return RecordedProgram(self.measurer, piece.sdfg, dataset, cut=piece.identity)
+
+    def _task(self, workload: Workload, search: StagedSearch) -> StagedTask:
+        return StagedTask(self.context, workload, search)
 
     @property
     def batch_size(self) -> int:

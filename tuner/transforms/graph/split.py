@@ -14,7 +14,7 @@ from tuner.errors import Illegal
 from tuner.transforms.graph.nests.lift import lift
 from tuner.transforms.graph.nests.lower import drop_unused, fill
 from tuner.transforms.graph.nests.model import Copy, Item, LiftedState, Nest
-from tuner.transforms.transform import Transform
+from tuner.transforms.transform import Transform, any_device
 
 
 def split_states(region: Region, config: Sequence[Mapping[str, Any]]) -> None:
@@ -116,6 +116,7 @@ SPLIT_STATES = Transform(
     split_states,
     summary="Cuts states into several that follow each other.",
     kind="program",
+    devices=any_device,
     safe_with_overlap=True,
     selectable=False,
 )
