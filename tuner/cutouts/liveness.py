@@ -35,7 +35,7 @@ class FirstUses(NamedTuple):
     replaced: set[str]
 
 
-class _Use(NamedTuple):
+class _FirstUse(NamedTuple):
     """The first thing that a state does to an array: it reads it, or else replaces it."""
 
     position: int
@@ -135,13 +135,13 @@ class Liveness:
             block = block.parent_graph
         return False
 
-    def _uses_of(self, name: str) -> dict[Any, list[_Use]]:
+    def _uses_of(self, name: str) -> dict[Any, list[_FirstUse]]:
         """In their order, for the first block of each line."""
-        found: dict[Any, list[_Use]] = collections.defaultdict(list)
+        found: dict[Any, list[_FirstUse]] = collections.defaultdict(list)
         for users, is_read in ((_exposed_transients, True), (_replaced_transients, False)):
             for state in self.analyses.index(users)[name]:
                 line, position = self._place(state)
-                bisect.insort(found[line[0]], _Use(position, is_read))
+                bisect.insort(found[line[0]], _FirstUse(position, is_read))
         return dict(found)
 
     def _place(self, block: Any) -> tuple[list[Any], int]:

@@ -11,7 +11,7 @@ from tuner.errors import Illegal
 from tuner.ir.paths import block_at
 from tuner.ir.tree import Block, Loop, Scope
 from tuner.stages.tree.plan import Plan, Site
-from tuner.transforms.libraries.chains import Chain, chain_at
+from tuner.transforms.libraries.chains import ProductChain, chain_at
 from tuner.transforms.libraries.regroup import Sums
 
 #: With less work, the test of the factors and the second version cost more than they can save.
@@ -39,7 +39,7 @@ def regroup_chains(plan: Plan) -> None:
                     position -= _regroup(plan, site, block, chain_at(block, position, own))
 
 
-def _regroup(plan: Plan, site: Site, block: Block, chain: Chain) -> int:
+def _regroup(plan: Plan, site: Site, block: Block, chain: ProductChain) -> int:
     """Returns how many of the statements before the site have moved into its branch."""
     *path, position = site.path
     nests = [block.statements[at] for at in (*chain.earlier, position)]
@@ -66,7 +66,7 @@ def _regroup(plan: Plan, site: Site, block: Block, chain: Chain) -> int:
     return len(chain.earlier)
 
 
-def _cheapest_order(chain: Chain, site: Site) -> list[list[int]]:
+def _cheapest_order(chain: ProductChain, site: Site) -> list[list[int]]:
     letters = dict(zip(chain.loops, string.ascii_letters, strict=False))
 
     def spelt(loops: Sequence[Loop]) -> str:

@@ -14,7 +14,7 @@ from tuner.ir.tree import Assign, Block, Loop, Schedule, Scope, Statement, neste
 
 
 @dataclass
-class Chain:
+class ProductChain:
     """The product of the factors, for each point of the loops. It is summed over those of their
     variables that are not `kept`."""
 
@@ -44,13 +44,13 @@ class Chain:
         return [e for e in self.loops if any(e.variable in value.variables for value in values)]
 
 
-def chain_at(block: Block, position: int, scope: Scope) -> Chain:
+def chain_at(block: Block, position: int, scope: Scope) -> ProductChain:
     """Of the nest there. It is a sum, or reads only a part of one, such as its diagonal."""
     nest, assign = _box(block.statements[position])
     part = None if assign.operator == ex.ADD else _part_read(nest, assign, block)
     value = part or assign.value
     loops = [loop for loop in nest if not part or loop.variable in part.variables]
-    chain = Chain(nest, assign, part, loops)
+    chain = ProductChain(nest, assign, part, loops)
     if value.dtype not in dtypes.FLOATS or value.dtype != chain.result.dtype:
         raise Illegal("only sums of real numbers are regrouped")
     _add_factors(chain, value, block, position, scope)
@@ -90,7 +90,7 @@ def _part_read(nest: list[Loop], assign: Assign, block: Block) -> Load:
     raise Illegal("the nest is no sum, and reads no part of one")
 
 
-def _add_factors(chain: Chain, value: Expr, block: Block, reader: int, scope: Scope) -> None:
+def _add_factors(chain: ProductChain, value: Expr, block: Block, reader: int, scope: Scope) -> None:
     for factor in factors_of(value):
         if not isinstance(factor, Load) or not _is_sum_for(factor, block, reader, scope):
             chain.factors.append(factor)

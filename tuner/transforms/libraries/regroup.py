@@ -11,7 +11,7 @@ from tuner.ir import dtypes
 from tuner.ir import expressions as ex
 from tuner.ir.expressions import Expr, Literal, Load, index
 from tuner.ir.tree import Array, Assign, Block, If, Names, Scope, Statement, nested
-from tuner.transforms.libraries.chains import Chain, chain_at
+from tuner.transforms.libraries.chains import ProductChain, chain_at
 
 _WIDE = "float64"
 #: The chain has fewer terms than two to this power.
@@ -57,7 +57,7 @@ def regroup(run: Block, scope: Scope, order: Order) -> Block:
 class Sums:
     """Collects the nests of the new order, which compute in double precision."""
 
-    def __init__(self, chain: Chain, names: Names) -> None:
+    def __init__(self, chain: ProductChain, names: Names) -> None:
         self._chain, self._names = chain, names
         self.statements: list[Statement] = []
         self.arrays: list[str] = []
@@ -91,14 +91,14 @@ class Sums:
         return element
 
 
-def _handed_on(chain: Chain, value: Expr) -> Block:
+def _handed_on(chain: ProductChain, value: Expr) -> Block:
     if chain.element:
         reader = chain.assign.replace_loads(chain.element.array, lambda _: value)
         return nested(chain.nest, Block((reader,)))
     return nested(chain.kept, Block((Assign(chain.result, value, ex.ADD),)))
 
 
-def _test_factors(chain: Chain, flag: Load) -> list[Statement]:
+def _test_factors(chain: ProductChain, flag: Load) -> list[Statement]:
     """Sets the flag if a range is empty, or a factor is not moderate. Otherwise it clears it."""
     dtype, count = chain.result.dtype, len(chain.factors)
     lowest = -(-np.finfo(dtype).minexp // count)
@@ -117,7 +117,7 @@ def _test_factors(chain: Chain, flag: Load) -> list[Statement]:
     return [Assign(flag, ex.number(1, flag.dtype)), If(is_plain, Block((clear, *scans)))]
 
 
-def _test_digits(chain: Chain, value: Expr, size: Expr, flag: Load, names: Names) -> Block:
+def _test_digits(chain: ProductChain, value: Expr, size: Expr, flag: Load, names: Names) -> Block:
     """Sets the flag unless each rounding error is small beside its result, or beside the median
     result. That is also what the output check asks."""
     excess, above = names.scalar("excess", _WIDE), names.scalar("above", dtypes.INDEX)
