@@ -9,6 +9,8 @@ from programs import CodeTuner, M, N, f64, fixed_chain, scale, scale_inputs, smo
 from tuner import CutoutTuner, MapFusionTuner, MapTilingTuner, TunerError, transfer, tune
 from tuner.api import parsing
 from tuner.engine import inputs
+from tuner.engine.arrays import smaller
+from tuner.engine.inputs import check
 
 A = np.ones((4, 5))
 
@@ -225,3 +227,20 @@ def test_a_tasklet_with_side_effects_is_skipped_by_tuners_and_kept_by_tune():
     assert "side effects" in skipped["reason"]
     tuned = tune(sdfg, scale_inputs(), budget=10).sdfg
     assert any(getattr(node, "side_effects", None) for node, _ in tuned.all_nodes_recursive())
+
+
+def test_no_corner_breaks_the_tie_between_the_sizes_of_a_reshape():
+    rows, columns, total = (dace.symbol(name, dace.int64) for name in ("R", "C", "T"))
+
+    @dace.program
+    def flattened(a: dace.float64[rows, columns], weights: dace.float64[total]):
+        weights *= np.reshape(a + 1, (total,))
+
+    @dace.program
+    def untied(a: dace.float64[rows, columns], weights: dace.float64[total]):
+        weights *= np.sum(np.reshape(a + 1, (rows * columns,)))
+
+    values = {"a": np.ones((40, 50)), "weights": np.ones(2000)}
+    for program, has_corner in ((flattened, False), (untied, True)):
+        sdfg = program.to_sdfg()
+        assert (smaller(sdfg, check(sdfg, values), 0.4) is not None) is has_corner

@@ -1,11 +1,13 @@
 """A dataset's flat memory as the arrays of a call, and the same call with other data."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from dace import SDFG
+from dace import SDFG, data, nodes
+from dace.sdfg import utils
 
 from tuner import signature
 from tuner.cutouts.cut import evaluate
@@ -51,7 +53,7 @@ def arguments(sdfg: SDFG, dataset: Dataset) -> dict[str, Any]:
 def smaller(sdfg: SDFG, given: Inputs, factor: float) -> Inputs | None:
     """The leading corner of each array, which keeps a matrix symmetric or positive definite.
 
-    None where the sizes are constant, or where indices or strides would no longer fit.
+    None where the sizes are constant, or where indices, strides or reshapes would no longer fit.
     """
     arrays = {n: v for n, v in given.values.items() if isinstance(v, np.ndarray)}
     numbers = {n: v for n, v in given.values.items() if n not in arrays}
@@ -76,6 +78,8 @@ def smaller(sdfg: SDFG, given: Inputs, factor: float) -> Inputs | None:
     known = sdfg.constants | numbers | scaled
     if not all(signature.holds(each, known) for each in signature.declared(sdfg).conditions):
         return None
+    if not reshapes_fit(sdfg, known):
+        return None
     corners = {
         name: array[tuple(map(slice, _evaluated(sdfg.arrays[name].shape, known)))]
         for name, array in arrays.items()
@@ -84,6 +88,22 @@ def smaller(sdfg: SDFG, given: Inputs, factor: float) -> Inputs | None:
         return inputs.check(sdfg, numbers | scaled | corners)
     except TunerError:
         return None
+
+
+def reshapes_fit(sdfg: SDFG, sizes: Mapping[str, Any]) -> bool:
+    """A reshape may tie one size to others. With sizes that break the tie, the program would read
+    past an array, and its results would mean nothing."""
+    known = sdfg.constants | dict(sizes)
+    for state in sdfg.states():
+        for node in (node for node in state.data_nodes() if isinstance(node.desc(sdfg), data.View)):
+            edge = utils.get_view_edge(state, node)
+            viewed = edge and (edge.src if edge.dst is node else edge.dst)
+            if isinstance(viewed, nodes.AccessNode):
+                descs = node.desc(sdfg), viewed.desc(sdfg)
+                seen, held = (evaluate(math.prod(each.shape), known) for each in descs)
+                if seen and held and seen > held:
+                    return False
+    return True
 
 
 def _evaluated(formulas: Any, known: Mapping[str, Any]) -> list[int]:

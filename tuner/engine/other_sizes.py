@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tuner.apply.confirm import RecordedProgram
 from tuner.dataset import Dataset
 from tuner.engine import inputs
+from tuner.engine.arrays import reshapes_fit
 from tuner.engine.leaderboard import Entry
 from tuner.engine.tasks.staged import StagedTask
 from tuner.errors import TunerError
@@ -96,6 +97,8 @@ def _datasets(
     in_shapes = {symbol.name for e in extents for symbol in getattr(e, "free_symbols", ())}
     for factor in _factors(program) if in_shapes.issuperset(sizes) else ():
         scaled = {name: max(min(size, 7), int(size * factor) | 1) for name, size in sizes.items()}
+        if not reshapes_fit(sdfg, scaled):
+            continue
         try:
             given = inputs.check(sdfg, program.dataset.scalars | scaled)
         except TunerError:

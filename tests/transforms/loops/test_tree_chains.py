@@ -197,3 +197,14 @@ def test_rows_that_slide_along_their_target_add_to_one_element_in_lanes():
     a, b, c = np.arange(700.0), np.cos(np.arange(300)), np.zeros(999)
     draft.sdfg(a=a, b=b, c=c)
     np.testing.assert_allclose(c, np.convolve(a, b), atol=1e-8)
+
+
+@dace.program
+def two_layers(x: f64[8, 3], v: f64[3, K], w: f64[K, M], b: f64[M], z: f64[M, N], y: f64[8, N]):
+    y[:] = np.maximum(np.maximum(x @ v, 0) @ w + b, 0) @ z
+
+
+def test_a_thin_product_in_blocks_of_columns_adds_several_terms_at_once():
+    text = first_tree(two_layers, K=30_000, M=10_000, N=10_000)
+    assert "1024 * " in text
+    assert text.count("* w[4 * ") >= 4

@@ -40,8 +40,8 @@ def jam_loops(plan: Plan) -> None:
         if not carried(loop, site.scope).recurrences:
             if site.is_on_threads:
                 continue
-            # What the rows of a block share is in the cache anyway.
-            is_cached = any(map(is_over_blocks, site.scope.loops))
+            # What the rows of a block share is in the cache anyway. A sum saves its stores too.
+            is_cached = any(map(is_over_blocks, site.scope.loops)) and not _is_sum_of_rows(site)
             is_expected = is_chain or (_has_reuse(site, inner) and not is_cached)
             is_nested = any(each.body.has_loops for each in inner)
             if not is_expected and (is_nested or _is_tile(site, inner)):
@@ -54,6 +54,11 @@ def jam_loops(plan: Plan) -> None:
             lags = [lag for lag in (1, 2) if plan.trial("wavefront", site.path, max(rows), lag)]
             if lags and (count := plan.choose("rows at once", [*rows, 0], site)):
                 plan.attempt("wavefront", site.path, count, lags[0])
+
+
+def _is_sum_of_rows(site: Site) -> bool:
+    """Whether each iteration only adds to the same rows, as a term of a product does."""
+    return bool(site.loop.nest[2:]) and bool(carried(site.loop, site.scope).reductions)
 
 
 def _slides(loop: Loop) -> bool:
