@@ -314,5 +314,14 @@ def all_of(tests: Iterable[Expr]) -> Expr:
     return functools.reduce(functools.partial(predicate, AND), tests)
 
 
+def product(factors: Iterable[Expr]) -> Expr:
+    return functools.reduce(functools.partial(arithmetic, MULTIPLY), factors)
+
+
+def is_clear(flag: Load) -> Expr:
+    """That a flag for a rare case is zero."""
+    return predicate(LIKELY, predicate(EQUAL, flag, number(0, flag.dtype)))
+
+
 def number(value: int, dtype: str) -> Expr:
     return cast(Literal(str(value), "int32"), dtype)

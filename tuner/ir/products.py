@@ -1,6 +1,5 @@
 """Seeing a matrix product in a nest of three loops."""
 
-import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -93,5 +92,4 @@ def _split(value: Expr, row: str, column: str) -> tuple[Expr, Expr]:
     left = [factor for factor in factors if column not in factor.variables]
     if not left or not right or any(row in factor.variables for factor in right):
         raise Illegal("the sum is not of a row's factor times a column's")
-    times = functools.partial(ex.arithmetic, ex.MULTIPLY)
-    return functools.reduce(times, left), functools.reduce(times, right)
+    return ex.product(left), ex.product(right)

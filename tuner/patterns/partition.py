@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -68,11 +69,11 @@ def splits(sdfg: SDFG, above: int = MOST_WEIGHT) -> list[dict[str, Any]]:
 def pieces(sdfg: SDFG) -> list[Piece]:
     """Runs of blocks that belong together, in a program whose states have been split."""
     found: list[Piece] = []
-    liveness: dict[SDFG, Liveness] = {}
+    liveness, device_copies = functools.cache(Liveness), functools.cache(_device_copies)
     for path, graph in _large_graphs(sdfg):
-        around = liveness.setdefault(graph.sdfg, Liveness(graph.sdfg))
+        around = liveness(graph.sdfg)
         position = {block: index for index, block in blocks.children(graph)}
-        fields = _device_copies(graph.sdfg)
+        fields = device_copies(graph.sdfg)
         for run in (run for line in blocks.runs(graph) for run in _small_runs(line)):
             for members in _intervals(run, around, fields):
                 piece = Piece((*path, position[members[0]]), members, around)

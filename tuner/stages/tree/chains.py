@@ -77,12 +77,8 @@ def _cheapest_order(chain: ProductChain, site: Site) -> list[list[int]]:
     stand_ins = [np.broadcast_to(0.0, shape) for shape in shapes]
     # No temporary may be larger than a factor, the result, or one that there is already.
     sizes = (math.prod(map(site.sizes.count, loops)) for loops in (*own, chain.kept))
-    largest = max(*sizes, *(_elements(name, site) for name in chain.absorbed), 1)
+    largest = max(*sizes, *(site.size_of([name]) for name in chain.absorbed), 1)
     search = "optimal" if len(own) <= _FEW_FACTORS else "greedy"
     sum_of = f"{','.join(map(spelt, own))}->{spelt(chain.kept)}"
     (_, *order), _ = np.einsum_path(sum_of, *stand_ins, optimize=(search, int(largest)))
     return [list(group) for group in order]
-
-
-def _elements(name: str, site: Site) -> float:
-    return math.prod(site.sizes.value(n) if n else 1 for n in site.scope.names.arrays[name].shape)

@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +46,11 @@ class Site:
     def work(self) -> float:
         """Of one pass through the loop."""
         return self.sizes.work(self.loop)
+
+    def size_of(self, arrays: Iterable[str]) -> float:
+        """In elements. A dimension of unknown length counts as one."""
+        shapes = (self.scope.names.arrays[name].shape for name in arrays)
+        return sum(math.prod(self.sizes.value(n) if n else 1 for n in shape) for shape in shapes)
 
     @property
     def is_on_threads(self) -> bool:

@@ -1,6 +1,5 @@
 """Choosing the nests that are packed as matrix products, and what shares their blocks of rows."""
 
-import math
 from collections.abc import Iterable, Iterator
 
 from tuner.ir import expressions as ex
@@ -85,19 +84,14 @@ def _rows(run: Block, site: Site) -> list[int]:
     products = [(loop, as_product(loop)) for loop in _products(run)]
     sums = {each.target.array for loop, each in products if each.term is loop}
     terms = [site.sizes.count(each.term) for loop, each in products if each.term is not loop]
-    written = _elements(run.writes - run.declared - sums, site)
+    written = site.size_of(run.writes - run.declared - sums)
     counts = [each for each in _ROWS if each <= site.count / FEWEST_BLOCKS]
     is_worth = sums or (len(run) > 1 and written > IN_CACHE)
-    if not (counts and is_worth) or _elements(sums, site) > 4 * IN_CACHE:
+    if not (counts and is_worth) or site.size_of(sums) > 4 * IN_CACHE:
         return [0]
     counts.sort(key=lambda each: abs(each * written / site.count - IN_CACHE))
-    is_expected = max(terms, default=0) <= 4 * counts[0] and _elements(sums, site) < IN_CACHE
+    is_expected = max(terms, default=0) <= 4 * counts[0] and site.size_of(sums) < IN_CACHE
     return [counts[0], 0, *counts[1:2]] if is_expected else [0, counts[0]]
-
-
-def _elements(arrays: Iterable[str], site: Site) -> float:
-    shapes = (site.scope.names.arrays[name].shape for name in arrays)
-    return sum(math.prod(site.sizes.value(n) if n else 1 for n in shape) for shape in shapes)
 
 
 def _products(statements: Iterable[Statement]) -> list[Loop]:

@@ -1,6 +1,5 @@
 """Another order for the products of a chain, such as `a @ (b @ x)` for `(a @ b) @ x`."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -40,7 +39,7 @@ def regroup(run: Block, scope: Scope, order: Order) -> Block:
     replaced = [*chain.earlier, len(run) - 1]
     original = Block(tuple(run.statements[at] for at in replaced), tuple(chain.absorbed))
     flag = names.scalar("is_unsafe", dtypes.INDEX)
-    is_clear = ex.predicate(ex.LIKELY, ex.predicate(ex.EQUAL, flag, ex.number(0, flag.dtype)))
+    is_clear = ex.is_clear(flag)
     sums = Sums(chain, names)
     value, size = sums.of(order), sums.of(order, of_sizes=True)
     digits = _test_digits(chain, value, size, flag, names)
@@ -73,8 +72,8 @@ class Sums:
             own = [factors[n] for n in group]
             for n, factor in enumerate(own):
                 own[n] = self._summed(factor, [*rest, *own[:n], *own[n + 1 :]])
-            factors = [*rest, self._summed(_product(own), rest)]
-        return self._summed(_product(factors), [])
+            factors = [*rest, self._summed(ex.product(own), rest)]
+        return self._summed(ex.product(factors), [])
 
     def _summed(self, value: Expr, others: Sequence[Expr]) -> Expr:
         """Over the loops that neither the other factors nor the result move with."""
@@ -110,7 +109,7 @@ def _test_factors(chain: ProductChain, flag: Load) -> list[Statement]:
         is_tiny = ex.arithmetic(ex.SUBTRACT, is_some, _count(ex.AT_LEAST, size, _power(lowest)))
         is_extreme = ex.arithmetic(ex.ADD, is_tiny, _count(ex.GREATER, size, _power(highest)))
         scans += nested(chain.loops_of(factor), Block((Assign(flag, is_extreme, ex.MAX),)))
-    terms = _product([ex.cast(loop.count, _WIDE) for loop in chain.loops])
+    terms = ex.product([ex.cast(loop.count, _WIDE) for loop in chain.loops])
     tests = [ex.predicate(ex.LESS, e.start, e.stop) for e in (*chain.nest, *chain.loops)]
     is_plain = ex.all_of([*dict.fromkeys(tests), ex.predicate(ex.LESS, terms, _power(_TERMS))])
     clear = Assign(flag, ex.number(0, flag.dtype))
@@ -133,10 +132,6 @@ def _test_digits(chain: ProductChain, value: Expr, size: Expr, flag: Load, names
         Assign(flag, _count(ex.AT_MOST, ex.as_index(above) * 2, results)),
     )
     return Block(statements, (excess.array, above.array))
-
-
-def _product(factors: Sequence[Expr]) -> Expr:
-    return functools.reduce(functools.partial(ex.arithmetic, ex.MULTIPLY), factors)
 
 
 def _size(value: Expr) -> Expr:

@@ -66,7 +66,7 @@ def _find_repeats(loop: Loop, scope: Scope, entry: Load, repeats: Load) -> Block
     statements = (
         Assign(highest, index(0)),
         loop.around(Assign(highest, at, ex.MAX), _note(repeats, is_outside)),
-        If(_is_clear(repeats), Block(claims, (owners,))),
+        If(ex.is_clear(repeats), Block(claims, (owners,))),
     )
     return Block(statements, (highest.array,))
 
@@ -75,12 +75,8 @@ def _note(flag: Load, condition: Expr) -> Assign:
     return Assign(flag, ex.cast(condition, flag.dtype), ex.MAX)
 
 
-def _is_clear(flag: Load) -> Expr:
-    return ex.predicate(ex.LIKELY, ex.predicate(ex.EQUAL, flag, ex.number(0, flag.dtype)))
-
-
 def _versions(flag: Load, test: Block, marked: Loop, loop: Loop) -> Block:
-    both = If(_is_clear(flag), Block((marked,)), Block((loop,)))
+    both = If(ex.is_clear(flag), Block((marked,)), Block((loop,)))
     return Block((Assign(flag, ex.number(0, flag.dtype)), *test, both), (flag.array, *test.locals))
 
 
